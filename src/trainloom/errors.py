@@ -1,0 +1,26 @@
+"""The errors that a caller is meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TrainloomError(Exception):
+    """A problem that the user can fix. The message gives its place, cause and cure."""
+
+
+class Stopped(BaseException):
+    """A signal ended the work early. Like KeyboardInterrupt, it passes `except Exception`."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or a few of them if none is near."""
+    names = list(known)
+    nearest = difflib.get_close_matches(wrong, names, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {abridge(names, 12)}."
+
+
+def abridge(items: Iterable[str], most: int = 5) -> str:
+    """The first few items and how many more there are."""
+    names = list(items)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,1 @@
+"""Tuned kernels, each beside the plain reference that it is tested against."""

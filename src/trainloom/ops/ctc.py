@@ -1,0 +1,68 @@
+"""CTC loss of packed sequences, one value a sequence. Class 0 is the blank.
+
+logits are (frames, classes). A label sequence too long for its frames has an infinite loss.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainloom.ops import ctc_cpu
+from trainloom.ops.packing import Packing, upload
+
+
+def frames_needed(labels: np.ndarray) -> int:
+    """The fewest frames that can spell `labels`: a blank must separate equal neighbours."""
+    return len(labels) + int(np.count_nonzero(labels[1:] == labels[:-1]))
+
+
+def ctc_loss(logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> Tensor:
+    """The fastest form for this device."""
+    # CUDA's CTC gradient is not deterministic, and MPS has no CTC in some supported releases.
+    if logits.is_cuda and not torch.are_deterministic_algorithms_enabled():
+        return ctc_reference(logits.float(), packing, labels)
+    loss: Tensor = _CpuCtc.apply(logits.float().cpu(), packing, labels)
+    return loss.to(logits.device)
+
+
+def ctc_reference(logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> Tensor:
+    """PyTorch's own, on a padded batch."""
+    log_probs = packing.pad(logits.log_softmax(-1)).transpose(0, 1)
+    targets = upload(np.concatenate(labels).astype(np.int64), logits.device)
+    label_lengths = torch.tensor([len(one) for one in labels])
+    lengths = torch.from_numpy(packing.lengths)
+    return F.ctc_loss(log_probs, targets, lengths, label_lengths, reduction="none")
+
+
+class _CpuCtc(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> Tensor:
+        logits = logits.detach()
+        loss, grad = logits.new_empty(len(labels)), logits.new_empty(logits.shape)
+        ctc_cpu.forward_backward(
+            logits.softmax(-1, dtype=torch.float64).numpy(),
+            packing.offsets,
+            np.concatenate(labels).astype(np.int64),
+            np.cumsum([0, *map(len, labels)]),
+            loss.numpy(),
+            grad.numpy(),
+        )
+        # A transcript that the model finds wildly unlikely needs log space after all.
+        for i in np.flatnonzero(np.isnan(loss.numpy())).tolist():
+            rows = slice(packing.offsets[i], packing.offsets[i + 1])
+            with torch.enable_grad():
+                alone = logits[rows].double().requires_grad_()
+                one = Packing.of(packing.lengths[i : i + 1], alone.device)
+                value = ctc_reference(alone, one, labels[i : i + 1]).sum()
+                loss[i], grad[rows] = value.detach(), torch.autograd.grad(value, alone)[0]
+        ctx.save_for_backward(grad)
+        ctx.owner = packing.owner.cpu()
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.saved_tensors[0] * upstream[ctx.owner, None], None, None

@@ -1,0 +1,81 @@
+"""Depthwise convolution over packed sequences, with "same" zero padding for each sequence.
+
+x is (frames, channels). weight is (channels, 1, taps), as in `nn.Conv1d`, with an odd `taps`.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainloom.ops import depthwise_cpu
+from trainloom.ops.jit import flat
+from trainloom.ops.lanes import LANES
+from trainloom.ops.packing import Packing
+
+
+def depthwise_conv(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
+    """The fastest form for this device."""
+    if x.is_cpu and not torch.compiler.is_compiling():
+        if torch.is_autocast_enabled("cpu"):
+            x = x.to(torch.get_autocast_dtype("cpu"))
+        if x.dtype in (torch.float32, torch.bfloat16) and x.shape[1] % LANES == 0:
+            return _CpuDepthwise.apply(x.contiguous(), weight, packing, dilation)
+    return depthwise_portable(x, weight, packing, dilation)
+
+
+def depthwise_reference(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
+    """One sequence at a time."""
+    return torch.cat(
+        [
+            F.conv1d(sequence.T, weight, padding="same", dilation=dilation, groups=len(weight)).T
+            for sequence in x.split(packing.lengths.tolist())
+        ]
+    )
+
+
+def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
+    """One convolution on any device, over the sequences with zeros between them."""
+    gap = dilation * (weight.shape[2] // 2)
+    index = torch.arange(len(x), device=x.device) + gap * packing.owner
+    spaced = x.new_zeros(len(x) + gap * len(packing.lengths), x.shape[1]).index_copy(0, index, x)
+    y = F.conv1d(spaced.T, weight, padding=gap, dilation=dilation, groups=len(weight))
+    return y.T.index_select(0, index)
+
+
+def _convolve(x: Tensor, weight: Tensor, packing: Packing, dilation: int) -> Tensor:
+    blocks = len(weight) // LANES
+    by_block = weight.float().reshape(blocks, LANES, -1).mT.contiguous().view(blocks, -1)
+    y = torch.empty_like(x)
+    longest = packing.lengths.max()
+    depthwise_cpu.convolve(flat(x), by_block.numpy(), packing.offsets, longest, dilation, flat(y))
+    return y
+
+
+class _CpuDepthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, packing: Packing, dilation: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.packing, ctx.dilation = packing, dilation
+        return _convolve(x, weight.detach(), packing, dilation)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
+        (x, weight), packing, dilation = ctx.saved_tensors, ctx.packing, ctx.dilation
+        dy, dx, dw = dy.contiguous(), None, None
+        if ctx.needs_input_grad[0]:
+            dx = _convolve(dy, weight.detach().flip(2), packing, dilation)
+        if ctx.needs_input_grad[1]:
+            channels, _, taps = weight.shape
+            by_block = torch.empty(channels // LANES, taps * LANES, dtype=torch.float32)
+            depthwise_cpu.weight_gradient(
+                flat(x),
+                flat(dy),
+                packing.offsets,
+                packing.lengths.max(),
+                dilation,
+                by_block.numpy(),
+            )
+            dw = by_block.view(-1, taps, LANES).mT.reshape(weight.shape).to(weight.dtype)
+        return dx, dw, None, None

@@ -1,0 +1,39 @@
+"""How the CPU kernels are compiled, cached and threaded."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a helper that kernels call."""
+    return numba.njit(function, error_model="numpy", forceinline=True)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function whose `prange` loop runs on as many threads as PyTorch uses."""
+    options = {"parallel": True, "error_model": "numpy"}
+    try:
+        compiled = numba.njit(function, cache=True, **options)
+    except RuntimeError:  # Numba found no writable folder for its cache
+        compiled = numba.njit(function, **options)
+
+    def launch(*args: Any) -> None:
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        # Numba shares PyTorch's OpenMP runtime and resets its thread count on first use.
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        compiled(*args)
+
+    return launch
+
+
+def flat(x: Tensor) -> np.ndarray:
+    """A flat view of a contiguous CPU tensor. NumPy has no bfloat16, so its bits go as int16."""
+    x = x.detach().view(-1)
+    return (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy()

@@ -1,0 +1,52 @@
+"""Sequences laid end to end in one (frames, channels) tensor, so that no padding exists."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where each sequence lies. Lengths stay on the host: reading them never waits for a GPU."""
+
+    lengths: np.ndarray  # (sequences,)
+    offsets: np.ndarray  # (sequences + 1,)
+    owner: Tensor  # (frames,) on the device: the sequence that each frame belongs to
+    position: Tensor  # (frames,) on the device: each frame's place in its sequence
+
+    @classmethod
+    def of(cls, lengths: np.ndarray, device: torch.device) -> "Packing":
+        lengths = lengths.astype(np.int64)
+        offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        position = np.arange(len(owner)) - offsets[owner]
+        return cls(lengths, offsets, upload(owner, device), upload(position, device))
+
+    def pad(self, x: Tensor) -> Tensor:
+        """(frames, ...) to (sequences, longest, ...), zero past each sequence's end."""
+        padded = x.new_zeros(len(self.lengths), int(self.lengths.max()), *x.shape[1:])
+        return padded.index_put((self.owner, self.position), x)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """(sequences, longest or more, ...) to (frames, ...)."""
+        return padded[self.owner, self.position]
+
+    def windows(self, x: Tensor, size: int, stride: int) -> tuple[Tensor, "Packing"]:
+        """Cut each sequence into ceil(length / stride) windows: (windows, size, channels).
+
+        A window is centred on its `stride` frames. A sequence's edge frames repeat outwards.
+        """
+        result = Packing.of(-(-self.lengths // stride), x.device)
+        first = upload(self.offsets[:-1], x.device)[result.owner, None]
+        last = upload(self.offsets[1:] - 1, x.device)[result.owner, None]
+        taps = torch.arange(size, device=x.device) - max(size - stride, 0) // 2
+        index = (first + result.position[:, None] * stride + taps).clamp(first, last)
+        return x.index_select(0, index.flatten()).unflatten(0, (-1, size)), result
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy a host array to the device without waiting for the work queued there."""
+    # Only CUDA is known to finish reading an unpinned source before the call returns.
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
