@@ -1,0 +1,78 @@
+"""Refusing to resume a run whose settings or data are no longer the ones it began with."""
+
+import math
+
+import numpy as np
+
+from trainloom.engine import settings
+from trainloom.engine.config import Config
+from trainloom.engine.data import Split
+from trainloom.engine.prepare import Prepared
+from trainloom.engine.run import Run
+from trainloom.engine.schedules import lr_factor
+from trainloom.errors import TrainloomError, abridge
+
+_LENGTH = ("steps", "epochs", "budget")
+_CURE = "To train with the change, give another --out; --init keeps the weights."
+
+
+def check_settings(old: Config, new: Config, run: Run) -> None:
+    """The length and the schedule may change, which `check_extension` then judges."""
+    longer = any(getattr(new, key) not in (None, getattr(old, key)) for key in _LENGTH)
+    lines = [
+        line
+        for key, line in settings.differences(old, new).items()
+        if key not in _LENGTH and not (longer and key.startswith("schedule."))
+    ]
+    if lines:
+        listed = "\n  ".join(lines)
+        raise TrainloomError(f"{run.folder} began with other settings:\n  {listed}\n{_CURE}")
+
+
+def check_extension(old: Config, new: Config, done: int, run: Run) -> None:
+    assert old.steps is not None
+    assert new.steps is not None
+    if (new.steps, new.schedule) == (old.steps, old.schedule):
+        return
+    changed = "; ".join(settings.differences(old, new).values())
+    if new.steps <= old.steps:
+        raise TrainloomError(f"{run.folder} can only be made longer: {changed}. {_CURE}")
+    for step in range(done):
+        if not math.isclose(lr_factor(old, step), lr_factor(new, step), rel_tol=1e-12):
+            raise TrainloomError(
+                f"{run.folder} cannot be extended ({changed}): that would alter the learning rate "
+                f"of step {step + 1}, which is past. {_CURE}"
+            )
+
+
+def digests(data: Prepared) -> dict[str, np.ndarray]:
+    """What `check_data` later compares with."""
+    found = {name: split.column("digests") for name, split in data.splits.items()}
+    return {**found, "sources": np.bincount(data.train.sources)}
+
+
+def check_data(data: Prepared, run: Run) -> None:
+    now = digests(data)
+    with np.load(run.digests, allow_pickle=False) as then:
+        lines = [
+            f"{name}: {_describe(then[name], now[name], split)}"
+            for name, split in data.splits.items()
+            if not np.array_equal(then[name], now[name])
+        ]
+        if not lines and not np.array_equal(then["sources"], now["sources"]):
+            lines = ["the same examples are divided differently among the data sets"]
+    if lines:
+        listed = "\n  ".join(lines)
+        raise TrainloomError(f"The data has changed since {run.folder} began:\n  {listed}\n{_CURE}")
+
+
+def _describe(then: np.ndarray, now: np.ndarray, split: Split) -> str:
+    new, gone = np.flatnonzero(~np.isin(now, then)), np.count_nonzero(~np.isin(then, now))
+    parts = [f"{len(then):,} examples then, {len(now):,} now"]
+    if len(new):
+        parts.append(f"{len(new):,} new or edited ({abridge(map(split.name, new[:3].tolist()))})")
+    if gone:
+        parts.append(f"{gone:,} gone or edited")
+    if not len(new) and not gone:
+        parts.append("their order or repetition differs")
+    return "; ".join(parts)

@@ -1,0 +1,88 @@
+"""Checkpoints: written under a temporary name, synced, renamed, and only then pruned."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from trainloom.engine import files, tensors
+from trainloom.engine.cache import digest, file_digest
+from trainloom.engine.files import Damaged
+from trainloom.engine.reporter import Reporter
+from trainloom.errors import TrainloomError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint whose checksums have been verified."""
+
+    folder: Path
+    state: dict[str, Any]  # `step`, and whatever else the loop put there
+    parts: list[str]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        record = files.read_record(folder / "state.json")
+        if record.pop("checksum", None) != f"{digest(record):016x}":
+            raise Damaged(f"{folder / 'state.json'} fails its checksum.")
+        for name, checksum in record["files"].items():
+            if not (folder / name).is_file():
+                raise Damaged(f"{folder / name} is missing.")
+            if f"{file_digest(folder / name):016x}" != checksum:
+                raise Damaged(f"{folder / name} fails its checksum.")
+        return cls(folder, record["state"], list(record["files"]))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {k: v for name in self.parts for k, v in tensors.load(self.folder / name).items()}
+
+
+def by_step(folder: Path) -> dict[int, Path]:
+    """The checkpoints in a run's `checkpoints` folder, oldest first."""
+    matches = [re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*")]
+    return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
+
+
+def newest_whole(folder: Path, reporter: Reporter) -> Checkpoint | None:
+    """None if there are no checkpoints at all."""
+    faults = []
+    for path in reversed(by_step(folder).values()):
+        try:
+            found = Checkpoint.open(path)
+        except Damaged as fault:
+            faults.append(str(fault))
+            continue
+        for message in faults:
+            reporter.warn(f"{message} Using {path.name} instead.")
+        return found
+    if faults:
+        raise TrainloomError(
+            f"No checkpoint in {folder} is whole, and nothing was deleted.\n  "
+            + "\n  ".join(faults)
+            + "\nRestore one from a backup, or start again with another --out."
+        )
+    return None
+
+
+def save(folder: Path, state: dict[str, Any], values: Mapping[str, Tensor]) -> None:
+    with files.atomically(folder / f"step-{state['step']:08d}") as draft:
+        draft.mkdir()
+        part = draft / "tensors-00000.safetensors"
+        tensors.save(tensors.snapshot(values), part)
+        record = {"state": state, "files": {part.name: f"{file_digest(part):016x}"}}
+        files.write_record(draft / "state.json", {**record, "checksum": f"{digest(record):016x}"})
+
+
+def prune(folder: Path, keep: int, best_step: int | None) -> None:
+    for step, path in list(by_step(folder).items())[:-keep]:
+        if step != best_step:
+            files.remove(path)
+
+
+def set_aside_after(folder: Path, step: int) -> None:
+    """Rename the damaged checkpoints that a run has fallen back past. They are never deleted."""
+    for later, path in by_step(folder).items():
+        if later > step:
+            path.rename(folder / f"damaged-{len(list(folder.glob('damaged-*')))}-{path.name}")

@@ -1,0 +1,76 @@
+"""Choosing the device, the precision and PyTorch's process-wide switches."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from trainloom.engine.config import HardwareConfig
+from trainloom.engine.recipe import Batch
+from trainloom.errors import TrainloomError
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str = "fp32"
+    workers: int = 0
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        mixed = self.precision != "fp32"
+        return torch.autocast(self.device.type, _DTYPES[self.precision] if mixed else None, mixed)
+
+    def move(self, batch: Batch) -> Batch:
+        overlap = self.device.type == "cuda"
+        return {
+            key: value.to(self.device, non_blocking=overlap) if torch.is_tensor(value) else value
+            for key, value in batch.items()
+        }
+
+    def wait(self) -> None:
+        """Let the device finish its queue, so that a clock reading means something."""
+        torch.get_device_module(self.device).synchronize()
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
+        return f"{self.device.type}, {self.precision}{threads}"
+
+
+def set_up(config: HardwareConfig) -> Hardware:
+    """Resolve every `auto`, and configure PyTorch to match."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    kind = next(filter(present.get, present)) if config.device == "auto" else config.device
+    if not present[kind]:
+        raise TrainloomError(
+            f"PyTorch {torch.__version__} finds no {kind} device here. "
+            "Use --hardware.device auto, or install a build of PyTorch for your device."
+        )
+    if config.threads:
+        torch.set_num_threads(config.threads)
+    if kind == "cuda":
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
+        torch.backends.cudnn.benchmark = config.autotune and not config.deterministic
+    if config.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if config.deterministic != torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(config.deterministic)
+
+    precision = _native_precision(kind) if config.precision == "auto" else config.precision
+    workers = config.workers
+    if workers is None:  # on a CPU, workers would only take cores from the model
+        workers = min(4, torch.get_num_threads() - 1) if kind == "cuda" else 0
+    return Hardware(torch.device(kind), precision, workers)
+
+
+def _native_precision(kind: str) -> str:
+    if kind == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if kind == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
+    return "fp32"

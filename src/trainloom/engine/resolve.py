@@ -1,0 +1,76 @@
+"""Layering a command's settings: defaults, preset, YAML file, flags."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trainloom.engine import settings
+from trainloom.engine.config import Config
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.run import Run
+from trainloom.engine.saved import SavedModel, open_model
+from trainloom.errors import TrainloomError, suggest
+
+DEFAULT_PRESET = "small"
+
+
+def resolve(
+    recipe: str,
+    presets: Mapping[str, Config],
+    flags: Mapping[str, Any],
+    file: Path | None = None,
+    run: Run | None = None,
+) -> Config:
+    """A run that has begun stands in for the preset, so a new release's presets cannot alter it."""
+    layers: list[tuple[Mapping[str, Any], Path | None]] = [(flags, None)]
+    if file:
+        layers.insert(0, (settings.read_yaml(file), file))
+    blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
+    asked = _apply(blank, layers)
+    _require_recipe(asked.recipe, recipe, file)
+    if asked.preset and asked.preset not in presets:
+        raise TrainloomError(f"There is no preset {asked.preset}. {suggest(asked.preset, presets)}")
+
+    if run and (stored := run.stored_settings()):
+        _require_recipe(stored["recipe"], recipe, run.folder)
+        base = settings.override(blank, stored, run.record)
+        if run.config.exists():  # an edit there is a change like any other
+            base = settings.override(base, settings.read_yaml(run.config), run.config)
+    elif asked.init and not asked.preset:
+        start = open_model(Path(asked.init), Reporter())
+        _require_recipe(start.settings["recipe"], recipe, asked.init)
+        base = saved_config(start, presets)
+    else:
+        name = asked.preset or DEFAULT_PRESET
+        base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
+
+    config = _apply(base, layers)
+    train, valid = (tuple(map(_absolute, paths)) for paths in (config.train, config.valid))
+    config = dataclasses.replace(config, train=train, valid=valid)
+    config.check()
+    return config
+
+
+def saved_config(saved: SavedModel, presets: Mapping[str, Config]) -> Config:
+    """The saved model's own sections, within its preset's training settings."""
+    preset = presets.get(saved.settings["preset"], presets[DEFAULT_PRESET])
+    sections = preset.model_sections
+    kept = {name: saved.settings.get(name, {}) for name in ("recipe", "preset", *sections)}
+    own = settings.override(type(preset)(), kept, Path("the model's settings"))
+    return dataclasses.replace(preset, **{name: getattr(own, name) for name in kept})
+
+
+def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) -> Config:
+    for layer, origin in layers:
+        config = settings.override(config, layer, origin)
+    return config
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def _require_recipe(found: str, wanted: str, where: object) -> None:
+    if found != wanted:
+        raise TrainloomError(f"{where} belongs to the {found} recipe, not to {wanted}.")

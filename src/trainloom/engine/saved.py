@@ -1,0 +1,80 @@
+"""Trained models on disk: a `model/` folder, or the run or checkpoint that stands for one."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from trainloom.engine import checkpoint, files, tensors
+from trainloom.engine.learner import part_of
+from trainloom.engine.recipe import Assets, Recipe
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.run import Run
+from trainloom.errors import TrainloomError
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    settings: dict[str, Any]  # at least `recipe`, `preset` and the recipe's model sections
+    assets: Assets
+    weights: Callable[[], dict[str, Tensor]]
+
+
+def write_model(folder: Path, recipe: Recipe[Any], weights: Mapping[str, Tensor]) -> None:
+    config = recipe.config
+    every = dataclasses.asdict(config)
+    chosen = {name: every[name] for name in ("recipe", "preset", *config.model_sections)}
+    record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
+    with files.atomically(folder) as draft:
+        files.write_folder(draft, recipe.assets)
+        files.write_record(draft / CONFIG, record)
+        tensors.save(tensors.snapshot(weights), draft / WEIGHTS)
+
+
+def model_step(folder: Path) -> int | None:
+    """The step at which a run's `model/` was written, or None if it has none."""
+    whole = (folder / CONFIG).exists() and (folder / WEIGHTS).exists()
+    return files.read_record(folder / CONFIG)["step"] if whole else None
+
+
+def open_model(path: Path, reporter: Reporter) -> SavedModel:
+    if (path / CONFIG).is_file():
+        return _from_folder(path)
+    if (path / "state.json").is_file():
+        return _from_checkpoint(checkpoint.Checkpoint.open(path), Run(path.resolve().parent.parent))
+    run = Run(path)
+    if not (stored := run.stored_settings()):
+        problem = "is not a trained model" if path.exists() else "does not exist"
+        raise TrainloomError(f"{path} {problem}. Give a run folder, its model/ or a checkpoint.")
+    if model_step(run.model) == stored["steps"]:
+        return _from_folder(run.model)
+    if not (newest := checkpoint.newest_whole(run.checkpoints, reporter)):
+        raise TrainloomError(f"{path} has no checkpoint yet. Let it train for longer.")
+    reporter.warn(f"{path} is unfinished. Using step {newest.state['step']} of {stored['steps']}.")
+    return _from_checkpoint(newest, run)
+
+
+def _from_folder(folder: Path) -> SavedModel:
+    record = files.read_record(folder / CONFIG)
+    paths = [folder / Path(name).name for name in record["assets"]]
+    for path in paths:
+        if not path.is_file():
+            raise TrainloomError(f"{path} is missing. Copy the model's whole folder.")
+    assets = {path.name: path.read_bytes() for path in paths}
+    return SavedModel(record["settings"], assets, lambda: tensors.load(folder / WEIGHTS))
+
+
+def _from_checkpoint(found: checkpoint.Checkpoint, run: Run) -> SavedModel:
+    if not (stored := run.stored_settings()):
+        raise TrainloomError(f"{found.folder} needs the run folder around it. Copy the whole run.")
+
+    def weights() -> dict[str, Tensor]:
+        state = found.tensors()
+        return part_of(state, "model") | part_of(state, "average")
+
+    return SavedModel(stored, files.read_folder(run.assets), weights)

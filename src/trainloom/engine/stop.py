@@ -1,0 +1,26 @@
+"""A request to stop, as a signal handler makes it and the loop honours it."""
+
+import contextlib
+from collections.abc import Iterator
+
+from trainloom.errors import Stopped
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.requested = False
+        self._deferred = False
+
+    def request(self) -> None:
+        """Stop at once if nothing would be lost, and otherwise after the present step."""
+        self.requested = True
+        if not self._deferred:
+            raise Stopped("Stopped. Run the same command to go on.")
+
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        before, self._deferred = self._deferred, True
+        try:
+            yield
+        finally:
+            self._deferred = before
