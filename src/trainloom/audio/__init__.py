@@ -1,0 +1,1 @@
+"""Audio: decoding, features, corpus layouts and the cache of prepared clips."""

@@ -1,0 +1,55 @@
+"""Synthetic speech from espeak-ng, through the library in the espeakng-loader wheel (GPL)."""
+
+import ctypes
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from trainloom.errors import TrainloomError
+
+# Constants of espeak-ng's speak_lib.h
+_SYNCHRONOUS, _DONT_EXIT, _UTF8, _BY_CHARACTER, _RATE, _PITCH = 2, 0x8000, 1, 1, 1, 3
+_CALLBACK = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p
+)
+
+
+@functools.cache
+def _library() -> tuple[ctypes.CDLL, int]:
+    try:
+        import espeakng_loader
+    except ImportError:
+        raise TrainloomError(
+            'The demo needs espeak-ng. In Trainloom\'s folder, run: pip install ".[demo]"'
+        ) from None
+    library = ctypes.CDLL(espeakng_loader.get_library_path())
+    data = os.fsencode(espeakng_loader.get_data_path())
+    rate = library.espeak_Initialize(_SYNCHRONOUS, 0, data, _DONT_EXIT)
+    if rate <= 0:
+        raise TrainloomError("espeak-ng cannot read its data. Install into a shorter path.")
+    return library, rate
+
+
+def speak(text: str, voice: str, words_per_minute: int, pitch: int) -> tuple[np.ndarray, int]:
+    """int16 samples and their rate. `pitch` runs from 0 to 99."""
+    library, rate = _library()
+    chunks = []
+
+    def collect(samples: Any, count: int, _events: int) -> int:
+        chunks.append(ctypes.string_at(samples, 2 * count) if count > 0 else b"")
+        return 0
+
+    callback = _CALLBACK(collect)
+    library.espeak_SetSynthCallback(callback)
+    encoded = text.encode() + b"\0"
+    size = ctypes.c_size_t(len(encoded))
+    if (
+        library.espeak_SetVoiceByName(voice.encode())
+        or library.espeak_SetParameter(_RATE, words_per_minute, 0)
+        or library.espeak_SetParameter(_PITCH, pitch, 0)
+        or library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None)
+    ):
+        raise TrainloomError(f"espeak-ng cannot speak as {voice}. Reinstall espeakng-loader.")
+    return np.frombuffer(b"".join(chunks), np.int16), rate

@@ -1,0 +1,106 @@
+"""Progress on stderr: a bar on a terminal, plain lines anywhere else."""
+
+import contextlib
+import datetime
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping
+
+from rich import progress
+from rich.console import Console
+
+from trainloom.engine.reporter import Advance, Reporter, Scores
+
+LINE_SECONDS = 10  # between plain progress lines
+OUTLIERS_SHOWN = 5
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: control characters in it must not reach the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
+    """Losses are plain numbers. All other metrics are fractions."""
+    return {name: f"{v:.3f}" if "loss" in name else f"{v:.2%}" for name, v in metrics.items()}
+
+
+def aligned(facts: Mapping[str, str]) -> str:
+    width = max(map(len, facts))
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
+
+
+class Terminal(Reporter):
+    def __init__(self) -> None:
+        self.console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
+        self._named: set[str] = set()
+
+    def note(self, text: str) -> None:
+        self.console.print(printable(text))
+
+    def warn(self, text: str) -> None:
+        self.console.print(f"warning: {printable(text)}", style="yellow")
+
+    def summary(self, facts: Mapping[str, str]) -> None:
+        self.note(aligned(facts))
+
+    def scores(self, title: str, scores: Scores) -> None:
+        figures = ", ".join(f"{name} {v}" for name, v in format_metrics(scores.metrics).items())
+        self.console.print(f"{title}: {figures}", style="bold")
+        self.examples(scores)
+
+    def examples(self, scores: Scores) -> None:
+        """The samples, and the outliers that have not been named before."""
+        for sample in scores.samples:
+            self.console.print(
+                printable(aligned({f"  {k}": v for k, v in sample.items()})), style="dim"
+            )
+        fresh = [one for one in scores.outliers if one["where"] not in self._named]
+        self._named.update(one["where"] for one in fresh)
+        for one in fresh[:OUTLIERS_SHOWN]:
+            self.warn(f"{one['where']}: {one['why']}")
+        if len(fresh) > OUTLIERS_SHOWN:
+            self.warn(f"{len(fresh):,} outliers in all. metrics.jsonl and `eval --json` list them.")
+
+    @contextlib.contextmanager
+    def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
+        if not (sys.stderr.isatty() and self.console.is_interactive):
+            yield self._lines(label, total, done)
+            return
+        columns = (
+            progress.TextColumn(label),
+            progress.BarColumn(bar_width=None),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
+        )
+        with progress.Progress(
+            *columns,
+            console=self.console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        ) as bar:
+            task = bar.add_task("", total=total, completed=done)
+            yield lambda done, detail: bar.update(task, completed=done, description=detail)
+
+    def _lines(self, label: str, total: int, first: int) -> Advance:
+        start = printed = time.monotonic()
+
+        def advance(done: int, detail: str) -> None:
+            nonlocal printed
+            now = time.monotonic()
+            if now - printed >= LINE_SECONDS or (done == total and detail):
+                printed, seconds = now, round((now - start) * (total - done) / (done - first))
+                parts = (
+                    f"{done:,}/{total:,}",
+                    detail,
+                    f"{datetime.timedelta(seconds=seconds)} left",
+                )
+                self.note(f"{label} {', '.join(filter(None, parts))}")
+
+        return advance

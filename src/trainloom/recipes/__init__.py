@@ -1,0 +1,56 @@
+"""The registry of recipes. Each is a package here, imported only when it is named."""
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from trainloom.engine.config import Config
+from trainloom.errors import TrainloomError, suggest
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trainloom.engine.hardware import Hardware
+    from trainloom.engine.recipe import Recipe
+    from trainloom.engine.reporter import Reporter
+
+NAMES = {"asr": "speech recognition, from audio and transcripts"}
+
+
+def part(recipe: str, name: str) -> ModuleType:
+    """One of a recipe's core modules: config, recipe, infer or demo."""
+    if recipe not in NAMES:
+        raise TrainloomError(f"There is no recipe {recipe}. {suggest(recipe, NAMES)}")
+    return importlib.import_module(f"{__name__}.{recipe.replace('-', '_')}.{name}")
+
+
+def presets(recipe: str) -> Mapping[str, Config]:
+    """Does not import torch."""
+    return part(recipe, "config").PRESETS
+
+
+def recipe_class(recipe: str) -> "type[Recipe[Any]]":
+    return part(recipe, "recipe").RECIPE
+
+
+def load_model(
+    path: Path, flags: Mapping[str, Any], reporter: "Reporter"
+) -> "tuple[Recipe[Any], nn.Module, Hardware]":
+    """A saved model of any recipe, on its device and in evaluation mode."""
+    from trainloom.engine import hardware, resolve, saved, settings
+
+    found = saved.open_model(path, reporter)
+    name = found.settings["recipe"]
+    config = settings.override(resolve.saved_config(found, presets(name)), flags)
+    machine = hardware.set_up(config.hardware)
+    recipe = recipe_class(name)(config, found.assets)
+    model = recipe.build_model()
+    try:
+        model.load_state_dict(found.weights())
+    except RuntimeError:
+        raise TrainloomError(
+            f"The weights in {path} do not fit its settings. Copy the whole folder again, unedited."
+        ) from None
+    return recipe, model.to(machine.device).eval(), machine

@@ -1,0 +1,69 @@
+"""CRNN (Shi et al., 2015), reading the spectrogram as an image.
+
+Each clip is convolved alone and all are normalised together. So, unlike in the usual padded form,
+no padding reaches an output or a batch statistic.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from trainloom.ops.packing import Packing
+from trainloom.recipes.asr.config import ModelConfig
+
+
+class Layer(nn.Module):
+    """On a list of (1, channels, mels, frames) images."""
+
+    def __init__(self, conv: nn.Conv2d, norm: bool = False, pool: nn.Module | None = None) -> None:
+        super().__init__()
+        self.conv, self.pool = conv, pool or nn.Identity()
+        self.norm = nn.BatchNorm2d(conv.out_channels) if norm else None
+
+    def forward(self, images: list[Tensor]) -> list[Tensor]:
+        images = [self.conv(image) for image in images]
+        if self.norm:
+            images = self.norm(torch.cat(images, 3)).split([x.shape[3] for x in images], 3)
+        return [self.pool(F.relu(image)) for image in images]
+
+
+class Recurrent(nn.Module):
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(inputs, 256, bidirectional=True)
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        lengths = torch.from_numpy(packing.lengths)
+        by_time = pack_padded_sequence(
+            packing.pad(x), lengths, batch_first=True, enforce_sorted=False
+        )
+        return packing.unpad(pad_packed_sequence(self.lstm(by_time)[0], batch_first=True)[0])
+
+
+class Crnn(nn.Module):
+    def __init__(self, config: ModelConfig, mels: int, classes: int) -> None:
+        super().__init__()
+        halve_mels = nn.MaxPool2d(2, stride=(2, 1), padding=(0, 1))  # and add one frame
+        self.layers = nn.Sequential(
+            Layer(nn.Conv2d(1, 64, 3, padding=1), pool=nn.MaxPool2d(2)),
+            Layer(nn.Conv2d(64, 128, 3, padding=1), pool=halve_mels),
+            Layer(nn.Conv2d(128, 256, 3, padding=1), norm=True),
+            Layer(nn.Conv2d(256, 256, 3, padding=1), pool=halve_mels),
+            Layer(nn.Conv2d(256, 512, 3, padding=1), norm=True),
+            Layer(nn.Conv2d(512, 512, 3, padding=1), pool=halve_mels),
+            Layer(nn.Conv2d(512, 512, 2), norm=True),
+        )
+        self.first, self.between, self.second = Recurrent(512), nn.Linear(512, 256), Recurrent(256)
+        self.head = nn.Linear(512, classes)
+
+    @staticmethod
+    def output_length(frames: int) -> int:
+        return frames // 2 + 2
+
+    def forward(self, features: Tensor, lengths: np.ndarray) -> tuple[Tensor, Packing]:
+        images = self.layers([clip.T[None, None] for clip in features.split(lengths.tolist())])
+        packing = Packing.of(np.array([image.shape[3] for image in images]), features.device)
+        x = torch.cat(images, 3)[0, :, 0].T
+        return self.head(self.second(self.between(self.first(x, packing)), packing)), packing

@@ -1,0 +1,20 @@
+"""The choice of recognisers.
+
+Each maps packed (frames, mels) features and their lengths to packed (outputs, classes) logits and
+their `Packing`. Its last layer is called `head`, with a row for each class.
+"""
+
+from trainloom.recipes.asr.config import AsrConfig
+from trainloom.recipes.asr.crnn import Crnn
+from trainloom.recipes.asr.gated_conv import GatedConv
+from trainloom.recipes.asr.quartznet import QuartzNet
+
+ARCHITECTURES: dict[str, type[GatedConv | QuartzNet | Crnn]] = {
+    "gated-conv": GatedConv,
+    "quartznet": QuartzNet,
+    "crnn": Crnn,
+}
+
+
+def output_length(config: AsrConfig, frames: int) -> int:
+    return ARCHITECTURES[config.model.architecture].output_length(frames)

@@ -1,0 +1,150 @@
+"""The asr recipe: what the engine needs to train and score a CTC recogniser."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jiwer
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainloom.audio.features import standardize
+from trainloom.engine.data import Split
+from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.reporter import Reporter, Scores
+from trainloom.errors import abridge
+from trainloom.ops.ctc import ctc_loss, frames_needed
+from trainloom.recipes.asr.augment import augment
+from trainloom.recipes.asr.config import AsrConfig
+from trainloom.recipes.asr.data import Utterances
+from trainloom.recipes.asr.decode import greedy_decode
+from trainloom.recipes.asr.model import ARCHITECTURES, output_length
+from trainloom.text.alphabet import Alphabet
+
+ALPHABET = "alphabet.json"
+SAMPLES = 3  # predictions shown at each validation
+
+
+class Item(NamedTuple):
+    features: np.ndarray  # (frames, mels)
+    labels: np.ndarray
+    text: str
+
+
+class Record(NamedTuple):
+    reference: str
+    prediction: str
+    loss: float
+    labels: int
+
+
+class Asr(Recipe[AsrConfig]):
+    unit = "seconds"
+    metric = "cer"
+    outer_modules = ("head",)
+
+    def __init__(self, config: AsrConfig, assets: Assets) -> None:
+        super().__init__(config, assets)
+        self.alphabet = Alphabet.from_json(assets.get(ALPHABET, b""))
+
+    @classmethod
+    def read(cls, config: AsrConfig, path: Path, training: bool, reporter: Reporter) -> Utterances:
+        return Utterances(config, path, training, reporter)
+
+    @classmethod
+    def fit(cls, config: AsrConfig, train: Split) -> Assets:
+        return {ALPHABET: Alphabet.fit(train[i].text for i in range(len(train))).to_json()}
+
+    def describe(self) -> dict[str, str]:
+        letters = self.alphabet.symbols[2:]
+        shown = " ".join(letters[:120]) + (" ..." if len(letters) > 120 else "")
+        return {"alphabet": f"space and {len(letters):,} more: {shown}"}
+
+    def build_model(self) -> nn.Module:
+        model, mels = self.config.model, self.config.features.mels
+        return ARCHITECTURES[model.architecture](model, mels, len(self.alphabet))
+
+    def adapt(
+        self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """The head keeps the rows of the characters that both alphabets have."""
+        theirs, ours = Alphabet.from_json(assets.get(ALPHABET, b"")), self.alphabet
+        shared = [symbol for symbol in ours.symbols if symbol in theirs.ids]
+        weights = dict(weights)
+        for name in weights.keys() & {"head.weight", "head.bias"}:
+            old, new = weights[name], fresh[name].clone()
+            if old.shape[1:] == new.shape[1:]:
+                new[[ours.ids[one] for one in shared]] = old[[theirs.ids[one] for one in shared]]
+                weights[name] = new
+        return weights
+
+    def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
+        config, (log_mels, text) = self.config, split[index]
+        features, labels = (
+            standardize(log_mels, config.features.normalize),
+            self.alphabet.encode(text),
+        )
+        if training:
+            needed = frames_needed(labels)
+            features = augment(
+                features,
+                config.augment,
+                rng,
+                lambda frames: output_length(config, frames) >= needed,
+            )
+        return Item(features, labels, text)
+
+    def collate(self, items: Sequence[Item]) -> Batch:
+        return {
+            "features": torch.from_numpy(np.concatenate([item.features for item in items])),
+            "lengths": np.array([len(item.features) for item in items]),
+            "labels": [item.labels for item in items],
+            "texts": [item.text for item in items],
+        }
+
+    def counts(self, batch: Batch) -> dict[str, float]:
+        return {"ctc": sum(map(len, batch["labels"]))}
+
+    def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        logits, packing = model(batch["features"], batch["lengths"])
+        return {"ctc": ctc_loss(logits, packing, batch["labels"]).sum()}
+
+    def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
+        logits, packing = model(batch["features"], batch["lengths"])
+        predictions = greedy_decode(logits, packing, self.alphabet)
+        losses = ctc_loss(logits, packing, batch["labels"]).tolist()
+        return list(map(Record, batch["texts"], predictions, losses, map(len, batch["labels"])))
+
+    def score(self, records: Sequence[Record], split: Split) -> Scores:
+        """WER and CER divide all edits by the length of all references. Spaces count in CER."""
+        references = [record.reference for record in records]
+        predictions = [record.prediction for record in records]
+        aligned = [record for record in records if record.loss != math.inf]
+        labels = sum(record.labels for record in aligned)
+        metrics = {
+            "wer": float(jiwer.wer(references, predictions)),
+            "cer": float(jiwer.cer(references, predictions)),
+            "loss": sum(record.loss for record in aligned) / labels if labels else math.nan,
+        }
+        shown = records[:: math.ceil(len(records) / SAMPLES)]
+        samples = [{"reference": one.reference, "prediction": one.prediction} for one in shown]
+        outliers = [
+            {"where": split.name(index), "why": why}
+            for index, record in enumerate(records)
+            if (why := self._oddity(record))
+        ]
+        return Scores(metrics, samples, outliers)
+
+    def _oddity(self, record: Record) -> str | None:
+        if record.loss == math.inf:
+            return "the transcript is too long for the clip. It counts in wer and cer, not in loss."
+        if unknown := self.alphabet.unknown(record.reference):
+            return (
+                f"the alphabet lacks {abridge(unknown)}. That counts in wer and cer, not in loss."
+            )
+        return None
+
+
+RECIPE = Asr
