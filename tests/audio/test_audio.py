@@ -1,0 +1,113 @@
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from tests.support import contents, make_corpus, tones
+from trainloom.audio import store
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.corpus import read_corpus
+from trainloom.audio.decode import BadAudio, read_audio
+from trainloom.audio.features import LogMel, mel_filters, standardize
+from trainloom.engine.reporter import Reporter
+
+ENCODER = LogMel(64, 2**-24)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "rate", "channels"),
+    [
+        ("a.wav", "PCM_U8", 8000, 1),
+        ("a.wav", "PCM_24", 48000, 2),
+        ("a.wav", "FLOAT", 22050, 6),
+        ("a.wav", "ULAW", 8000, 1),
+        ("ү.flac", "PCM_16", 44100, 2),
+        ("a.mp3", "MPEG_LAYER_III", 32000, 2),
+        ("a.ogg", "VORBIS", 44100, 1),
+        ("a.ogg", "OPUS", 48000, 1),
+    ],
+)
+def test_every_format_gives_the_same_sound(tmp_path, name, subtype, rate, channels):
+    soundfile.write(tmp_path / name, np.tile(tones("abc", rate)[:, None], channels), rate, subtype)
+    got, expected = read_audio(tmp_path / name, 16000), tones("abc")
+    assert len(got) == len(expected)
+    assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.15
+
+
+def test_a_segment(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tones("abc"), 16000, "FLOAT")
+    got = read_audio(tmp_path / "a.wav", 16000, start=0.1, seconds=0.2)
+    np.testing.assert_array_equal(got, np.float32(tones("abc")[1600:4800]))
+    with pytest.raises(BadAudio, match="past its end"):
+        read_audio(tmp_path / "a.wav", 16000, start=0.1, seconds=5)
+
+
+def test_faults_have_causes(tmp_path):
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), 16000)
+    soundfile.write(tmp_path / "nan.wav", np.full(99, np.nan), 16000, "FLOAT")
+    soundfile.write(tmp_path / "long.wav", np.zeros(2000), 1)
+    soundfile.write(tmp_path / "cut.wav", tones("abc"), 16000)
+    (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[:5000])
+    (tmp_path / "text.wav").write_bytes(b"<html>")
+    causes = {"empty": "no sound", "nan": "NaN", "long": "limit", "cut": "cut off"}
+    for name, cause in {**causes, "text": "not readable", "absent": "no such"}.items():
+        with pytest.raises(BadAudio, match=cause):
+            read_audio(tmp_path / f"{name}.wav", 16000)
+
+
+def test_log_mel_equals_torch_stft():
+    samples = np.random.default_rng(0).normal(0, 0.1, 700_000).astype(np.float32)
+    emphasized = torch.from_numpy(np.append(samples[0], samples[1:] - 0.97 * samples[:-1]))
+    window = torch.hann_window(320)
+    spectrum = torch.stft(emphasized, 512, 160, 320, window, center=False, return_complex=True)
+    expected = np.log(spectrum.abs().square().numpy().T @ mel_filters(64) + 2**-24)
+    assert len(expected) == 1 + (700_000 - 512) // 160
+    np.testing.assert_allclose(ENCODER(samples), expected, atol=0.01)
+
+
+def test_mel_filters_are_slaneys():
+    filters = mel_filters(32)
+    np.testing.assert_allclose(filters.sum(0) * 16000 / 512, 1, atol=0.03)  # unit area
+    spacing = (15 + 27 * np.log(8) / np.log(6.4)) / 33
+    centres = np.linspace(0, 8000, 257) @ filters / filters.sum(0)
+    np.testing.assert_allclose(centres[:9], np.arange(1, 10) * spacing * 200 / 3, atol=2)
+
+
+def test_standardising():
+    x = np.random.default_rng(0).normal(np.arange(8), 2, (50, 8)).astype(np.float16)
+    wide = x.astype(float)
+    expected = (wide - wide.mean()) / wide.std()
+    np.testing.assert_allclose(standardize(x, "all_features"), expected, atol=1e-5)
+    expected = (wide - wide.mean(0)) / (wide.std(0) + 1e-5)
+    np.testing.assert_allclose(standardize(x, "per_feature"), expected, atol=1e-5)
+    for mode in ("all_features", "per_feature"):
+        assert not standardize(ENCODER(np.zeros(3, np.float32)), mode).any()
+
+
+def test_the_cache_follows_content_and_heals(tmp_path, monkeypatch):
+    decoded = []
+    monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "SHARD_CLIPS", 4)
+    monkeypatch.setattr(store, "read_audio", lambda *a: decoded.append(a) or read_audio(*a))
+
+    def decodes(folder):
+        decoded.clear()
+        clips = read_corpus(folder, CorpusConfig())[0]
+        found = store.ClipStore(clips, ENCODER, Reporter())
+        for index in range(len(clips)):
+            expected = ENCODER(read_audio(folder / f"{index}.wav", 16000))
+            np.testing.assert_array_equal(found[index], expected)
+        return len(decoded)
+
+    first = make_corpus(tmp_path / "first", 12)
+    before = contents(first)
+    assert [decodes(first), decodes(first)] == [12, 0]
+    assert contents(first) == before
+    copy = shutil.copytree(first, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert decodes(copy) == 0
+    next((tmp_path / "cache" / "clips").glob("*.bin")).unlink()
+    assert decodes(copy) == 4
+    soundfile.write(copy / "5.wav", tones("cab"), 16000)
+    assert decodes(copy) == 4

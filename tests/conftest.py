@@ -1,0 +1,54 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.support import make_corpus
+from trainloom.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """A cache of its own, and one thread, since two test processes share the machine."""
+    os.environ["TRAINLOOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return make_corpus(tmp_path_factory.mktemp("corpus"), 40)
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """A finished asr run that has learnt `corpus`. Do not change it."""
+    run = tmp_path_factory.mktemp("trained") / "run"
+    words = ["train", "asr", corpus, "--out", run, "--preset", "tiny", "--steps", "250"]
+    assert main([*map(str, words), "--optim.ema-decay", "0.9"]) == 0
+    return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, check its status, and return (stdout, stderr)."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        got = main(list(map(str, words)))
+        out, err = capsys.readouterr()
+        assert got == status, err
+        return out, err
+
+    return run
+
+
+@pytest.fixture(params=["cpu", "cuda", "mps"])
+def device(request):
+    if not torch.get_device_module(request.param).is_available():
+        pytest.skip(f"no {request.param} device")
+    return torch.device(request.param)

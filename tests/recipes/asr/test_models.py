@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from trainloom.ops.packing import Packing
+from trainloom.recipes.asr.augment import augment, stretch
+from trainloom.recipes.asr.config import PRESETS, AugmentConfig
+from trainloom.recipes.asr.decode import greedy_decode
+from trainloom.recipes.asr.model import ARCHITECTURES, output_length
+from trainloom.text.alphabet import Alphabet
+
+DESIGNS = ["tiny", "quartznet5x5", "crnn"]
+
+
+def build(preset):
+    """With random values where a fresh model has zeros and ones, which would hide mistakes."""
+    torch.manual_seed(0)
+    config = PRESETS[preset]
+    model = ARCHITECTURES[config.model.architecture](config.model, config.features.mels, 29)
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and tensor.std() == 0:
+            tensor += 0.2 * torch.rand_like(tensor)
+    return model, config
+
+
+@pytest.mark.parametrize(
+    ("preset", "count"),
+    [
+        ("quartznet5x5", 6_713_181),
+        ("quartznet10x5", 12_818_781),
+        ("quartznet15x5", 18_924_381),
+        ("crnn", 8_327_197),
+    ],
+)
+def test_published_parameter_counts(preset, count):
+    assert sum(weight.numel() for weight in build(preset)[0].parameters()) == count
+
+
+@pytest.mark.parametrize("preset", DESIGNS)
+def test_packed_equals_alone(preset, device):
+    model, config = build(preset)
+    model, lengths = model.to(device).eval(), [37, 4, 60, 5]
+    clips = [torch.randn(length, config.features.mels, device=device) for length in lengths]
+    together, packing = model(torch.cat(clips), np.array(lengths))
+    alone = [model(clip, np.array([len(clip)]))[0] for clip in clips]
+    assert packing.lengths.tolist() == [output_length(config, length) for length in lengths]
+    torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("preset", DESIGNS)
+def test_mixed_precision_stays_close(preset, dtype, device):
+    model, config = build(preset)
+    model, x = model.to(device), torch.randn(40, config.features.mels, device=device)
+    for module in model.modules():  # statistics of so few frames would magnify rounding
+        module.train(not hasattr(module, "running_mean"))
+    expected = model(x, np.array([28, 12]))[0]
+    with torch.autocast(device.type, dtype):
+        got = model(x, np.array([28, 12]))[0]
+    got.float().square().mean().backward()
+    assert (got - expected).norm() / expected.norm() < 0.05
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+def test_quartznet_equals_plain_convolutions():
+    from benchmarks.plain_quartznet import PlainQuartzNet
+
+    ours, plain = build("quartznet5x5")[0].double(), PlainQuartzNet().double()
+    plain.copy_weights(ours)
+    x = torch.randn(2, 41, 64).double()
+    got, expected = ours(x.flatten(0, 1), np.array([41, 41]))[0], plain(x.mT).mT.flatten(0, 1)
+    torch.testing.assert_close(got, expected)
+    got.square().sum().backward()
+    expected.square().sum().backward()
+    torch.testing.assert_close(ours.stem["depthwise"].weight.grad, plain.stem[0].weight.grad)
+
+
+def test_crnn_equals_the_batched_form_when_nothing_is_padded():
+    model = build("crnn")[0]
+    x = torch.randn(3, 20, 32)
+    image = x.mT[:, None]
+    for layer in model.layers:
+        image = layer.conv(image)
+        image = layer.pool(F.relu(layer.norm(image) if layer.norm else image))
+    hidden = model.between(model.first.lstm(image[:, :, 0].permute(2, 0, 1))[0])
+    expected = model.head(model.second.lstm(hidden)[0]).transpose(0, 1).flatten(0, 1)
+    got = model(x.flatten(0, 1), np.array([20] * 3))[0]
+    torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_greedy_decoding_merges_within_a_clip_only():
+    logits = F.one_hot(torch.tensor([2, 2, 0, 2, 1, 1, 3, 3, 1, 0])).float()
+    packing = Packing.of(np.array([7, 2, 1]), logits.device)
+    assert greedy_decode(logits, packing, Alphabet.fit(["ab"])) == ["aa b", "b", ""]
+
+
+def test_stretch_is_linear_interpolation():
+    x = torch.randn(20, 3)
+    expected = F.interpolate(x.T[None], 23, mode="linear", align_corners=True)[0].T
+    np.testing.assert_allclose(stretch(x.numpy(), 23), expected, atol=1e-5)
+
+
+def test_augmentation_keeps_to_its_limits():
+    config, ones = AugmentConfig(stretch_probability=1.0), np.ones((100, 60), np.float32)
+    results = [
+        augment(ones.copy(), config, np.random.default_rng(seed), lambda frames: frames >= 95)
+        for seed in range(300)
+    ]
+    assert {len(x) for x in results} == set(range(95, 111))
+    assert {int((x == 0).all(0).sum()) for x in results} == set(range(19))
+    assert 0.09 < max((x == 0).all(1).mean() for x in results) <= 0.1

@@ -1,0 +1,60 @@
+"""Small corpora, and ways to look at a run."""
+
+import json
+
+import numpy as np
+import soundfile
+
+from trainloom.engine.reporter import Reporter
+
+PITCHES = {"a": 300, "b": 700, "c": 1300, "ö": 2200, " ": 3200}
+TIMINGS = ("throughput", "examples_per_second", "data_seconds", "model_seconds")
+
+
+def tones(text, rate=16000):
+    """A language that a tiny model learns in seconds: each character is one tone."""
+    time = np.arange(int(0.1 * rate)) / rate
+    gap = np.zeros(int(0.04 * rate))
+    parts = [part for c in text for part in (0.3 * np.sin(2 * np.pi * PITCHES[c] * time), gap)]
+    return np.concatenate([gap, *parts])
+
+
+def make_corpus(folder, count, seed=0):
+    folder.mkdir(exist_ok=True)
+    rng, rows = np.random.default_rng(seed), ["file_name,text"]
+    for index in range(count):
+        words = ["".join(rng.choice(list("abcö"), rng.integers(1, 4))) for _ in range(2)]
+        text = " ".join(words[: rng.integers(1, 3)])
+        samples = tones(text)
+        soundfile.write(folder / f"{index}.wav", samples + rng.normal(0, 3e-3, len(samples)), 16000)
+        rows.append(f"{index}.wav,{text}")
+    (folder / "metadata.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")
+    return folder
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_bytes().splitlines()]
+
+
+def result(run):
+    """All of a run that must not depend on interruptions."""
+    lines = [{k: v for k, v in line.items() if k not in TIMINGS} for line in metrics(run)]
+    return lines, (run / "model" / "model.safetensors").read_bytes()
+
+
+def checkpoints(run):
+    return sorted(int(path.name[5:]) for path in (run / "checkpoints").glob("step-*"))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class Listener(Reporter):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text + "\n"
+
+    warn = note
