@@ -1,4 +1,4 @@
-"""Train `small` for a time budget and score it on a test set, with the commands a user would type."""
+"""Train `small` for a time budget and score it on a test set, with the usual commands."""
 
 import argparse
 import json

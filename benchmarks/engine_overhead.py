@@ -44,7 +44,9 @@ def bare_loop(config):
     for step, indices in enumerate(batches, 1):
         batch = recipe.collate([recipe.load(split, index, rng, True) for index in indices])
         with hardware.autocast():
-            loss = recipe.loss(model, hardware.move(batch))["ctc"] / recipe.counts(batch)["ctc"]
+            loss = (
+                sum(recipe.loss(model, hardware.move(batch)).values()) / recipe.counts(batch)["ctc"]
+            )
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, config.optim.clip_norm, foreach=True)
         for optimizer in optimizers:

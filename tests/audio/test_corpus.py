@@ -56,6 +56,10 @@ def test_a_legacy_encoding_is_refused_until_named(folder):
     assert read(folder, "metadata.csv", CLEAN.encode("cp1251"), encoding="cp1251")[0] == EXPECTED
 
 
+def test_a_stray_zero_byte_does_not_make_a_file_utf16(folder):
+    assert read(folder, "metadata.csv", "file_name,text\nb.wav,t\0o\n")[0] == [("b.wav", "t\0o")]
+
+
 def test_an_open_quote_swallows_no_row(folder):
     content = 'file_name,text\na.wav,"he said\nb.wav,no"\nc.wav,"two\nlines"\nd.wav,end\n'
     texts = [text for _, text in read(folder, "metadata.csv", content)[0]]

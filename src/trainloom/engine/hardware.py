@@ -1,6 +1,8 @@
 """Choosing the device, the precision and PyTorch's process-wide switches."""
 
+import ctypes
 import os
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +58,8 @@ def set_up(config: HardwareConfig) -> Hardware:
     if kind == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
         torch.backends.cudnn.benchmark = config.autotune and not config.deterministic
+    if kind == "cpu":
+        _keep_freed_memory()
     if config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if config.deterministic != torch.are_deterministic_algorithms_enabled():
@@ -66,6 +70,14 @@ def set_up(config: HardwareConfig) -> Hardware:
     if workers is None:  # on a CPU, workers would only take cores from the model
         workers = min(4, torch.get_num_threads() - 1) if kind == "cuda" else 0
     return Hardware(torch.device(kind), precision, workers)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands activations back to the kernel after each step, and faults them in again."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, mmap_threshold = -1, -3  # the numbers of these options in malloc.h
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 25)
 
 
 def _native_precision(kind: str) -> str:

@@ -33,15 +33,18 @@ class Packing:
         """(sequences, longest or more, ...) to (frames, ...)."""
         return padded[self.owner, self.position]
 
-    def windows(self, x: Tensor, size: int, stride: int) -> tuple[Tensor, "Packing"]:
+    def windows(
+        self, x: Tensor, size: int, stride: int, margin: int = 0
+    ) -> tuple[Tensor, "Packing"]:
         """Cut each sequence into ceil(length / stride) windows: (windows, size, channels).
 
-        A window is centred on its `stride` frames. A sequence's edge frames repeat outwards.
+        A window is centred on its `stride` frames. A sequence's edge frames repeat outwards, for
+        `margin` more windows at each end.
         """
-        result = Packing.of(-(-self.lengths // stride), x.device)
+        result = Packing.of(-(-self.lengths // stride) + 2 * margin, x.device)
         first = upload(self.offsets[:-1], x.device)[result.owner, None]
         last = upload(self.offsets[1:] - 1, x.device)[result.owner, None]
-        taps = torch.arange(size, device=x.device) - max(size - stride, 0) // 2
+        taps = torch.arange(size, device=x.device) - max(size - stride, 0) // 2 - margin * stride
         index = (first + result.position[:, None] * stride + taps).clamp(first, last)
         return x.index_select(0, index.flatten()).unflatten(0, (-1, size)), result
 

@@ -40,4 +40,4 @@ def read_lines(path: Path, encoding: str | None, encoding_flag: str) -> list[str
 def _unmarked(raw: bytes) -> str:
     """UTF-8 text has no zero bytes, while every ASCII character of UTF-16 brings one."""
     even, odd = raw[0:400:2].count(0), raw[1:400:2].count(0)
-    return "utf-8" if even == odd else "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8" if abs(even - odd) < 5 else "utf-16-le" if odd > even else "utf-16-be"

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from trainloom.recipes.asr.augment import augment, stretch
 from trainloom.recipes.asr.config import PRESETS, AugmentConfig
 from trainloom.recipes.asr.decode import greedy_decode
 from trainloom.recipes.asr.model import ARCHITECTURES, output_length
+from trainloom.recipes.asr.recipe import Asr
 from trainloom.text.alphabet import Alphabet
 
 DESIGNS = ["tiny", "quartznet5x5", "crnn"]
@@ -104,9 +107,25 @@ def test_stretch_is_linear_interpolation():
 def test_augmentation_keeps_to_its_limits():
     config, ones = AugmentConfig(stretch_probability=1.0), np.ones((100, 60), np.float32)
     results = [
-        augment(ones.copy(), config, np.random.default_rng(seed), lambda frames: frames >= 95)
+        augment(ones.copy(), config, np.random.default_rng(seed), lambda frames: frames >= 95)[0]
         for seed in range(300)
     ]
     assert {len(x) for x in results} == set(range(95, 111))
     assert {int((x == 0).all(0).sum()) for x in results} == set(range(19))
     assert 0.09 < max((x == 0).all(1).mean() for x in results) <= 0.1
+
+
+def test_the_consistency_term_compares_each_clip_with_its_own_other_view():
+    def term(**changes):
+        augmentation = replace(PRESETS["tiny"].augment, **changes)
+        assets = {"alphabet.json": Alphabet.fit(["ab"]).to_json()}
+        recipe, rng = (
+            Asr(replace(PRESETS["tiny"], augment=augmentation), assets),
+            np.random.default_rng(0),
+        )
+        split = [(rng.normal(size=(frames, 64)), "ab") for frames in (30, 77, 50)]
+        batch = recipe.collate([recipe.load(split, index, rng, True) for index in range(3)])
+        return recipe.loss(recipe.build_model(), batch)["consistency"].item()
+
+    assert term(frequency_masks=0, time_masks_per_second=0) == pytest.approx(0, abs=1e-6)
+    assert term() > 1e-2

@@ -1,5 +1,6 @@
-"""Time stretch and SpecAugment, on one clip's standardised (frames, mels) features."""
+"""Time stretch, equalising and SpecAugment, on one clip's standardised (frames, mels) features."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -7,15 +8,32 @@ import numpy as np
 from trainloom.audio.features import FEWEST_FRAMES, FRAMES_PER_SECOND
 from trainloom.recipes.asr.config import AugmentConfig
 
+EQUALIZER_BANDS = 5
+
 
 def augment(
     x: np.ndarray, config: AugmentConfig, rng: np.random.Generator, fits: Callable[[int], bool]
-) -> np.ndarray:
-    """May change `x` in place. A stretch is dropped unless the label `fits` its frame count."""
+) -> list[np.ndarray]:
+    """One view of the clip, or two that differ only in their masks.
+
+    A stretch is dropped unless the label `fits` its number of frames.
+    """
     if rng.random() < config.stretch_probability:
         frames = round(len(x) * rng.uniform(1 - config.stretch, 1 + config.stretch))
         if frames >= FEWEST_FRAMES and fits(frames):
             x = stretch(x, frames)
+    if config.equalize:
+        gains = rng.normal(0, config.equalize, EQUALIZER_BANDS).astype(np.float32)
+        x = x + gains @ _band_shapes(x.shape[1])
+    return [_spec_augment(x.copy(), config, rng) for _ in range(2 if config.consistency else 1)]
+
+
+@functools.cache
+def _band_shapes(mels: int) -> np.ndarray:
+    return stretch(np.eye(EQUALIZER_BANDS, dtype=np.float32), mels).T
+
+
+def _spec_augment(x: np.ndarray, config: AugmentConfig, rng: np.random.Generator) -> np.ndarray:
     _mask(x.T, config.frequency_masks, config.frequency_mask_share * x.shape[1], rng)
 
     # Rounding at random keeps the rate right for clips shorter than the gap between masks.

@@ -27,7 +27,7 @@ class ModelConfig:
     architecture: Literal["gated-conv", "quartznet", "crnn"] = setting("gated-conv", "The design.")
     width: Count = setting(128, "Channels of gated-conv. Multiples of 16 are fastest.")
     depth: Count = setting(10, "Blocks of gated-conv, or of quartznet: 5, 10 or 15.")
-    taps: Count = setting(9, "Kernel size of gated-conv, in 40 ms frames. Odd.")
+    taps: Count = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
     dropout: BelowOne = setting(0.0, "Dropout in gated-conv and quartznet.")
 
 
@@ -41,12 +41,16 @@ class TextConfig:
 class AugmentConfig:
     stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.1, "Largest change of duration.")
     stretch_probability: Share = setting(0.5, "Share of clips that are stretched.")
+    equalize: NonNegative = setting(0.0, "Size of random gains across frequency, in deviations.")
     frequency_masks: Whole = setting(1, "Bands of mel bins masked in each clip.")
     frequency_mask_share: Share = setting(0.3, "Widest band, as a share of the bins.")
     time_masks: Whole = setting(1, "Spans masked in each clip.")
     time_masks_per_second: NonNegative = setting(0.0, "More spans, in proportion to its duration.")
     time_mask_share: Share = setting(0.1, "Longest span, as a share of the clip.")
     time_mask_seconds: NonNegative | None = setting(None, "Longest span, in seconds.")
+    consistency: NonNegative = setting(
+        0.0, "Train on two differently masked views, pulled together with this weight."
+    )
 
 
 @dataclass(frozen=True)
@@ -71,19 +75,23 @@ class AsrConfig(Config):
 
 _SMALL = AsrConfig(
     budget="10m",
-    batch=BatchConfig(size=None, length=30.0),
-    optim=OptimConfig(name="muon", lr=4e-3, weight_decay=0.1, betas=(0.9, 0.98)),
+    batch=BatchConfig(size=None, length=32.0),
+    optim=OptimConfig(name="muon", lr=5e-3, weight_decay=0.2, betas=(0.9, 0.98)),
     schedule=ScheduleConfig(
         name="warmup-stable-cosine", warmup_steps=50, stable_steps=None, stable_ratio=0.3
     ),
+    model=ModelConfig(dropout=0.05),
     augment=AugmentConfig(
+        stretch=0.2,
         stretch_probability=1.0,
+        equalize=0.1,
         frequency_masks=2,
-        frequency_mask_share=0.15,
+        frequency_mask_share=0.2,
         time_masks=0,
-        time_masks_per_second=1.0,
+        time_masks_per_second=3.0,
         time_mask_share=0.2,
         time_mask_seconds=0.1,
+        consistency=0.3,
     ),
 )
 _PUBLISHED = AsrConfig(
@@ -104,15 +112,16 @@ PRESETS = {
         batch=BatchConfig(size=8),
         optim=replace(_SMALL.optim, lr=1e-2),
         schedule=ScheduleConfig(warmup_steps=5),
+        augment=replace(_SMALL.augment, frequency_mask_share=0.1, time_masks_per_second=1.0),
     ),
     "small": _SMALL,
     "base": replace(
         _SMALL,
         budget=None,
         epochs=100,
-        model=ModelConfig(width=512, depth=18, taps=15, dropout=0.1),
+        model=ModelConfig(width=512, depth=24, taps=9, dropout=0.1),
         batch=BatchConfig(size=None, length=600.0),
-        optim=replace(_SMALL.optim, lr=2e-3),
+        optim=replace(_SMALL.optim, lr=2e-3, weight_decay=0.05),
         schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.03),
     ),
     **{

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jiwer
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.features import standardize
@@ -28,7 +29,7 @@ SAMPLES = 3  # predictions shown at each validation
 
 
 class Item(NamedTuple):
-    features: np.ndarray  # (frames, mels)
+    views: list[np.ndarray]  # each (frames, mels)
     labels: np.ndarray
     text: str
 
@@ -43,7 +44,7 @@ class Record(NamedTuple):
 class Asr(Recipe[AsrConfig]):
     unit = "seconds"
     metric = "cer"
-    outer_modules = ("head",)
+    outer_modules = ("stem.filters", "head")
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
@@ -86,30 +87,37 @@ class Asr(Recipe[AsrConfig]):
             standardize(log_mels, config.features.normalize),
             self.alphabet.encode(text),
         )
-        if training:
-            needed = frames_needed(labels)
-            features = augment(
-                features,
-                config.augment,
-                rng,
-                lambda frames: output_length(config, frames) >= needed,
-            )
-        return Item(features, labels, text)
+        if not training:
+            return Item([features], labels, text)
+        needed = frames_needed(labels)
+        views = augment(features, config.augment, rng, lambda n: output_length(config, n) >= needed)
+        return Item(views, labels, text)
 
     def collate(self, items: Sequence[Item]) -> Batch:
+        """All first views, then all second ones."""
+        count = len(items[0].views)
+        clips = [item.views[view] for view in range(count) for item in items]
         return {
-            "features": torch.from_numpy(np.concatenate([item.features for item in items])),
-            "lengths": np.array([len(item.features) for item in items]),
-            "labels": [item.labels for item in items],
+            "features": torch.from_numpy(np.concatenate(clips)),
+            "lengths": np.array([len(clip) for clip in clips]),
+            "labels": [item.labels for item in items] * count,
             "texts": [item.text for item in items],
         }
 
     def counts(self, batch: Batch) -> dict[str, float]:
-        return {"ctc": sum(map(len, batch["labels"]))}
+        """Both terms are per character, which keeps their balance whatever the speaking rate."""
+        terms = ("ctc", "consistency") if self.config.augment.consistency else ("ctc",)
+        return dict.fromkeys(terms, sum(map(len, batch["labels"])))
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         logits, packing = model(batch["features"], batch["lengths"])
-        return {"ctc": ctc_loss(logits, packing, batch["labels"]).sum()}
+        terms = {"ctc": ctc_loss(logits, packing, batch["labels"]).sum()}
+        if weight := self.config.augment.consistency:
+            # CR-CTC (Yao et al., 2024): each view's frames are drawn towards the other's.
+            own = logits.float().log_softmax(-1)
+            other = own.detach().roll(len(own) // 2, 0)
+            terms["consistency"] = weight * F.kl_div(own, other, reduction="sum", log_target=True)
+        return terms
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
         logits, packing = model(batch["features"], batch["lengths"])
