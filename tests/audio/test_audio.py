@@ -9,7 +9,7 @@ from tests.support import contents, make_corpus, tones
 from trainloom.audio import store
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import read_corpus
-from trainloom.audio.decode import BadAudio, read_audio
+from trainloom.audio.decode import BadAudio, Inaccessible, read_audio
 from trainloom.audio.features import LogMel, mel_filters, standardize
 from trainloom.engine.reporter import Reporter
 
@@ -55,6 +55,25 @@ def test_faults_have_causes(tmp_path):
     for name, cause in {**causes, "text": "not readable", "absent": "no such"}.items():
         with pytest.raises(BadAudio, match=cause):
             read_audio(tmp_path / f"{name}.wav", 16000)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.flac"])
+def test_a_compressed_file_that_is_cut_off(tmp_path, name):
+    soundfile.write(path := tmp_path / name, tones("abc" * 9), 16000)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(BadAudio, match=r"cut off|not readable"):
+        read_audio(path, 16000)
+
+
+def test_a_passing_disk_error_is_not_cached(tmp_path, monkeypatch):
+    def failing(*_):
+        raise Inaccessible("Stale file handle.")
+
+    clips = read_corpus(make_corpus(tmp_path, 2, seed=7), CorpusConfig())[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "read_audio", failing)
+        assert len(store.ClipStore(clips, ENCODER, Reporter()).faults) == 2
+    assert not store.ClipStore(clips, ENCODER, Reporter()).faults
 
 
 def test_log_mel_equals_torch_stft():

@@ -69,6 +69,7 @@ def test_an_open_quote_swallows_no_row(folder):
 def test_ambiguity_is_named(folder):
     clips, (skipped,) = read(folder, "metadata.csv", "file_name,text,speaker\nb.wav,a, b,me\n")
     assert (clips, skipped.where) == ([], f"{folder / 'metadata.csv'}:2")
+    assert read(folder, "metadata.csv", "file_name,text,speaker\nb.wav,a, b,\n")[0] == []
     with pytest.raises(TrainloomError, match=r"--corpus\.text-column"):
         read(folder, "metadata.csv", "file_name,en,mn\nb.wav,x,y\n")
     chosen = read(folder, "metadata.csv", "file_name,en,mn\nb.wav,x,y\n", text_column="MN")

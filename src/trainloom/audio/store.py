@@ -17,8 +17,8 @@ import numpy as np
 import torch
 
 from trainloom.audio.corpus import Clip
-from trainloom.audio.decode import BadAudio, read_audio
-from trainloom.engine import files
+from trainloom.audio.decode import BadAudio, Inaccessible, read_audio
+from trainloom.engine import files, locks
 from trainloom.engine.cache import cache_folder, digest, file_digest
 from trainloom.engine.reporter import Reporter
 
@@ -73,7 +73,10 @@ class ClipStore:
         contents = _contents([clip.audio for clip in clips], pool)
         digests = [digest(contents[clip.audio], clip.start, clip.seconds) for clip in clips]
         path = cache_folder() / "clips" / f"{digest(_VERSION, repr(encoder), digests):016x}.bin"
-        index = _read_index(path) or _encode(clips, encoder, path, pool)
+        if not (index := _read_index(path)):
+            with locks.waiting_for(path.with_suffix(".lock")):  # another process may be making it
+                files.sweep(path.parent, path.stem)
+                index = _read_index(path) or _encode(clips, encoder, path, pool)
         own = slice(first, first + len(clips))
         self.digests[own], self.seconds[own], self.rows[own] = (
             digests,
@@ -103,7 +106,8 @@ def _contents(paths: Sequence[str], pool: Executor) -> dict[str, int | str]:
     memo = cache_folder() / "hashes" / f"{digest(*map(_signature, paths)):016x}.json"
     if not (hashes := _read_json(memo)):
         hashes = list(pool.map(_content, paths))
-        files.write_bytes(memo, json.dumps(hashes).encode())
+        if "unreadable" not in hashes:
+            files.write_bytes(memo, json.dumps(hashes).encode())
     return dict(zip(paths, hashes, strict=True))
 
 
@@ -134,10 +138,12 @@ def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path, pool: Executor)
         try:
             samples = read_audio(Path(clip.audio), encoder.sample_rate, clip.start, clip.seconds)
         except BadAudio as fault:
+            index["retry"] |= isinstance(fault, Inaccessible)
             return str(fault), 0.0
         return encoder(samples), len(samples) / encoder.sample_rate
 
     index: dict[str, Any] = {"rows": [], "seconds": [], "faults": {}, "dtype": "", "row_shape": []}
+    index["retry"] = False
     with files.atomically(path) as draft, draft.open("wb") as file:
         for place, (result, seconds) in enumerate(pool.map(encode, clips)):
             if isinstance(result, str):
@@ -148,5 +154,6 @@ def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path, pool: Executor)
             index["rows"].append(0 if isinstance(result, str) else len(result))
             index["seconds"].append(seconds)
         index["bytes"] = file.tell()
-    files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
+    if not index.pop("retry"):  # without its index, the shard is made again next time
+        files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
     return index

@@ -14,6 +14,7 @@ CELL_LINES = 20  # how many lines a quoted cell may span
 class Table:
     lines: list[str]
     header: list[str]  # in the form that `column_name` gives
+    width: int  # of the header, with any unnamed cells at its end
     header_line: int  # counting from 1
     delimiter: str
 
@@ -24,11 +25,11 @@ class Table:
             for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
                 header = [column_name(cell) for cell in _cells(line, delimiter) or []]
                 if any(name in wanted for name in header):
-                    return cls(lines, _trimmed(header), number, delimiter)
+                    return cls(lines, _trimmed(header), len(header), number, delimiter)
         return None
 
     def rows(self, starts_a_row: Callable[[str], object]) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and cells, less empty cells at its end.
+        """Each row's line number and cells.
 
         A quote that stays open goes on over the next lines, but never into one that
         `starts_a_row`. Where quotes do not balance they count as text, and swallow nothing.
@@ -44,8 +45,7 @@ class Table:
                 at = at if cells is None else end + 1
             if cells is None:
                 cells = self.lines[start].split(self.delimiter)
-            cells = _trimmed(cells)
-            if cells and [column_name(cell) for cell in cells] != self.header:
+            if _trimmed([column_name(cell) for cell in cells]) not in ([], self.header):
                 yield start + 1, cells
 
 
@@ -67,6 +67,4 @@ def _cells(text: str, delimiter: str) -> list[str] | None:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells
+    return cells[: max((at for at, cell in enumerate(cells, 1) if cell), default=0)]

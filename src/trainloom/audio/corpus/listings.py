@@ -38,10 +38,11 @@ def read_csv(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped]:
         raise TrainloomError(f"{where}: two columns are called {twice[0]}. Rename one.")
     for number, cells in table.rows(_NAMES_AUDIO.search):
         row, last = f"{listing}:{number}", len(header) - 1
-        if len(cells) > len(header) and header[last] != text:
+        if header[last] == text:  # then any further cells are its own unquoted delimiters
+            cells[last:] = [table.delimiter.join(cells[last:]).rstrip(table.delimiter + " ")]
+        elif len(cells) > table.width or "".join(cells[len(header) :]).strip():
             yield Skipped(row, f"{len(cells)} cells for {len(header)} columns. Quote the text.")
             continue
-        cells[last:] = [table.delimiter.join(cells[last:])]  # unquoted delimiters in the text
         yield _clip(dict(zip(header, cells, strict=False)), audio, text, listing, row, config)
 
 
