@@ -1,11 +1,14 @@
 """Small corpora, and ways to look at a run."""
 
+import hashlib
 import json
 
 import numpy as np
 import soundfile
+import torch
 
 from trainloom.engine.reporter import Reporter
+from trainloom.engine.saved import open_model
 
 PITCHES = {"a": 300, "b": 700, "c": 1300, "ö": 2200, " ": 3200}
 TIMINGS = ("throughput", "examples_per_second", "data_seconds", "model_seconds")
@@ -39,7 +42,7 @@ def metrics(run):
 def result(run):
     """All of a run that must not depend on interruptions."""
     lines = [{k: v for k, v in line.items() if k not in TIMINGS} for line in metrics(run)]
-    return lines, (run / "model" / "model.safetensors").read_bytes()
+    return lines, hashlib.sha256((run / "model" / "model.safetensors").read_bytes()).hexdigest()
 
 
 def checkpoints(run):
@@ -48,6 +51,19 @@ def checkpoints(run):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def distance(run, other):
+    """The norm of the difference of all weights, over their norm."""
+    a, b = (open_model(path, Reporter()).weights() for path in (run, other))
+    a, b = (torch.cat([weights[name].flatten() for name in sorted(a)]) for weights in (a, b))
+    return float((a - b).norm() / b.norm())
+
+
+def unchanged(before, after):
+    """The top-level modules whose tensors are all the same."""
+    changed = {name.split(".")[0] for name in before if not before[name].equal(after[name])}
+    return {name.split(".")[0] for name in before} - changed
 
 
 class Listener(Reporter):

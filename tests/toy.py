@@ -13,7 +13,7 @@ from torch import nn
 from tests.support import Listener
 from trainloom.engine import loop
 from trainloom.engine.cache import digest
-from trainloom.engine.config import BatchConfig, Config, LogConfig, OptimConfig
+from trainloom.engine.config import BatchConfig, Config, HardwareConfig, LogConfig, OptimConfig
 from trainloom.engine.data import Examples
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Scores
@@ -41,6 +41,7 @@ PRESETS = {
         batch=BatchConfig(size=6),
         optim=OptimConfig(lr=0.02, weight_decay=0.01),
         log=LogConfig(every_steps=4),
+        hardware=HardwareConfig(device="cpu", precision="fp32"),
     )
 }
 
@@ -67,6 +68,7 @@ class Model(nn.Module):
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.Linear(width, 2 * width),
+                nn.BatchNorm1d(2 * width) if config.norm else nn.Identity(),
                 nn.Tanh(),
                 nn.Dropout(config.dropout),
                 nn.Linear(2 * width, width),
@@ -74,6 +76,7 @@ class Model(nn.Module):
             for _ in range(2)
         )
         self.head = nn.Linear(width, 2)
+        self.rare = nn.Linear(1, 1)
         self.unused = nn.Linear(3, 3)
 
     def forward(self, x):
@@ -112,10 +115,10 @@ class Toy(Recipe):
     def loss(self, model, batch):
         x = batch["x"][:, 0]
         y = model(batch["x"]).float()
-        return {
-            "all": (y[:, 0] - (2 * x).sin()).square().sum(),
-            "rare": ((y[:, 1] - x).square() * (x > 0.7)).sum(),
-        }
+        rare, loss = x > 0.7, y.new_zeros(())
+        if rare.any():  # so that only some micro-batches, and some ranks, use this layer
+            loss = (model.rare(y[rare, 1:])[:, 0] - x[rare]).square().sum()
+        return {"all": (y[:, 0] - (2 * x).sin()).square().sum(), "rare": loss}
 
     def evaluate(self, model, batch):
         errors = (model(batch["x"])[:, 0] - (2 * batch["x"][:, 0]).sin()).square()
@@ -137,7 +140,8 @@ def numbers(path, count=40, seed=0, extra=()):
 def configure(data, out=None, file=None, **flags):
     """`batch__size=3` stands for `--batch.size 3`."""
     flags = {key.replace("__", "."): value for key, value in flags.items()}
-    return resolve("toy", PRESETS, {"train": [str(data)], **flags}, file, out and Run(out))
+    flags = {"train": [str(data)], **flags}
+    return resolve("toy", PRESETS, flags, file, out and Run(out))
 
 
 class StopAfter(Stop):

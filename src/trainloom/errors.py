@@ -7,9 +7,22 @@ from collections.abc import Iterable
 class TrainloomError(Exception):
     """A problem that the user can fix. The message gives its place, cause and cure."""
 
+    status = 2  # of the command that it ends
+
+
+class Fault(TrainloomError):
+    """A process of the run died or hung."""
+
+    status = 1
+
 
 class Stopped(BaseException):
     """A signal ended the work early. Like KeyboardInterrupt, it passes `except Exception`."""
+
+    status = 75  # EX_TEMPFAIL: try again later
+
+
+Ending = TrainloomError | Stopped
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

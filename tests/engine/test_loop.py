@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from tests import toy
-from tests.support import Listener, checkpoints, contents, metrics, result
+from tests.support import Listener, checkpoints, contents, metrics, result, unchanged
 from trainloom import Stopped, TrainloomError
 from trainloom.engine.config import ValidationConfig
 from trainloom.engine.data import hold_out
@@ -177,15 +177,13 @@ def test_init_and_freeze(data, run, tmp_path):
     base = tmp_path / "base"
     toy.train(data, base, model__norm=True, model__width=5)
     said = toy.train(data, run, init=str(base), freeze="stem,norm", init_modules="stem,norm,head")
-    assert "Loaded 9 of 19 tensors" in said
+    assert "Loaded 9 of 31 tensors" in said
     assert "Not chosen, so not loaded: blocks.0.0.weight" in said
-    before, after = weights(base), weights(run)
-    same = {name.split(".")[0] for name in before if torch.equal(before[name], after[name])}
-    assert same == {"stem", "norm", "unused"}
+    assert unchanged(weights(base), weights(run)) == {"stem", "norm", "unused"}
 
     said = toy.train(data, tmp_path / "other", init=str(base), preset="small")
     assert "Of another shape, so not loaded: stem.weight" in said
-    assert "Without a place in this model, so not loaded: norm." in said
+    assert "Without a place in this model, so not loaded: blocks.0.1.bias" in said
 
 
 @pytest.mark.parametrize(

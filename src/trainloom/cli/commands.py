@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ from trainloom.engine.config import Config
 from trainloom.engine.data import Split
 from trainloom.engine.journal import to_json
 from trainloom.engine.prepare import prepare, read_sets
+from trainloom.engine.rendezvous import Place
 from trainloom.engine.resolve import resolve
 from trainloom.engine.run import Run
 from trainloom.engine.stop import Stop
 from trainloom.engine.validation import evaluate
-from trainloom.errors import TrainloomError
+from trainloom.errors import Ending, TrainloomError
 
 
-def run(args: Namespace, stop: Stop) -> None:
+def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
     commands = {
         "demo": _demo,
         "train": _train,
@@ -30,7 +32,7 @@ def run(args: Namespace, stop: Stop) -> None:
         "eval": _eval,
         "transcribe": _transcribe,
     }
-    commands[args.command](args, Terminal(), stop)
+    commands[args.command](args, Terminal(say), stop)
 
 
 def _result(args: Namespace, record: dict[str, Any], text: str) -> None:
@@ -45,8 +47,12 @@ def _config(args: Namespace) -> Config:
 
 def _train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     folder = Run(args.out)
+    place = Place.from_environment()
+    if "RANK" in os.environ and args.processes not in (1, place.size):
+        raise TrainloomError("A launcher has started the ranks already. Drop --processes.")
     loop.train(recipes.recipe_class(args.recipe), _config(args), folder, terminal, stop)
-    _result(args, {"model": str(folder.model)}, f"The model is in {folder.model}")
+    if place.rank == 0:
+        _result(args, {"model": str(folder.model)}, f"The model is in {folder.model}")
 
 
 def _prepare(args: Namespace, terminal: Terminal, stop: Stop) -> None:
@@ -100,7 +106,7 @@ def _demo(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         line = list(map(str, words))
         quoted = subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
         terminal.console.print(f"\n$ trainloom {printable(quoted)}", style="bold cyan")
-        run(parse(line), stop)
+        run(parse(line), stop, terminal.ending)
 
     folder = args.out or Path("runs") / f"demo-{args.recipe}"
     recipes.part(args.recipe, "demo").demo(folder, args.budget, command, terminal)

@@ -5,53 +5,73 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
+from trainloom.cli.launch import launch
 from trainloom.cli.parser import parse
+from trainloom.engine import children
 from trainloom.engine.stop import Stop
-from trainloom.errors import Stopped, TrainloomError
-
-MISTAKE, STOPPED = 2, 75  # 75 is EX_TEMPFAIL: try again later
-_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+from trainloom.errors import Ending, Stopped, TrainloomError
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    return _run(sys.argv[1:] if words is None else words, _print_ending)
+
+
+def _run(words: Sequence[str], say: Callable[[Ending], None]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    stop = Stop()
+    if sys.platform == "darwin":  # read once, when torch is imported
+        os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+    stop, is_rank = Stop(), "RANK" in os.environ
     try:
         with _signals_stop(stop):
-            args = parse(sys.argv[1:] if words is None else words)
+            args = parse(words)
+            if args.command == "train" and args.processes > 1 and not is_rank:
+                launch(_run, words, args.processes, stop)
+                return 0
             with stop.deferred():  # an exception inside torch's import can abort the process
                 from trainloom.cli import commands
             if stop.requested:
                 stop.request()
-            commands.run(args, stop)
-    except Stopped as stopped:
-        print(stopped, file=sys.stderr)
-        return STOPPED
+            commands.run(args, stop, say)
     except BrokenPipeError:  # as in `trainloom transcribe ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (TrainloomError, PermissionError) as error:
-        from trainloom.cli.terminal import printable
-
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return MISTAKE
+    except (TrainloomError, Stopped, PermissionError) as error:
+        ending = TrainloomError(error) if isinstance(error, PermissionError) else error
+        say(ending)
+        if "torch" in sys.modules and sys.modules["torch"].distributed.is_initialized():
+            sys.stderr.flush()
+            os._exit(ending.status)  # tearing down a broken process group can hang or abort
+        return ending.status
     return 0
+
+
+def _print_ending(ending: Ending) -> None:
+    from trainloom.cli.terminal import printable
+
+    prefix = "" if isinstance(ending, Stopped) else "error: "
+    print(prefix + printable(str(ending)), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def _signals_stop(stop: Stop) -> Iterator[None]:
-    def handle(number: int, _frame: FrameType | None) -> None:
-        if stop.requested and number == signal.SIGINT:
-            os._exit(STOPPED)  # as safe as any kill
-        stop.request()
+    interrupts = 0
 
-    before = {number: signal.signal(number, handle) for number in _SIGNALS}
+    def handle(number: int, _frame: FrameType | None) -> None:
+        nonlocal interrupts
+        interrupts += number == signal.SIGINT
+        if interrupts > 1:
+            os._exit(Stopped.status)  # as safe as any kill
+        if not stop.requested:
+            stop.request()
+
+    before = {number: signal.signal(number, handle) for number in children.STOP_SIGNALS}
     try:
+        children.start_hearing()
         yield
     finally:
         for number, handler in before.items():

@@ -83,6 +83,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 256:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 256")
+    return int(text)
+
+
 def _overview() -> str:
     return "\n".join(
         [
@@ -109,6 +115,9 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
     )
     parser.add_argument(
         "--valid", metavar="DATA", action="append", help="validation data; else some is held out"
+    )
+    parser.add_argument(
+        "--processes", metavar="N", type=_count, default=1, help="ranks to start on this machine"
     )
     parser.add_argument("--config", metavar="FILE", type=Path, help="YAML settings; flags win")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")

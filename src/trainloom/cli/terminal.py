@@ -5,12 +5,13 @@ import datetime
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from rich import progress
 from rich.console import Console
 
 from trainloom.engine.reporter import Advance, Reporter, Scores
+from trainloom.errors import Ending
 
 LINE_SECONDS = 10  # between plain progress lines
 OUTLIERS_SHOWN = 5
@@ -32,7 +33,8 @@ def aligned(facts: Mapping[str, str]) -> str:
 
 
 class Terminal(Reporter):
-    def __init__(self) -> None:
+    def __init__(self, say: Callable[[Ending], None]) -> None:
+        self._say = say
         self.console = Console(
             stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
@@ -43,6 +45,9 @@ class Terminal(Reporter):
 
     def warn(self, text: str) -> None:
         self.console.print(f"warning: {printable(text)}", style="yellow")
+
+    def ending(self, ending: Ending) -> None:
+        self._say(ending)
 
     def summary(self, facts: Mapping[str, str]) -> None:
         self.note(aligned(facts))

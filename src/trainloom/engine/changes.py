@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import xxhash
 
 from trainloom.engine import settings
 from trainloom.engine.config import Config
@@ -10,10 +11,11 @@ from trainloom.engine.data import Split
 from trainloom.engine.prepare import Prepared
 from trainloom.engine.run import Run
 from trainloom.engine.schedules import lr_factor
+from trainloom.engine.world import World
 from trainloom.errors import TrainloomError, abridge
 
 _LENGTH = ("steps", "epochs", "budget")
-_CURE = "To train with the change, give another --out; --init keeps the weights."
+_CURE = "To train with the change, fork the run: --from RUN --out NEW."
 
 
 def check_settings(old: Config, new: Config, run: Run) -> None:
@@ -51,7 +53,7 @@ def digests(data: Prepared) -> dict[str, np.ndarray]:
     return {**found, "sources": np.bincount(data.train.sources)}
 
 
-def check_data(data: Prepared, run: Run) -> None:
+def data_differences(data: Prepared, run: Run) -> list[str]:
     now = digests(data)
     with np.load(run.digests, allow_pickle=False) as then:
         lines = [
@@ -61,9 +63,30 @@ def check_data(data: Prepared, run: Run) -> None:
         ]
         if not lines and not np.array_equal(then["sources"], now["sources"]):
             lines = ["the same examples are divided differently among the data sets"]
-    if lines:
+    return lines
+
+
+def check_data(data: Prepared, run: Run) -> None:
+    if lines := data_differences(data, run):
         listed = "\n  ".join(lines)
         raise TrainloomError(f"The data has changed since {run.folder} began:\n  {listed}\n{_CURE}")
+
+
+def check_ranks_agree(config: Config, data: Prepared, world: World) -> None:
+    if world.size == 1:
+        return
+    hashes = [xxhash.xxh3_64_intdigest(array.tobytes()) for array in digests(data).values()]
+    every = world.gather((config, hashes))
+    for rank, (theirs, their_hashes) in enumerate(every):
+        first, now = settings.values(every[0][0]), settings.values(theirs)
+        # Where the data lies and how it is loaded may differ between machines. Nothing else may.
+        local = ("train", "valid", "hardware.threads", "hardware.workers")
+        odd = [settings.flag(key) for key in now if now[key] != first[key] and key not in local]
+        if odd or their_hashes != every[0][1]:
+            raise TrainloomError(
+                f"Rank {rank} has other {abridge(odd) or 'data'} than rank 0. "
+                "Give every machine the same command and the same data."
+            )
 
 
 def _describe(then: np.ndarray, now: np.ndarray, split: Split) -> str:

@@ -21,22 +21,27 @@ class Checkpoint:
 
     folder: Path
     state: dict[str, Any]  # `step`, and whatever else the loop put there
-    parts: list[str]
+    parts: dict[str, str]  # tensor files and their checksums
 
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
         record = files.read_record(folder / "state.json")
         if record.pop("checksum", None) != f"{digest(record):016x}":
             raise Damaged(f"{folder / 'state.json'} fails its checksum.")
-        for name, checksum in record["files"].items():
+        for name, expected in record["files"].items():
             if not (folder / name).is_file():
                 raise Damaged(f"{folder / name} is missing.")
-            if f"{file_digest(folder / name):016x}" != checksum:
+            if checksum(folder / name) != expected:
                 raise Damaged(f"{folder / name} fails its checksum.")
-        return cls(folder, record["state"], list(record["files"]))
+        return cls(folder, record["state"], record["files"])
 
     def tensors(self) -> dict[str, Tensor]:
         return {k: v for name in self.parts for k, v in tensors.load(self.folder / name).items()}
+
+
+def part_of(state: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
+    prefix = part + "/"
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
 def by_step(folder: Path) -> dict[int, Path]:
@@ -66,13 +71,18 @@ def newest_whole(folder: Path, reporter: Reporter) -> Checkpoint | None:
     return None
 
 
-def save(folder: Path, state: dict[str, Any], values: Mapping[str, Tensor]) -> None:
-    with files.atomically(folder / f"step-{state['step']:08d}") as draft:
-        draft.mkdir()
-        part = draft / "tensors-00000.safetensors"
-        tensors.save(tensors.snapshot(values), part)
-        record = {"state": state, "files": {part.name: f"{file_digest(part):016x}"}}
-        files.write_record(draft / "state.json", {**record, "checksum": f"{digest(record):016x}"})
+def path_for(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:08d}"
+
+
+def checksum(path: Path) -> str:
+    return f"{file_digest(path):016x}"
+
+
+def seal(draft: Path, state: dict[str, Any], parts: dict[str, str]) -> None:
+    """Add the record that makes a folder of tensor files a checkpoint."""
+    record = {"state": state, "files": parts}
+    files.write_record(draft / "state.json", {**record, "checksum": f"{digest(record):016x}"})
 
 
 def prune(folder: Path, keep: int, best_step: int | None) -> None:

@@ -118,6 +118,11 @@ class HardwareConfig:
     workers: Whole | None = setting(
         None, "Loader processes. If none: up to 4 on CUDA, else 0.", free=True
     )
+    shard: bool = setting(False, "Slice the model over the processes with FSDP2.", free=True)
+    recompute: bool = setting(False, "Save memory by activation checkpointing.", free=True)
+    timeout_seconds: Positive = setting(
+        600.0, "How long a rank or loader worker may be silent or stuck.", free=True
+    )
     compile: bool = setting(False, "Use torch.compile.", free=True)
     tf32: bool = setting(False, "Let CUDA round fp32 products to TF32.", free=True)
     autotune: bool = setting(False, "Let cuDNN time its kernels for each new shape.", free=True)
@@ -140,6 +145,9 @@ class Config:
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = setting(0, "Source of all randomness.")
     init: str | None = setting(None, "A model whose weights to start from.")
     init_modules: tuple[str, ...] = setting((), "Take only these module paths from --init.")
+    parent: str | None = setting(
+        None, "A checkpoint to fork, with its optimizer and data position."
+    )
     freeze: tuple[str, ...] = setting((), "Module paths to hold fixed, batch statistics too.")
     batch: BatchConfig = BatchConfig()
     optim: OptimConfig = field(default_factory=OptimConfig)
@@ -162,6 +170,8 @@ class Config:
                 f"--weights has {len(self.weights)} values for {len(self.train)} data sets. "
                 "Give one for each."
             )
+        if self.init and self.parent:
+            raise TrainloomError("Give --init or --from, not both.")
         if self.init_modules and self.init is None:
             raise TrainloomError("--init-modules needs --init MODEL to take them from.")
         schedule = self.schedule

@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,8 +29,16 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+            import fcntl
+
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network mounts cannot
+        if error.errno not in (
+            errno.EINVAL,
+            errno.ENOTSUP,
+            errno.ENOTTY,
+        ):  # some network mounts cannot
             raise
     finally:
         os.close(descriptor)
@@ -64,9 +73,9 @@ def remove(path: Path) -> None:
     _delete(path.rename(temporary(path)))
 
 
-def sweep(folder: Path) -> None:
-    """Delete what killed writers left behind."""
-    for path in folder.glob(TEMPORARY + "*"):
+def sweep(folder: Path, stem: str = "") -> None:
+    """Delete what killed writers left behind, of all files or of those named `stem`."""
+    for path in folder.glob(f"{TEMPORARY}*-{stem}.*" if stem else f"{TEMPORARY}*"):
         _delete(path)
 
 

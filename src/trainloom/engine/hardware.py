@@ -22,6 +22,11 @@ class Hardware:
     precision: str = "fp32"
     workers: int = 0
 
+    @property
+    def can_probe(self) -> bool:
+        """Whether the device can tell how much memory it has left."""
+        return self.device.type == "cuda"
+
     def autocast(self) -> AbstractContextManager[Any]:
         mixed = self.precision != "fp32"
         return torch.autocast(self.device.type, _DTYPES[self.precision] if mixed else None, mixed)
@@ -40,11 +45,12 @@ class Hardware:
     def __str__(self) -> str:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
-        threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
+        count = torch.get_num_threads()
+        threads = f", {count} thread{'s' * (count > 1)}" if self.device.type == "cpu" else ""
         return f"{self.device.type}, {self.precision}{threads}"
 
 
-def set_up(config: HardwareConfig) -> Hardware:
+def set_up(config: HardwareConfig, local_rank: int = 0) -> Hardware:
     """Resolve every `auto`, and configure PyTorch to match."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     kind = next(filter(present.get, present)) if config.device == "auto" else config.device
@@ -56,6 +62,11 @@ def set_up(config: HardwareConfig) -> Hardware:
     if config.threads:
         torch.set_num_threads(config.threads)
     if kind == "cuda":
+        # Slurm can show each task only its own GPU.
+        visible, alone = torch.cuda.device_count(), "SLURM_LOCALID" in os.environ
+        if local_rank >= visible and not (alone and visible == 1):
+            raise TrainloomError(f"This machine has {visible} GPUs. Start one process for each.")
+        torch.cuda.set_device(local_rank % visible)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
         torch.backends.cudnn.benchmark = config.autotune and not config.deterministic
     if kind == "cpu":
@@ -68,8 +79,10 @@ def set_up(config: HardwareConfig) -> Hardware:
     precision = _native_precision(kind) if config.precision == "auto" else config.precision
     workers = config.workers
     if workers is None:  # on a CPU, workers would only take cores from the model
-        workers = min(4, torch.get_num_threads() - 1) if kind == "cuda" else 0
-    return Hardware(torch.device(kind), precision, workers)
+        workers = (
+            min(4, (os.cpu_count() or 1) // torch.cuda.device_count() - 1) if kind == "cuda" else 0
+        )
+    return Hardware(torch.device(kind), precision, max(workers, 0))
 
 
 def _keep_freed_memory() -> None:

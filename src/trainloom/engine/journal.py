@@ -45,17 +45,8 @@ class Journal:
 
     def rewind(self, step: int) -> None:
         """Drop the lines past `step`, which the run is about to write again."""
-        with files.writing(self.path), self.path.open("a+b") as file:
-            file.seek(0)
-            end = 0
-            for line in file:
-                try:
-                    if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                        break
-                except ValueError:
-                    break
-                end += len(line)
-            file.truncate(end)
+        if self.steps.rank == 0:
+            rewind(self.path, step)
 
     def add(self, outcome: Outcome, data_seconds: float) -> None:
         self._pending.append(outcome)
@@ -106,8 +97,9 @@ class Journal:
         if scores:
             line = line | {f"valid/{name}": value for name, value in scores.metrics.items()}
             line |= {"valid/samples": scores.samples, "valid/outliers": scores.outliers}
-        with files.writing(self.path), self.path.open("ab") as file:
-            file.write(to_json(line).encode(errors="backslashreplace") + b"\n")
+        if self.steps.rank == 0:
+            with files.writing(self.path), self.path.open("ab") as file:
+                file.write(to_json(line).encode(errors="backslashreplace") + b"\n")
         self._pace = _Pace()
 
     def _report_skip(self, step: int, what: str) -> None:
@@ -118,8 +110,23 @@ class Journal:
             raise TrainloomError(
                 f"Stopped at step {step + 1} after {self.tally.skipped_in_a_row} non-finite "
                 "updates in a row. The last good checkpoint is kept. Check the examples named "
-                "above, or train with a lower --optim.lr."
+                "above, or fork it with --from and a lower --optim.lr."
             )
+
+
+def rewind(path: Path, step: int) -> None:
+    """Cut a metrics file after `step`, or at a line that a kill left unfinished."""
+    with files.writing(path), path.open("a+b") as file:
+        file.seek(0)
+        end = 0
+        for line in file:
+            try:
+                if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                    break
+            except ValueError:
+                break
+            end += len(line)
+        file.truncate(end)
 
 
 def to_json(record: dict[str, Any]) -> str:

@@ -1,10 +1,11 @@
 """One update: forward and backward over the micro-batches, then clipping and the optimizers."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from trainloom.engine.average import Average
@@ -12,8 +13,11 @@ from trainloom.engine.hardware import Hardware
 from trainloom.engine.loader import Work
 from trainloom.engine.modules import freeze, training_mode
 from trainloom.engine.optim import Optimizers
+from trainloom.engine.parallel import Layout, Sharded, blocks_of, recompute_blocks
 from trainloom.engine.randomness import Stream, seed_torch
 from trainloom.engine.recipe import Batch, Recipe
+from trainloom.engine.world import World
+from trainloom.errors import TrainloomError
 
 FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 1000
 
@@ -27,39 +31,58 @@ class Outcome(NamedTuple):
 
 
 class Objective(nn.Module):
-    """The recipe's loss as a module, for the wrappers that need a `forward` to hook."""
+    """The recipe's use of the model, as a module, since DDP and FSDP2 need a `forward` to hook."""
 
     def __init__(self, recipe: Recipe[Any], model: nn.Module) -> None:
         super().__init__()
         self.recipe, self.model = recipe, model
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return self.recipe.loss(self.model, batch)
+    def forward(self, batch: Batch, evaluate: bool = False) -> Any:
+        return (self.recipe.evaluate if evaluate else self.recipe.loss)(self.model, batch)
 
 
 class Learner:
     """A model with everything that its next update depends on."""
 
-    def __init__(self, recipe: Recipe[Any], model: nn.Module, hardware: Hardware) -> None:
-        self.config, self.hardware = recipe.config, hardware
-        freeze(model, self.config.freeze)
-        self.model = model.to(hardware.device)
-        training_mode(model, self.config.freeze)
+    def __init__(
+        self, recipe: Recipe[Any], build: Callable[[], nn.Module], hardware: Hardware, world: World
+    ) -> None:
+        config, device = recipe.config, hardware.device
+        self.config, self.hardware, self.world = config, hardware, world
+        sharded = config.hardware.shard and world.size > 1
+        self.layout = layout = (Sharded if sharded else Layout)(world, device)
+        with torch.device("meta") if sharded else contextlib.nullcontext():
+            self.model = model = recipe.build_model() if sharded else build()
+        freeze(model, config.freeze)
         self.objective = Objective(recipe, model)
-        if self.config.hardware.compile:
+        layout.place(self.objective)
+        if isinstance(layout, Sharded):
+            layout.fill(model, build)
+        if config.hardware.recompute:
+            if not any(True for _ in blocks_of(model)):
+                raise TrainloomError("--hardware.recompute needs a model with a list named blocks.")
+            recompute_blocks(model)
+        training_mode(model, config.freeze)
+        if config.hardware.compile:
             self.objective.compile(dynamic=True)
-        self.optimizers = Optimizers(model, self.config.optim, recipe.outer_modules)
+        self._wrapped = layout.wrap(self.objective)
+
+        self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        self.weights = {name: layout.local(weight) for name, weight in self._trainable.items()}
+        self.optimizers = Optimizers(
+            model, self.weights, config.optim, recipe.outer_modules, layout
+        )
+        self._counters = [b for n, b in model.named_buffers() if n.endswith("num_batches_tracked")]
         self.statistics = {
             name: buffer
             for name, buffer in model.named_buffers()
             if name.endswith(("running_mean", "running_var"))
         }
-        decay = self.config.optim.ema_decay
-        moving = {**self.optimizers.weights, **self.statistics}
-        self.average = None if decay is None else Average(moving, decay)
+        decay = config.optim.ema_decay
+        self.average = None if decay is None else Average(self.weights | self.statistics, decay)
         self.scaled = hardware.precision == "fp16"
-        self.loss_scale = torch.tensor(FIRST_LOSS_SCALE if self.scaled else 1.0).to(hardware.device)
-        self.calm_steps = torch.zeros((), device=hardware.device)
+        self.loss_scale = torch.tensor(FIRST_LOSS_SCALE if self.scaled else 1.0).to(device)
+        self.calm_steps = torch.zeros((), device=device)
 
     def update(self, work: Work, lr_factor: float) -> Outcome:
         """A non-finite loss or gradient leaves weights, moments and batch statistics unchanged."""
@@ -67,20 +90,21 @@ class Learner:
         before = torch.cat(statistics) if statistics else None
         losses = self.accumulate(work)
 
-        grads = [w.grad for w in self.optimizers.weights.values() if w.grad is not None]
-        norm = nn.utils.get_total_norm(grads, foreach=True).to(losses.device) / self.loss_scale
+        self.world.doing(f"updating the weights at step {work.step + 1}", order=2)
+        grads = self.take_gradients()
+        square = nn.utils.get_total_norm(grads).square()
+        norm = self.layout.total(square).sqrt() / self.loss_scale
         finite = (norm + losses.sum()).isfinite()
         factor = 1 / self.loss_scale
         if self.config.optim.clip_norm is not None:
             factor = factor * (self.config.optim.clip_norm / (norm + 1e-6)).clamp(max=1)
-        if grads:
-            torch._foreach_mul_(grads, torch.where(finite, factor, 0))
-        self.optimizers.step(lr_factor, skip=(~finite).float())
-        for weight in self.optimizers.weights.values():
-            weight.grad = None
+        torch._foreach_mul_(grads, torch.where(finite, factor, 0))
+        self.optimizers.step(grads, lr_factor, skip=(~finite).float())
 
         if before is not None:
             kept = torch.where(finite, torch.cat(statistics), before)
+            if self.world.size > 1:  # so that every rank validates and saves the same model
+                dist.broadcast(kept, 0)
             torch._foreach_copy_(statistics, kept.split([len(one) for one in statistics]))
         if self.average:
             self.average.update(work.step)
@@ -90,17 +114,54 @@ class Learner:
         return Outcome(work.step, list(work.counts), values)
 
     def accumulate(self, work: Work) -> Tensor:
-        """Leave the gradient of the whole batch on the weights, and return its loss terms."""
-        device = self.hardware.device
-        losses = torch.zeros(len(work.counts), device=device)
-        for batch, place in zip(work.batches, work.places, strict=True):
+        """Leave the gradient of the global batch on the weights, and return its loss terms."""
+        world, device = self.world, self.hardware.device
+        counts = dict(zip(work.counts, world.sum(list(work.counts.values())), strict=True))
+        losses = torch.zeros(len(counts), device=device)
+        for number, (batch, place, weight) in enumerate(work.micro_batches, 1):
+            last = number == len(work.micro_batches)
             seed_torch(device, self.config.seed, Stream.DROPOUT, work.step, place)
-            with self.hardware.autocast():
-                sums = self.objective(self.hardware.move(batch))
-            terms = torch.stack([sums[name].float() / (n or 1) for name, n in work.counts.items()])
-            (terms.sum() * self.loss_scale).backward()
+            with contextlib.nullcontext() if last else self.layout.accumulating(self._wrapped):
+                self._doing("forward", work, number)
+                with self.hardware.autocast():
+                    sums = self._wrapped(self.hardware.move(batch))
+                terms = torch.stack(
+                    [sums[k].float() * (weight / (n or 1)) for k, n in counts.items()]
+                )
+                self._doing("backward", work, number)
+                with self._statistics_held():
+                    # DDP and FSDP2 divide by the number of ranks, and the counts already have.
+                    (terms.sum() * (self.loss_scale * world.size)).backward()
             losses += terms.detach()
+        if world.size > 1:
+            dist.all_reduce(losses)
         return losses
+
+    def take_gradients(self) -> list[Tensor]:
+        """Local gradients in the order of `weights`. An unused weight's is zero, in any layout."""
+        grads = []
+        for name, weight in self._trainable.items():
+            grad, weight.grad = weight.grad, None
+            grads.append(
+                torch.zeros_like(self.weights[name]) if grad is None else self.layout.local(grad)
+            )
+        return grads
+
+    def _doing(self, what: str, work: Work, number: int) -> None:
+        # Counted from the end, so that ranks with fewer micro-batches still compare.
+        order = 2 * (number - len(work.micro_batches)) + (what == "backward")
+        self.world.doing(f"computing the {what} pass of step {work.step + 1}", order=order)
+
+    @contextlib.contextmanager
+    def _statistics_held(self) -> Iterator[None]:
+        """A recomputed forward pass must not count in batch statistics again."""
+        held = (
+            [*self.statistics.values(), *self._counters] if self.config.hardware.recompute else []
+        )
+        saved = [buffer.clone() for buffer in held]
+        yield
+        if held:
+            torch._foreach_copy_(held, saved)
 
     def _adjust_loss_scale(self, finite: Tensor) -> None:
         """Halve the scale after an overflow, and double it after a long calm."""
@@ -109,34 +170,9 @@ class Learner:
         self.loss_scale = (self.loss_scale * change).clamp(1.0, 2.0**24)
 
     @contextlib.contextmanager
-    def evaluating(self) -> Iterator[nn.Module]:
+    def evaluating(self) -> Iterator[None]:
         """The model as a user would get it: averaged, and in evaluation mode."""
         with self.average.applied() if self.average else contextlib.nullcontext():
-            yield self.model.eval()
+            self.model.eval()
+            yield
         training_mode(self.model, self.config.freeze)
-
-    def state(self) -> dict[str, Tensor]:
-        parts = {
-            "model": self.model.state_dict(),
-            "optimizer": self.optimizers.state(),
-            "average": self.average.tensors if self.average else {},
-            "loss": {"scale": self.loss_scale, "calm_steps": self.calm_steps}
-            if self.scaled
-            else {},
-        }
-        return {f"{part}/{name}": t for part, own in parts.items() for name, t in own.items()}
-
-    def restore(self, state: Mapping[str, Tensor]) -> None:
-        self.model.load_state_dict(part_of(state, "model"))
-        self.optimizers.restore(part_of(state, "optimizer"))
-        if self.average:
-            for name, tensor in self.average.tensors.items():
-                tensor.copy_(state[f"average/{name}"])
-        if self.scaled and "loss/scale" in state:
-            self.loss_scale.copy_(state["loss/scale"])
-            self.calm_steps.copy_(state["loss/calm_steps"])
-
-
-def part_of(state: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
-    prefix = part + "/"
-    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}

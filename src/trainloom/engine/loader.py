@@ -1,57 +1,86 @@
 """Turning the plan into collated micro-batches, in this process or in workers."""
 
+import contextlib
 import signal
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
+from trainloom.engine.children import born_deaf, die_with_parent
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.plan import Plan
 from trainloom.engine.randomness import Stream, generator
 from trainloom.engine.recipe import Batch, Recipe
+from trainloom.errors import Fault
+
+
+class MicroBatch(NamedTuple):
+    batch: Batch
+    place: int  # of its first example in the global batch, to seed dropout
+    weight: int  # 0 for a filler, which only keeps a rank in step with the others
 
 
 class Work(NamedTuple):
     """One rank's part of one update."""
 
     step: int  # counting from 0
-    batches: list[Batch]
-    places: list[int]  # each micro-batch's first position in the global batch, to seed dropout
+    micro_batches: list[MicroBatch]
     counts: dict[str, float]
 
 
 @dataclass
 class Steps(Dataset[Work]):
-    """All the work of a run, indexed by step."""
+    """All the work of one rank, indexed by step."""
 
     recipe: Recipe[Any]
     split: Split
     plan: Plan
     rank: int = 0
     ranks: int = 1
+    lockstep: bool = False  # whether all ranks must get equally many micro-batches
 
     def __getitem__(self, step: int) -> Work:
         indices = self.plan.batch(step)
-        micro_batches = self.plan.deal(indices, self.ranks)[self.rank]
-        batches, counts = [], Counter[str]()
-        for positions in micro_batches:
-            items = [self._load(int(indices[p]), step, p) for p in positions.tolist()]
-            batches.append(self.recipe.collate(items))
-            counts.update(self.recipe.counts(batches[-1]))
-        return Work(step, batches, [int(positions[0]) for positions in micro_batches], dict(counts))
+        dealt = self.plan.deal(indices, self.ranks)
 
-    def _load(self, index: int, step: int, position: int) -> Any:
-        rng = generator(self.plan.seed, Stream.EXAMPLE, step, position)
-        return self.recipe.load(self.split, index, rng, training=True)
+        def micro_batch(positions: list[int], weight: int) -> MicroBatch:
+            batch = self._collate(step, positions, indices[positions].tolist())
+            return MicroBatch(batch, positions[0], weight)
 
-    def stream(self, steps: Sequence[int], hardware: Hardware) -> Iterator[Work]:
+        own = [micro_batch(positions.tolist(), 1) for positions in dealt[self.rank]]
+        if missing := max(0, (max(map(len, dealt)) if self.lockstep else 1) - len(own)):
+            shortest = int(self.plan.lengths[indices].argmin())
+            own += [micro_batch([shortest], 0) for _ in range(missing)]
+        return self._work(step, own)
+
+    def repeated(self, index: int, count: int) -> Work:
+        """One micro-batch of `count` copies of an example, for trials."""
+        return self._work(0, [MicroBatch(self._collate(0, range(count), [index] * count), 0, 1)])
+
+    def _collate(self, step: int, positions: Iterable[int], indices: list[int]) -> Batch:
+        rngs = [generator(self.plan.seed, Stream.EXAMPLE, step, position) for position in positions]
+        items = [
+            self.recipe.load(self.split, i, rng, True) for i, rng in zip(indices, rngs, strict=True)
+        ]
+        return self.recipe.collate(items)
+
+    def _work(self, step: int, micro_batches: list[MicroBatch]) -> Work:
+        counts: dict[str, float] = {}
+        for batch, _, weight in micro_batches:
+            for name, count in self.recipe.counts(batch).items():
+                counts[name] = counts.get(name, 0) + weight * count
+        return Work(step, micro_batches, counts)
+
+    @contextlib.contextmanager
+    def stream(self, steps: Sequence[int], hardware: Hardware) -> Iterator[Iterator[Work]]:
         """The work of `steps` in order, loaded ahead if there are workers."""
-        if not hardware.workers:
-            return (self[step] for step in steps)
+        if not hardware.workers or not steps:
+            yield (self[step] for step in steps)
+            return
+        timeout = self.recipe.config.hardware.timeout_seconds
         loader = DataLoader(
             self,
             batch_size=None,
@@ -61,8 +90,28 @@ class Steps(Dataset[Work]):
             multiprocessing_context="spawn",
             worker_init_fn=_start_worker,
             pin_memory=hardware.device.type == "cuda",
+            timeout=timeout,
         )
-        return iter(loader)
+        with born_deaf():
+            iterator: Any = iter(loader)
+        workers = list(iterator._workers)
+        try:
+            yield iterator
+        except Exception as error:
+            # The DataLoader reports a dead worker from a signal handler, so at any line of ours.
+            if dead := [number for number, worker in enumerate(workers) if worker.exitcode]:
+                number, what = dead[0], "died"
+            elif "DataLoader timed out" in str(error):
+                number = iterator._rcvd_idx % len(workers)
+                what = f"hung for over --hardware.timeout-seconds {timeout:g}"
+            else:
+                raise
+            raise Fault(
+                f"Loader worker {number} of rank {self.rank} (pid {workers[number].pid}) {what}. "
+                "Run the same command to go on. If memory ran out, lower --hardware.workers."
+            ) from None
+        finally:
+            _end_workers(iterator)
 
 
 def _unchanged(work: Any) -> Any:
@@ -71,5 +120,14 @@ def _unchanged(work: Any) -> Any:
 
 
 def _start_worker(_worker: int) -> None:
-    # Ctrl-C reaches the whole process group, and it is the trainer that decides when to stop.
+    # Ctrl-C and Slurm signal every process, and it is the trainer that decides when to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    die_with_parent()
+
+
+def _end_workers(iterator: Any) -> None:
+    """The DataLoader has no public way to close, and its own last resort is a SIGTERM."""
+    with contextlib.suppress(RuntimeError):  # a further report of the same dead worker
+        iterator._shutdown_workers()
+    for worker in iterator._workers:
+        worker.kill()

@@ -1,94 +1,129 @@
-"""The training loop."""
+"""The training loop. Every rank runs all of it."""
 
+import contextlib
 import dataclasses
 import math
 import time
 from typing import Any
 
-from trainloom.engine import checkpoint, files
+from trainloom.engine import state
 from trainloom.engine.config import Config
+from trainloom.engine.hardware import set_up
 from trainloom.engine.journal import Journal, Tally
+from trainloom.engine.memory import out_of_memory, training_cure
 from trainloom.engine.recipe import Recipe
+from trainloom.engine.rendezvous import Place
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.run import Run
 from trainloom.engine.saved import write_model
 from trainloom.engine.schedules import lr_factor
-from trainloom.engine.start import Job, start
+from trainloom.engine.start import Job, Starter
 from trainloom.engine.stop import Stop
-from trainloom.engine.validation import evaluate, validation_interval
-from trainloom.errors import Stopped
+from trainloom.engine.summary import describe_machine
+from trainloom.engine.validation import validate, validation_interval
+from trainloom.engine.world import joined
+from trainloom.engine.writer import Writer
+from trainloom.errors import Stopped, TrainloomError
 
 
 def train(
     kind: type[Recipe[Any]], config: Config, run: Run, reporter: Reporter, stop: Stop
 ) -> None:
     """Bring `run` to its end from wherever it stands."""
-    with run.locked():
-        job = start(kind, config, run, reporter)
+    place = Place.from_environment()
+    hardware = set_up(config.hardware, place.local_rank)
+    with (
+        joined(place, hardware.device, config.hardware.timeout_seconds, reporter) as world,
+        run.locked() if world.leads else contextlib.nullcontext(),
+    ):
+        reporter = reporter if world.leads else Reporter()
+        with out_of_memory(training_cure(config.batch)):
+            job = Starter(kind, run, hardware, world, reporter).start(config)
         if job is None:
             reporter.note(f"{run.folder} is finished already.")
             return
-        with stop.deferred():
+        with stop.deferred(), out_of_memory(training_cure(job.steps.plan.config)):
             _Loop(job, run, reporter, stop).run_to_end()
 
 
 class _Loop:
     def __init__(self, job: Job, run: Run, reporter: Reporter, stop: Stop) -> None:
         self.job, self.run, self.reporter, self.stop = job, run, reporter, stop
-        self.config = job.recipe.config
+        self.recipe, self.learner, self.world = job.steps.recipe, job.learner, job.learner.world
+        self.config = self.recipe.config
         self.step: int = job.state.get("step", 0)  # updates done
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
-        self.journal = Journal(
-            run.metrics, job.steps, Tally(**job.state.get("tally", {})), reporter
-        )
+        tally = Tally(**job.state.get("tally", {}))
+        self.journal = Journal(run.metrics, job.steps, tally, reporter)
+        self.writer = Writer(run, job.learner)
         self.saved_at = time.monotonic()
 
     def run_to_end(self) -> None:
-        job, config, journal = self.job, self.config, self.journal
+        try:
+            self._take_steps()
+        except TrainloomError:
+            with contextlib.suppress(TrainloomError):
+                self.writer.wait()  # the checkpoint in flight is a good one
+            raise
+        self.writer.wait()
+        if self.step < self.config.steps:
+            raise Stopped(
+                f"Stopped and saved at step {self.step:,} of {self.config.steps:,}. "
+                "Run the same command to go on."
+            )
+        self.world.doing("writing the model", patient=True)
+        with self.learner.evaluating():
+            weights = state.copy_out(self.learner, state.model_entries(self.learner), {}, owners=1)
+        self.world.lead(lambda: write_model(self.run.model, self.recipe, weights))
+
+    def _take_steps(self) -> None:
+        config, journal, world = self.config, self.journal, self.world
         validate_every = validation_interval(config, config.steps)
         journal.rewind(self.step)
-        self._prune()  # a kill may have come between saving and pruning
-
-        stream = job.steps.stream(range(self.step, config.steps), job.learner.hardware)
-        with self.reporter.task("Training", config.steps, self.step) as advance:
+        detail = ""
+        with (
+            self.job.steps.stream(range(self.step, config.steps), self.learner.hardware) as stream,
+            self.reporter.task("Training", config.steps, self.step) as advance,
+        ):
             while self.step < config.steps:
+                self.run.require_lock()
+                self.writer.check()
+                world.doing(f"loading the batch of step {self.step + 1}")
                 asked = time.perf_counter()
                 work = next(stream)
                 waited = time.perf_counter() - asked
-                journal.add(job.learner.update(work, lr_factor(config, self.step)), waited)
+                journal.add(self.learner.update(work, lr_factor(config, self.step)), waited)
                 self.step += 1
 
-                last, stopping, improved = self.step == config.steps, self.stop.requested, False
-                validating = len(job.data.valid) > 0 and (last or self.step % validate_every == 0)
+                last, improved = self.step == config.steps, False
+                validating = len(self.job.data.valid) > 0 and (
+                    last or self.step % validate_every == 0
+                )
                 if last or validating or self.step % config.log.every_steps == 0:
                     line = journal.line(self.step)
-                    pace = f"{line['throughput']:,.0f} {job.recipe.unit}/s"
-                    advance(self.step, f"loss {line['loss']:.3f}, {pace}")
+                    pace = f"{line['throughput']:,.0f} {self.recipe.unit}/s"
+                    detail = f"loss {line['loss']:.3f}, {pace}"
                     scores = self._validate() if validating else None
                     improved = scores is not None and self._is_best(scores)
                     journal.write(line, scores)
+                advance(self.step, detail)
 
-                if last or stopping or improved or self._checkpoint_due():
+                # A signal or a clock reaches one rank, and all must act at the same step.
+                stopping, due = world.any(self.stop.requested, self._checkpoint_due())
+                if last or stopping or improved or due:
                     self._save(even_if_failing=last or stopping or improved)
-                if stopping and not last:
-                    raise Stopped(
-                        f"Stopped and saved at step {self.step:,} of {config.steps:,}. "
-                        "Run the same command to go on."
-                    )
-
-        with job.learner.evaluating() as model:
-            write_model(self.run.model, job.recipe, model.state_dict())
+                if stopping:
+                    return
 
     def _validate(self) -> Scores:
-        job = self.job
-        with job.learner.evaluating() as model:
-            scores = evaluate(job.recipe, model, job.data.valid, job.learner.hardware)
+        with self.learner.evaluating():
+            scores = validate(self.recipe, self.learner, self.job.data.valid)
         self.reporter.scores(f"Validation at step {self.step:,}", scores)
         return scores
 
     def _is_best(self, scores: Scores) -> bool:
-        value = scores.metrics[self.job.recipe.metric]
-        sign = -1 if self.job.recipe.higher_is_better else 1
+        value = scores.metrics[self.recipe.metric]
+        sign = -1 if self.recipe.higher_is_better else 1
         # Of two equal scores the later wins, having trained for longer.
         if not math.isfinite(value) or (self.best and sign * value > sign * self.best["value"]):
             return False
@@ -104,13 +139,6 @@ class _Loop:
         self.journal.settle()
         if self.journal.tally.skipped_in_a_row and not even_if_failing:
             return  # a diverging run must not push its last good checkpoint out
-        with files.writing(self.run.metrics):
-            files.sync(self.run.metrics)
-        tally = dataclasses.asdict(self.journal.tally)
-        state = {"step": self.step, "best": self.best, "tally": tally}
-        checkpoint.save(self.run.checkpoints, state, self.job.learner.state())
-        self._prune()
+        tally, machine = dataclasses.asdict(self.journal.tally), describe_machine(self.learner)
+        self.writer.save({"step": self.step, "best": self.best, "tally": tally, "machine": machine})
         self.saved_at = time.monotonic()
-
-    def _prune(self) -> None:
-        checkpoint.prune(self.run.checkpoints, self.config.checkpoint.keep, self.best.get("step"))

@@ -39,6 +39,9 @@ def training_mode(model: nn.Module, frozen: Sequence[str]) -> None:
     for name, module in model.named_modules():
         if name in frozen:
             module.eval()
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase) and not module.training:
+            module.training, module.dropout = True, 0.0  # cuDNN has no backward pass otherwise
 
 
 def load_matching(

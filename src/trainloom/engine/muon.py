@@ -1,13 +1,17 @@
 """Muon: momentum whose update to each weight matrix is made orthogonal."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from trainloom.engine.parallel import Layout
+
 # The quintic of Jordan et al. (2024). Five rounds bring singular values to about 0.7 to 1.2.
 A, B, C, ROUNDS = 3.4445, -4.7750, 2.0315, 5
+STACK_ELEMENTS = 2**25  # bounds the memory that one batched product takes
 
 
 def orthogonalize(x: Tensor) -> Tensor:
@@ -48,27 +52,32 @@ class Muon(torch.optim.Optimizer):
 
     found_inf = torch.zeros(())
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float) -> None:
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, layout: Layout) -> None:
         super().__init__(groups, {"momentum": momentum})
+        self.layout = layout
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        live = 1 - self.found_inf
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is not None:
-                    by_shape[weight.shape].append(weight)
-            lr, momentum = group["lr"] * live, group["momentum"]
-            for weights in by_shape.values():
-                direction = torch.stack([weight.grad for weight in weights]).nan_to_num_()
-                for weight, grad in zip(weights, direction, strict=True):
-                    state = self.state[weight]
-                    if not state:
-                        state["momentum"] = torch.zeros_like(weight)
-                    state["momentum"].lerp_(grad, (1 - momentum) * live)
-                    grad.lerp_(state["momentum"], momentum)  # Nesterov
-                update = orthogonalize(direction.flatten(2))
-                update = update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * lr)
-                torch._foreach_mul_(weights, 1 - group["weight_decay"] * lr)
-                torch._foreach_add_(weights, update.reshape(direction.shape).unbind())
+                by_shape[self.layout.rows(weight), *weight.shape[1:]].append(weight)
+            for shape, weights in by_shape.items():
+                count = max(1, STACK_ELEMENTS // math.prod(shape))
+                for first in range(0, len(weights), count):
+                    self._update(weights[first : first + count], shape[0], group)
+
+    def _update(self, weights: list[Any], rows: int, group: dict[str, Any]) -> None:
+        live = 1 - self.found_inf
+        lr, momentum, share = group["lr"] * live, group["momentum"], (1 - group["momentum"]) * live
+        direction = torch.stack([weight.grad for weight in weights]).nan_to_num_()
+        for weight, grad in zip(weights, direction, strict=True):
+            state = self.state[weight]
+            if not state:
+                state["momentum"] = torch.zeros_like(weight)
+            state["momentum"].lerp_(grad, share)
+            grad.lerp_(state["momentum"], momentum)  # Nesterov
+        update = orthogonalize(self.layout.whole(direction, rows, dim=1).flatten(2))
+        update = self.layout.part(update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * lr), dim=1)
+        torch._foreach_mul_(weights, 1 - group["weight_decay"] * lr)
+        torch._foreach_add_(weights, update.reshape(direction.shape).unbind())

@@ -11,13 +11,22 @@ from trainloom.engine.config import OptimConfig
 from trainloom.engine.modules import deepest, require_paths
 from trainloom.engine.muon import Muon
 from trainloom.engine.novograd import NovoGrad
+from trainloom.engine.parallel import Layout
 
 
 class Optimizers:
     """All the optimizers of one model, stepped as one."""
 
-    def __init__(self, model: nn.Module, config: OptimConfig, outer: Sequence[str] = ()) -> None:
-        self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
+    def __init__(
+        self,
+        model: nn.Module,
+        weights: dict[str, Tensor],
+        config: OptimConfig,
+        outer: Sequence[str],
+        layout: Layout,
+    ) -> None:
+        """`weights` are this rank's parts of the model's trainable ones."""
+        self.weights = weights
         require_paths(config.lr_by_module, self.weights, "--optim.lr-by-module")
         require_paths(config.weight_decay_by_module, self.weights, "--optim.weight-decay-by-module")
 
@@ -31,12 +40,17 @@ class Optimizers:
             decay = _by_module(name, config.weight_decay_by_module, usual_decay)
             grouped[kind, lr, decay].append(weight)
         groups = defaultdict(list)
-        for (kind, lr, decay), weights in grouped.items():
-            groups[kind].append({"params": weights, "lr": lr, "peak_lr": lr, "weight_decay": decay})
-        self.parts = [_build(kind, own, config) for kind, own in groups.items()]
+        for (kind, lr, decay), alike in grouped.items():
+            groups[kind].append({"params": alike, "lr": lr, "peak_lr": lr, "weight_decay": decay})
+        self.parts = [_build(kind, own, config, layout) for kind, own in groups.items()]
+        self._owners = {
+            w: part for part in self.parts for g in part.param_groups for w in g["params"]
+        }
 
-    def step(self, lr_factor: float, skip: Tensor) -> None:
+    def step(self, grads: Sequence[Tensor], lr_factor: float, skip: Tensor) -> None:
         """Update the weights, unless `skip` holds 1. The device decides, so nothing waits."""
+        for weight, grad in zip(self.weights.values(), grads, strict=True):
+            weight.grad = grad
         for optimizer in self.parts:
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * lr_factor
@@ -45,27 +59,30 @@ class Optimizers:
                 optimizer.step()
             elif not skip:  # MPS's fused kernels do not take the flag in every release
                 optimizer.step()
+        for weight in self.weights.values():
+            weight.grad = None
 
     def state(self) -> dict[str, Tensor]:
-        """Keys are `weight name/state name`, so they do not depend on how weights are grouped."""
+        """Keys are `WEIGHT/KIND.KEY`, so they do not depend on how weights are grouped."""
         return {
-            f"{name}/{key}": value
-            for optimizer in self.parts
+            f"{name}/{_kind(self._owners[weight])}.{key}": value
             for name, weight in self.weights.items()
-            for key, value in optimizer.state.get(weight, {}).items()
+            for key, value in sorted(self._owners[weight].state.get(weight, {}).items())
         }
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
-        owners = {
-            weight: optimizer
-            for optimizer in self.parts
-            for group in optimizer.param_groups
-            for weight in group["params"]
-        }
-        for path, value in state.items():
-            name, key = path.split("/")
-            weight = self.weights[name]
-            owners[weight].state[weight][key] = value.to(weight.device, copy=True)
+    def restore(self, path: str, value: Tensor) -> bool:
+        """False if that weight is now frozen, or has another kind of optimizer."""
+        name, _, rest = path.partition("/")
+        kind, _, key = rest.partition(".")
+        weight = self.weights.get(name)
+        if weight is None or _kind(self._owners[weight]) != kind:
+            return False
+        self._owners[weight].state[weight][key] = value.to(weight.device, copy=True)
+        return True
+
+
+def _kind(optimizer: torch.optim.Optimizer) -> str:
+    return type(optimizer).__name__.lower()
 
 
 def _by_module(name: str, choices: Mapping[str, float], usual: float) -> float:
@@ -81,11 +98,13 @@ def _is_hidden_matrix(model: nn.Module, name: str) -> bool:
     )
 
 
-def _build(kind: str, groups: list[dict[str, Any]], config: OptimConfig) -> torch.optim.Optimizer:
+def _build(
+    kind: str, groups: list[dict[str, Any]], config: OptimConfig, layout: Layout
+) -> torch.optim.Optimizer:
     if kind == "muon":
-        return Muon(groups, config.momentum)
+        return Muon(groups, config.momentum, layout)
     if kind == "novograd":
-        return NovoGrad(groups, config.betas or (0.95, 0.5), config.eps)
+        return NovoGrad(groups, config.betas or (0.95, 0.5), config.eps, layout)
     if kind == "sgd":
         sgd = torch.optim.SGD(groups, momentum=config.momentum, fused=True)
         # Left to itself, fused SGD keeps uninitialised momentum if its first update is skipped.

@@ -44,6 +44,8 @@ class Plan:
         ceilings = np.array([lengths[group].max() for group in self._groups])
         self._bounds = _cut(ceilings[slots], config.size, config.length, config.bucket)
         self.steps_per_epoch = len(self._bounds) - 1
+        most = (config.size or len(lengths)) * float(ceilings.max())
+        self.largest_batch = min(most, max(config.length or most, float(ceilings.max())))
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
 
     def batch(self, step: int) -> np.ndarray:

@@ -42,6 +42,10 @@ class Recipe(ABC, Generic[C]):
         """Fit assets to the training data. Called once for a run, never on resuming."""
         return {}
 
+    def check(self, train: Split) -> None:
+        """For `--from`: refuse data that the parent's assets cannot represent."""
+        return
+
     def describe(self) -> dict[str, str]:
         """Lines for the start-up summary."""
         return {}

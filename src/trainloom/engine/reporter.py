@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from trainloom.errors import Ending
+
 Advance = Callable[[int, str], None]  # how much is done, and a few words on how it is going
 
 
@@ -26,6 +28,9 @@ class Reporter:
 
     def scores(self, title: str, scores: Scores) -> None:
         """How a model did on a split."""
+
+    def ending(self, ending: Ending) -> None:
+        """Last words, when the process must exit without raising them."""
 
     @contextlib.contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:

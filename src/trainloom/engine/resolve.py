@@ -7,6 +7,7 @@ from typing import Any
 
 from trainloom.engine import settings
 from trainloom.engine.config import Config
+from trainloom.engine.fork import parent_run
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
 from trainloom.engine.saved import SavedModel, open_model
@@ -37,6 +38,13 @@ def resolve(
         base = settings.override(blank, stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, settings.read_yaml(run.config), run.config)
+    elif asked.parent:
+        parent = parent_run(Path(asked.parent))
+        stored = parent.stored_settings() or {}
+        _require_recipe(stored["recipe"], recipe, parent.folder)
+        base = settings.override(blank, {**stored, "init": None, "init_modules": ()}, parent.record)
+        if asked.preset not in ("", base.preset):
+            raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
     elif asked.init and not asked.preset:
         start = open_model(Path(asked.init), Reporter())
         _require_recipe(start.settings["recipe"], recipe, asked.init)
@@ -46,6 +54,10 @@ def resolve(
         base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
 
     config = _apply(base, layers)
+    # Steps that a parent or another run's config.yaml came to are no answer to a length given now.
+    timed = asked.steps is None or ("steps" not in flags and {"epochs", "budget"} & flags.keys())
+    if timed and (asked.epochs or asked.budget) and not (run and run.stored_settings()):
+        config = dataclasses.replace(config, steps=None)
     train, valid = (tuple(map(_absolute, paths)) for paths in (config.train, config.valid))
     config = dataclasses.replace(config, train=train, valid=valid)
     config.check()

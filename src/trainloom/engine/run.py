@@ -3,15 +3,16 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from trainloom import __version__
-from trainloom.engine import files, settings
+from trainloom.engine import files, locks, settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Skipped
 from trainloom.errors import TrainloomError
@@ -28,11 +29,18 @@ class Run:
         self.metrics = folder / "metrics.jsonl"
         self.checkpoints = folder / "checkpoints"
         self.model = folder / "model"
+        self.parent = folder / "parent.json"
         self._lock = folder / ".lock"
+        self.lock_lost: Callable[[], bool] = lambda: False
 
     def stored_settings(self) -> dict[str, Any] | None:
         """None until the run has begun."""
-        return files.read_record(self.record).get("settings") if self.record.exists() else None
+        if not self.record.exists():
+            return None
+        record = files.read_record(self.record)
+        if "settings" not in record and not record.get("starting"):
+            raise files.Damaged(f"{self.record} is damaged or not Trainloom's.")
+        return record.get("settings")
 
     def refuse_foreign(self) -> None:
         if self.folder.exists() and not self.folder.is_dir():
@@ -48,24 +56,38 @@ class Run:
         """Be the only writer. A command that fails before the run begins leaves no folder."""
         self.refuse_foreign()
         existed = self.folder.exists()
-        lock = filelock.FileLock(self._lock, timeout=0)
         with files.writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise TrainloomError(
-                    f"Another command is training in {self.folder}. "
-                    "Wait for it or stop it, or give another --out."
-                ) from None
         try:
-            yield
+            with locks.refusing_if_held(self._lock) as self.lock_lost:
+                yield
+        except locks.Held:
+            raise TrainloomError(
+                f"Another command is training in {self.folder}. "
+                "Wait for it or stop it, or give another --out."
+            ) from None
         finally:
-            lock.release()
-            if not existed and not self._contents():
+            if not existed and not self.lock_lost():
                 with contextlib.suppress(OSError):
-                    self._lock.unlink(missing_ok=True)
                     self.folder.rmdir()
+
+    def require_lock(self) -> None:
+        if self.lock_lost():
+            raise TrainloomError(
+                f"The lock on {self.folder} is gone: the folder was deleted, or another command "
+                "took it while this one was suspended. This one stops without saving."
+            )
+
+    def await_record(self, timeout: float) -> None:
+        """On other ranks: see what rank 0 wrote, which a network filesystem may show late."""
+        deadline = time.monotonic() + min(timeout, 90)
+        while not self.record.exists():
+            if time.monotonic() > deadline:
+                raise TrainloomError(
+                    f"{socket.gethostname()} does not see the {self.folder} that rank 0 writes to. "
+                    "Put --out on a filesystem that all machines share."
+                )
+            time.sleep(0.2)
 
     def begin(
         self,
@@ -74,7 +96,12 @@ class Run:
         skipped: Sequence[Skipped],
     ) -> None:
         """Store what resuming must never derive again. `store_settings` then commits it."""
-        files.write_record(self.record, {})  # marks the folder as ours, should we die midway
+        files.write_record(
+            self.record, {"starting": True}
+        )  # marks the folder as ours, should we die midway
+        for leftover in (self.checkpoints, self.metrics, self.parent, self.skipped):
+            if leftover.exists():  # from a command that did
+                files.remove(leftover)
         with files.atomically(self.assets) as draft:
             files.write_folder(draft, assets)
         with files.atomically(self.digests) as draft:

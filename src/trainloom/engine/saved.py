@@ -1,7 +1,7 @@
 """Trained models on disk: a `model/` folder, or the run or checkpoint that stands for one."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 from torch import Tensor
 
 from trainloom.engine import checkpoint, files, tensors
-from trainloom.engine.learner import part_of
 from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
@@ -25,7 +24,7 @@ class SavedModel:
     weights: Callable[[], dict[str, Tensor]]
 
 
-def write_model(folder: Path, recipe: Recipe[Any], weights: Mapping[str, Tensor]) -> None:
+def write_model(folder: Path, recipe: Recipe[Any], weights: dict[str, Tensor]) -> None:
     config = recipe.config
     every = dataclasses.asdict(config)
     chosen = {name: every[name] for name in ("recipe", "preset", *config.model_sections)}
@@ -33,7 +32,7 @@ def write_model(folder: Path, recipe: Recipe[Any], weights: Mapping[str, Tensor]
     with files.atomically(folder) as draft:
         files.write_folder(draft, recipe.assets)
         files.write_record(draft / CONFIG, record)
-        tensors.save(tensors.snapshot(weights), draft / WEIGHTS)
+        tensors.save(weights, draft / WEIGHTS)
 
 
 def model_step(folder: Path) -> int | None:
@@ -75,6 +74,6 @@ def _from_checkpoint(found: checkpoint.Checkpoint, run: Run) -> SavedModel:
 
     def weights() -> dict[str, Tensor]:
         state = found.tensors()
-        return part_of(state, "model") | part_of(state, "average")
+        return checkpoint.part_of(state, "model") | checkpoint.part_of(state, "average")
 
     return SavedModel(stored, files.read_folder(run.assets), weights)

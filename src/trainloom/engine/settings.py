@@ -59,7 +59,7 @@ def values(config: Config) -> dict[str, Any]:
 
 
 def flag(key: str) -> str:
-    return "--" + key.replace("_", "-")
+    return "--from" if key == "parent" else "--" + key.replace("_", "-")
 
 
 def nearest(wrong: str, flags: list[str]) -> str:

@@ -1,129 +1,184 @@
-"""Everything between a command and its first update, for a new run or a resumed one."""
+"""Everything between a command and its first update, for a new, resumed or forked run."""
 
 import dataclasses
+import gc
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch import nn
 
-from trainloom.engine import changes, checkpoint, files, settings
+from trainloom.engine import changes, checkpoint, files, settings, state
 from trainloom.engine.budget import steps_within_budget
+from trainloom.engine.checkpoint import Checkpoint
 from trainloom.engine.config import Config
-from trainloom.engine.hardware import Hardware, set_up
+from trainloom.engine.fork import copy_history, open_parent
+from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Steps
 from trainloom.engine.modules import load_matching
 from trainloom.engine.plan import Plan
 from trainloom.engine.prepare import Prepared, prepare
+from trainloom.engine.probe import probe_micro_length
 from trainloom.engine.randomness import Stream, seed_torch
-from trainloom.engine.recipe import Recipe
+from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
 from trainloom.engine.saved import model_step, open_model
-from trainloom.errors import TrainloomError
+from trainloom.engine.summary import describe_machine, summarize
+from trainloom.engine.world import World
+from trainloom.errors import TrainloomError, abridge
 
 
 @dataclass(frozen=True)
 class Job:
-    recipe: Recipe[Any]
     data: Prepared
     steps: Steps
     learner: Learner
-    state: dict[str, Any]  # of the checkpoint resumed from; empty at step 0
+    state: dict[str, Any]  # of the checkpoint that it goes on from; empty at step 0
 
 
-def start(kind: type[Recipe[Any]], config: Config, run: Run, reporter: Reporter) -> Job | None:
-    """None if the run is finished. Nothing is written until every check has passed."""
-    hardware = set_up(config.hardware)
-    stored = run.stored_settings()
-    old = settings.override(type(config)(), stored, run.record) if stored else None
-    if old:
-        changes.check_settings(old, config, run)
-        if config.steps is None and (config.epochs, config.budget) == (old.epochs, old.budget):
-            config = dataclasses.replace(config, steps=old.steps)
-    data = prepare(kind, config, reporter)
-    if old:
-        changes.check_data(data, run)
-        if config.steps == old.steps == model_step(run.model):
-            return None
+@dataclass(frozen=True)
+class Starter:
+    kind: type[Recipe[Any]]
+    run: Run
+    hardware: Hardware
+    world: World
+    reporter: Reporter
 
-    assets = files.read_folder(run.assets) if old else kind.fit(config, data.train)
-    plan = Plan(data.train.lengths, data.train.sources, config.batch, config.seed, config.weights)
-    if config.steps is None:
-        unsized = Steps(kind(config, assets), data.train, plan)
-        config = dataclasses.replace(config, steps=_count_steps(unsized, data, hardware, reporter))
-    recipe = kind(config, assets)
+    def start(self, config: Config) -> Job | None:
+        """None if the run is finished. Nothing is written until every check has passed."""
+        run, world, reporter = self.run, self.world, self.reporter
+        stored = world.lead(run.stored_settings)
+        old = settings.override(type(config)(), stored, run.record) if stored else None
+        if old:
+            changes.check_settings(old, config, run)
+            if config.steps is None and (config.epochs, config.budget) == (old.epochs, old.budget):
+                config = dataclasses.replace(config, steps=old.steps)
+        data = prepare(self.kind, config, reporter)
+        changes.check_ranks_agree(config, data, world)
+        if old:
+            world.lead(lambda: changes.check_data(data, run))
+            if config.steps == old.steps == world.lead(lambda: model_step(run.model)):
+                return None
 
-    newest = checkpoint.newest_whole(run.checkpoints, reporter)
-    if not newest and run.model.exists():
-        raise TrainloomError(
-            f"{run.folder} has no checkpoint to go on from. "
-            f"Give another --out, with --init {run.folder} to keep the weights."
-        )
-    state = newest.state if newest else {}
-    if old:
-        changes.check_extension(old, config, state.get("step", 0), run)
-    learner = build_learner(recipe, hardware, None if newest else config.init, reporter)
-    if newest:
-        learner.restore(newest.tensors())
-    job = Job(recipe, data, Steps(recipe, data.train, plan), learner, state)
-    reporter.summary(_summary(job))
+        origin, assets = world.lead(lambda: self._origin(config, data, resuming=bool(old)))
+        done = origin.state["step"] if origin else 0
+        config = self._sized(self.kind(config, assets), data, 0 if old else done)
+        if old:
+            changes.check_extension(old, config, done, run)
+        elif config.steps is not None and config.steps <= done:
+            raise TrainloomError(
+                f"--from is at step {done:,} already. Give more --steps than that."
+            )
 
-    if not old:
-        run.begin(assets, changes.digests(data), data.skipped)
-    run.store_settings(config)
-    files.sweep(run.folder)
-    files.sweep(run.checkpoints)
-    checkpoint.set_aside_after(run.checkpoints, state.get("step", 0))
-    return job
+        recipe = self.kind(config, assets)
+        learner = self._learner(recipe, None if origin else config.init, reporter)
+        record = self._restore(learner, origin) if origin else {}
+        job = Job(data, self._steps(recipe, data, learner), learner, record)
+        reporter.summary(summarize(job.steps, data, learner, done))
+        world.lead(lambda: self._record(job, None if old else origin, new=not old))
+        if not world.leads:
+            run.await_record(config.hardware.timeout_seconds)
+        return job
+
+    def _origin(
+        self, config: Config, data: Prepared, resuming: bool
+    ) -> tuple[Checkpoint | None, Assets]:
+        """The checkpoint to go on from, if any, and the run's assets."""
+        run = self.run
+        if resuming:
+            newest = checkpoint.newest_whole(run.checkpoints, self.reporter)
+            if not newest and (run.model.exists() or config.parent):
+                raise TrainloomError(
+                    f"{run.folder} has no checkpoint to go on from. "
+                    f"Give another --out, with --init {run.folder} to keep the weights."
+                )
+            return newest, files.read_folder(run.assets)
+        if not config.parent:
+            return None, self.kind.fit(config, data.train)
+        parent, found = open_parent(Path(config.parent), self.reporter)
+        assets = files.read_folder(parent.assets)
+        for line in changes.data_differences(data, parent):
+            self.reporter.warn(f"The data differs from the parent's, and so will the order: {line}")
+        self.kind(config, assets).check(data.train)
+        return found, assets
+
+    def _sized(self, recipe: Recipe[Any], data: Prepared, forked_at: int) -> Config:
+        """Fill in the micro-batch and the steps, by trials on a throwaway model where needed."""
+        config, batch = recipe.config, recipe.config.batch
+        probe = self.hardware.can_probe and not (batch.micro_size or batch.micro_length)
+        if config.steps is None and config.epochs is not None:
+            steps = config.epochs * _plan(config, data).steps_per_epoch
+            config = dataclasses.replace(config, steps=math.ceil(round(steps, 6)))
+        if config.steps is not None and not probe:
+            return config
+
+        throwaway = self._learner(recipe, config.init, Reporter())
+        if probe:
+            length = probe_micro_length(throwaway, self._steps(recipe, data, throwaway))
+            config = dataclasses.replace(
+                config, batch=dataclasses.replace(batch, micro_length=length)
+            )
+        if config.steps is None:
+            self.reporter.note(f"Timing a few steps to see how many fit in {config.budget}.")
+            trial = self._steps(self.kind(config, recipe.assets), data, throwaway)
+            fit = steps_within_budget(throwaway, trial, float(data.valid.lengths.sum()))
+            config = dataclasses.replace(config, steps=forked_at + fit)
+        del throwaway
+        gc.collect()  # its hooks form cycles, and the real model needs the memory
+        self.world.doing("starting", patient=True)
+        return config
+
+    def _learner(self, recipe: Recipe[Any], init: str | None, reporter: Reporter) -> Learner:
+        def build() -> nn.Module:
+            seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
+            model = recipe.build_model()
+            if init:
+                saved = open_model(Path(init), reporter)
+                weights = recipe.adapt(saved.weights(), saved.assets, model.state_dict())
+                load_matching(model, weights, recipe.config.init_modules, reporter)
+            return model
+
+        return Learner(recipe, build, self.hardware, self.world)
+
+    def _steps(self, recipe: Recipe[Any], data: Prepared, learner: Learner) -> Steps:
+        plan, world = _plan(recipe.config, data), self.world
+        return Steps(recipe, data.train, plan, world.rank, world.size, learner.layout.lockstep)
+
+    def _restore(self, learner: Learner, origin: Checkpoint) -> dict[str, Any]:
+        if unused := state.restore(learner, origin.tensors()):
+            self.reporter.warn(f"These settings have no use for the stored {abridge(unused, 3)}.")
+        if (then := origin.state["machine"]) != (now := describe_machine(learner)):
+            self.reporter.note(
+                f"The checkpoint was made on {then}, and this is {now}. Batches and schedule stay "
+                "the same; rounding, dropout and batch statistics may differ."
+            )
+        if origin.folder.parent == self.run.checkpoints:
+            return origin.state
+        # A fork has neither its parent's best checkpoint nor its run of failures.
+        return {
+            **origin.state,
+            "best": {},
+            "tally": {**origin.state["tally"], "skipped_in_a_row": 0},
+        }
+
+    def _record(self, job: Job, parent: Checkpoint | None, new: bool) -> None:
+        run, recipe = self.run, job.steps.recipe
+        with files.writing(run.folder):
+            files.sweep(run.folder)
+            files.sweep(run.checkpoints)
+            if new:
+                run.begin(recipe.assets, changes.digests(job.data), job.data.skipped)
+            if parent:
+                copy_history(parent, job.state, run)
+            run.store_settings(recipe.config)
+            checkpoint.set_aside_after(run.checkpoints, job.state.get("step", 0))
+            best = job.state.get("best", {}).get("step")
+            checkpoint.prune(run.checkpoints, recipe.config.checkpoint.keep, best)
 
 
-def build_learner(
-    recipe: Recipe[Any], hardware: Hardware, init: str | None, reporter: Reporter
-) -> Learner:
-    seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
-    model = recipe.build_model()
-    if init:
-        saved = open_model(Path(init), reporter)
-        weights = recipe.adapt(saved.weights(), saved.assets, model.state_dict())
-        load_matching(model, weights, recipe.config.init_modules, reporter)
-    return Learner(recipe, model, hardware)
-
-
-def _count_steps(steps: Steps, data: Prepared, hardware: Hardware, reporter: Reporter) -> int:
-    config = steps.recipe.config
-    if config.epochs is not None:
-        return math.ceil(round(config.epochs * steps.plan.steps_per_epoch, 6))
-    reporter.note(f"Timing a few steps to see how many fit in {config.budget}.")
-    throwaway = build_learner(steps.recipe, hardware, config.init, Reporter())
-    return steps_within_budget(throwaway, steps, float(data.valid.lengths.sum()))
-
-
-def _summary(job: Job) -> dict[str, str]:
-    recipe, plan, config = job.recipe, job.steps.plan, job.recipe.config
-    weights = list(job.learner.model.parameters())
-    total = sum(weight.numel() for weight in weights)
-    trainable = sum(weight.numel() for weight in weights if weight.requires_grad)
-    sample = [plan.lengths[plan.batch(step)] for step in range(min(plan.steps_per_epoch, 100))]
-    batch = (
-        f"{np.mean([len(one) for one in sample]):,.1f} examples, "
-        f"{np.mean([one.sum() for one in sample]):,.1f} {recipe.unit} on average"
-    )
-    if config.batch.bucket:
-        padded = sum(len(one) * one.max() for one in sample)
-        batch += f"; {1 - sum(one.sum() for one in sample) / padded:.1%} padding at most"
-    first = job.steps[0].batches[0]
-    shapes = [f"{key} {tuple(x.shape)}" for key, x in first.items() if hasattr(x, "shape")]
-    length = f"{config.steps:,} steps, {config.steps / plan.steps_per_epoch:,.1f} epochs"
-    return {
-        **job.data.summary(recipe.unit),
-        **recipe.describe(),
-        "model": f"{config.preset}, {total:,} parameters, {trainable:,} trainable",
-        "batch": batch,
-        "first batch": ", ".join(shapes),
-        "length": length + (f"; resuming after step {job.state['step']:,}" if job.state else ""),
-        "hardware": str(job.learner.hardware),
-    }
+def _plan(config: Config, data: Prepared) -> Plan:
+    return Plan(data.train.lengths, data.train.sources, config.batch, config.seed, config.weights)

@@ -2,23 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from trainloom.engine.files import Damaged
-
-
-def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Host copies that share memory with nothing, as safetensors requires of tied weights."""
-    return {
-        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
 
 
 def save(tensors: dict[str, Tensor], path: Path) -> None:

@@ -1,18 +1,21 @@
 """Scoring a model on exactly the examples of a split."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
+from trainloom.engine.learner import Learner
+from trainloom.engine.memory import out_of_memory
 from trainloom.engine.randomness import Stream, generator
-from trainloom.engine.recipe import Recipe
+from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Scores
+from trainloom.engine.world import World
 
 VALIDATIONS = 10  # in a run, unless an interval is set
 
@@ -21,15 +24,43 @@ def validation_interval(config: Config, steps: int) -> int:
     return config.validation.every_steps or max(math.ceil(steps / VALIDATIONS), 50)
 
 
+def evaluate(
+    recipe: Recipe[Any], model: torch.nn.Module, split: Split, hardware: Hardware
+) -> Scores:
+    """In this process alone."""
+    return _score(
+        recipe, lambda batch: recipe.evaluate(model, hardware.move(batch)), split, World()
+    )
+
+
+def validate(recipe: Recipe[Any], learner: Learner, split: Split) -> Scores:
+    """Shared among the ranks. The batches do not depend on how many there are."""
+
+    def predict(batch: Batch) -> Sequence[Any]:
+        # DDP is left out, and so is compilation, which would only trace the model once more.
+        if learner.layout.sharded:
+            return learner.objective(learner.hardware.move(batch), evaluate=True)
+        return recipe.evaluate(learner.model, learner.hardware.move(batch))
+
+    return _score(recipe, predict, split, learner.world)
+
+
 @torch.no_grad()
-def evaluate(recipe: Recipe[Any], model: nn.Module, split: Split, hardware: Hardware) -> Scores:
+def _score(
+    recipe: Recipe[Any], predict: Callable[[Batch], Sequence[Any]], split: Split, world: World
+) -> Scores:
     """Runs without mixed precision and without the run's seed, so any two scores compare."""
     size = recipe.config.validation.batch_size
     by_length = np.argsort(split.lengths, kind="stable").tolist()
     records: dict[int, Any] = {}
-    for start in range(0, len(split), size):
-        indices = by_length[start : start + size]
+    for first in range(0, len(split), size * world.size):
+        world.doing("validating", order=3 + first)
+        own = by_length[first + size * world.rank : first + size * (world.rank + 1)]
+        indices = own or by_length[:1]  # a sharded model needs every rank in every pass
         items = [recipe.load(split, i, generator(0, Stream.VALIDATION, i), False) for i in indices]
-        found = recipe.evaluate(model, hardware.move(recipe.collate(items)))
-        records.update(zip(indices, found, strict=True))
-    return recipe.score([records[index] for index in range(len(split))], split)
+        with out_of_memory(f"Run the same command with a --validation.batch-size below {size}."):
+            found = predict(recipe.collate(items))
+        if own:
+            records.update(zip(own, found, strict=True))
+    records = {index: record for part in world.gather(records) for index, record in part.items()}
+    return world.lead(lambda: recipe.score([records[i] for i in range(len(split))], split))

@@ -83,7 +83,7 @@ def test_crnn_equals_the_batched_form_when_nothing_is_padded():
     model = build("crnn")[0]
     x = torch.randn(3, 20, 32)
     image = x.mT[:, None]
-    for layer in model.layers:
+    for layer in model.blocks:
         image = layer.conv(image)
         image = layer.pool(F.relu(layer.norm(image) if layer.norm else image))
     hidden = model.between(model.first.lstm(image[:, :, 0].permute(2, 0, 1))[0])

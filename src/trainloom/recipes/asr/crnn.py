@@ -46,7 +46,7 @@ class Crnn(nn.Module):
     def __init__(self, config: ModelConfig, mels: int, classes: int) -> None:
         super().__init__()
         halve_mels = nn.MaxPool2d(2, stride=(2, 1), padding=(0, 1))  # and add one frame
-        self.layers = nn.Sequential(
+        self.blocks = nn.Sequential(
             Layer(nn.Conv2d(1, 64, 3, padding=1), pool=nn.MaxPool2d(2)),
             Layer(nn.Conv2d(64, 128, 3, padding=1), pool=halve_mels),
             Layer(nn.Conv2d(128, 256, 3, padding=1), norm=True),
@@ -63,7 +63,7 @@ class Crnn(nn.Module):
         return frames // 2 + 2
 
     def forward(self, features: Tensor, lengths: np.ndarray) -> tuple[Tensor, Packing]:
-        images = self.layers([clip.T[None, None] for clip in features.split(lengths.tolist())])
+        images = self.blocks([clip.T[None, None] for clip in features.split(lengths.tolist())])
         packing = Packing.of(np.array([image.shape[3] for image in images]), features.device)
         x = torch.cat(images, 3)[0, :, 0].T
         return self.head(self.second(self.between(self.first(x, packing)), packing)), packing

@@ -10,6 +10,7 @@ from torch import nn
 from trainloom.audio.decode import BadAudio, read_audio
 from trainloom.audio.features import standardize
 from trainloom.engine.hardware import Hardware
+from trainloom.engine.memory import out_of_memory
 from trainloom.errors import TrainloomError
 from trainloom.recipes.asr.data import log_mel
 from trainloom.recipes.asr.decode import greedy_decode
@@ -31,5 +32,6 @@ class Transcriber:
             raise TrainloomError(f"{path}: {fault}") from None
         features = standardize(encoder(samples), self.recipe.config.features.normalize)
         on_device = torch.from_numpy(features).to(self.hardware.device)
-        logits, packing = self.model(on_device, np.array([len(features)]))
+        with out_of_memory(f"Cut {path} into shorter files."):
+            logits, packing = self.model(on_device, np.array([len(features)]))
         return greedy_decode(logits, packing, self.recipe.alphabet)[0]

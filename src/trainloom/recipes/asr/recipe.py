@@ -15,7 +15,7 @@ from trainloom.audio.features import standardize
 from trainloom.engine.data import Split
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.errors import abridge
+from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.ctc import ctc_loss, frames_needed
 from trainloom.recipes.asr.augment import augment
 from trainloom.recipes.asr.config import AsrConfig
@@ -57,6 +57,14 @@ class Asr(Recipe[AsrConfig]):
     @classmethod
     def fit(cls, config: AsrConfig, train: Split) -> Assets:
         return {ALPHABET: Alphabet.fit(train[i].text for i in range(len(train))).to_json()}
+
+    def check(self, train: Split) -> None:
+        for index in range(len(train)):
+            if unknown := self.alphabet.unknown(train[index].text):
+                raise TrainloomError(
+                    f"{train.name(index)}: the parent's alphabet lacks {abridge(unknown)}. "
+                    "Use --init in place of --from to learn new characters."
+                )
 
     def describe(self) -> dict[str, str]:
         letters = self.alphabet.symbols[2:]

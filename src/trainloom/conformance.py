@@ -1,0 +1,143 @@
+"""The guarantees that every recipe owes its users, as checks to call from a test.
+
+    @pytest.mark.parametrize("check", conformance.CHECKS)
+    def test_conformance(check, tmp_path):
+        check(MyRecipe, config, tmp_path)
+
+`config` should describe a tiny model and a tiny data set, with enough `steps` to overfit it.
+A check raises AssertionError if the recipe breaks its guarantee.
+"""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainloom.engine import loop, settings
+from trainloom.engine.config import Config
+from trainloom.engine.hardware import set_up
+from trainloom.engine.learner import Learner
+from trainloom.engine.loader import Steps, Work
+from trainloom.engine.plan import Plan
+from trainloom.engine.prepare import prepare
+from trainloom.engine.recipe import Recipe
+from trainloom.engine.reporter import Advance, Reporter
+from trainloom.engine.resolve import saved_config
+from trainloom.engine.run import Run
+from trainloom.engine.saved import open_model
+from trainloom.engine.stop import Stop
+from trainloom.engine.validation import evaluate
+from trainloom.engine.world import World
+from trainloom.errors import Stopped
+
+__all__ = ["CHECKS"]
+
+Kind = type[Recipe[Any]]
+_SHORT = {"steps": 6, "log.every_steps": 1, "validation.every_steps": 3}
+
+
+def resumed_equals_unbroken(kind: Kind, config: Config, folder: Path) -> None:
+    """Fails if the recipe keeps state, or draws randomness, that the engine does not know of."""
+    config = settings.override(config, {**_SHORT, "hardware.deterministic": True})
+    whole, broken = _train(kind, config, folder / "whole"), Run(folder / "broken")
+    for step in (1, 3, 4):
+        stop = Stop()
+        with contextlib.suppress(Stopped):
+            loop.train(kind, config, broken, _StopAt(step, stop), stop)
+    _train(kind, config, broken.folder)
+    losses = [[line["loss"] for line in _lines(run)] for run in (broken, whole)]
+    torch.testing.assert_close(*losses, atol=0, rtol=0)
+    weights = [open_model(run.folder, Reporter()).weights() for run in (broken, whole)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def split_equals_whole(kind: Kind, config: Config, folder: Path) -> None:
+    """Fails if an example's loss or count depends on its batch-mates, as through padding."""
+    config = settings.override(config, {"hardware.precision": "fp32"})
+    split = prepare(kind, config, Reporter()).train
+    recipe = kind(config, kind.fit(config, split))
+    learner = Learner(recipe, recipe.build_model, set_up(config.hardware), World())
+    for module in learner.model.modules():  # dropout and batch statistics are the exceptions
+        module.training = isinstance(module, torch.nn.RNNBase)  # whose backward pass needs it
+
+    def work(micro_size: int | None, ranks: int, step: int) -> Work:
+        batch = replace(config.batch, micro_size=micro_size, micro_length=None)
+        plan = Plan(split.lengths, split.sources, batch, config.seed, config.weights)
+        shares = [Steps(recipe, split, plan, rank, ranks, True)[step] for rank in range(ranks)]
+        counts = {name: sum(share.counts[name] for share in shares) for name in shares[0].counts}
+        return Work(step, [one for share in shares for one in share.micro_batches], counts)
+
+    def gradient(work: Work) -> torch.Tensor:
+        losses = learner.accumulate(work)
+        return torch.cat([losses, *(grad.flatten() for grad in learner.take_gradients())])
+
+    for step in range(3):  # fresh weights are often zero in places, which would hide a leak
+        learner.update(work(None, 1, step), lr_factor=1)
+    whole = gradient(work(None, 1, 3))
+    for micro_size, ranks in ((1, 1), (2, 3)):
+        error = float((gradient(work(micro_size, ranks, 3)) - whole).norm() / whole.norm())
+        assert error < 1e-4, f"micro-batches of {micro_size} on {ranks} ranks are {error:.1e} off"
+
+
+def model_folder_predicts_like_the_run(kind: Kind, config: Config, folder: Path) -> None:
+    """Fails if inference needs a setting, file or tensor that `model/` does not hold."""
+    config = settings.override(config, {**_SHORT, "valid": config.train})
+    run = _train(kind, config, folder / "run")
+    last, alone = _lines(run)[-1], run.model.rename(folder / "alone")
+    shutil.rmtree(run.folder)
+
+    saved = open_model(alone, Reporter())
+    blank = type(config)(validation=config.validation)
+    recipe = kind(saved_config(saved, {"small": blank}), saved.assets)
+    model, hardware = recipe.build_model(), set_up(config.hardware)
+    try:
+        model.load_state_dict(saved.weights())
+    except RuntimeError as error:
+        raise AssertionError(f"model_sections does not describe the model: {error}") from None
+    valid = prepare(kind, config, Reporter()).valid
+    scores = evaluate(recipe, model.to(hardware.device).eval(), valid, hardware).metrics
+    torch.testing.assert_close(scores, {name: last[f"valid/{name}"] for name in scores})
+
+
+def overfits_a_tiny_set(kind: Kind, config: Config, folder: Path) -> None:
+    """Fails unless `config.steps` bring the training loss below a quarter of its first value."""
+    config = settings.override(config, {"log.every_steps": 1, "validation.share": 0})
+    losses = [line["loss"] for line in _lines(_train(kind, config, folder / "run"))]
+    assert None not in losses, "some updates were not finite"
+    final = sum(losses[-5:]) / len(losses[-5:])
+    assert final < losses[0] / 4, f"the loss only went from {losses[0]:.3g} to {final:.3g}"
+
+
+CHECKS = (
+    resumed_equals_unbroken,
+    split_equals_whole,
+    model_folder_predicts_like_the_run,
+    overfits_a_tiny_set,
+)
+
+
+def _train(kind: Kind, config: Config, folder: Path) -> Run:
+    loop.train(kind, config, run := Run(folder), Reporter(), Stop())
+    return run
+
+
+def _lines(run: Run) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in run.metrics.read_bytes().splitlines()]
+
+
+class _StopAt(Reporter):
+    def __init__(self, step: int, stop: Stop) -> None:
+        self.step, self.stop = step, stop
+
+    @contextlib.contextmanager
+    def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
+        def advance(done: int, detail: str) -> None:
+            if label == "Training" and done == self.step:
+                self.stop.request()
+
+        yield advance

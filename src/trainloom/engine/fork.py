@@ -1,0 +1,47 @@
+"""`--from`: starting a new run at another run's checkpoint."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from trainloom.engine import checkpoint, files
+from trainloom.engine.checkpoint import Checkpoint
+from trainloom.engine.journal import rewind
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.run import Run
+from trainloom.errors import TrainloomError
+
+
+def parent_run(path: Path) -> Run:
+    """The run that `path`, a checkpoint or a run folder, belongs to."""
+    for run in (Run(path), Run(path.resolve().parent.parent)):
+        if path.is_dir() and run.stored_settings():
+            return run
+    raise TrainloomError(
+        f"--from {path} is not a checkpoint inside a run. Give RUN/checkpoints/step-N, "
+        "or use --init to start from a model's weights."
+    )
+
+
+def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
+    """A run folder stands for its newest whole checkpoint."""
+    run = parent_run(path)
+    if run.folder != path:
+        return run, Checkpoint.open(path)
+    if found := checkpoint.newest_whole(run.checkpoints, reporter):
+        return run, found
+    raise TrainloomError(f"--from {path} has no checkpoint. Use --init to start from its model.")
+
+
+def copy_history(parent: Checkpoint, state: dict[str, Any], run: Run) -> None:
+    """Give the fork a checkpoint and metrics of its own, so that it outlives its parent."""
+    source, step = parent_run(parent.folder), state["step"]
+    with files.atomically(checkpoint.path_for(run.checkpoints, step)) as draft:
+        draft.mkdir()
+        for name in parent.parts:
+            shutil.copyfile(parent.folder / name, draft / name)
+        checkpoint.seal(draft, state, parent.parts)
+    if source.metrics.exists():
+        with files.atomically(run.metrics) as draft:
+            rewind(shutil.copyfile(source.metrics, draft), step)
+    files.write_record(run.parent, {"run": str(source.folder.resolve()), "step": step})

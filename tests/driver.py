@@ -1,0 +1,79 @@
+"""The real command line, with the toy recipe registered and one fault planted.
+
+    FAULT="RANK PLACE COUNT ACTION" python -m tests.driver train toy ...
+
+On rank RANK, the COUNT-th arrival at PLACE does ACTION: a signal's name, `hang`, `dawdle` or
+`oom`. Ranks and loader workers import this module again, so the fault reaches them too.
+"""
+
+import functools
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from trainloom import recipes
+from trainloom.cli.main import main
+
+PLACES = {
+    "preparing": "audio.store:read_audio",
+    "beginning": "engine.run:Run.begin",
+    "loading": "engine.loader:Steps._collate",
+    "worker": "engine.loader:Steps._collate",
+    "step": "engine.learner:Learner.update",
+    "gradients": "engine.learner:Learner.take_gradients",
+    "validating": "engine.loop:validate",
+    "saving": "engine.tensors:save",
+    "sealing": "engine.checkpoint:seal",
+    "pruning": "engine.files:remove",
+    "final": "engine.files:write_folder",
+}
+
+
+def plant(rank, place, count, action):
+    module, _, path = PLACES[place].partition(":")
+    *owners, name = path.split(".")
+    owner = functools.reduce(getattr, owners, importlib.import_module(f"trainloom.{module}"))
+    original, arrivals = getattr(owner, name), 0
+
+    def wrapper(*args, **kwargs):
+        nonlocal arrivals
+        result = original(*args, **kwargs)
+        in_worker = multiprocessing.current_process().daemon
+        own = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
+        if rank in (own, "any") and in_worker == (place == "worker"):
+            arrivals += 1
+            if arrivals == int(count) and os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") == "0":
+                act(action)
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def act(action):
+    if action == "hang":
+        time.sleep(600)
+    elif action == "dawdle":
+        print("dawdling", flush=True)
+        time.sleep(30)
+    elif action == "oom":
+        raise sys.modules["torch"].OutOfMemoryError("CUDA out of memory.")
+    else:
+        os.kill(os.getpid(), getattr(signal, action))
+
+
+def part(recipe, name, built_in=recipes.part):
+    return importlib.import_module("tests.toy") if recipe == "toy" else built_in(recipe, name)
+
+
+recipes.NAMES["toy"], recipes.part = "numbers", part
+if "PID_FOLDER" in os.environ:
+    (Path(os.environ["PID_FOLDER"]) / str(os.getpid())).touch()
+if os.environ.get("FAULT"):
+    plant(*os.environ["FAULT"].split())
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""Every recipe passes the suite, and the suite catches recipes that should not."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests import toy
+from trainloom import conformance, recipes
+from trainloom.engine.resolve import resolve
+
+
+def name_of(check):
+    return check.__name__
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
+def test_asr(check, corpus, tmp_path):
+    flags = {"train": [str(corpus)], "preset": "tiny", "steps": 120, "model.dropout": 0.1}
+    check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
+
+
+@pytest.mark.parametrize("preset", ["quartznet5x5", "crnn"])
+@pytest.mark.parametrize("check", conformance.CHECKS[:3], ids=name_of)
+@pytest.mark.full
+def test_published_recognisers(check, preset, corpus, tmp_path):
+    flags = {"train": [str(corpus)], "preset": preset, "batch.size": 3, "optim.lr": 1e-4}
+    check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
+
+
+@pytest.fixture
+def config(tmp_path):
+    return toy.configure(toy.numbers(tmp_path / "n.txt"), steps=80, model__width=9)
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
+def test_a_users_recipe(check, config, tmp_path):
+    check(toy.Toy, config, tmp_path)
+
+
+class OwnGenerator(toy.Toy):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.rng = np.random.default_rng(0)
+
+    def load(self, split, index, rng, training):
+        return super().load(split, index, self.rng, training)
+
+
+class MeanLoss(toy.Toy):
+    def loss(self, model, batch):
+        return {name: x / len(batch["x"]) for name, x in super().loss(model, batch).items()}
+
+
+class UnsavedState(toy.Toy):
+    def build_model(self):
+        model = super().build_model()
+        shift = torch.randn(2)
+        model.register_forward_hook(lambda _module, _inputs, y: y + shift)
+        return model
+
+
+class NoGradient(toy.Toy):
+    def loss(self, model, batch):
+        return {name: x.detach() + 0 * x for name, x in super().loss(model, batch).items()}
+
+
+@pytest.mark.parametrize(
+    ("check", "faulty"),
+    list(zip(conformance.CHECKS, (OwnGenerator, MeanLoss, UnsavedState, NoGradient), strict=True)),
+    ids=name_of,
+)
+def test_each_check_catches_its_fault(check, faulty, config, tmp_path):
+    with pytest.raises(AssertionError):
+        check(faulty, config, tmp_path)
