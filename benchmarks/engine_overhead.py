@@ -1,9 +1,9 @@
 """What the engine's loop costs over a bare one, with the `small` recogniser.
 
 The bare loop loads, augments and collates the same batches, and runs the same model, clipping and
-optimizers. It has no plan, keyed randomness, guard against non-finite values, weight averaging or
-metrics. The two take turns, ten steps at a time, inside one real run. Validation and checkpoints
-happen a few times a run, so they are timed apart.
+optimizers. It has no plan, keyed randomness, guard against non-finite values or metrics. The two
+take turns, ten steps at a time, inside one real run. Validation and checkpoints happen a few times
+a run, so they are timed apart.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from trainloom.engine.stop import Stop
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.recipe import Asr
 
-TURN, TURNS = 10, 60
+TURN, TURNS = 10, 40
 
 
 def bare_loop(config):
@@ -58,13 +58,15 @@ def bare_loop(config):
 
 
 class Referee(Reporter):
-    """Gives the bare loop its turn whenever the engine reports progress."""
+    """Gives the bare loop its turn when the engine reports that it has had its own."""
 
     def __init__(self, bare):
         self.bare, self.engine_times, self.bare_times = bare, [], []
         self.since = time.perf_counter()
 
     def advance(self, done, detail):
+        if done % TURN:
+            return
         start = time.perf_counter()
         self.engine_times.append(start - self.since)
         next(self.bare)
@@ -83,12 +85,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     flags = {"train": [parser.parse_args().data], "steps": TURN * TURNS, "log.every_steps": TURN}
-    config = resolve("asr", PRESETS, {**flags, "validation.every_steps": TURN * TURNS})
+    config = resolve("asr", PRESETS, {**flags, "validation.every_steps": 10**9})
     referee = Referee(bare_loop(config))
     with tempfile.TemporaryDirectory() as folder:
         loop.train(Asr, config, Run(Path(folder)), referee, Stop())
-        ending = time.perf_counter() - referee.since
-    engine, bare = referee.engine_times[2:], referee.bare_times[2:]  # less the start-up
+        ending = (
+            time.perf_counter()
+            - referee.since
+            + referee.engine_times[-1]
+            - referee.engine_times[-2]
+        )
+    engine, bare = (
+        referee.engine_times[2:-1],
+        referee.bare_times[2:-1],
+    )  # less start-up and validation
     low, median, high = (100 * (value - 1) for value in ratio(engine, bare))
     print(machine())
     print(f"bare loop: {1000 * statistics.median(bare) / TURN:.1f} ms a step")
