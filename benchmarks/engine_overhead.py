@@ -20,12 +20,14 @@ from benchmarks.common import machine, ratio
 from trainloom.engine import loop
 from trainloom.engine.hardware import set_up
 from trainloom.engine.optim import Optimizers
+from trainloom.engine.parallel import Layout
 from trainloom.engine.plan import Plan
 from trainloom.engine.prepare import prepare
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.resolve import resolve
 from trainloom.engine.run import Run
 from trainloom.engine.stop import Stop
+from trainloom.engine.world import World
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.recipe import Asr
 
@@ -39,8 +41,11 @@ def bare_loop(config):
     batches = [plan.batch(step).tolist() for step in range(config.steps)]
     recipe, rng = Asr(config, Asr.fit(config, split)), np.random.default_rng(0)
     model = recipe.build_model().to(hardware.device)
-    optimizers = Optimizers(model, config.optim, recipe.outer_modules).parts
-    weights = list(model.parameters())
+    named, layout = dict(model.named_parameters()), Layout(World(), hardware.device)
+    optimizers = Optimizers(
+        model, named, config.optim, recipe.outer_modules, layout, hardware.precision
+    ).parts
+    weights = list(named.values())
     for step, indices in enumerate(batches, 1):
         batch = recipe.collate([recipe.load(split, index, rng, True) for index in indices])
         with hardware.autocast():
@@ -89,16 +94,10 @@ def main():
     referee = Referee(bare_loop(config))
     with tempfile.TemporaryDirectory() as folder:
         loop.train(Asr, config, Run(Path(folder)), referee, Stop())
-        ending = (
-            time.perf_counter()
-            - referee.since
-            + referee.engine_times[-1]
-            - referee.engine_times[-2]
-        )
-    engine, bare = (
-        referee.engine_times[2:-1],
-        referee.bare_times[2:-1],
-    )  # less start-up and validation
+        rest = time.perf_counter() - referee.since
+    ending = rest + referee.engine_times[-1] - referee.engine_times[-2]
+    steady = slice(2, -1)  # without start-up and the final validation
+    engine, bare = referee.engine_times[steady], referee.bare_times[steady]
     low, median, high = (100 * (value - 1) for value in ratio(engine, bare))
     print(machine())
     print(f"bare loop: {1000 * statistics.median(bare) / TURN:.1f} ms a step")

@@ -63,6 +63,7 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(data, run, processes, rank, 
     said = command.finish(75)
     assert said.count("saved at step 5 of 12. Run the same command") == 1
     assert "Traceback" not in said
+    assert "Warning" not in said
     assert checkpoints(run) == [5]
     assert len(Checkpoint.open(run / "checkpoints" / "step-00000005").parts) == processes
 
@@ -137,6 +138,9 @@ def test_killing_the_launcher_leaves_no_orphan(data, run):
         ),
         pytest.param(
             "--processes 2", "1 saving 1 hang", "Rank 1 on {host} hung while writing", marks=full
+        ),
+        pytest.param(
+            "--processes 2", "0 sealing 1 hang", "Rank 0 on {host} hung while compl", marks=full
         ),
         pytest.param(
             "--processes 2", "1 step 3 SIGSTOP", "Rank 1 on {host} died or stopped", marks=full

@@ -64,13 +64,15 @@ class Learner:
             recompute_blocks(model)
         training_mode(model, config.freeze)
         if config.hardware.compile:
-            self.objective.compile(dynamic=True)
+            # Alike blocks share one compilation, and a recipe's host-side code stays out of it.
+            for module in list(blocks_of(model)) or [model]:
+                module.compile(dynamic=True)
         self._wrapped = layout.wrap(self.objective)
 
         self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
         self.weights = {name: layout.local(weight) for name, weight in self._trainable.items()}
         self.optimizers = Optimizers(
-            model, self.weights, config.optim, recipe.outer_modules, layout
+            model, self.weights, config.optim, recipe.outer_modules, layout, hardware.precision
         )
         self._counters = [b for n, b in model.named_buffers() if n.endswith("num_batches_tracked")]
         self.statistics = {

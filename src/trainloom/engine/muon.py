@@ -14,12 +14,12 @@ A, B, C, ROUNDS = 3.4445, -4.7750, 2.0315, 5
 STACK_ELEMENTS = 2**25  # bounds the memory that one batched product takes
 
 
-def orthogonalize(x: Tensor) -> Tensor:
+def orthogonalize(x: Tensor, bf16: bool = False) -> Tensor:
     """Newton-Schulz iteration on a stack of matrices, (count, rows, columns)."""
     if x.shape[1] > x.shape[2]:
-        return orthogonalize(x.mT).mT
+        return orthogonalize(x.mT, bf16).mT
     x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_min(1e-7)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if bf16:
         return _iterate(x.bfloat16()).float()
     # Iterating on the Gram matrix saves work on wide matrices, but needs all of fp32's digits.
     return _iterate_gram(x) if x.shape[2] > 1.5 * x.shape[1] and not x.is_cuda else _iterate(x)
@@ -52,9 +52,11 @@ class Muon(torch.optim.Optimizer):
 
     found_inf = torch.zeros(())
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float, layout: Layout) -> None:
+    def __init__(
+        self, groups: list[dict[str, Any]], momentum: float, layout: Layout, bf16: bool
+    ) -> None:
         super().__init__(groups, {"momentum": momentum})
-        self.layout = layout
+        self.layout, self.bf16 = layout, bf16
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -77,7 +79,7 @@ class Muon(torch.optim.Optimizer):
                 state["momentum"] = torch.zeros_like(weight)
             state["momentum"].lerp_(grad, share)
             grad.lerp_(state["momentum"], momentum)  # Nesterov
-        update = orthogonalize(self.layout.whole(direction, rows, dim=1).flatten(2))
+        update = orthogonalize(self.layout.whole(direction, rows, dim=1).flatten(2), self.bf16)
         update = self.layout.part(update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * lr), dim=1)
         torch._foreach_mul_(weights, 1 - group["weight_decay"] * lr)
         torch._foreach_add_(weights, update.reshape(direction.shape).unbind())

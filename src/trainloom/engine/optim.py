@@ -24,6 +24,7 @@ class Optimizers:
         config: OptimConfig,
         outer: Sequence[str],
         layout: Layout,
+        precision: str = "fp32",
     ) -> None:
         """`weights` are this rank's parts of the model's trainable ones."""
         self.weights = weights
@@ -42,7 +43,7 @@ class Optimizers:
         groups = defaultdict(list)
         for (kind, lr, decay), alike in grouped.items():
             groups[kind].append({"params": alike, "lr": lr, "peak_lr": lr, "weight_decay": decay})
-        self.parts = [_build(kind, own, config, layout) for kind, own in groups.items()]
+        self.parts = [_build(kind, own, config, layout, precision) for kind, own in groups.items()]
         self._owners = {
             w: part for part in self.parts for g in part.param_groups for w in g["params"]
         }
@@ -99,10 +100,10 @@ def _is_hidden_matrix(model: nn.Module, name: str) -> bool:
 
 
 def _build(
-    kind: str, groups: list[dict[str, Any]], config: OptimConfig, layout: Layout
+    kind: str, groups: list[dict[str, Any]], config: OptimConfig, layout: Layout, precision: str
 ) -> torch.optim.Optimizer:
     if kind == "muon":
-        return Muon(groups, config.momentum, layout)
+        return Muon(groups, config.momentum, layout, bf16=precision == "bf16")
     if kind == "novograd":
         return NovoGrad(groups, config.betas or (0.95, 0.5), config.eps, layout)
     if kind == "sgd":

@@ -6,9 +6,11 @@ tensors, which are all that a checkpoint ever holds.
 
 import contextlib
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,7 +21,7 @@ from trainloom.engine.world import World
 
 
 def blocks_of(model: nn.Module) -> Iterator[nn.Module]:
-    """The units of sharding and recomputation: the children of any container named `blocks`."""
+    """The units of sharding, recomputing and compiling: the children of anything named `blocks`."""
     for name, module in model.named_modules():
         if name.rpartition(".")[2] == "blocks":
             yield from module.children()
@@ -51,13 +53,13 @@ class Layout:
         """The module to call, after whose backward pass gradients are averaged over ranks."""
         if self.world.size == 1:
             return objective
+        ddp = nn.parallel.DistributedDataParallel
+        renamed = "forward_sync_buffers" in inspect.signature(ddp).parameters  # in PyTorch 2.13
+        own_buffers: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
         # Finding unused weights also stops DDP from regrouping its buckets after the first step,
         # which would make a resumed run add in another order than an unbroken one.
-        return nn.parallel.DistributedDataParallel(
-            objective,
-            broadcast_buffers=False,
-            find_unused_parameters=True,
-            gradient_as_bucket_view=True,
+        return ddp(
+            objective, find_unused_parameters=True, gradient_as_bucket_view=True, **own_buffers
         )
 
     def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[None]:

@@ -20,6 +20,7 @@ from trainloom.errors import Ending, Fault, Stopped, TrainloomError, abridge
 
 TICK_SECONDS = 0.25
 GRACE_SECONDS = 3.0  # for the main thread to meet the same error and leave in good order
+WORKER_SECONDS = 8.0  # for a loader to time out first, end its hung worker and name it
 _KINDS = {kind.__name__: kind for kind in (Fault, Stopped, TrainloomError)}
 
 
@@ -34,13 +35,8 @@ class Watchdog:
     def __init__(
         self, store: dist.Store, rank: int, size: int, timeout: float, say: Callable[[Ending], None]
     ) -> None:
-        self._store, self._rank, self._size, self._timeout, self._say = (
-            store,
-            rank,
-            size,
-            timeout,
-            say,
-        )
+        self._store, self._rank, self._size = store, rank, size
+        self._timeout, self._say = timeout, say
         self._at: tuple[list[int], str, bool] = ([0], "starting", False)
         self._posts = [_Post(-1, [0], "starting", "its machine")] * size
         self._announced: Ending | None = None
@@ -116,7 +112,7 @@ class Watchdog:
         return _fault(f"{self._name(silent)} died or stopped answering.") if silent else None
 
     def _hung(self) -> Fault | None:
-        if self._at[2] or self._stalled < self._timeout + GRACE_SECONDS:
+        if self._at[2] or self._stalled < self._timeout + WORKER_SECONDS:
             return None
         last = min(post.position for post in self._posts)
         ranks = [rank for rank, post in enumerate(self._posts) if post.position == last]

@@ -97,7 +97,8 @@ def joined(
         )
     store = meet(place, timeout)
     # A connection of its own, since a blocking call holds up every other on the same one.
-    watchdog = Watchdog(store.clone(), place.rank, place.size, timeout, reporter.ending)
+    own_store = store.clone()  # type: ignore[attr-defined]
+    watchdog = Watchdog(own_store, place.rank, place.size, timeout, reporter.ending)
     try:
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(

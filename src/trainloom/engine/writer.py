@@ -19,6 +19,7 @@ class Writer:
         self.run, self.learner, self.world = run, learner, learner.world
         self._buffers: dict[str, Tensor] = {}
         self._flight: Future[None] | None = None
+        self._part_done = threading.Event()
 
     def save(self, record: dict[str, Any]) -> None:
         """Returns once the state is copied, so training can go on while it is written."""
@@ -27,6 +28,7 @@ class Writer:
         wanted = state.entries(self.learner)
         copies = state.copy_out(self.learner, wanted, self._buffers, self.world.size)
         flight = self._flight = Future()
+        self._part_done.clear()
 
         def write() -> None:
             try:
@@ -46,7 +48,9 @@ class Writer:
     def wait(self) -> None:
         flight, self._flight = self._flight, None
         if flight:
-            self.world.doing("writing a checkpoint", order=-1)
+            self.world.doing("writing a checkpoint", order=-2)
+            self._part_done.wait()
+            self.world.doing("completing a checkpoint", order=-1 if self.world.leads else 0)
             flight.result()
 
     def _write(self, record: dict[str, Any], copies: dict[str, Tensor]) -> None:
@@ -75,10 +79,13 @@ class Writer:
         return results
 
     def _write_part(self, part: Path, copies: dict[str, Tensor]) -> tuple[str, str]:
-        part.parent.mkdir(parents=True, exist_ok=True)
-        tensors.save(copies, part)
-        files.sync(part)
-        return part.name, checkpoint.checksum(part)
+        try:
+            part.parent.mkdir(parents=True, exist_ok=True)
+            tensors.save(copies, part)
+            files.sync(part)
+            return part.name, checkpoint.checksum(part)
+        finally:
+            self._part_done.set()
 
     def _commit(
         self, draft: Path, final: Path, record: dict[str, Any], parts: dict[str, str]

@@ -33,6 +33,16 @@ class Packing:
         """(sequences, longest or more, ...) to (frames, ...)."""
         return padded[self.owner, self.position]
 
+    def rounded_up(self, x: Tensor) -> tuple[Tensor, "Packing"]:
+        """Append a sequence of zeros that brings the frames to one of 16 sizes an octave.
+
+        oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product.
+        """
+        if not (extra := -len(x) % (1 << max(4, len(x).bit_length() - 5))):
+            return x, self
+        filled = torch.cat([x, x.new_zeros(extra, *x.shape[1:])])
+        return filled, Packing.of(np.append(self.lengths, extra), x.device)
+
     def windows(
         self, x: Tensor, size: int, stride: int, margin: int = 0
     ) -> tuple[Tensor, "Packing"]:

@@ -27,10 +27,9 @@ class Stem(nn.Module):
         self.mix = nn.Linear(((mels - PATCH) // PATCH_STEP + 1) * PATCH_CHANNELS, width)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, features: Tensor, packing: Packing) -> tuple[Tensor, Packing]:
-        windows, packing = packing.windows(features, PATCH, STRIDE, MARGIN)
+    def forward(self, windows: Tensor) -> Tensor:
         patches = windows.unfold(2, PATCH, PATCH_STEP).transpose(1, 2).flatten(2)
-        return self.norm(self.mix(F.relu(self.filters(patches)).flatten(1)).float()), packing
+        return self.norm(self.mix(F.relu(self.filters(patches)).flatten(1)).float())
 
 
 class Block(nn.Module):
@@ -66,7 +65,10 @@ class GatedConv(nn.Module):
         return -(-frames // STRIDE) + 2 * MARGIN
 
     def forward(self, features: Tensor, lengths: np.ndarray) -> tuple[Tensor, Packing]:
-        x, packing = self.stem(features, Packing.of(lengths, features.device))
+        frames = Packing.of(lengths, features.device)
+        windows, packing = frames.windows(features, PATCH, STRIDE, MARGIN)
+        x, rounded = packing.rounded_up(windows)
+        x = self.stem(x)
         for block in self.blocks:
-            x = block(x, packing)
-        return self.head(self.norm(x)), packing
+            x = block(x, rounded)
+        return self.head(self.norm(x))[: len(windows)], packing
