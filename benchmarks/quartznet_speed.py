@@ -33,7 +33,7 @@ def main():
     channels_first, targets = x.mT.contiguous(), labels.to(hardware.device)
 
     def our_loss():
-        logits, packing = ours(x.flatten(0, 1), np.full(CLIPS, FRAMES))
+        logits, packing, _ = ours(x.flatten(0, 1), np.full(CLIPS, FRAMES))
         return ctc_loss(logits, packing, list(labels.numpy())).sum()
 
     def plain_loss():

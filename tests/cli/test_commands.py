@@ -124,9 +124,11 @@ def test_init_keeps_the_rows_of_shared_characters(cli, trained, tmp_path):
     text = (data / "metadata.csv").read_text(encoding="utf-8")
     (data / "metadata.csv").write_text(text.replace("b", "x"), encoding="utf-8")
     run = tmp_path / "run"
-    cli("train", "asr", data, "--out", run, "--init", trained, "--freeze", "head", "--steps", 1)
-    old, new = (open_model(path, Listener()).weights()["head.weight"] for path in (trained, run))
-    assert torch.equal(new[[0, 1, 2, 3, 5]], old[[0, 1, 2, 4, 5]])  # blank, space, a, c, ö
+    flags = ("--init", trained, "--freeze", "head,feedback", "--steps", 1)
+    cli("train", "asr", data, "--out", run, *flags)
+    old, new = (open_model(path, Listener()).weights() for path in (trained, run))
+    for name in ("head.weight", "head.bias", "feedback.weight"):  # blank, space, a, c, ö
+        assert torch.equal(new[name][[0, 1, 2, 3, 5]], old[name][[0, 1, 2, 4, 5]])
 
 
 @pytest.mark.parametrize("preset", ["small", "base", "quartznet5x5", "crnn"])

@@ -19,11 +19,6 @@ TENSORS = "tensors-00000.safetensors"
 
 
 @pytest.fixture
-def data(tmp_path):
-    return toy.numbers(tmp_path / "numbers.txt")
-
-
-@pytest.fixture
 def whole(data, tmp_path):
     toy.train(data, tmp_path / "whole", **FLAGS)
     return tmp_path / "whole"

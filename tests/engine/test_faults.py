@@ -22,16 +22,6 @@ ENDLESS = "--steps 1000000 --checkpoint.every-steps 20"
 IMPATIENT = "--hardware.timeout-seconds 20"
 
 
-@pytest.fixture
-def data(tmp_path):
-    return toy.numbers(tmp_path / "numbers.txt")
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return str(listener.getsockname()[1])

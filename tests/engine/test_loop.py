@@ -18,16 +18,6 @@ from trainloom.engine.saved import open_model
 EVERYTHING = {"model__dropout": 0.2, "model__norm": True, "optim__ema_decay": 0.9}
 
 
-@pytest.fixture
-def data(tmp_path):
-    return toy.numbers(tmp_path / "numbers.txt")
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
 def weights(path):
     return open_model(path, Listener()).weights()
 

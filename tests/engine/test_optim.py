@@ -56,6 +56,7 @@ def test_gram_iteration_equals_the_direct_one_even_at_low_rank():
     x = torch.stack([torch.randn(32, 96), torch.randn(32, 3) @ torch.randn(3, 96)])
     expected = _iterate(x.double() / x.norm(dim=(1, 2), keepdim=True)).float()
     torch.testing.assert_close(orthogonalize(x), expected, atol=2e-3, rtol=0)
+    assert (orthogonalize(x, bf16=True) - expected)[0].norm() < 0.05 * expected[0].norm()
 
 
 def test_novograd_follows_its_formula():

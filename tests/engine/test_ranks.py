@@ -16,11 +16,6 @@ def words(flags):
     return " ".join(f"--{key.replace('__', '.')} {value}" for key, value in flags.items())
 
 
-@pytest.fixture
-def data(tmp_path):
-    return toy.numbers(tmp_path / "numbers.txt")
-
-
 @pytest.mark.parametrize(
     "optimizer", ["muon", *(pytest.param(name, marks=full) for name in ("sgd", "adam", "novograd"))]
 )

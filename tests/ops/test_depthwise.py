@@ -55,6 +55,15 @@ def test_nan_stays_nan_and_stays_in_its_sequence(dtype):
     assert y[13:, 0].tolist() == [3, 4, 5, 5, 5, 4, 3]
 
 
+@given(st.integers(1, 9000))
+def test_rounding_up_adds_one_short_sequence_of_zeros(frames):
+    x, packing = Packing.of(np.array([frames]), CPU).rounded_up(torch.ones(frames, 1))
+    assert packing.lengths[0] == x.sum() == x[:frames].sum() == frames
+    assert packing.lengths.sum() == len(x) <= frames + max(15, frames / 16)
+    assert len(x) % 16 == 0
+    assert len(f"{len(x):b}".rstrip("0")) <= 5
+
+
 def test_windows_repeat_edges_and_never_cross_sequences():
     x = torch.arange(8.0)[:, None]
     windows, packing = Packing.of(np.array([5, 3]), CPU).windows(x, size=4, stride=2)

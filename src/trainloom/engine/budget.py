@@ -16,21 +16,22 @@ def steps_within_budget(throwaway: Learner, steps: Steps, valid_length: float) -
     config, hardware = throwaway.config, throwaway.hardware
     assert config.budget is not None
     budget = parse_seconds(config.budget)
-    start, timed, length = time.perf_counter(), 0, 0.0
+    trial = min(0.03 * budget, 10)
+    ends: list[float] = []  # the clock after each timed step, and once before the first
     with steps.stream(range(10**9), hardware) as stream:
         for work in stream:
             throwaway.update(work, lr_factor=0.1)
             hardware.wait()
-            if work.step < WARM_UP_STEPS:
-                start = time.perf_counter()
-                continue
-            timed, spent = timed + 1, time.perf_counter() - start
-            length += float(steps.split.lengths[steps.plan.batch(work.step)].sum())
-            if throwaway.world.any(spent >= min(0.03 * budget, 10))[0]:
-                break
+            if work.step + 1 >= WARM_UP_STEPS:
+                ends.append(time.perf_counter())
+                if len(ends) > 1 and throwaway.world.any(ends[-1] - ends[0] >= trial)[0]:
+                    break
 
-    per_step, left = spent / timed, AIM * budget - spent
-    per_validation = valid_length * spent / length / 2  # a forward pass, and its scoring
+    late = ends[len(ends) // 3 :]  # early steps still meet new shapes, and build kernels for them
+    per_step = (late[-1] - late[0]) / (len(late) - 1)
+    left = AIM * budget - (ends[-1] - ends[0])
+    step_length = float(steps.split.lengths.sum()) / steps.plan.steps_per_epoch
+    per_validation = per_step * valid_length / step_length / 2  # a forward pass, and its scoring
     if config.validation.every_steps:
         per_step += per_validation / config.validation.every_steps
     else:

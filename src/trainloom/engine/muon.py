@@ -20,7 +20,7 @@ def orthogonalize(x: Tensor, bf16: bool = False) -> Tensor:
         return orthogonalize(x.mT, bf16).mT
     x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_min(1e-7)
     if bf16:
-        return _iterate(x.bfloat16()).float()
+        return _iterate(x.contiguous().bfloat16()).float()
     # Iterating on the Gram matrix saves work on wide matrices, but needs all of fp32's digits.
     return _iterate_gram(x) if x.shape[2] > 1.5 * x.shape[1] and not x.is_cuda else _iterate(x)
 

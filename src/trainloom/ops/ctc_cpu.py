@@ -18,9 +18,8 @@ def _advance(previous: Array, may_skip: Array, emitted: Array, current: Array) -
     """One frame of the recursion. Rows start with two zeros. Returns the factor divided out."""
     states = len(emitted)
     for s in range(states):
-        current[s + 2] = (previous[s + 2] + previous[s + 1] + may_skip[s] * previous[s]) * emitted[
-            s
-        ]
+        arriving = previous[s + 2] + previous[s + 1] + may_skip[s] * previous[s]
+        current[s + 2] = arriving * emitted[s]
     total = current.sum()
     scale = 1.0 / total
     for s in range(states):

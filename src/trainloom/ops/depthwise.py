@@ -10,18 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainloom.ops import depthwise_cpu
-from trainloom.ops.jit import flat
+from trainloom.ops.jit import autocast_dtype, flat, suits_lanes
 from trainloom.ops.lanes import LANES
 from trainloom.ops.packing import Packing
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
     """The fastest form for this device."""
-    if x.is_cpu and not torch.compiler.is_compiling():
-        if torch.is_autocast_enabled("cpu"):
-            x = x.to(torch.get_autocast_dtype("cpu"))
-        if x.dtype in (torch.float32, torch.bfloat16) and x.shape[1] % LANES == 0:
-            return _CpuDepthwise.apply(x.contiguous(), weight, packing, dilation)
+    if suits_lanes(x, x.shape[1]):
+        return _CpuDepthwise.apply(x.to(autocast_dtype(x)).contiguous(), weight, packing, dilation)
     return depthwise_portable(x, weight, packing, dilation)
 
 

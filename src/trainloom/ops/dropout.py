@@ -1,17 +1,56 @@
 """Dropout that is cheap on a CPU, where PyTorch's draws a whole random number for each element."""
 
+from typing import Any
+
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numba import prange
 from torch import Tensor
+
+from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
+from trainloom.ops.lanes import LANES, bytes_at_least, load, splat, store
 
 
 def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
-    """x + dropout(update). On a CPU the rate is rounded to a multiple of 1/256."""
-    if not rate:
-        return x + update
-    if not x.is_cpu or torch.compiler.is_compiling():
+    """x + dropout(update), for equal shapes. On a CPU the rate is a multiple of 1/256."""
+    if not (suits_lanes(x, x.shape[-1]) and suits_lanes(update, x.shape[-1])):
         return x + F.dropout(update, rate)
-    threshold, count = min(round(rate * 256), 255), update.numel()
-    words = torch.empty(-(-count // 8), dtype=torch.int64).random_(-(2**63), None)
-    kept = (words.view(torch.uint8)[:count] >= threshold).view(torch.uint8).to(update.dtype)
-    return torch.addcmul(x, update, kept.view_as(update).mul_(256 / (256 - threshold)))
+    seed = int(torch.randint(2**62, ())) if rate else 0
+    return _CpuDropout.apply(x.contiguous(), update.contiguous(), seed, min(round(rate * 256), 255))
+
+
+class _CpuDropout(torch.autograd.Function):
+    """The mask is a function of the seed, so it is never stored."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, update: Tensor, seed: int, threshold: int) -> Tensor:
+        ctx.mask, ctx.dtype, y = (seed, threshold), update.dtype, torch.empty_like(x)
+        _drop(flat(update), seed, threshold, flat(x), flat(y))
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        kept = dy.new_empty(dy.shape, dtype=ctx.dtype)
+        _drop(flat(dy.contiguous()), *ctx.mask, np.empty(0, np.float32), flat(kept))
+        return dy, kept, None, None
+
+
+@inlined
+def _random_word(position: int) -> np.uint64:
+    """SplitMix64 (Steele et al., 2014), which can start anywhere in its sequence."""
+    z = np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@kernel
+def _drop(x: np.ndarray, seed: int, threshold: int, plus: np.ndarray, y: np.ndarray) -> None:
+    """y = dropout(x) + plus, where `plus` may be empty."""
+    scale = 256 / (256 - threshold)
+    for task in prange(len(x) // LANES):
+        at, position = np.int64(task) * LANES, seed + 2 * np.int64(task)
+        kept = bytes_at_least(_random_word(position), _random_word(position + 1), splat(threshold))
+        value = load(x, at) * kept * splat(scale)
+        store(y, at, value + load(plus, at) if len(plus) else value)

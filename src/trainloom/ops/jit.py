@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainloom.ops.lanes import LANES
+
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a helper that kernels call."""
@@ -31,6 +33,22 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         compiled(*args)
 
     return launch
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype:
+    """The type in which a matrix product would take `x`."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
+def suits_lanes(x: Tensor, channels: int) -> bool:
+    """Whether the CPU kernels can take `x`. A compiler makes its own from the plain form."""
+    return (
+        x.is_cpu
+        and not torch.compiler.is_compiling()
+        and {x.dtype, autocast_dtype(x)} <= {torch.float32, torch.bfloat16}
+        and channels % LANES == 0
+    )
 
 
 def flat(x: Tensor) -> np.ndarray:

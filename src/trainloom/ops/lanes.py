@@ -2,20 +2,24 @@
 
 Numba's vectoriser does not keep accumulators in registers across a loop. These LLVM vectors do,
 and LLVM splits them to fit any processor: one AVX-512 register, two AVX2 or four NEON ones.
-Arrays are flat and unchecked. They hold float32, or bfloat16 bits as int16.
++, - and * work lane by lane. Arrays are flat and unchecked. They hold float32, or bfloat16
+bits as int16.
 """
 
+import math
+import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _HALF_WORDS = ir.VectorType(ir.IntType(16), LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
 
 
 class _LanesType(types.Type):
@@ -34,6 +38,16 @@ _lanes = _LanesType()
 
 def _words(value: int) -> Any:
     return ir.Constant(_WORDS, [value] * LANES)
+
+
+def _floats(value: float) -> Any:
+    return ir.Constant(_FLOATS, [value] * LANES)
+
+
+def _call(builder: Any, name: str, *args: Any, result: Any = _FLOATS, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, args, **options)
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
@@ -89,8 +103,72 @@ def fma(_typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-        name = f"llvm.fmuladd.v{LANES}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        return _call(builder, "fmuladd", *args)
 
     return _lanes(_lanes, _lanes, _lanes), generate
+
+
+@intrinsic
+def total(_typing: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        zero = ir.FloatType()(0)
+        return _call(
+            builder, "vector.reduce.fadd", zero, *args, result=zero.type, fastmath=["reassoc"]
+        )
+
+    return types.float32(_lanes), generate
+
+
+@intrinsic
+def sigmoid(_typing: Any, a: Any) -> Any:
+    """1 / (1 + exp(-a)), with exp(-a) as a whole power of two times a Taylor series.
+
+    Below 2^-60 it is zero, which keeps slow subnormal numbers out of what follows.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        power = builder.fmul(args[0], _floats(-math.log2(math.e)))
+        power = _call(builder, "minnum", _call(builder, "maxnum", power, _floats(-60)), _floats(60))
+        whole = _call(builder, "rint", power)
+        rest, series = builder.fsub(power, whole), _floats(0)
+        for n in range(6, -1, -1):
+            term = _floats(math.log(2) ** n / math.factorial(n))
+            series = _call(builder, "fmuladd", series, rest, term)
+        exponent = builder.add(builder.fptosi(whole, _WORDS), _words(127))
+        scale = builder.bitcast(builder.shl(exponent, _words(23)), _FLOATS)
+        above = builder.uitofp(builder.fcmp_ordered("<", power, _floats(60)), _FLOATS)
+        return builder.fdiv(above, _call(builder, "fmuladd", series, scale, _floats(1)))
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def bytes_at_least(_typing: Any, low: Any, high: Any, least: Any) -> Any:
+    """For each byte of two 64-bit words, 1 if it is `least` or more and else 0."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        words = ir.Constant(ir.VectorType(ir.IntType(64), 2), None)
+        for at in range(2):
+            words = builder.insert_element(words, args[at], ir.IntType(32)(at))
+        values = builder.uitofp(builder.bitcast(words, _BYTES), _FLOATS)
+        return builder.uitofp(builder.fcmp_ordered(">=", values, args[2]), _FLOATS)
+
+    return _lanes(types.uint64, types.uint64, _lanes), generate
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_typing: Any, a: Any, b: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args)
+
+        return _lanes(_lanes, _lanes), generate
+
+    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")

@@ -45,7 +45,7 @@ def test_packed_equals_alone(preset, device):
     model, config = build(preset)
     model, lengths = model.to(device).eval(), [37, 4, 60, 5]
     clips = [torch.randn(length, config.features.mels, device=device) for length in lengths]
-    together, packing = model(torch.cat(clips), np.array(lengths))
+    together, packing, _ = model(torch.cat(clips), np.array(lengths))
     alone = [model(clip, np.array([len(clip)]))[0] for clip in clips]
     assert packing.lengths.tolist() == [output_length(config, length) for length in lengths]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=1e-4)

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from trainloom.ops.packing import Packing
 from trainloom.recipes.asr.config import ModelConfig
+from trainloom.recipes.asr.output import Output
 
 
 class Layer(nn.Module):
@@ -62,8 +63,9 @@ class Crnn(nn.Module):
     def output_length(frames: int) -> int:
         return frames // 2 + 2
 
-    def forward(self, features: Tensor, lengths: np.ndarray) -> tuple[Tensor, Packing]:
+    def forward(self, features: Tensor, lengths: np.ndarray) -> Output:
         images = self.blocks([clip.T[None, None] for clip in features.split(lengths.tolist())])
         packing = Packing.of(np.array([image.shape[3] for image in images]), features.device)
         x = torch.cat(images, 3)[0, :, 0].T
-        return self.head(self.second(self.between(self.first(x, packing)), packing)), packing
+        x = self.second(self.between(self.first(x, packing)), packing)
+        return Output(self.head(x), packing)

@@ -2,20 +2,28 @@
 
 It has no attention and short kernels. With an hour or two of speech, a model that hears whole
 sentences learns them by heart, and one that hears about a word has to learn the sounds.
+
+Part way up it drafts the characters, and the later blocks read that draft and correct its spelling
+(self-conditioned CTC; Nozaki and Komatsu, 2021).
 """
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.nn.conv import Depthwise
 from trainloom.ops.dropout import add_dropped
+from trainloom.ops.gate import conv_gate
+from trainloom.ops.jit import autocast_dtype
+from trainloom.ops.norm import rms_norm
 from trainloom.ops.packing import Packing
 from trainloom.recipes.asr.config import ModelConfig
+from trainloom.recipes.asr.output import Output
 
 STRIDE = 4  # 10 ms frames in one of the model's
 MARGIN = 1  # extra outputs at each end of a clip, so that a clipped word still has room
 PATCH, PATCH_STEP, PATCH_CHANNELS = 8, 4, 32  # the stem's filters cover 8 frames by 8 mel bins
+DRAFT_DEPTH, DRAFT_KEEP = 0.6, 0.3  # share of the blocks before the draft, and of their output kept
 
 
 class Stem(nn.Module):
@@ -25,31 +33,27 @@ class Stem(nn.Module):
         super().__init__()
         self.filters = nn.Linear(PATCH * PATCH, PATCH_CHANNELS)
         self.mix = nn.Linear(((mels - PATCH) // PATCH_STEP + 1) * PATCH_CHANNELS, width)
-        self.norm = nn.LayerNorm(width)
 
     def forward(self, windows: Tensor) -> Tensor:
         patches = windows.unfold(2, PATCH, PATCH_STEP).transpose(1, 2).flatten(2)
-        return self.norm(self.mix(F.relu(self.filters(patches)).flatten(1)).float())
+        return rms_norm(self.mix(F.relu(self.filters(patches)).flatten(1))).float()
 
 
 class Block(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.dropout = config.dropout
-        self.norm = nn.LayerNorm(config.width)
-        self.up = nn.Linear(config.width, 2 * config.width)
-        self.depthwise = Depthwise(config.width, config.taps)
-        self.down = nn.Linear(config.width, config.width)
+        width, self.dropout = config.width, config.dropout
+        self.up = nn.Linear(width, 2 * width, bias=False)
+        self.taps = nn.Parameter(torch.randn(width, 1, config.taps) * 0.5 / config.taps**0.5)
+        self.bias = nn.Parameter(torch.zeros(2 * width))
+        self.down = nn.Linear(width, width, bias=False)
         # The block starts as the identity, and its kernels as a blur of their own frame.
         nn.init.zeros_(self.down.weight)
-        nn.init.zeros_(self.down.bias)
-        nn.init.normal_(self.depthwise.weight, std=0.5 / config.taps**0.5)
-        self.depthwise.weight.data[..., config.taps // 2] += 0.5
+        self.taps.data[..., config.taps // 2] += 0.5
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        gate, value = self.up(self.norm(x)).chunk(2, -1)
-        update = self.down(F.silu(self.depthwise(gate, packing)) * value)
-        return add_dropped(x, update, self.dropout if self.training else 0)
+        gated = conv_gate(self.up(rms_norm(x)), self.taps, self.bias.view(2, -1), packing)
+        return add_dropped(x, self.down(gated), self.dropout if self.training else 0)
 
 
 class GatedConv(nn.Module):
@@ -57,18 +61,23 @@ class GatedConv(nn.Module):
         super().__init__()
         self.stem = Stem(mels, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
-        self.norm = nn.LayerNorm(config.width)
+        self.feedback = nn.Embedding(classes, config.width)
         self.head = nn.Linear(config.width, classes)
+        nn.init.normal_(self.feedback.weight, std=0.5)
 
     @staticmethod
     def output_length(frames: int) -> int:
         return -(-frames // STRIDE) + 2 * MARGIN
 
-    def forward(self, features: Tensor, lengths: np.ndarray) -> tuple[Tensor, Packing]:
+    def forward(self, features: Tensor, lengths: np.ndarray) -> Output:
         frames = Packing.of(lengths, features.device)
+        features = features.to(autocast_dtype(features))  # before the stem copies them four times
         windows, packing = frames.windows(features, PATCH, STRIDE, MARGIN)
         x, rounded = packing.rounded_up(windows)
         x = self.stem(x)
-        for block in self.blocks:
+        for number, block in enumerate(self.blocks):
+            if number == int(DRAFT_DEPTH * len(self.blocks)):
+                draft = self.head(rms_norm(x))
+                x = DRAFT_KEEP * x + draft.softmax(-1) @ self.feedback.weight
             x = block(x, rounded)
-        return self.head(self.norm(x))[: len(windows)], packing
+        return Output(self.head(rms_norm(x))[: len(windows)], packing, draft[: len(windows)])

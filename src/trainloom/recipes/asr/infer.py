@@ -33,5 +33,5 @@ class Transcriber:
         features = standardize(encoder(samples), self.recipe.config.features.normalize)
         on_device = torch.from_numpy(features).to(self.hardware.device)
         with out_of_memory(f"Cut {path} into shorter files."):
-            logits, packing = self.model(on_device, np.array([len(features)]))
+            logits, packing, _ = self.model(on_device, np.array([len(features)]))
         return greedy_decode(logits, packing, self.recipe.alphabet)[0]

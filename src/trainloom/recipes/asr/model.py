@@ -1,7 +1,7 @@
 """The choice of recognisers.
 
-Each maps packed (frames, mels) features and their lengths to packed (outputs, classes) logits and
-their `Packing`. Its last layer is called `head`, with a row for each class.
+Each maps packed (frames, mels) features and their lengths to an `Output`. Its last layer is called
+`head`.
 """
 
 from trainloom.recipes.asr.config import AsrConfig
@@ -14,6 +14,7 @@ ARCHITECTURES: dict[str, type[GatedConv | QuartzNet | Crnn]] = {
     "quartznet": QuartzNet,
     "crnn": Crnn,
 }
+CLASS_ROWS = {"head.weight", "head.bias", "feedback.weight"}  # tensors with a row for each class
 
 
 def output_length(config: AsrConfig, frames: int) -> int:

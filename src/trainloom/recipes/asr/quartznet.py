@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from trainloom.nn.conv import Depthwise, Pointwise
 from trainloom.ops.packing import Packing
 from trainloom.recipes.asr.config import ModelConfig
+from trainloom.recipes.asr.output import Output
 
 STAGES = ((33, 256), (39, 256), (51, 512), (63, 512), (75, 512))  # taps, channels
 UNITS = 5  # in a block
@@ -64,14 +65,14 @@ class QuartzNet(nn.Module):
     def output_length(frames: int) -> int:
         return (frames + 1) // 2
 
-    def forward(self, features: Tensor, lengths: np.ndarray) -> tuple[Tensor, Packing]:
+    def forward(self, features: Tensor, lengths: np.ndarray) -> Output:
         packing = Packing.of(lengths, features.device)
         x, packing = packing.windows(self.stem["depthwise"](features, packing), size=1, stride=2)
         x = self._activate(self.stem["mix"](x.flatten(1)))
         for block in self.blocks:
             x = block(x, packing)
         x = self._activate(self.dilated["mix"](self.dilated["depthwise"](x, packing)))
-        return self.head(self._activate(self.wide(x))), packing
+        return Output(self.head(self._activate(self.wide(x))), packing)
 
     def _activate(self, x: Tensor) -> Tensor:
         return self.dropout(F.relu_(x))

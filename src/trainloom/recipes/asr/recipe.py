@@ -21,11 +21,12 @@ from trainloom.recipes.asr.augment import augment
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import Utterances
 from trainloom.recipes.asr.decode import greedy_decode
-from trainloom.recipes.asr.model import ARCHITECTURES, output_length
+from trainloom.recipes.asr.model import ARCHITECTURES, CLASS_ROWS, output_length
 from trainloom.text.alphabet import Alphabet
 
 ALPHABET = "alphabet.json"
 SAMPLES = 3  # predictions shown at each validation
+DRAFT_WEIGHT = 0.5
 
 
 class Item(NamedTuple):
@@ -78,11 +79,11 @@ class Asr(Recipe[AsrConfig]):
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """The head keeps the rows of the characters that both alphabets have."""
+        """Keeps the rows of the characters that both alphabets have."""
         theirs, ours = Alphabet.from_json(assets.get(ALPHABET, b"")), self.alphabet
         shared = [symbol for symbol in ours.symbols if symbol in theirs.ids]
         weights = dict(weights)
-        for name in weights.keys() & {"head.weight", "head.bias"}:
+        for name in CLASS_ROWS & weights.keys() & fresh.keys():
             old, new = weights[name], fresh[name].clone()
             if old.shape[1:] == new.shape[1:]:
                 new[[ours.ids[one] for one in shared]] = old[[theirs.ids[one] for one in shared]]
@@ -113,13 +114,17 @@ class Asr(Recipe[AsrConfig]):
         }
 
     def counts(self, batch: Batch) -> dict[str, float]:
-        """Both terms are per character, which keeps their balance whatever the speaking rate."""
-        terms = ("ctc", "consistency") if self.config.augment.consistency else ("ctc",)
+        """All terms are per character, which keeps their balance whatever the speaking rate."""
+        terms = ["ctc"]
+        terms += ["draft"] if self.config.model.architecture == "gated-conv" else []
+        terms += ["consistency"] if self.config.augment.consistency else []
         return dict.fromkeys(terms, sum(map(len, batch["labels"])))
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        logits, packing = model(batch["features"], batch["lengths"])
+        logits, packing, draft = model(batch["features"], batch["lengths"])
         terms = {"ctc": ctc_loss(logits, packing, batch["labels"]).sum()}
+        if draft is not None:
+            terms["draft"] = DRAFT_WEIGHT * ctc_loss(draft, packing, batch["labels"]).sum()
         if weight := self.config.augment.consistency:
             # CR-CTC (Yao et al., 2024): each view's frames are drawn towards the other's.
             own = logits.float().log_softmax(-1)
@@ -128,7 +133,7 @@ class Asr(Recipe[AsrConfig]):
         return terms
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
-        logits, packing = model(batch["features"], batch["lengths"])
+        logits, packing, _ = model(batch["features"], batch["lengths"])
         predictions = greedy_decode(logits, packing, self.alphabet)
         losses = ctc_loss(logits, packing, batch["labels"]).tolist()
         return list(map(Record, batch["texts"], predictions, losses, map(len, batch["labels"])))
