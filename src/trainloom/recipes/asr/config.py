@@ -76,7 +76,7 @@ class AsrConfig(Config):
 _SMALL = AsrConfig(
     budget="10m",
     batch=BatchConfig(size=None, length=32.0),
-    optim=OptimConfig(name="muon", lr=5e-3, weight_decay=0.2, betas=(0.9, 0.98)),
+    optim=OptimConfig(name="muon", lr=8e-3, weight_decay=0.125, betas=(0.9, 0.98)),
     schedule=ScheduleConfig(
         name="warmup-stable-cosine", warmup_steps=50, stable_steps=None, stable_ratio=0.3
     ),

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.nn.linear import NormedLinear
 from trainloom.ops.dropout import add_dropped
 from trainloom.ops.gate import conv_gate
 from trainloom.ops.jit import autocast_dtype
@@ -43,7 +44,7 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width, self.dropout = config.width, config.dropout
-        self.up = nn.Linear(width, 2 * width, bias=False)
+        self.up = NormedLinear(width, 2 * width, bias=False)
         self.taps = nn.Parameter(torch.randn(width, 1, config.taps) * 0.5 / config.taps**0.5)
         self.bias = nn.Parameter(torch.zeros(2 * width))
         self.down = nn.Linear(width, width, bias=False)
@@ -52,7 +53,7 @@ class Block(nn.Module):
         self.taps.data[..., config.taps // 2] += 0.5
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        gated = conv_gate(self.up(rms_norm(x)), self.taps, self.bias.view(2, -1), packing)
+        gated = conv_gate(self.up(x), self.taps, self.bias.view(2, -1), packing)
         return add_dropped(x, self.down(gated), self.dropout if self.training else 0)
 
 
@@ -62,7 +63,7 @@ class GatedConv(nn.Module):
         self.stem = Stem(mels, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
         self.feedback = nn.Embedding(classes, config.width)
-        self.head = nn.Linear(config.width, classes)
+        self.head = NormedLinear(config.width, classes)
         nn.init.normal_(self.feedback.weight, std=0.5)
 
     @staticmethod
@@ -77,7 +78,7 @@ class GatedConv(nn.Module):
         x = self.stem(x)
         for number, block in enumerate(self.blocks):
             if number == int(DRAFT_DEPTH * len(self.blocks)):
-                draft = self.head(rms_norm(x))
+                draft = self.head(x)
                 x = DRAFT_KEEP * x + draft.softmax(-1) @ self.feedback.weight
             x = block(x, rounded)
-        return Output(self.head(rms_norm(x))[: len(windows)], packing, draft[: len(windows)])
+        return Output(self.head(x)[: len(windows)], packing, draft[: len(windows)])
