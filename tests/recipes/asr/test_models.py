@@ -66,6 +66,17 @@ def test_mixed_precision_stays_close(preset, dtype, device):
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
+def test_noise_reaches_only_what_follows_the_draft_and_only_its_own_clip():
+    model, x, lengths = build("tiny")[0].eval(), torch.randn(70, 64), np.array([30, 40])
+    clean = model(x, lengths)
+    first, noise = clean.packing.lengths[0], torch.zeros(len(clean.logits), 7)
+    noise[:first] = 3 * torch.randn(first, 7)
+    noisy = model(x, lengths, noise)
+    assert torch.equal(noisy.draft, clean.draft)
+    assert torch.equal(noisy.logits[first:], clean.logits[first:])
+    assert (noisy.logits[:first] != clean.logits[:first]).any(1).all()
+
+
 def test_quartznet_equals_plain_convolutions():
     from benchmarks.plain_quartznet import PlainQuartzNet
 
@@ -127,5 +138,7 @@ def test_the_consistency_term_compares_each_clip_with_its_own_other_view():
         batch = recipe.collate([recipe.load(split, index, rng, True) for index in range(3)])
         return recipe.loss(recipe.build_model(), batch)["consistency"].item()
 
-    assert term(frequency_masks=0, time_masks_per_second=0) == pytest.approx(0, abs=1e-6)
+    assert term(frequency_masks=0, time_masks_per_second=0, draft_noise=0) == pytest.approx(
+        0, abs=1e-6
+    )
     assert term() > 1e-2

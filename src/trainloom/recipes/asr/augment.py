@@ -9,6 +9,7 @@ from trainloom.audio.features import FEWEST_FRAMES, FRAMES_PER_SECOND
 from trainloom.recipes.asr.config import AugmentConfig
 
 EQUALIZER_BANDS = 5
+NOISE_COLUMNS = 64  # classes beyond these share their noise, which keeps batches small
 
 
 def augment(
@@ -26,6 +27,12 @@ def augment(
         gains = rng.normal(0, config.equalize, EQUALIZER_BANDS).astype(np.float32)
         x = x + gains @ _band_shapes(x.shape[1])
     return [_spec_augment(x.copy(), config, rng) for _ in range(2 if config.consistency else 1)]
+
+
+def draft_noise(outputs: int, classes: int, scale: float, rng: np.random.Generator) -> np.ndarray:
+    """Gumbel noise, under which a frame's likeliest class is a sample of its distribution."""
+    waits = rng.standard_exponential((outputs, min(classes, NOISE_COLUMNS)), np.float32)
+    return -scale * np.log(waits + 1e-9)
 
 
 @functools.cache

@@ -51,6 +51,7 @@ class AugmentConfig:
     consistency: NonNegative = setting(
         0.0, "Train on two differently masked views, pulled together with this weight."
     )
+    draft_noise: NonNegative = setting(0.0, "Scale of Gumbel noise on the draft of gated-conv.")
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,11 @@ _SMALL = AsrConfig(
         frequency_masks=2,
         frequency_mask_share=0.2,
         time_masks=0,
-        time_masks_per_second=3.0,
+        time_masks_per_second=2.5,
         time_mask_share=0.2,
         time_mask_seconds=0.1,
         consistency=0.3,
+        draft_noise=0.7,
     ),
 )
 _PUBLISHED = AsrConfig(

@@ -3,8 +3,9 @@
 It has no attention and short kernels. With an hour or two of speech, a model that hears whole
 sentences learns them by heart, and one that hears about a word has to learn the sounds.
 
-Part way up it drafts the characters, and the later blocks read that draft and correct its spelling
-(self-conditioned CTC; Nozaki and Komatsu, 2021).
+Half way up it drafts the characters, and the later blocks read that draft and correct its spelling
+(self-conditioned CTC; Nozaki and Komatsu, 2021). In training, noise on the draft gives them fresh
+mistakes to correct, long after the first half has learnt its data.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ from trainloom.recipes.asr.output import Output
 STRIDE = 4  # 10 ms frames in one of the model's
 MARGIN = 1  # extra outputs at each end of a clip, so that a clipped word still has room
 PATCH, PATCH_STEP, PATCH_CHANNELS = 8, 4, 32  # the stem's filters cover 8 frames by 8 mel bins
-DRAFT_DEPTH, DRAFT_KEEP = 0.6, 0.3  # share of the blocks before the draft, and of their output kept
+DRAFT_KEEP = 0.1  # of the first half's output, which passes beside its draft
 
 
 class Stem(nn.Module):
@@ -70,15 +71,23 @@ class GatedConv(nn.Module):
     def output_length(frames: int) -> int:
         return -(-frames // STRIDE) + 2 * MARGIN
 
-    def forward(self, features: Tensor, lengths: np.ndarray) -> Output:
+    def forward(self, features: Tensor, lengths: np.ndarray, noise: Tensor | None = None) -> Output:
+        """noise is (outputs, any), and its columns repeat over the draft's classes."""
         frames = Packing.of(lengths, features.device)
         features = features.to(autocast_dtype(features))  # before the stem copies them four times
         windows, packing = frames.windows(features, PATCH, STRIDE, MARGIN)
         x, rounded = packing.rounded_up(windows)
         x = self.stem(x)
         for number, block in enumerate(self.blocks):
-            if number == int(DRAFT_DEPTH * len(self.blocks)):
+            if number == len(self.blocks) // 2:
                 draft = self.head(x)
-                x = DRAFT_KEEP * x + draft.softmax(-1) @ self.feedback.weight
+                x = DRAFT_KEEP * x + self._read(draft.float(), noise)
             x = block(x, rounded)
         return Output(self.head(x)[: len(windows)], packing, draft[: len(windows)])
+
+    def _read(self, draft: Tensor, noise: Tensor | None) -> Tensor:
+        if noise is not None:
+            frames, classes = draft.shape
+            noise = noise.repeat(1, -(-classes // noise.shape[1]))[:, :classes]
+            draft = draft + F.pad(noise, (0, 0, 0, frames - len(noise)))
+        return draft.softmax(-1) @ self.feedback.weight

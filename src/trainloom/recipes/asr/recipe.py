@@ -17,7 +17,7 @@ from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.ctc import ctc_loss, frames_needed
-from trainloom.recipes.asr.augment import augment
+from trainloom.recipes.asr.augment import augment, draft_noise
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import Utterances
 from trainloom.recipes.asr.decode import greedy_decode
@@ -26,13 +26,13 @@ from trainloom.text.alphabet import Alphabet
 
 ALPHABET = "alphabet.json"
 SAMPLES = 3  # predictions shown at each validation
-DRAFT_WEIGHT = 0.5
 
 
 class Item(NamedTuple):
     views: list[np.ndarray]  # each (frames, mels)
     labels: np.ndarray
     text: str
+    noises: Sequence[np.ndarray] = ()  # for the draft of each view
 
 
 class Record(NamedTuple):
@@ -50,6 +50,7 @@ class Asr(Recipe[AsrConfig]):
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.alphabet = Alphabet.from_json(assets.get(ALPHABET, b""))
+        self.drafts = config.model.architecture == "gated-conv"
 
     @classmethod
     def read(cls, config: AsrConfig, path: Path, training: bool, reporter: Reporter) -> Utterances:
@@ -92,22 +93,25 @@ class Asr(Recipe[AsrConfig]):
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
         config, (log_mels, text) = self.config, split[index]
-        features, labels = (
-            standardize(log_mels, config.features.normalize),
-            self.alphabet.encode(text),
-        )
+        features = standardize(log_mels, config.features.normalize)
+        labels = self.alphabet.encode(text)
         if not training:
             return Item([features], labels, text)
         needed = frames_needed(labels)
         views = augment(features, config.augment, rng, lambda n: output_length(config, n) >= needed)
-        return Item(views, labels, text)
+        if not (self.drafts and (scale := config.augment.draft_noise)):
+            return Item(views, labels, text)
+        shape = output_length(config, len(views[0])), len(self.alphabet)
+        return Item(views, labels, text, [draft_noise(*shape, scale, rng) for _ in views])
 
     def collate(self, items: Sequence[Item]) -> Batch:
         """All first views, then all second ones."""
         count = len(items[0].views)
         clips = [item.views[view] for view in range(count) for item in items]
+        noises = [item.noises[view] for view in range(len(items[0].noises)) for item in items]
         return {
             "features": torch.from_numpy(np.concatenate(clips)),
+            **({"noise": torch.from_numpy(np.concatenate(noises))} if noises else {}),
             "lengths": np.array([len(clip) for clip in clips]),
             "labels": [item.labels for item in items] * count,
             "texts": [item.text for item in items],
@@ -116,15 +120,16 @@ class Asr(Recipe[AsrConfig]):
     def counts(self, batch: Batch) -> dict[str, float]:
         """All terms are per character, which keeps their balance whatever the speaking rate."""
         terms = ["ctc"]
-        terms += ["draft"] if self.config.model.architecture == "gated-conv" else []
+        terms += ["draft"] if self.drafts else []
         terms += ["consistency"] if self.config.augment.consistency else []
         return dict.fromkeys(terms, sum(map(len, batch["labels"])))
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        logits, packing, draft = model(batch["features"], batch["lengths"])
+        inputs = [batch[key] for key in ("features", "lengths", "noise") if key in batch]
+        logits, packing, draft = model(*inputs)
         terms = {"ctc": ctc_loss(logits, packing, batch["labels"]).sum()}
         if draft is not None:
-            terms["draft"] = DRAFT_WEIGHT * ctc_loss(draft, packing, batch["labels"]).sum()
+            terms["draft"] = ctc_loss(draft, packing, batch["labels"]).sum()
         if weight := self.config.augment.consistency:
             # CR-CTC (Yao et al., 2024): each view's frames are drawn towards the other's.
             own = logits.float().log_softmax(-1)
