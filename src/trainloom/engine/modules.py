@@ -67,7 +67,7 @@ def load_matching(
         "Not chosen": [name for name in own if name not in wanted],
         "Absent from the --init model": [name for name in wanted if name not in weights],
         "Of another shape": [name for name in wanted if name in weights and name not in fitting],
-        "Without a place in this model": [name for name in weights if name not in own],
+        "Without a place in this model": sorted(weights.keys() - own.keys()),
     }
     for reason, names in left.items():
         if names:
