@@ -1,11 +1,21 @@
 """What the benchmarks share."""
 
+import json
+import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import torch
+
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.corpus import Corpus
+from trainloom.engine.reporter import Reporter
+
+PEERS = Path(__file__).parent.parent / ".peers"
 
 
 def machine():
@@ -35,3 +45,39 @@ def trainloom(*words):
     """Run a command as a user would, and return its stdout."""
     command = [sys.executable, "-m", "trainloom", *map(str, words)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
+
+
+def measured(*words):
+    """A command's stdout, its seconds, and its peak resident megabytes."""
+    # A child inherits its parent's peak, so a small process stands between.
+    meter = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", meter, sys.executable, "-m", "trainloom", *map(str, words)]
+    start = time.perf_counter()
+    out = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
+    text, _, kilobytes = out.strip().rpartition("\n")
+    return text, time.perf_counter() - start, int(kilobytes) / 1000
+
+
+def clips_of(corpus, split):
+    return Corpus(corpus, CorpusConfig(), Reporter()).part_for(split).clips
+
+
+def write_manifest(path, rows):
+    """Rows of an audio file and its text."""
+    lines = [json.dumps({"path": os.path.abspath(audio), "text": text}) for audio, text in rows]
+    path.write_text("\n".join(lines), encoding="utf-8")
+    return path
+
+
+def peer_python(*requirements):
+    """The Python of an environment that has a peer from PyPI, made on first use."""
+    folder = PEERS / re.split(r"[^\w-]", requirements[0])[0]
+    python, done = folder / "bin" / "python", folder / "requirements.txt"
+    if not done.exists() or done.read_text(encoding="utf-8").split() != list(requirements):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        done.write_text("\n".join(requirements), encoding="utf-8")
+    return python

@@ -26,7 +26,7 @@ def main():
     parser.add_argument("--precision", default="auto")
     hardware = set_up(HardwareConfig(precision=parser.parse_args().precision))
     torch.manual_seed(0)
-    ours, plain = QuartzNet(PRESETS["quartznet5x5"].model, 64, 29), PlainQuartzNet()
+    ours, plain = QuartzNet(PRESETS["quartznet5x5"], 29), PlainQuartzNet()
     plain.copy_weights(ours)
     x = torch.randn(CLIPS, FRAMES, 64).to(hardware.device)
     labels = torch.randint(1, 29, (CLIPS, LABELS))

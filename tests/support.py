@@ -7,6 +7,8 @@ import numpy as np
 import soundfile
 import torch
 
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.corpus import Corpus
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.saved import open_model
 
@@ -33,6 +35,21 @@ def make_corpus(folder, count, seed=0):
         rows.append(f"{index}.wav,{text}")
     (folder / "metadata.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")
     return folder
+
+
+def read_corpus(path, purpose="train", reporter=None, **config):
+    part = Corpus(path, CorpusConfig(**config), reporter or Reporter()).part_for(purpose)
+    return part.clips, part.skipped
+
+
+def listing(folder):
+    rows = (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:]
+    return {folder / name: text for name, text in (row.split(",") for row in rows)}
+
+
+def add_rows(folder, *rows):
+    with (folder / "metadata.csv").open("a", encoding="utf-8") as file:
+        file.writelines(row + "\n" for row in rows)
 
 
 def metrics(run):

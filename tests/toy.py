@@ -19,6 +19,7 @@ from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Scores
 from trainloom.engine.resolve import resolve
 from trainloom.engine.run import Run
+from trainloom.engine.saved import open_or_import
 from trainloom.engine.stop import Stop
 
 
@@ -90,7 +91,7 @@ class Toy(Recipe):
     outer_modules = ("stem", "head")
 
     @classmethod
-    def read(cls, config, path, training, reporter):
+    def read(cls, config, path, purpose, reporter):
         return Numbers(path)
 
     @classmethod
@@ -141,7 +142,11 @@ def configure(data, out=None, file=None, **flags):
     """`batch__size=3` stands for `--batch.size 3`."""
     flags = {key.replace("__", "."): value for key, value in flags.items()}
     flags = {"train": [str(data)], **flags}
-    return resolve("toy", PRESETS, flags, file, out and Run(out))
+
+    def init_settings(asked):
+        return open_or_import(Toy, asked.init, asked, Listener()).settings
+
+    return resolve("toy", PRESETS, flags, file, out and Run(out), init_settings)
 
 
 class StopAfter(Stop):

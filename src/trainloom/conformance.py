@@ -93,14 +93,15 @@ def model_folder_predicts_like_the_run(kind: Kind, config: Config, folder: Path)
 
     saved = open_model(alone, Reporter())
     blank = type(config)(validation=config.validation)
-    recipe = kind(saved_config(saved, {"small": blank}), saved.assets)
+    recipe = kind(saved_config(saved.settings, {"small": blank}), saved.assets)
     model, hardware = recipe.build_model(), set_up(config.hardware)
     try:
         model.load_state_dict(saved.weights())
     except RuntimeError as error:
         raise AssertionError(f"model_sections does not describe the model: {error}") from None
     valid = prepare(kind, config, Reporter()).valid
-    scores = evaluate(recipe, model.to(hardware.device).eval(), valid, hardware).metrics
+    records = evaluate(recipe, model.to(hardware.device).eval(), valid, hardware)
+    scores = recipe.score(records, valid).metrics
     torch.testing.assert_close(scores, {name: last[f"valid/{name}"] for name in scores})
 
 

@@ -5,15 +5,18 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import contents, make_corpus, tones
+from tests.support import contents, make_corpus, read_corpus, tones
 from trainloom.audio import store
-from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus import read_corpus
-from trainloom.audio.decode import BadAudio, Inaccessible, read_audio
+from trainloom.audio.config import FeatureConfig
+from trainloom.audio.decode import BadAudio, Inaccessible, read_sound, stream_sound
 from trainloom.audio.features import LogMel, mel_filters, standardize
 from trainloom.engine.reporter import Reporter
 
 ENCODER = LogMel(64, 2**-24)
+
+
+def read_audio(path, rate, **part):
+    return read_sound(path, **part).at(rate)
 
 
 @pytest.mark.parametrize(
@@ -40,8 +43,40 @@ def test_a_segment(tmp_path):
     soundfile.write(tmp_path / "a.wav", tones("abc"), 16000, "FLOAT")
     got = read_audio(tmp_path / "a.wav", 16000, start=0.1, seconds=0.2)
     np.testing.assert_array_equal(got, np.float32(tones("abc")[1600:4800]))
-    with pytest.raises(BadAudio, match="past its end"):
+    with pytest.raises(BadAudio, match="past the end"):
         read_audio(tmp_path / "a.wav", 16000, start=0.1, seconds=5)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
+def test_what_phones_and_browsers_record(tmp_path, name, codec):
+    import av
+
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream(codec, 48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.float32(tones("abc", 48000))[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 48000, 0
+        container.mux([*stream.encode(frame), *stream.encode()])
+    got, expected = (
+        read_audio(tmp_path / name, 16000, start=0.1, seconds=0.2),
+        tones("abc")[1600:4800],
+    )
+    assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.15
+
+
+def test_a_playlist_opens_no_other_file(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tones("abc"), 16000)
+    (tmp_path / "list.m4a").write_bytes(b"ffconcat version 1.0\nfile a.wav\n")
+    with pytest.raises(BadAudio, match="not readable"):
+        read_sound(tmp_path / "list.m4a")
+
+
+def test_a_stream_equals_the_whole(tmp_path):
+    soundfile.write(tmp_path / "a.flac", np.tile(tones("abc", 22050), (2, 50)).T, 22050)
+    blocks = [block.samples for block in stream_sound(tmp_path / "a.flac", 16000)]
+    assert len(blocks) > 2
+    np.testing.assert_allclose(
+        np.concatenate(blocks), read_audio(tmp_path / "a.flac", 16000), atol=1e-5
+    )
 
 
 def test_faults_have_causes(tmp_path):
@@ -69,9 +104,9 @@ def test_a_passing_disk_error_is_not_cached(tmp_path, monkeypatch):
     def failing(*_):
         raise Inaccessible("Stale file handle.")
 
-    clips = read_corpus(make_corpus(tmp_path, 2, seed=7), CorpusConfig())[0]
+    clips = read_corpus(make_corpus(tmp_path, 2, seed=7))[0]
     with monkeypatch.context() as patch:
-        patch.setattr(store, "read_audio", failing)
+        patch.setattr(store, "read_sound", failing)
         assert len(store.ClipStore(clips, ENCODER, Reporter()).faults) == 2
     assert not store.ClipStore(clips, ENCODER, Reporter()).faults
 
@@ -98,22 +133,26 @@ def test_standardising():
     x = np.random.default_rng(0).normal(np.arange(8), 2, (50, 8)).astype(np.float16)
     wide = x.astype(float)
     expected = (wide - wide.mean()) / wide.std()
-    np.testing.assert_allclose(standardize(x, "all_features"), expected, atol=1e-5)
+    np.testing.assert_allclose(standardize(x, FeatureConfig()), expected, atol=1e-5)
     expected = (wide - wide.mean(0)) / (wide.std(0) + 1e-5)
-    np.testing.assert_allclose(standardize(x, "per_feature"), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        standardize(x, FeatureConfig(normalize="per_feature")), expected, atol=1e-5
+    )
     for mode in ("all_features", "per_feature"):
-        assert not standardize(ENCODER(np.zeros(3, np.float32)), mode).any()
+        assert not standardize(
+            ENCODER(np.zeros(3, np.float32)), FeatureConfig(normalize=mode)
+        ).any()
 
 
 def test_the_cache_follows_content_and_heals(tmp_path, monkeypatch):
     decoded = []
     monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(store, "SHARD_CLIPS", 4)
-    monkeypatch.setattr(store, "read_audio", lambda *a: decoded.append(a) or read_audio(*a))
+    monkeypatch.setattr(store, "read_sound", lambda *a: decoded.append(a) or read_sound(*a))
 
     def decodes(folder):
         decoded.clear()
-        clips = read_corpus(folder, CorpusConfig())[0]
+        clips = read_corpus(folder)[0]
         found = store.ClipStore(clips, ENCODER, Reporter())
         for index in range(len(clips)):
             expected = ENCODER(read_audio(folder / f"{index}.wav", 16000))

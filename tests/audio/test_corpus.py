@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import read_corpus
 from trainloom import TrainloomError
-from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus import read_corpus
 
 CLEAN = 'file_name,text\nclips/й.wav,"да, нет"\nb.wav,two\n'
 EXPECTED = [("clips/й.wav", "да, нет"), ("b.wav", "two")]
@@ -26,6 +25,13 @@ SAVED_AS = {
     "free column name": CLEAN.replace("text", "үг").encode(),
     "unquoted comma": CLEAN.replace('"', "").encode(),
     "backslash and nfd": CLEAN.replace("/й", unicodedata.normalize("NFD", "\\й")).encode(),
+    "no header": CLEAN.partition("\n")[2].encode(),
+    "no header, unquoted comma": CLEAN.partition("\n")[2].replace('"', "").encode(),
+    "no header, text first": "да, нет\tclips/й.wav\ntwo\tb.wav\n".encode(),
+    "foreign header": CLEAN.replace("file_name,text", "Файл,Үг").encode(),
+    "a numbered row": 'n,path,үг\n1,clips/й.wav,"да, нет"\n2,b.wav,two\n'.encode(),
+    "another machine's paths": CLEAN.replace("clips/", "C:\\Users\\me\\Clips\\").encode(),
+    "no extension": CLEAN.replace(".wav", "").encode(),
     "joined files": CLEAN.replace("b.wav", "\ufefffile_name,text\nb.wav").encode(),
 }
 
@@ -41,7 +47,7 @@ def folder(tmp_path):
 def read(folder, name, content, **config):
     (folder / name).parent.mkdir(exist_ok=True)
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    clips, skipped = read_corpus(folder, CorpusConfig(**config))
+    clips, skipped = read_corpus(folder, **config)
     return [(Path(c.audio).relative_to(folder).as_posix(), c.text) for c in clips], skipped
 
 
@@ -106,7 +112,7 @@ def test_manifest(folder):
     ]
     listing = folder / "train.json"
     listing.write_text("\n".join(map(json.dumps, rows)) + '\n\n{"cut', encoding="utf-8")
-    clips, skipped = read_corpus(listing, CorpusConfig())
+    clips, skipped = read_corpus(listing)
     expected = [("whole", 0, None), ("part", 1, 2.5), ("from a file", 0, None)]
     assert [(clip.text, clip.start, clip.seconds) for clip in clips] == expected
     assert {clip.audio for clip in clips} == {str(folder / "b.wav")}
@@ -118,11 +124,3 @@ def test_festvox(folder):
     clips, (skipped,) = read(folder, "etc/txt.done.data", content)
     assert clips == [("wav/a_1.wav", 'Волос "x" 2+2.'), ("wav/a_2.wav", "b")]
     assert skipped.where.endswith("txt.done.data:4")
-
-
-def test_a_folder_of_splits_is_never_merged(tmp_path):
-    for split in ("test", "train"):
-        (tmp_path / split).mkdir()
-        (tmp_path / split / "metadata.csv").write_bytes(b"file_name,text\n")
-    with pytest.raises(TrainloomError, match=r"Choose: .*test, .*train"):
-        read_corpus(tmp_path, CorpusConfig())

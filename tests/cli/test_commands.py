@@ -10,20 +10,10 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import Listener, make_corpus, metrics, tones
+from tests.support import Listener, add_rows, listing, make_corpus, metrics, tones
 from trainloom.engine.saved import open_model
 
 TINY = ("--preset", "tiny")
-
-
-def listing(folder):
-    rows = (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:]
-    return {folder / name: text for name, text in (row.split(",") for row in rows)}
-
-
-def add_rows(folder, *rows):
-    with (folder / "metadata.csv").open("a", encoding="utf-8") as file:
-        file.writelines(row + "\n" for row in rows)
 
 
 def test_a_trained_model_transcribes_clips_it_has_not_heard(cli, trained, tmp_path):
@@ -111,7 +101,9 @@ def test_mistakes_get_a_short_message(cli, words, message, tmp_path, monkeypatch
     assert (out, len(err.splitlines()), os.listdir()) == ("", 1, [])
 
 
-@pytest.mark.parametrize("words", ["", "train asr", "prepare", "eval", "transcribe", "demo"])
+@pytest.mark.parametrize(
+    "words", ["", "train asr", "prepare", "eval", "transcribe", "demo", "check asr"]
+)
 def test_help_does_not_import_torch(words):
     command = [sys.executable, "-X", "importtime", "-m", "trainloom", *words.split(), "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

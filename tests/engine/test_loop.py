@@ -11,7 +11,7 @@ from tests import toy
 from tests.support import Listener, checkpoints, contents, metrics, result, unchanged
 from trainloom import Stopped, TrainloomError
 from trainloom.engine.config import ValidationConfig
-from trainloom.engine.data import hold_out
+from trainloom.engine.data import Split, hold_out
 from trainloom.engine.reporter import Scores
 from trainloom.engine.saved import open_model
 
@@ -200,7 +200,9 @@ def test_validation_covers_exactly_the_given_examples(data, run, tmp_path):
 
 def test_held_out_part_is_stable_as_data_grows(tmp_path):
     def sides(count, config):
-        splits = hold_out([toy.Numbers(toy.numbers(tmp_path / "n.txt", count))], config)
+        sets = [toy.Numbers(toy.numbers(tmp_path / "n.txt", count))]
+        held = hold_out(sets, config)
+        splits = Split(sets, ~held), Split(sets, held)
         return [{split[i] for i in range(len(split))} for split in splits]
 
     train, valid = sides(1000, ValidationConfig())

@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainloom.ops.ctc import ctc_loss, ctc_reference, frames_needed
+from trainloom.ops.ctc import ctc_loss, ctc_reference
 from trainloom.ops.packing import Packing
+from trainloom.recipes.asr.frames import frames_needed
 
 CPU = torch.device("cpu")
 

@@ -6,19 +6,35 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from trainloom.engine.config import Positive, setting
+from trainloom.engine.data import Purpose
 
 
 @dataclass(frozen=True)
 class CorpusConfig:
     max_seconds: Positive = setting(30.0, "Longer clips are named and left out of training.")
-    text_column: str | None = setting(None, "The listing's column or key that holds the text.")
+    text_column: str | None = setting(None, "The column that holds the text, by name or number.")
     encoding: str | None = setting(None, "The listing's encoding, if it is not Unicode.")
+    score_on: Purpose | None = setting(
+        None, "The split that eval scores. If none: test, else valid, else all."
+    )
+    common_voice: Literal["validated", "train"] = setting(
+        "validated", "The Common Voice listing to train on."
+    )
+    keep_apart: tuple[Literal["speakers", "sentences"], ...] = setting(
+        ("speakers", "sentences"), "What validated.tsv may not share with dev and test."
+    )
+    dual: Literal["pronunciation", "spelling"] = setting(
+        "pronunciation", "The side to keep of KsponSpeech's (spelling)/(pronunciation)."
+    )
 
 
 @dataclass(frozen=True)
 class FeatureConfig:
+    style: Literal["plain", "nemo", "waveform"] = setting(
+        "plain", "Log-mels, log-mels as NeMo frames them, or the samples themselves."
+    )
     mels: Annotated[int, Meta(ge=16, le=128)] = setting(64, "Mel bins between 0 and 8 kHz.")
     log_guard: Positive = setting(2**-24, "Added to mel energies before the logarithm.")
-    normalize: Literal["all_features", "per_feature"] = setting(
+    normalize: Literal["all_features", "per_feature", "no"] = setting(
         "all_features", "Standardise each clip as a whole, or each of its mel bins."
     )

@@ -1,16 +1,34 @@
-"""Log-mel features for recognition: 20 ms windows every 10 ms of 16 kHz audio."""
+"""What recognisers hear: log-mels of 20 ms windows every 10 ms, or the 16 kHz samples themselves.
+
+PyTorch is imported where it is used, so that a command whose data is cached never loads it.
+"""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
+
+from trainloom.audio.config import FeatureConfig
 
 FRAMES_PER_SECOND = 100
 FEWEST_FRAMES = 4  # shorter clips are padded with silence, so that every model has an output
-_RATE, _WINDOW, _FFT, _HOP = 16_000, 320, 512, 160
+RATE, WINDOW, FFT, HOP, PREEMPHASIS = 16_000, 320, 512, 160, 0.97
+FEWEST_SAMPLES = FFT + (FEWEST_FRAMES - 1) * HOP
+FULL_SCALE = 32768
 _CHUNK = 4096  # frames transformed at once
+
+
+@dataclass(frozen=True)
+class Waveform:
+    """Samples to (samples, 1), in int16 as the cache stores them."""
+
+    sample_rate: ClassVar[int] = RATE
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        whole = (samples * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+        return np.pad(whole, (0, max(FEWEST_SAMPLES - len(whole), 0)))[:, None]
 
 
 @dataclass(frozen=True)
@@ -19,42 +37,86 @@ class LogMel:
 
     mels: int
     guard: float
-    sample_rate: ClassVar[int] = _RATE
+    centred: bool = False  # NeMo's framing, which also has a symmetric window
+    sample_rate: ClassVar[int] = RATE
 
-    def __call__(self, samples: np.ndarray) -> np.ndarray:
-        emphasized = np.zeros(max(len(samples), _FFT + (FEWEST_FRAMES - 1) * _HOP), np.float32)
-        emphasized[: len(samples)] = samples
-        emphasized[1 : len(samples)] -= 0.97 * samples[:-1]
-        window = torch.nn.functional.pad(torch.hann_window(_WINDOW), [(_FFT - _WINDOW) // 2] * 2)
-        filters = torch.from_numpy(mel_filters(self.mels))
-        parts = []
-        for frames in torch.from_numpy(emphasized).unfold(0, _FFT, _HOP).split(_CHUNK):
-            spectrum = torch.fft.rfft(frames * window)
-            power = spectrum.real.square() + spectrum.imag.square()
-            parts.append((power @ filters + self.guard).log().half())
+    def frames(self, samples: int) -> int:
+        samples = max(samples, FEWEST_SAMPLES)
+        return samples // HOP if self.centred else 1 + (samples - FFT) // HOP
+
+    def window(self) -> np.ndarray:
+        hann = np.hanning(WINDOW) if self.centred else np.hanning(WINDOW + 1)[:-1]
+        return np.pad(hann, (FFT - WINDOW) // 2).astype(np.float32)
+
+    def __call__(
+        self, samples: np.ndarray, distort: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """`distort` may alter the (frames, bins) magnitudes on the way."""
+        import torch
+
+        filters, parts = torch.from_numpy(mel_filters(self.mels)), []
+        for first in range(0, self.frames(len(samples)), _CHUNK):
+            power = self.power(samples, first, _CHUNK)
+            power = distort(np.sqrt(power)) ** 2 if distort else power
+            parts.append((torch.from_numpy(power) @ filters + self.guard).log().half())
         return torch.cat(parts).numpy()
 
+    def power(self, samples: np.ndarray, first: int, most: int) -> np.ndarray:
+        """The (frames, bins) power spectrum of at most `most` frames, from the `first`."""
+        import torch
 
-def standardize(features: np.ndarray, mode: str) -> np.ndarray:
+        count = min(most, self.frames(len(samples)) - first)
+        start = first * HOP - self.centred * FFT // 2 - 1  # one sample more, for the pre-emphasis
+        span = np.zeros(1 + FFT + (count - 1) * HOP, np.float32)
+        heard = samples[max(start, 0) : start + len(span)]
+        end = max(-start, 0) + len(heard)
+        span[end - len(heard) : end] = heard
+        span[1:end] -= PREEMPHASIS * span[: end - 1]
+        frames = torch.from_numpy(span[1:]).unfold(0, FFT, HOP)
+        spectrum = torch.fft.rfft(frames * torch.from_numpy(self.window()))
+        return (spectrum.real.square() + spectrum.imag.square()).numpy()
+
+
+def encoder_for(config: FeatureConfig) -> LogMel | Waveform:
+    if config.style == "waveform":
+        return Waveform()
+    return LogMel(config.mels, config.log_guard, centred=config.style == "nemo")
+
+
+def standardize(features: np.ndarray, config: FeatureConfig) -> np.ndarray:
     """Zero mean and unit deviation within one clip, as float32."""
+    import torch
+
     x = torch.tensor(features).float().numpy()  # NumPy widens float16 ten times more slowly
-    x -= x[0] if mode == "per_feature" else x[0, 0]  # a constant becomes exactly zero
-    if mode == "per_feature":
-        x -= x.mean(axis=0)
-        x /= np.sqrt(np.einsum("tm,tm->m", x, x) / len(x)) + 1e-5
-    else:
-        x -= x.mean()
-        x /= max(float(np.sqrt(np.square(x).mean())), 1e-5)
+    if config.style == "waveform":
+        x /= FULL_SCALE
+    if config.normalize == "no":
+        return x
+    each = config.normalize == "per_feature"
+    x -= x[0] if each else x[0, 0]  # a constant becomes exactly zero
+    x -= x.mean(axis=0) if each else x.mean()
+    squares = np.einsum("tm,tm->m", x, x) if each else np.square(x).sum()
+    x /= divisor(squares, len(x) if each else x.size, config)
     return x
+
+
+def divisor(squares: Any, count: Any, config: FeatureConfig) -> Any:
+    """A deviation from a sum of squares, as each style guards it. Takes arrays or tensors."""
+    if config.style == "waveform":
+        return (squares / count + 1e-7) ** 0.5
+    if config.style == "nemo":
+        return (squares / (count - 1)) ** 0.5 + 1e-5
+    deviation = (squares / count) ** 0.5
+    return deviation + 1e-5 if config.normalize == "per_feature" else deviation.clip(1e-5)
 
 
 @functools.cache
 def mel_filters(mels: int) -> np.ndarray:
     """(FFT bins, mels): Slaney's triangles, each of unit area."""
     slope = 27 / np.log(6.4)
-    points = np.linspace(0, 15 + slope * np.log(_RATE / 2 / 1000), mels + 2)
+    points = np.linspace(0, 15 + slope * np.log(RATE / 2 / 1000), mels + 2)
     hz = np.where(points < 15, points * 200 / 3, 1000 * np.exp((points - 15) / slope))
     low, peak, high = hz[:-2], hz[1:-1], hz[2:]
-    bins = np.linspace(0, _RATE / 2, _FFT // 2 + 1)[:, None]
+    bins = np.linspace(0, RATE / 2, FFT // 2 + 1)[:, None]
     triangles = np.minimum((bins - low) / (peak - low), (high - bins) / (high - peak)).clip(0)
     return (triangles * 2 / (high - low)).astype(np.float32)

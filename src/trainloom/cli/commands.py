@@ -1,102 +1,139 @@
-"""What each command calls, and what it prints. Results go to stdout."""
+"""What each command calls, and what it prints. Results go to stdout.
 
+`prepare` and `check` on cached data never need PyTorch, so what does is imported where it is used.
+"""
+
+import dataclasses
+import functools
 import os
 import shlex
 import subprocess
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from trainloom import recipes
+from trainloom.cli import speech
 from trainloom.cli.parser import parse
-from trainloom.cli.terminal import Terminal, aligned, format_metrics, printable
-from trainloom.engine import loop
+from trainloom.cli.terminal import Terminal, format_metrics, print_findings, print_result, printable
+from trainloom.engine import settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
-from trainloom.engine.journal import to_json
 from trainloom.engine.prepare import prepare, read_sets
-from trainloom.engine.rendezvous import Place
-from trainloom.engine.resolve import resolve
+from trainloom.engine.reporter import Findings, Reporter
+from trainloom.engine.resolve import DEFAULT_PRESET, resolve
 from trainloom.engine.run import Run
 from trainloom.engine.stop import Stop
-from trainloom.engine.validation import evaluate
-from trainloom.errors import Ending, TrainloomError
+from trainloom.errors import Ending, TrainloomError, suggest
 
 
 def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
     commands = {
         "demo": _demo,
+        "check": _check,
         "train": _train,
         "prepare": _prepare,
         "eval": _eval,
-        "transcribe": _transcribe,
+        "average": _average,
+        "export": _export,
+        "transcribe": speech.transcribe,
+        "segment": speech.segment,
+        "lm": speech.lm,
     }
     commands[args.command](args, Terminal(say), stop)
 
 
-def _result(args: Namespace, record: dict[str, Any], text: str) -> None:
-    print(to_json(record) if args.json else printable(text), flush=True)
-
-
 def _config(args: Namespace) -> Config:
+    def init_settings(asked: Config) -> Mapping[str, Any]:
+        from trainloom.engine.saved import open_or_import
+
+        kind = recipes.recipe_class(args.recipe)
+        return open_or_import(kind, asked.init or "", asked, Reporter()).settings
+
     flags = {**args.flags, "train": args.data, **({"valid": args.valid} if args.valid else {})}
     folder = Run(args.out) if args.out else None
-    return resolve(args.recipe, recipes.presets(args.recipe), flags, args.config, folder)
+    return resolve(
+        args.recipe, recipes.presets(args.recipe), flags, args.config, folder, init_settings
+    )
 
 
 def _train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.engine import loop
+    from trainloom.engine.rendezvous import Place
+
     folder = Run(args.out)
     place = Place.from_environment()
     if "RANK" in os.environ and args.processes not in (1, place.size):
         raise TrainloomError("A launcher has started the ranks already. Drop --processes.")
     loop.train(recipes.recipe_class(args.recipe), _config(args), folder, terminal, stop)
     if place.rank == 0:
-        _result(args, {"model": str(folder.model)}, f"The model is in {folder.model}")
+        print_result(args.json, {"model": str(folder.model)}, f"The model is in {folder.model}")
 
 
 def _prepare(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    kind = recipes.recipe_class(args.recipe)
-    data = prepare(kind, _config(args), terminal)
+    kind, config = recipes.reading_class(args.recipe), _config(args)
+    data = prepare(kind, config, terminal)
     skipped = [vars(one) for one in data.skipped]
     record = {"usable": len(data.train) + len(data.valid), "skipped": skipped}
-    _result(args, record, aligned({**data.summary(kind.unit), "skipped": f"{len(skipped):,}"}))
+    facts = {**data.summary(kind.unit), "skipped": f"{len(skipped):,}"}
+    print_findings(args.json, Findings(record, facts))
+
+
+def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    config, judge = _config(args), None
+    if args.model:
+        from trainloom.engine.validation import evaluate
+
+        own = {key: raw for key, raw in args.flags.items() if key.startswith(("hardware", "valid"))}
+        recipe, model, hardware = recipes.load_model(args.model, own, terminal)
+        sections = {name: getattr(recipe.config, name) for name in config.model_sections}
+        config = dataclasses.replace(config, **sections)  # to read the data as that model does
+        judge = functools.partial(evaluate, recipe, model, hardware=hardware)
+    found = recipes.part(args.recipe, "check").check(config, judge, terminal)
+    print_findings(args.json, found)
+    if not found.record["usable"]:
+        raise TrainloomError(f"There is no usable data in {', '.join(args.data)}.")
 
 
 def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.engine.validation import evaluate
+
     recipe, model, hardware = recipes.load_model(args.model, args.flags, terminal)
-    (examples,) = read_sets(type(recipe), recipe.config, [args.data], False, terminal)
-    scores = evaluate(recipe, model, Split([examples]), hardware)
-    terminal.examples(scores)
+    (examples,) = read_sets(type(recipe), recipe.config, [args.data], "test", terminal)
+    split = Split([examples])
+    records = evaluate(recipe, model, split, hardware)
+    scores, found = recipe.score(records, split), recipe.explain(records, split)
+    terminal.outliers(scores)
     skipped = [vars(one) for one in examples.skipped]
     count = f"{len(examples):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
-    record = {
-        "count": len(examples),
-        **scores.metrics,
-        "skipped": skipped,
-        "outliers": scores.outliers,
-    }
-    _result(args, record, aligned({"count": count, **format_metrics(scores.metrics)}))
+    found.record = {"count": len(examples), **scores.metrics, **found.record}
+    found.record |= {"skipped": skipped, "outliers": scores.outliers}
+    found.facts = {"count": count, **format_metrics(scores.metrics), **found.facts}
+    print_findings(args.json, found)
 
 
-def _transcribe(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    """A file that cannot be read leaves an empty line, so that lines and files stay paired."""
-    recipe, model, hardware = recipes.load_model(args.model, args.flags, terminal)
-    transcriber = recipes.part(recipe.config.recipe, "infer").Transcriber(recipe, model, hardware)
-    results, faults = [], []
-    for path in args.audio:
-        try:
-            text = transcriber.transcribe(path)
-        except TrainloomError as fault:
-            text = None
-            faults.append(str(fault))
-        results.append({"file": str(path), "text": text})
-        if not args.json:
-            print(text or "", flush=True)
-    if args.json:
-        print(to_json({"transcripts": results}), flush=True)
-    if faults:
-        raise TrainloomError("\n".join(faults))
+def _average(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.engine import merge
+
+    run, folders = merge.choose_checkpoints(args.checkpoints, args.last)
+    stored = run.stored_settings() or {}
+    blank = type(recipes.presets(stored["recipe"])[DEFAULT_PRESET])()
+    flags = {**args.flags, **({"train": args.data} if args.data else {})}
+    config = settings.override(settings.override(blank, stored, run.record), flags)
+    merge.write_mean(recipes.recipe_class(config.recipe), config, folders, args.out, terminal)
+    names = [folder.name for folder in folders]
+    record = {"model": str(args.out), "checkpoints": names}
+    print_result(args.json, record, f"The mean of {', '.join(names)} is in {args.out}")
+
+
+def _export(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    recipe, model, _ = recipes.load_model(args.model, {"hardware.device": "cpu"}, terminal)
+    formats = recipes.part(recipe.config.recipe, "export").FORMATS
+    if args.format not in formats:
+        raise TrainloomError(f"There is no format {args.format}. {suggest(args.format, formats)}")
+    written = formats[args.format](recipe, model, args.out)
+    print_result(args.json, {"path": str(written)}, f"The model is in {written}")
 
 
 def _demo(args: Namespace, terminal: Terminal, stop: Stop) -> None:

@@ -1,6 +1,7 @@
 """The entry point: signals, errors and exit statuses."""
 
 import contextlib
+import importlib
 import io
 import os
 import signal
@@ -34,6 +35,9 @@ def _run(words: Sequence[str], say: Callable[[Ending], None]) -> int:
                 return 0
             with stop.deferred():  # an exception inside torch's import can abort the process
                 from trainloom.cli import commands
+
+                if args.command not in ("prepare", "check", "lm"):
+                    importlib.import_module("torch")
             if stop.requested:
                 stop.request()
             commands.run(args, stop, say)

@@ -1,6 +1,7 @@
 """The commands and their flags. Nothing here imports torch, so `--help` is quick."""
 
 import argparse
+import contextlib
 import typing
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +14,18 @@ from trainloom.errors import TrainloomError, suggest
 
 _SETTING = "setting:"  # prefix of the attributes that hold settings
 _OWN_ARGUMENTS = ("recipe", "train", "valid")
-_MODEL_HELP = "a run folder, its model/ folder or one of its checkpoints"
-_INFERENCE = ("hardware.device", "hardware.threads")
-_SCORING = (*_INFERENCE, "validation.batch_size", "corpus.text_column", "corpus.encoding")
+_MODEL_HELP = "a run folder, its model/ or a checkpoint; or a .nemo or wav2vec2 model"
+_HARDWARE = ("hardware.device", "hardware.threads")
+_READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
+_CORPUS = tuple(f"corpus.{name}" for name in _READING)
+_DECODING = ("decode.lm", "decode.beam", "decode.lm_weight", "decode.word_bonus")
+_SETTINGS_OF = {
+    "eval": (*_DECODING, *_CORPUS, "corpus.score_on", "validation.batch_size", *_HARDWARE),
+    "transcribe": (*_DECODING, "corpus.encoding", *_HARDWARE),
+    "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds", *_HARDWARE),
+    "average": ("validation.batch_size", *_HARDWARE),
+    "lm": ("text.lowercase", "text.keep", *_CORPUS),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,10 +73,15 @@ class _Parser(argparse.ArgumentParser):
 
 COMMANDS = {
     "demo": "Train a model on made-up data, to see how it all works.",
+    "check": "Report on a data set, and name what is wrong with it.",
     "train": "Train a model, or go on with a run that was stopped.",
     "prepare": "Do the data work of `train` ahead of time. Needs no GPU.",
     "eval": "Score a model on a data set.",
-    "transcribe": "Print what is said in audio files, one line a file.",
+    "average": "Make one model from the mean of a run's checkpoints.",
+    "export": "Write a model in another format.",
+    "transcribe": "Write down what is said in recordings, as text or subtitles.",
+    "segment": "Cut a long recording, and its text, into a corpus of sentences.",
+    "lm": "Build a word n-gram model for --decode.lm.",
 }
 
 
@@ -77,7 +92,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise SystemExit(0)
     if name not in COMMANDS:
         raise TrainloomError(f"There is no command {name}. {suggest(name, COMMANDS)}")
-    parser = _training(name, rest) if name in ("train", "prepare") else _using(name)
+    parser = _training(name, rest) if name in ("train", "prepare", "check") else _using(name)
     args = parser.parse(rest)
     args.command = name
     return args
@@ -87,6 +102,13 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 256:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 256")
     return int(text)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
 
 
 def _overview() -> str:
@@ -109,7 +131,7 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
         name, COMMANDS[name], f"%(prog)s RECIPE DATA... {out} [--SECTION.KEY VALUE]..."
     )
     parser.add_argument("recipe", metavar="RECIPE", help=", ".join(recipes.NAMES))
-    parser.add_argument("data", metavar="DATA", nargs="+", help="training data")
+    parser.add_argument("data", metavar="DATA", nargs="+", help="a folder, a listing or a Hub name")
     parser.add_argument(
         "--out", metavar="RUN", type=Path, required=name == "train", help="run folder"
     )
@@ -119,6 +141,8 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
     parser.add_argument(
         "--processes", metavar="N", type=_count, default=1, help="ranks to start on this machine"
     )
+    if name == "check":
+        parser.add_argument("--model", help="rank the transcripts by this model's doubt")
     parser.add_argument("--config", metavar="FILE", type=Path, help="YAML settings; flags win")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     positional = words[:1] if words and not words[0].startswith("-") else []
@@ -134,18 +158,45 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
 
 def _using(name: str) -> _Parser:
     parser = _Parser(name, COMMANDS[name])
+    add = parser.add_argument
     if name == "demo":
-        parser.add_argument("recipe", metavar="RECIPE", nargs="?", default="asr", help="[asr]")
-        parser.add_argument("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
-        parser.add_argument("--budget", default="60s", help="time to train for [60s]")
+        add("recipe", metavar="RECIPE", nargs="?", default="asr", help="[asr]")
+        add("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
+        add("--budget", default="60s", help="time to train for [60s]")
         return parser
-    parser.add_argument("model", metavar="MODEL", type=Path, help=_MODEL_HELP)
-    if name == "eval":
-        parser.add_argument("data", metavar="DATA", help="data with the right answers")
-    else:
-        parser.add_argument(
-            "audio", metavar="AUDIO", type=Path, nargs="+", help="WAV, FLAC, MP3, OGG"
-        )
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    parser.add_settings(recipes.presets("asr")["small"], _SCORING if name == "eval" else _INFERENCE)
+    if name not in ("average", "lm"):
+        add("model", metavar="MODEL", help=_MODEL_HELP)
+    match name:
+        case "eval":
+            add("data", metavar="DATA", help="data with the right answers")
+        case "average":
+            add(
+                "checkpoints",
+                metavar="RUN",
+                type=Path,
+                nargs="+",
+                help="or some of its checkpoints",
+            )
+            add("--out", metavar="DIR", type=Path, required=True, help="a new model folder")
+            add("--last", metavar="N", type=_count, help="take only the newest N")
+            add("--data", action="append", help="for batch statistics, if the run's has moved")
+        case "export":
+            add("--format", metavar="NAME", required=True, help="onnx")
+            add("--out", metavar="PATH", type=Path, required=True, help="a file or a folder")
+        case "transcribe":
+            add("audio", metavar="AUDIO", type=Path, nargs="+", help="files or folders")
+            add("--format", choices=("text", "json", "srt", "vtt"), help="[text, or as --out ends]")
+            add("--out", metavar="PATH", type=Path, help="a folder, or a file for one recording")
+        case "segment":
+            add("audio", metavar="AUDIO", type=Path, help="a recording")
+            add("text", metavar="TEXT", type=Path, nargs="?", help="without it, text is drafted")
+            add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
+            add("--min-score", metavar="X", type=_share, default=0.7, help="of letters heard [0.7]")
+            add("--language", metavar="CODE", default="en", help="for its abbreviations [en]")
+        case "lm":
+            add("text", metavar="TEXT", type=Path, nargs="+", help="text files, or corpora")
+            add("--out", metavar="FILE", type=Path, required=True, help="an .arpa or .arpa.gz")
+            add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
+    add("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
     return parser

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, plain lines anywhere else."""
+"""Results on stdout, and progress on stderr: a bar on a terminal, plain lines anywhere else."""
 
 import contextlib
 import datetime
@@ -6,11 +6,13 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from rich import progress
 from rich.console import Console
 
-from trainloom.engine.reporter import Advance, Reporter, Scores
+from trainloom.engine.files import to_json
+from trainloom.engine.reporter import Advance, Findings, Reporter, Scores
 from trainloom.errors import Ending
 
 LINE_SECONDS = 10  # between plain progress lines
@@ -30,6 +32,15 @@ def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
 def aligned(facts: Mapping[str, str]) -> str:
     width = max(map(len, facts))
     return "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
+
+
+def print_result(as_json: bool, record: Mapping[str, Any], text: str) -> None:
+    print(to_json(record) if as_json else printable(text), flush=True)
+
+
+def print_findings(as_json: bool, found: Findings) -> None:
+    lists = ("\n  ".join([title, *lines]) for title, lines in found.lists.items())
+    print_result(as_json, found.record, "\n\n".join([aligned(found.facts), *lists]))
 
 
 class Terminal(Reporter):
@@ -55,14 +66,14 @@ class Terminal(Reporter):
     def scores(self, title: str, scores: Scores) -> None:
         figures = ", ".join(f"{name} {v}" for name, v in format_metrics(scores.metrics).items())
         self.console.print(f"{title}: {figures}", style="bold")
-        self.examples(scores)
-
-    def examples(self, scores: Scores) -> None:
-        """The samples, and the outliers that have not been named before."""
         for sample in scores.samples:
             self.console.print(
                 printable(aligned({f"  {k}": v for k, v in sample.items()})), style="dim"
             )
+        self.outliers(scores)
+
+    def outliers(self, scores: Scores) -> None:
+        """Those that have not been named before."""
         fresh = [one for one in scores.outliers if one["where"] not in self._named]
         self._named.update(one["where"] for one in fresh)
         for one in fresh[:OUTLIERS_SHOWN]:

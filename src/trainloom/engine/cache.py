@@ -2,11 +2,15 @@
 
 import json
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 import xxhash
+
+from trainloom.engine import files
 
 
 def cache_folder() -> Path:
@@ -25,3 +29,39 @@ def file_digest(path: Path) -> int:
         while block := file.read(1 << 22):
             state.update(block)
     return state.intdigest()
+
+
+def read_memo(path: Path) -> Any:
+    """JSON from the cache, or None if it is absent or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def content_digests(paths: Sequence[str]) -> list[int | str]:
+    """Each file's hash, or why it cannot be read. Untouched files are not read again."""
+    memo = cache_folder() / "hashes" / f"{digest(*map(_signature, paths)):016x}.json"
+    if not (hashes := read_memo(memo)):
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            hashes = list(pool.map(_content, paths))
+        if "unreadable" not in hashes:
+            files.write_bytes(memo, json.dumps(hashes).encode())
+    return hashes
+
+
+def _signature(path: str) -> tuple[str | int, ...]:
+    try:
+        stat = os.stat(path)
+    except (OSError, ValueError):
+        return (path,)
+    return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _content(path: str) -> int | str:
+    if not os.path.isfile(path):
+        return "absent"
+    try:
+        return file_digest(Path(path))
+    except OSError:
+        return "unreadable"

@@ -1,6 +1,8 @@
 """Refusing to resume a run whose settings or data are no longer the ones it began with."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -45,6 +47,12 @@ def check_extension(old: Config, new: Config, done: int, run: Run) -> None:
                 f"{run.folder} cannot be extended ({changed}): that would alter the learning rate "
                 f"of step {step + 1}, which is past. {_CURE}"
             )
+
+
+def model_differences(saved: Mapping[str, Any], config: Config) -> list[str]:
+    """The settings that define a model, where `config` departs from a saved one's."""
+    sections = {name: saved[name] for name in config.model_sections if name in saved}
+    return list(settings.differences(settings.override(config, sections), config).values())
 
 
 def digests(data: Prepared) -> dict[str, np.ndarray]:

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from trainloom.engine.config import ValidationConfig
+
+Purpose = Literal["train", "valid", "test"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Examples(ABC):
     digests: np.ndarray  # uint64 hashes of each example's content, whatever its place or date
     groups: np.ndarray  # uint64 hashes; examples that share one are held out together
     skipped: Sequence[Skipped] = ()
+    valid: "Examples | None" = None  # with training data: the set's own validation split
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -73,18 +76,22 @@ class Split:
         return self.sets[source], row - int(self._starts[source])
 
 
-def hold_out(sets: Sequence[Examples], config: ValidationConfig) -> tuple[Split, Split]:
-    """Divide into training and validation by content hash.
+def hold_out(sets: Sequence[Examples], config: ValidationConfig) -> np.ndarray:
+    """Which examples to validate on, by content hash. A set with its own split gives none.
 
     An example's side does not depend on the seed, on the order of the data or, below
     `max_examples`, on what else is in it. Training always keeps at least one group of each set.
     """
-    share = min(config.share, config.max_examples / sum(map(len, sets)))
+    sizes = [len(examples) for examples in sets]
+    open_to = np.repeat([examples.valid is None for examples in sets], sizes)
+    if not open_to.any():
+        return open_to
+    share = min(config.share, config.max_examples / np.count_nonzero(open_to))
     groups = np.concatenate([examples.groups for examples in sets])
-    held = groups < np.uint64(share * 2**64)
+    held = (groups < np.uint64(share * 2**64)) & open_to
     if share and not held.any():
-        held = groups == groups.min()
-    for examples, own in zip(sets, np.split(held, np.cumsum([*map(len, sets)])), strict=False):
+        held = groups == groups[open_to].min()
+    for examples, own in zip(sets, np.split(held, np.cumsum(sizes)), strict=False):
         if own.all():
             held &= groups != examples.groups.max()
-    return Split(sets, ~held), Split(sets, held)
+    return held

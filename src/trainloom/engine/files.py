@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import math
 import os
 import shutil
 import sys
@@ -47,6 +48,7 @@ def sync(path: Path) -> None:
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a name at which to make a file or folder, which then takes the place of `path`."""
+    path = path if path.name not in ("", "..") else path.resolve()
     draft = temporary(path)
     try:
         with writing(path):
@@ -99,6 +101,25 @@ def writing(path: Path) -> Iterator[None]:
             f"Cannot write {path}: {error.strerror or error}. "
             f"{cure} and run the same command again. What was saved before is whole."
         ) from error
+
+
+def require_unused(path: Path) -> None:
+    """For results that must never take the place of something else."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise TrainloomError(f"{path} exists already. Give --out a new or empty folder.")
+
+
+def to_json(record: Mapping[str, Any]) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+    return json.dumps(_finite(record), ensure_ascii=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -12,20 +12,9 @@ from trainloom.engine.run import Run
 from trainloom.errors import TrainloomError
 
 
-def parent_run(path: Path) -> Run:
-    """The run that `path`, a checkpoint or a run folder, belongs to."""
-    for run in (Run(path), Run(path.resolve().parent.parent)):
-        if path.is_dir() and run.stored_settings():
-            return run
-    raise TrainloomError(
-        f"--from {path} is not a checkpoint inside a run. Give RUN/checkpoints/step-N, "
-        "or use --init to start from a model's weights."
-    )
-
-
 def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
     """A run folder stands for its newest whole checkpoint."""
-    run = parent_run(path)
+    run = Run.to_fork(path)
     if run.folder != path:
         return run, Checkpoint.open(path)
     if found := checkpoint.newest_whole(run.checkpoints, reporter):
@@ -35,7 +24,7 @@ def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
 
 def copy_history(parent: Checkpoint, state: dict[str, Any], run: Run) -> None:
     """Give the fork a checkpoint and metrics of its own, so that it outlives its parent."""
-    source, step = parent_run(parent.folder), state["step"]
+    source, step = Run.to_fork(parent.folder), state["step"]
     with files.atomically(checkpoint.path_for(run.checkpoints, step)) as draft:
         draft.mkdir()
         for name in parent.parts:

@@ -99,7 +99,7 @@ class Journal:
             line |= {"valid/samples": scores.samples, "valid/outliers": scores.outliers}
         if self.steps.rank == 0:
             with files.writing(self.path), self.path.open("ab") as file:
-                file.write(to_json(line).encode(errors="backslashreplace") + b"\n")
+                file.write(files.to_json(line).encode(errors="backslashreplace") + b"\n")
         self._pace = _Pace()
 
     def _report_skip(self, step: int, what: str) -> None:
@@ -127,12 +127,3 @@ def rewind(path: Path, step: int) -> None:
                 break
             end += len(line)
         file.truncate(end)
-
-
-def to_json(record: dict[str, Any]) -> str:
-    """JSON has no NaN or infinity, so they become null."""
-    finite = {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in record.items()
-    }
-    return json.dumps(finite, ensure_ascii=False)

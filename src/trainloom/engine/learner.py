@@ -53,7 +53,8 @@ class Learner:
         self.layout = layout = (Sharded if sharded else Layout)(world, device)
         with torch.device("meta") if sharded else contextlib.nullcontext():
             self.model = model = recipe.build_model() if sharded else build()
-        freeze(model, config.freeze)
+        self._frozen = recipe.frozen()
+        freeze(model, self._frozen)
         self.objective = Objective(recipe, model)
         layout.place(self.objective)
         if isinstance(layout, Sharded):
@@ -62,7 +63,7 @@ class Learner:
             if not any(True for _ in blocks_of(model)):
                 raise TrainloomError("--hardware.recompute needs a model with a list named blocks.")
             recompute_blocks(model)
-        training_mode(model, config.freeze)
+        training_mode(model, self._frozen)
         if config.hardware.compile:
             # Alike blocks share one compilation, and a recipe's host-side code stays out of it.
             for module in list(blocks_of(model)) or [model]:
@@ -177,4 +178,4 @@ class Learner:
         with self.average.applied() if self.average else contextlib.nullcontext():
             self.model.eval()
             yield
-        training_mode(self.model, self.config.freeze)
+        training_mode(self.model, self._frozen)

@@ -28,6 +28,9 @@ class Plan:
         self.lengths, self.config, self.seed = lengths, config, seed
         by_length = config.bucket or config.length is not None
         keys = _buckets(lengths) if by_length else np.zeros(len(lengths), np.uint8)
+        if weights and (extras := np.count_nonzero(sources == len(weights))):
+            # A recipe's made-up examples come last, and keep the share that they have by count.
+            weights = (*weights, sum(weights) * extras / (len(sources) - extras))
         if weights:
             keys = _compact(keys.astype(np.int32) * len(weights) + sources)
         counts = np.bincount(keys)

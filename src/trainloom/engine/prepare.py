@@ -1,19 +1,50 @@
-"""Reading a command's data sets, and saying what could not be used."""
+"""Reading a command's data sets, and saying what could not be used. It needs no PyTorch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from trainloom.engine import hub
 from trainloom.engine.config import Config
-from trainloom.engine.data import Examples, Skipped, Split, hold_out
-from trainloom.engine.recipe import Recipe
+from trainloom.engine.data import Examples, Purpose, Skipped, Split, hold_out
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 
+C = TypeVar("C", bound=Config)
 SHOWN = 20  # skipped examples named on the terminal, for each data set
+
+
+class Reading(ABC, Generic[C]):
+    """The part of a recipe that reads data."""
+
+    unit: ClassVar[str] = "examples"  # what `Examples.lengths` and `--batch.length` count
+
+    @classmethod
+    @abstractmethod
+    def read(cls, config: C, path: Path, purpose: Purpose, reporter: Reporter) -> Examples:
+        """A data set's split for `purpose`, through the cache. Scoring keeps all that it can."""
+
+    @classmethod
+    def extras(cls, config: C, examples: int, reporter: Reporter) -> Examples | None:
+        """Made-up examples that join so many real ones in training, and never in validation."""
+        return None
+
+    @classmethod
+    def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
+        """Which files of a data set on the Hub to download."""
+        return files
+
+    @classmethod
+    def locate(cls, name: str) -> Path:
+        if hub.is_hub_name(name):
+            return hub.fetch(name, "dataset", lambda files: cls.hub_files(name, files))
+        if not Path(name).exists():
+            raise TrainloomError(f"{name} does not exist. Check the path.")
+        return Path(name)
 
 
 @dataclass(frozen=True)
@@ -33,37 +64,52 @@ class Prepared:
         }
 
 
-def prepare(recipe: type[Recipe[Any]], config: Config, reporter: Reporter) -> Prepared:
-    sets = read_sets(recipe, config, config.train, True, reporter)
+def prepare(kind: type[Reading[Any]], config: Config, reporter: Reporter) -> Prepared:
+    """Validation is --valid, else each set's own split, else a part held out of it."""
+    for name in config.valid:
+        kind.locate(name)  # a misspelt name should not wait for the training data
+    sets = read_sets(kind, config, config.train, "train", reporter)
     if config.valid:
-        train, valid = Split(sets), Split(read_sets(recipe, config, config.valid, False, reporter))
-        sets = [*sets, *valid.sets]
-        if leaked := np.isin(valid.column("groups"), train.column("groups")).sum():
-            reporter.warn(f"{leaked:,} validation examples are in the training data too.")
+        given = read_sets(kind, config, config.valid, "valid", reporter)
+        held = np.zeros(sum(map(len, sets)), bool)
     else:
-        train, valid = hold_out(sets, config.validation)
-    return Prepared(train, valid, [one for examples in sets for one in examples.skipped])
+        given = [examples.valid for examples in sets if examples.valid is not None]
+        for examples in given:
+            _name_skipped(examples, reporter)
+        held = hold_out(sets, config.validation)
+    extras = kind.extras(config, len(held), reporter)
+    if extras is not None:
+        _name_skipped(extras, reporter)
+
+    def split(chosen: np.ndarray, whole: list[Examples]) -> Split:
+        return Split([*sets, *whole], np.append(chosen, np.ones(sum(map(len, whole)), bool)))
+
+    train, valid = split(~held, [] if extras is None else [extras]), split(held, given)
+    if given and (leaked := np.isin(valid.column("groups"), train.column("groups")).sum()):
+        reporter.warn(f"{leaked:,} validation examples are in the training data too.")
+    return Prepared(train, valid, [one for own in (*train.sets, *given) for one in own.skipped])
 
 
 def read_sets(
-    recipe: type[Recipe[Any]],
+    kind: type[Reading[Any]],
     config: Config,
-    paths: Sequence[str],
-    training: bool,
+    names: Sequence[str],
+    purpose: Purpose,
     reporter: Reporter,
 ) -> list[Examples]:
-    for path in paths:
-        if not Path(path).exists():
-            raise TrainloomError(f"{path} does not exist. Check the path.")
     sets = []
-    for path in paths:
-        examples = recipe.read(config, Path(path), training, reporter)
-        for one in examples.skipped[:SHOWN]:
-            reporter.warn(f"Skipped {one.where}: {one.why}")
-        if len(examples.skipped) > SHOWN:
-            reporter.warn(f"Skipped {len(examples.skipped):,} in all. Add --json to list them.")
+    for name, path in [(name, kind.locate(name)) for name in names]:
+        examples = kind.read(config, path, purpose, reporter)
+        _name_skipped(examples, reporter)
         if not len(examples):
             cause = "every example was skipped, as above" if examples.skipped else "it is empty"
-            raise TrainloomError(f"{path} has no usable data: {cause}.")
+            raise TrainloomError(f"{name} has no usable data: {cause}.")
         sets.append(examples)
     return sets
+
+
+def _name_skipped(examples: Examples, reporter: Reporter) -> None:
+    for one in examples.skipped[:SHOWN]:
+        reporter.warn(f"Skipped {one.where}: {one.why}")
+    if len(examples.skipped) > SHOWN:
+        reporter.warn(f"Skipped {len(examples.skipped):,} in all. Add --json to list them.")

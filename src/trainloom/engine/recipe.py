@@ -1,18 +1,18 @@
 """What a recipe supplies. It never subclasses the loop, calls a collective or saves anything."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
-from trainloom.engine.config import Config
-from trainloom.engine.data import Examples, Split
-from trainloom.engine.reporter import Reporter, Scores
+from trainloom.engine.data import Split
+from trainloom.engine.prepare import C, Reading
+from trainloom.engine.reporter import Findings, Reporter, Scores
 
-C = TypeVar("C", bound=Config)
+if TYPE_CHECKING:
+    from trainloom.engine.saved import SavedModel
 
 # File name to content: an alphabet, a tokenizer, statistics. Stored in the run and in `model/`.
 Assets = Mapping[str, bytes]
@@ -20,10 +20,9 @@ Assets = Mapping[str, bytes]
 Batch = dict[str, Any]
 
 
-class Recipe(ABC, Generic[C]):
+class Recipe(Reading[C]):
     """One kind of model and its data. Loader workers get a pickled copy, so keep it light."""
 
-    unit: ClassVar[str] = "examples"  # what `Examples.lengths` and `--batch.length` count
     metric: ClassVar[str] = "loss"  # the validation metric that picks the best checkpoint
     higher_is_better: ClassVar[bool] = False
     # Module paths of input and output layers, which Muon leaves to AdamW.
@@ -31,11 +30,6 @@ class Recipe(ABC, Generic[C]):
 
     def __init__(self, config: C, assets: Assets) -> None:
         self.config, self.assets = config, assets
-
-    @classmethod
-    @abstractmethod
-    def read(cls, config: C, path: Path, training: bool, reporter: Reporter) -> Examples:
-        """Read one data set through the cache. Evaluation data keeps all that can be scored."""
 
     @classmethod
     def fit(cls, config: C, train: Split) -> Assets:
@@ -46,12 +40,25 @@ class Recipe(ABC, Generic[C]):
         """For `--from`: refuse data that the parent's assets cannot represent."""
         return
 
+    def warm_up(self, reporter: Reporter) -> None:
+        """Load what evaluating needs beyond the assets, so that its faults show before step one."""
+        return
+
     def describe(self) -> dict[str, str]:
         """Lines for the start-up summary."""
         return {}
 
     @abstractmethod
     def build_model(self) -> nn.Module: ...
+
+    def frozen(self) -> Sequence[str]:
+        """The module paths to hold fixed."""
+        return self.config.freeze
+
+    @classmethod
+    def import_model(cls, name: str, config: C) -> "SavedModel | None":
+        """Another toolkit's model in this recipe's terms. None if `name` is nothing of the kind."""
+        return None
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -81,3 +88,7 @@ class Recipe(ABC, Generic[C]):
     @abstractmethod
     def score(self, records: Sequence[Any], split: Split) -> Scores:
         """Metrics from the records of the whole split, given in its order."""
+
+    def explain(self, records: Sequence[Any], split: Split) -> Findings:
+        """What `eval` tells beyond the metrics."""
+        return Findings()

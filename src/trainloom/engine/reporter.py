@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from trainloom.errors import Ending
 
@@ -14,6 +15,24 @@ class Scores:
     metrics: dict[str, float]
     samples: list[dict[str, str]] = field(default_factory=list)  # a few predictions to look at
     outliers: list[dict[str, str]] = field(default_factory=list)  # each with `where` and `why`
+
+
+@dataclass
+class Findings:
+    """A report, both for a reader and for `--json`."""
+
+    record: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)  # labelled lines
+    lists: dict[str, list[str]] = field(default_factory=dict)  # lines under titles
+
+    def add(
+        self, key: str, title: str, rows: list[dict[str, Any]], line: str, most: int = 10
+    ) -> None:
+        """`record` gets all rows. A reader gets the first few, each formatted by `line`."""
+        self.record[key] = rows
+        if rows:
+            more = [f"and {len(rows) - most:,} more, which --json lists"] * (len(rows) > most)
+            self.lists[title] = [line.format_map(row) for row in rows[:most]] + more
 
 
 class Reporter:

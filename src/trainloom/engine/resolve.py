@@ -1,16 +1,13 @@
 """Layering a command's settings: defaults, preset, YAML file, flags."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine import settings
+from trainloom.engine import hub, settings
 from trainloom.engine.config import Config
-from trainloom.engine.fork import parent_run
-from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
-from trainloom.engine.saved import SavedModel, open_model
 from trainloom.errors import TrainloomError, suggest
 
 DEFAULT_PRESET = "small"
@@ -22,8 +19,12 @@ def resolve(
     flags: Mapping[str, Any],
     file: Path | None = None,
     run: Run | None = None,
+    init_settings: Callable[[Config], Mapping[str, Any]] | None = None,
 ) -> Config:
-    """A run that has begun stands in for the preset, so a new release's presets cannot alter it."""
+    """A run that has begun stands in for the preset, so a new release's presets cannot alter it.
+
+    So does the --init model where no preset is named, given a way to read its `init_settings`.
+    """
     layers: list[tuple[Mapping[str, Any], Path | None]] = [(flags, None)]
     if file:
         layers.insert(0, (settings.read_yaml(file), file))
@@ -39,15 +40,15 @@ def resolve(
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, settings.read_yaml(run.config), run.config)
     elif asked.parent:
-        parent = parent_run(Path(asked.parent))
+        parent = Run.to_fork(Path(asked.parent))
         stored = parent.stored_settings() or {}
         _require_recipe(stored["recipe"], recipe, parent.folder)
         base = settings.override(blank, {**stored, "init": None, "init_modules": ()}, parent.record)
         if asked.preset not in ("", base.preset):
             raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
-    elif asked.init and not asked.preset:
-        start = open_model(Path(asked.init), Reporter())
-        _require_recipe(start.settings["recipe"], recipe, asked.init)
+    elif asked.init and init_settings and not asked.preset:
+        start = init_settings(asked)
+        _require_recipe(start["recipe"], recipe, asked.init)
         base = saved_config(start, presets)
     else:
         name = asked.preset or DEFAULT_PRESET
@@ -64,11 +65,11 @@ def resolve(
     return config
 
 
-def saved_config(saved: SavedModel, presets: Mapping[str, Config]) -> Config:
+def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Config:
     """The saved model's own sections, within its preset's training settings."""
-    preset = presets.get(saved.settings["preset"], presets[DEFAULT_PRESET])
+    preset = presets.get(saved["preset"], presets[DEFAULT_PRESET])
     sections = preset.model_sections
-    kept = {name: saved.settings.get(name, {}) for name in ("recipe", "preset", *sections)}
+    kept = {name: saved.get(name, {}) for name in ("recipe", "preset", *sections)}
     own = settings.override(type(preset)(), kept, Path("the model's settings"))
     return dataclasses.replace(preset, **{name: getattr(own, name) for name in kept})
 
@@ -80,7 +81,7 @@ def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) 
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+    return path if hub.is_hub_name(path) else str(Path(path).expanduser().absolute())
 
 
 def _require_recipe(found: str, wanted: str, where: object) -> None:

@@ -33,6 +33,21 @@ class Run:
         self._lock = folder / ".lock"
         self.lock_lost: Callable[[], bool] = lambda: False
 
+    @classmethod
+    def around(cls, path: Path) -> "Run | None":
+        """The run that `path`, a checkpoint or a run folder, belongs to."""
+        runs = (cls(path), cls(path.resolve().parent.parent)) if path.is_dir() else ()
+        return next((run for run in runs if run.stored_settings()), None)
+
+    @classmethod
+    def to_fork(cls, path: Path) -> "Run":
+        if not (run := cls.around(path)):
+            raise TrainloomError(
+                f"--from {path} is not a checkpoint inside a run. Give RUN/checkpoints/step-N, "
+                "or use --init to start from a model's weights."
+            )
+        return run
+
     def stored_settings(self) -> dict[str, Any] | None:
         """None until the run has begun."""
         if not self.record.exists():

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from trainloom.engine import checkpoint, files, tensors
+from trainloom.engine.config import Config
 from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
@@ -22,6 +23,7 @@ class SavedModel:
     settings: dict[str, Any]  # at least `recipe`, `preset` and the recipe's model sections
     assets: Assets
     weights: Callable[[], dict[str, Tensor]]
+    unfit: str = ""  # why it can only be trained from, as in "has no output layer"
 
 
 def write_model(folder: Path, recipe: Recipe[Any], weights: dict[str, Tensor]) -> None:
@@ -41,11 +43,15 @@ def model_step(folder: Path) -> int | None:
     return files.read_record(folder / CONFIG)["step"] if whole else None
 
 
+def open_or_import(kind: type[Recipe[Any]], name: str, config: Config, say: Reporter) -> SavedModel:
+    return kind.import_model(name, config) or open_model(Path(name), say)
+
+
 def open_model(path: Path, reporter: Reporter) -> SavedModel:
     if (path / CONFIG).is_file():
         return _from_folder(path)
     if (path / "state.json").is_file():
-        return _from_checkpoint(checkpoint.Checkpoint.open(path), Run(path.resolve().parent.parent))
+        return _from_checkpoint(checkpoint.Checkpoint.open(path), Run.around(path))
     run = Run(path)
     if not (stored := run.stored_settings()):
         problem = "is not a trained model" if path.exists() else "does not exist"
@@ -68,8 +74,8 @@ def _from_folder(folder: Path) -> SavedModel:
     return SavedModel(record["settings"], assets, lambda: tensors.load(folder / WEIGHTS))
 
 
-def _from_checkpoint(found: checkpoint.Checkpoint, run: Run) -> SavedModel:
-    if not (stored := run.stored_settings()):
+def _from_checkpoint(found: checkpoint.Checkpoint, run: Run | None) -> SavedModel:
+    if not (run and (stored := run.stored_settings())):
         raise TrainloomError(f"{found.folder} needs the run folder around it. Copy the whole run.")
 
     def weights() -> dict[str, Tensor]:

@@ -26,7 +26,7 @@ from trainloom.engine.randomness import Stream, seed_torch
 from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
-from trainloom.engine.saved import model_step, open_model
+from trainloom.engine.saved import model_step, open_or_import
 from trainloom.engine.summary import describe_machine, summarize
 from trainloom.engine.world import World
 from trainloom.errors import TrainloomError, abridge
@@ -75,6 +75,7 @@ class Starter:
             )
 
         recipe = self.kind(config, assets)
+        recipe.warm_up(reporter)
         learner = self._learner(recipe, None if origin else config.init, reporter)
         record = self._restore(learner, origin) if origin else {}
         job = Job(data, self._steps(recipe, data, learner), learner, record)
@@ -137,7 +138,9 @@ class Starter:
             seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
             model = recipe.build_model()
             if init:
-                saved = open_model(Path(init), reporter)
+                saved = open_or_import(self.kind, init, recipe.config, reporter)
+                for line in changes.model_differences(saved.settings, recipe.config):
+                    reporter.warn(f"Unlike in the --init model: {line}")
                 weights = recipe.adapt(saved.weights(), saved.assets, model.state_dict())
                 load_matching(model, weights, recipe.config.init_modules, reporter)
             return model

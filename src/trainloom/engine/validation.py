@@ -26,9 +26,9 @@ def validation_interval(config: Config, steps: int) -> int:
 
 def evaluate(
     recipe: Recipe[Any], model: torch.nn.Module, split: Split, hardware: Hardware
-) -> Scores:
-    """In this process alone."""
-    return _score(
+) -> list[Any]:
+    """The record of each example, from this process alone."""
+    return _records(
         recipe, lambda batch: recipe.evaluate(model, hardware.move(batch)), split, World()
     )
 
@@ -42,13 +42,14 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split) -> Scores:
             return learner.objective(learner.hardware.move(batch), evaluate=True)
         return recipe.evaluate(learner.model, learner.hardware.move(batch))
 
-    return _score(recipe, predict, split, learner.world)
+    records = _records(recipe, predict, split, learner.world)
+    return learner.world.lead(lambda: recipe.score(records, split))
 
 
 @torch.no_grad()
-def _score(
+def _records(
     recipe: Recipe[Any], predict: Callable[[Batch], Sequence[Any]], split: Split, world: World
-) -> Scores:
+) -> list[Any]:
     """Runs without mixed precision and without the run's seed, so any two scores compare."""
     size = recipe.config.validation.batch_size
     by_length = np.argsort(split.lengths, kind="stable").tolist()
@@ -63,4 +64,4 @@ def _score(
         if own:
             records.update(zip(own, found, strict=True))
     records = {index: record for part in world.gather(records) for index, record in part.items()}
-    return world.lead(lambda: recipe.score([records[i] for i in range(len(split))], split))
+    return [records[index] for index in range(len(split))]

@@ -15,11 +15,6 @@ from trainloom.ops import ctc_cpu
 from trainloom.ops.packing import Packing, upload
 
 
-def frames_needed(labels: np.ndarray) -> int:
-    """The fewest frames that can spell `labels`: a blank must separate equal neighbours."""
-    return len(labels) + int(np.count_nonzero(labels[1:] == labels[:-1]))
-
-
 def ctc_loss(logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> Tensor:
     """The fastest form for this device."""
     # CUDA's CTC gradient is not deterministic, and MPS has no CTC in some supported releases.

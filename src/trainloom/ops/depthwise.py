@@ -12,7 +12,7 @@ from torch import Tensor
 from trainloom.ops import depthwise_cpu
 from trainloom.ops.jit import autocast_dtype, flat, suits_lanes
 from trainloom.ops.lanes import LANES
-from trainloom.ops.packing import Packing
+from trainloom.ops.packing import Alone, Packing
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
@@ -27,7 +27,7 @@ def depthwise_reference(x: Tensor, weight: Tensor, packing: Packing, dilation: i
     return torch.cat(
         [
             F.conv1d(sequence.T, weight, padding="same", dilation=dilation, groups=len(weight)).T
-            for sequence in x.split(packing.lengths.tolist())
+            for sequence in packing.split(x)
         ]
     )
 
@@ -35,6 +35,8 @@ def depthwise_reference(x: Tensor, weight: Tensor, packing: Packing, dilation: i
 def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
     """One convolution on any device, over the sequences with zeros between them."""
     gap = dilation * (weight.shape[2] // 2)
+    if isinstance(packing, Alone):
+        return F.conv1d(x.T[None], weight, None, 1, gap, dilation, len(weight))[0].T
     index = torch.arange(len(x), device=x.device) + gap * packing.owner
     spaced = x.new_zeros(len(x) + gap * len(packing.lengths), x.shape[1]).index_copy(0, index, x)
     y = F.conv1d(spaced.T, weight, padding=gap, dilation=dilation, groups=len(weight))

@@ -16,13 +16,17 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(function, error_model="numpy", forceinline=True)
 
 
+def compiled(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
+    """Compile a function on its first call, and keep the result for later processes."""
+    try:
+        return numba.njit(function, cache=True, error_model="numpy", **options)
+    except RuntimeError:  # Numba found no writable folder for its cache
+        return numba.njit(function, error_model="numpy", **options)
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a function whose `prange` loop runs on as many threads as PyTorch uses."""
-    options = {"parallel": True, "error_model": "numpy"}
-    try:
-        compiled = numba.njit(function, cache=True, **options)
-    except RuntimeError:  # Numba found no writable folder for its cache
-        compiled = numba.njit(function, **options)
+    parallel = compiled(function, parallel=True)
 
     def launch(*args: Any) -> None:
         threads = torch.get_num_threads()
@@ -30,7 +34,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         # Numba shares PyTorch's OpenMP runtime and resets its thread count on first use.
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
-        compiled(*args)
+        parallel(*args)
 
     return launch
 
@@ -45,7 +49,7 @@ def suits_lanes(x: Tensor, channels: int) -> bool:
     """Whether the CPU kernels can take `x`. A compiler makes its own from the plain form."""
     return (
         x.is_cpu
-        and not torch.compiler.is_compiling()
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
         and {x.dtype, autocast_dtype(x)} <= {torch.float32, torch.bfloat16}
         and channels % LANES == 0
     )

@@ -1,5 +1,6 @@
 """Sequences laid end to end in one (frames, channels) tensor, so that no padding exists."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +18,22 @@ class Packing:
     position: Tensor  # (frames,) on the device: each frame's place in its sequence
 
     @classmethod
-    def of(cls, lengths: np.ndarray, device: torch.device) -> "Packing":
+    def of(cls, lengths: np.ndarray | None, device: torch.device) -> "Packing":
+        if lengths is None:
+            return Alone()
         lengths = lengths.astype(np.int64)
         offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
         owner = np.repeat(np.arange(len(lengths)), lengths)
         position = np.arange(len(owner)) - offsets[owner]
         return cls(lengths, offsets, upload(owner, device), upload(position, device))
+
+    def split(self, x: Tensor) -> Sequence[Tensor]:
+        return x.split(self.lengths.tolist())
+
+    def join(self, sequences: Sequence[Tensor]) -> tuple[Tensor, "Packing"]:
+        """Pack what has become of the sequences, whose lengths may have changed."""
+        lengths = np.array([len(one) for one in sequences])
+        return torch.cat(list(sequences)), Packing.of(lengths, sequences[0].device)
 
     def pad(self, x: Tensor) -> Tensor:
         """(frames, ...) to (sequences, longest, ...), zero past each sequence's end."""
@@ -54,9 +65,35 @@ class Packing:
         result = Packing.of(-(-self.lengths // stride) + 2 * margin, x.device)
         first = upload(self.offsets[:-1], x.device)[result.owner, None]
         last = upload(self.offsets[1:] - 1, x.device)[result.owner, None]
-        taps = torch.arange(size, device=x.device) - max(size - stride, 0) // 2 - margin * stride
+        taps = _taps(size, stride, margin, x.device)
         index = (first + result.position[:, None] * stride + taps).clamp(first, last)
         return x.index_select(0, index.flatten()).unflatten(0, (-1, size)), result
+
+
+class Alone(Packing):
+    """One sequence, whose length is never read. So a model can be exported for any length."""
+
+    def __init__(self) -> None:
+        pass
+
+    def split(self, x: Tensor) -> Sequence[Tensor]:
+        return [x]
+
+    def join(self, sequences: Sequence[Tensor]) -> tuple[Tensor, Packing]:
+        return sequences[0], self
+
+    def rounded_up(self, x: Tensor) -> tuple[Tensor, Packing]:
+        return x, self
+
+    def windows(self, x: Tensor, size: int, stride: int, margin: int = 0) -> tuple[Tensor, Packing]:
+        count = (x.shape[0] + stride - 1) // stride + 2 * margin
+        starts = torch.arange(count, device=x.device) * stride
+        index = starts[:, None] + _taps(size, stride, margin, x.device)
+        return x[index.clamp(min=0).clamp(max=x.shape[0] - 1)], self
+
+
+def _taps(size: int, stride: int, margin: int, device: torch.device) -> Tensor:
+    return torch.arange(size, device=device) - max(size - stride, 0) // 2 - margin * stride
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

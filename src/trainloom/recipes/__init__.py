@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from trainloom.engine.hardware import Hardware
+    from trainloom.engine.prepare import Reading
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.reporter import Reporter
 
@@ -20,7 +21,7 @@ NAMES = {"asr": "speech recognition, from audio and transcripts"}
 
 
 def part(recipe: str, name: str) -> ModuleType:
-    """One of a recipe's core modules: config, recipe, infer or demo."""
+    """One of a recipe's core modules: config, data, recipe, infer, check, export or demo."""
     if recipe not in NAMES:
         raise TrainloomError(f"There is no recipe {recipe}. {suggest(recipe, NAMES)}")
     return importlib.import_module(f"{__name__}.{recipe.replace('-', '_')}.{name}")
@@ -31,21 +32,33 @@ def presets(recipe: str) -> Mapping[str, Config]:
     return part(recipe, "config").PRESETS
 
 
+def reading_class(recipe: str) -> "type[Reading[Any]]":
+    """Does not import torch."""
+    return part(recipe, "data").READING
+
+
 def recipe_class(recipe: str) -> "type[Recipe[Any]]":
     return part(recipe, "recipe").RECIPE
 
 
 def load_model(
-    path: Path, flags: Mapping[str, Any], reporter: "Reporter"
+    path: str, flags: Mapping[str, Any], reporter: "Reporter"
 ) -> "tuple[Recipe[Any], nn.Module, Hardware]":
     """A saved model of any recipe, on its device and in evaluation mode."""
     from trainloom.engine import hardware, resolve, saved, settings
 
-    found = saved.open_model(path, reporter)
+    imported = (
+        recipe_class(name).import_model(path, presets(name)[resolve.DEFAULT_PRESET])
+        for name in NAMES
+    )
+    found = next(filter(None, imported), None) or saved.open_model(Path(path), reporter)
+    if found.unfit:
+        raise TrainloomError(f"{path} {found.unfit}. Train from it first, with --init {path}.")
     name = found.settings["recipe"]
-    config = settings.override(resolve.saved_config(found, presets(name)), flags)
+    config = settings.override(resolve.saved_config(found.settings, presets(name)), flags)
     machine = hardware.set_up(config.hardware)
     recipe = recipe_class(name)(config, found.assets)
+    recipe.warm_up(reporter)
     model = recipe.build_model()
     try:
         model.load_state_dict(found.weights())

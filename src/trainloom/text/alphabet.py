@@ -7,6 +7,9 @@ import numpy as np
 
 from trainloom.errors import TrainloomError
 
+ALPHABET = "alphabet.json"  # its name among a model's assets
+BLANK, SPACE = 0, 1
+
 
 class Alphabet:
     def __init__(self, symbols: list[str]) -> None:
@@ -41,4 +44,5 @@ class Alphabet:
         return sorted(set(text) - self.ids.keys())
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self.symbols[index] for index in ids)
+        """With single spaces between words, and none around them."""
+        return " ".join("".join(self.symbols[index] for index in ids).split())

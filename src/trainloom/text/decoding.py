@@ -1,7 +1,9 @@
 """Text files as editors and spreadsheets really save them."""
 
 import codecs
+import gzip
 import re
+import zlib
 from pathlib import Path
 
 from trainloom.errors import TrainloomError
@@ -18,7 +20,11 @@ _BOMS = {
 def read_lines(path: Path, encoding: str | None, encoding_flag: str) -> list[str]:
     """A file's lines. A legacy encoding is never guessed: the error names `encoding_flag`."""
     try:
-        raw = path.read_bytes()
+        raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise TrainloomError(f"{path} is not a whole gzip file. Copy it again.") from None
+    except FileNotFoundError:
+        raise TrainloomError(f"{path} does not exist. Add it, or correct its name.") from None
     except OSError as error:
         raise TrainloomError(f"{path}: {error.strerror}. Make it readable.") from None
     marked = next((name for bom, name in _BOMS.items() if raw.startswith(bom)), None)

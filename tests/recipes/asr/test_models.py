@@ -5,11 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from trainloom.ops.packing import Packing
-from trainloom.recipes.asr.augment import augment, stretch
-from trainloom.recipes.asr.config import PRESETS, AugmentConfig
-from trainloom.recipes.asr.decode import greedy_decode
-from trainloom.recipes.asr.model import ARCHITECTURES, output_length
+from trainloom.recipes.asr.config import PRESETS
+from trainloom.recipes.asr.frames import output_length
+from trainloom.recipes.asr.model import ARCHITECTURES
 from trainloom.recipes.asr.recipe import Asr
 from trainloom.text.alphabet import Alphabet
 
@@ -20,7 +18,7 @@ def build(preset):
     """With random values where a fresh model has zeros and ones, which would hide mistakes."""
     torch.manual_seed(0)
     config = PRESETS[preset]
-    model = ARCHITECTURES[config.model.architecture](config.model, config.features.mels, 29)
+    model = ARCHITECTURES[config.model.architecture](config, 29)
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.std() == 0:
             tensor += 0.2 * torch.rand_like(tensor)
@@ -101,29 +99,6 @@ def test_crnn_equals_the_batched_form_when_nothing_is_padded():
     expected = model.head(model.second.lstm(hidden)[0]).transpose(0, 1).flatten(0, 1)
     got = model(x.flatten(0, 1), np.array([20] * 3))[0]
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
-
-
-def test_greedy_decoding_merges_within_a_clip_only():
-    logits = F.one_hot(torch.tensor([2, 2, 0, 2, 1, 1, 3, 3, 1, 0])).float()
-    packing = Packing.of(np.array([7, 2, 1]), logits.device)
-    assert greedy_decode(logits, packing, Alphabet.fit(["ab"])) == ["aa b", "b", ""]
-
-
-def test_stretch_is_linear_interpolation():
-    x = torch.randn(20, 3)
-    expected = F.interpolate(x.T[None], 23, mode="linear", align_corners=True)[0].T
-    np.testing.assert_allclose(stretch(x.numpy(), 23), expected, atol=1e-5)
-
-
-def test_augmentation_keeps_to_its_limits():
-    config, ones = AugmentConfig(stretch_probability=1.0), np.ones((100, 60), np.float32)
-    results = [
-        augment(ones.copy(), config, np.random.default_rng(seed), lambda frames: frames >= 95)[0]
-        for seed in range(300)
-    ]
-    assert {len(x) for x in results} == set(range(95, 111))
-    assert {int((x == 0).all(0).sum()) for x in results} == set(range(19))
-    assert 0.09 < max((x == 0).all(1).mean() for x in results) <= 0.1
 
 
 def test_the_consistency_term_compares_each_clip_with_its_own_other_view():

@@ -24,45 +24,99 @@ from trainloom.errors import TrainloomError
 
 @dataclass(frozen=True)
 class ModelConfig:
-    architecture: Literal["gated-conv", "quartznet", "crnn"] = setting("gated-conv", "The design.")
-    width: Count = setting(128, "Channels of gated-conv. Multiples of 16 are fastest.")
-    depth: Count = setting(10, "Blocks of gated-conv, or of quartznet: 5, 10 or 15.")
+    architecture: Literal["gated-conv", "quartznet", "crnn", "wav2vec2"] = setting(
+        "gated-conv", "The design."
+    )
+    width: Count = setting(128, "Channels of gated-conv and wav2vec2. Multiples of 16 are fastest.")
+    depth: Count = setting(10, "Blocks. quartznet has 5, 10 or 15.")
     taps: Count = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
-    dropout: BelowOne = setting(0.0, "Dropout in gated-conv and quartznet.")
+    dropout: BelowOne = setting(0.0, "Dropout, in all but crnn.")
+
+
+@dataclass(frozen=True)
+class Wav2Vec2Config:
+    """The rest of that design. --init reads it from the pretrained model."""
+
+    heads: Count = setting(12, "Attention heads.")
+    inner: Count = setting(3072, "Channels inside a feed-forward layer.")
+    stem_widths: tuple[Count, ...] = setting((512,) * 7, "Channels of the stem's convolutions.")
+    stem_norm: Literal["group", "layer"] = setting("group", "The norm in the stem.")
+    stem_bias: bool = setting(False, "Biases in the stem.")
+    projection_norm: bool = setting(True, "A norm after the stem.")
+    norm_first: bool = setting(False, "Norms before attention and feed-forward, and not after.")
+    position_taps: Count = setting(128, "Kernel size of the position embedding.")
+    position_groups: Count = setting(16, "Groups of the position embedding.")
+    adapter: Count | None = setting(None, "Channels of MMS's adapters.")
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    lm: str | None = setting(None, "A word n-gram model: ARPA, plain text or a corpus.")
+    beam: Annotated[int, Meta(ge=1, le=10_000)] | None = setting(
+        None, "Prefixes that the search keeps. If none: 100 with a language model, else greedy."
+    )
+    lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.5, "Weight of the language model.")
+    word_bonus: Annotated[float, Meta(ge=-20, le=20)] = setting(1.5, "Score added for each word.")
 
 
 @dataclass(frozen=True)
 class TextConfig:
     lowercase: bool = setting(True, "Fold transcripts to lower case.")
     keep: str = setting("", "Punctuation to keep in transcripts.")
+    pieces: Count | None = setting(None, "Learn so many BPE classes. If none: characters.")
 
 
 @dataclass(frozen=True)
 class AugmentConfig:
+    noise_probability: Share = setting(0.0, "Share of clips that get white, pink or violet noise.")
+    noise_gains: tuple[NonNegative, NonNegative] = setting((1e-5, 1e-3), "Range of its gain.")
+    frequency_shift: Annotated[int, Meta(ge=0, le=128)] = setting(25, "Largest shift, of 257 bins.")
+    frequency_shift_probability: Share = setting(0.0, "Share of clips shifted in frequency.")
+    cutout_holes: Whole = setting(10, "Holes of 8 frames by 8 mel bins.")
+    cutout_probability: Share = setting(0.0, "Share of clips that get holes.")
     stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.1, "Largest change of duration.")
     stretch_probability: Share = setting(0.5, "Share of clips that are stretched.")
     equalize: NonNegative = setting(0.0, "Size of random gains across frequency, in deviations.")
+    mask_probability: Share = setting(1.0, "Share of clips that are masked.")
     frequency_masks: Whole = setting(1, "Bands of mel bins masked in each clip.")
     frequency_mask_share: Share = setting(0.3, "Widest band, as a share of the bins.")
     time_masks: Whole = setting(1, "Spans masked in each clip.")
     time_masks_per_second: NonNegative = setting(0.0, "More spans, in proportion to its duration.")
     time_mask_share: Share = setting(0.1, "Longest span, as a share of the clip.")
     time_mask_seconds: NonNegative | None = setting(None, "Longest span, in seconds.")
+    time_shift: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.05, "Largest shift, as a share.")
+    time_shift_probability: Share = setting(0.0, "Share of clips shifted in time.")
+    mix_probability: Share = setting(0.0, "Share of clips with another added faintly.")
+    mix_gains: tuple[NonNegative, NonNegative] = setting((0.05, 0.2), "Range of its gain.")
+    noise_clips: Whole | None = setting(
+        0, "Clips of noise, as non-speech. If none: 5,000, or 100 for under 20,000 examples."
+    )
+    backgrounds: str | None = setting(None, "A folder of recordings without speech.", free=True)
+    background_clips: Count = setting(1000, "Most clips, of up to 10 s, to cut from them.")
     consistency: NonNegative = setting(
         0.0, "Train on two differently masked views, pulled together with this weight."
     )
     draft_noise: NonNegative = setting(0.0, "Scale of Gumbel noise on the draft of gated-conv.")
 
+    @property
+    def alters_spectrum(self) -> bool:
+        """If so the cache holds samples, and log-mels are computed for every batch."""
+        return bool(self.noise_probability or self.frequency_shift_probability)
+
 
 @dataclass(frozen=True)
 class AsrConfig(Config):
-    model_sections: ClassVar[tuple[str, ...]] = ("model", "features", "text")
+    model_sections: ClassVar[tuple[str, ...]] = ("model", "wav2vec2", "features", "text")
 
+    init_alphabet: str | None = setting(None, "The characters of a .pth --init, in their order.")
+    freeze_blocks: Whole | None = setting(None, "Hold the stem and so many first blocks fixed.")
     model: ModelConfig = ModelConfig()
+    wav2vec2: Wav2Vec2Config = Wav2Vec2Config()
     features: FeatureConfig = FeatureConfig()
     text: TextConfig = TextConfig()
     corpus: CorpusConfig = CorpusConfig()
     augment: AugmentConfig = AugmentConfig()
+    decode: DecodeConfig = DecodeConfig()
 
     def check(self) -> None:
         super().check()
@@ -72,6 +126,25 @@ class AsrConfig(Config):
             raise TrainloomError("quartznet needs a --model.depth of 5, 10 or 15.")
         if self.model.architecture == "crnn" and self.features.mels != 32:
             raise TrainloomError("crnn needs --features.mels 32.")
+        if (self.model.architecture == "wav2vec2") != (self.features.style == "waveform"):
+            raise TrainloomError("wav2vec2, and no other design, needs --features.style waveform.")
+        if self.features.style == "waveform":
+            self._check_wav2vec2()
+        blocks = 7 if self.model.architecture == "crnn" else self.model.depth
+        if (self.freeze_blocks or 0) > blocks:
+            raise TrainloomError(f"This model has {blocks} blocks. Lower --freeze-blocks.")
+
+    def _check_wav2vec2(self) -> None:
+        own, augment = self.wav2vec2, self.augment
+        if augment.alters_spectrum or augment.cutout_probability or augment.equalize:
+            raise TrainloomError(
+                "wav2vec2 hears samples, so noise, frequency shift, cutout and equalising do not "
+                "apply. Set them to 0."
+            )
+        if self.model.width % own.heads or self.model.width % own.position_groups:
+            raise TrainloomError("--wav2vec2.heads and .position-groups must divide --model.width.")
+        if len(own.stem_widths) != 7:
+            raise TrainloomError("--wav2vec2.stem-widths needs seven values.")
 
 
 _SMALL = AsrConfig(
@@ -100,10 +173,29 @@ _PUBLISHED = AsrConfig(
     epochs=300,
     batch=BatchConfig(size=44),
     optim=OptimConfig(name="sgd", lr=5e-3, weight_decay=1e-5, clip_norm=100.0),
-    schedule=ScheduleConfig(name="noam", warmup_steps=2000),
+    schedule=ScheduleConfig(name="noam", warmup_steps=2000, min_lr=1e-5),
     validation=ValidationConfig(batch_size=22),
     corpus=CorpusConfig(max_seconds=16.7),
+    augment=AugmentConfig(
+        noise_probability=0.5,
+        frequency_shift_probability=0.7,
+        cutout_probability=0.5,
+        time_shift_probability=0.7,
+        noise_clips=None,
+    ),
 )
+_SINGLE_SPEAKER = AugmentConfig(cutout_holes=8, cutout_probability=0.5, mask_probability=0.5)
+_DESIGNS = {
+    **{
+        f"quartznet{depth}x5": replace(_PUBLISHED, model=ModelConfig("quartznet", depth=depth))
+        for depth in (5, 10, 15)
+    },
+    "crnn": replace(
+        _PUBLISHED,
+        model=ModelConfig("crnn"),
+        features=FeatureConfig(mels=32, log_guard=1e-20),
+    ),
+}
 
 PRESETS = {
     "tiny": replace(
@@ -126,13 +218,25 @@ PRESETS = {
         optim=replace(_SMALL.optim, lr=2e-3, weight_decay=0.05),
         schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.03),
     ),
+    **_DESIGNS,
     **{
-        f"quartznet{depth}x5": replace(_PUBLISHED, model=ModelConfig("quartznet", depth=depth))
-        for depth in (5, 10, 15)
+        f"{name}-single-speaker": replace(config, augment=_SINGLE_SPEAKER)
+        for name, config in _DESIGNS.items()
     },
-    "crnn": replace(
-        _PUBLISHED,
-        model=ModelConfig("crnn"),
-        features=FeatureConfig(mels=32, log_guard=1e-20),
+    "wav2vec2": AsrConfig(
+        epochs=20,
+        freeze_blocks=0,
+        batch=BatchConfig(size=None, length=64.0),
+        optim=OptimConfig(lr=1e-4, lr_by_module={"head": 3e-3}, betas=(0.9, 0.98)),
+        schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.1),
+        model=ModelConfig("wav2vec2", width=768, depth=12, dropout=0.05),
+        features=FeatureConfig("waveform"),
+        augment=AugmentConfig(
+            frequency_mask_share=0.1,
+            time_masks=0,
+            time_masks_per_second=0.5,
+            time_mask_share=0.2,
+            time_mask_seconds=0.3,
+        ),
     ),
 }

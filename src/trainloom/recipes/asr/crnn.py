@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from trainloom.ops.packing import Packing
-from trainloom.recipes.asr.config import ModelConfig
+from trainloom.ops.packing import Alone, Packing
+from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
 
 
@@ -36,6 +36,8 @@ class Recurrent(nn.Module):
         self.lstm = nn.LSTM(inputs, 256, bidirectional=True)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        if isinstance(packing, Alone):
+            return self.lstm(x[:, None])[0][:, 0]
         lengths = torch.from_numpy(packing.lengths)
         by_time = pack_padded_sequence(
             packing.pad(x), lengths, batch_first=True, enforce_sorted=False
@@ -44,7 +46,7 @@ class Recurrent(nn.Module):
 
 
 class Crnn(nn.Module):
-    def __init__(self, config: ModelConfig, mels: int, classes: int) -> None:
+    def __init__(self, settings: AsrConfig, classes: int) -> None:
         super().__init__()
         halve_mels = nn.MaxPool2d(2, stride=(2, 1), padding=(0, 1))  # and add one frame
         self.blocks = nn.Sequential(
@@ -59,13 +61,9 @@ class Crnn(nn.Module):
         self.first, self.between, self.second = Recurrent(512), nn.Linear(512, 256), Recurrent(256)
         self.head = nn.Linear(512, classes)
 
-    @staticmethod
-    def output_length(frames: int) -> int:
-        return frames // 2 + 2
-
-    def forward(self, features: Tensor, lengths: np.ndarray) -> Output:
-        images = self.blocks([clip.T[None, None] for clip in features.split(lengths.tolist())])
-        packing = Packing.of(np.array([image.shape[3] for image in images]), features.device)
-        x = torch.cat(images, 3)[0, :, 0].T
+    def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
+        packing = Packing.of(lengths, features.device)
+        images = self.blocks([clip.T[None, None] for clip in packing.split(features)])
+        x, packing = packing.join([image[0, :, 0].T for image in images])
         x = self.second(self.between(self.first(x, packing)), packing)
         return Output(self.head(x), packing)

@@ -1,16 +1,63 @@
-"""From a recogniser's outputs to text."""
+"""From a recogniser's outputs to labels, and from labels to their frames."""
 
 import numpy as np
-from torch import Tensor
 
-from trainloom.ops.packing import Packing
-from trainloom.text.alphabet import Alphabet
+from trainloom.engine.reporter import Reporter
+from trainloom.ops.jit import compiled
+from trainloom.recipes.asr import beam
+from trainloom.recipes.asr.config import AsrConfig
+from trainloom.recipes.asr.language import load_guide, make_guide
+from trainloom.text.alphabet import BLANK, Alphabet
+from trainloom.text.ngram import SPECIALS, estimate
+
+USUAL_BEAM = 100
+MOST_LABELS = 40  # tried at one frame
+LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-12)  # as shares of the best
 
 
-def greedy_decode(logits: Tensor, packing: Packing, alphabet: Alphabet) -> list[str]:
+class Decoder:
+    def __init__(self, config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> None:
+        self._guide, own = load_guide(config, alphabet, reporter), config.decode
+        self._width, self._weights = own.beam or USUAL_BEAM, (own.lm_weight, own.word_bonus)
+        if self._guide is None and own.beam:  # any model will do, at no weight
+            self._guide = make_guide(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
+            self._weights = (0.0, 0.0)
+
+    def __call__(self, probabilities: np.ndarray) -> np.ndarray:
+        """The labels of one clip's (frames, classes)."""
+        if self._guide is None or not np.isfinite(probabilities).all():
+            return greedy(probabilities)
+        limits = self._width, MOST_LABELS, LABEL_FLOOR, PREFIX_FLOOR
+        return beam.search(probabilities, self._guide, *self._weights, *limits)
+
+
+def greedy(probabilities: np.ndarray) -> np.ndarray:
     """The likeliest class of each frame, with repeats merged and then blanks removed."""
-    texts = []
-    for best in np.split(logits.argmax(-1).cpu().numpy(), packing.offsets[1:-1]):
-        merged = best[np.diff(best, prepend=0) != 0]
-        texts.append(" ".join(alphabet.decode(merged.tolist()).split()))
-    return texts
+    best = probabilities.argmax(-1)
+    return best[(np.diff(best, prepend=BLANK) != 0) & (best != BLANK)]
+
+
+@compiled
+def align(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(labels, 2): the first frame of each and the one after its last, on the likeliest path."""
+    states = np.full(2 * len(labels) + 1, BLANK)
+    states[1::2] = labels
+    scores, moves = (
+        np.full(len(states), -np.inf),
+        np.zeros((len(probabilities), len(states)), np.int8),
+    )
+    scores[0] = 0
+    for t in range(len(probabilities)):
+        for s in range(len(states) - 1, -1, -1):
+            for move in range(1, min(s, 2 if s > 1 and states[s] != states[s - 2] else 1) + 1):
+                if scores[s - move] > scores[s - moves[t, s]]:
+                    moves[t, s] = move
+            scores[s] = scores[s - moves[t, s]] + np.log(probabilities[t, states[s]] + 1e-30)
+    spans, s = np.zeros((len(labels), 2), np.int64), len(states) - 1
+    if s and scores[s - 1] > scores[s]:
+        s -= 1
+    for t in range(len(probabilities) - 1, -1, -1):
+        if s % 2:
+            spans[s // 2, 0], spans[s // 2, 1] = t, max(spans[s // 2, 1], t + 1)
+        s -= moves[t, s]
+    return spans

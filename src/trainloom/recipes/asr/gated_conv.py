@@ -19,11 +19,10 @@ from trainloom.ops.gate import conv_gate
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.norm import rms_norm
 from trainloom.ops.packing import Packing
-from trainloom.recipes.asr.config import ModelConfig
+from trainloom.recipes.asr.config import AsrConfig, ModelConfig
+from trainloom.recipes.asr.frames import MARGIN, STRIDE
 from trainloom.recipes.asr.output import Output
 
-STRIDE = 4  # 10 ms frames in one of the model's
-MARGIN = 1  # extra outputs at each end of a clip, so that a clipped word still has room
 PATCH, PATCH_STEP, PATCH_CHANNELS = 8, 4, 32  # the stem's filters cover 8 frames by 8 mel bins
 DRAFT_KEEP = 0.1  # of the first half's output, which passes beside its draft
 
@@ -59,19 +58,18 @@ class Block(nn.Module):
 
 
 class GatedConv(nn.Module):
-    def __init__(self, config: ModelConfig, mels: int, classes: int) -> None:
+    def __init__(self, settings: AsrConfig, classes: int) -> None:
         super().__init__()
+        config, mels = settings.model, settings.features.mels
         self.stem = Stem(mels, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
         self.feedback = nn.Embedding(classes, config.width)
         self.head = NormedLinear(config.width, classes)
         nn.init.normal_(self.feedback.weight, std=0.5)
 
-    @staticmethod
-    def output_length(frames: int) -> int:
-        return -(-frames // STRIDE) + 2 * MARGIN
-
-    def forward(self, features: Tensor, lengths: np.ndarray, noise: Tensor | None = None) -> Output:
+    def forward(
+        self, features: Tensor, lengths: np.ndarray | None, noise: Tensor | None = None
+    ) -> Output:
         """noise is (outputs, any), and its columns repeat over the draft's classes."""
         frames = Packing.of(lengths, features.device)
         features = features.to(autocast_dtype(features))  # before the stem copies them four times
@@ -83,7 +81,7 @@ class GatedConv(nn.Module):
                 draft = self.head(x)
                 x = DRAFT_KEEP * x + self._read(draft.float(), noise)
             x = block(x, rounded)
-        return Output(self.head(x)[: len(windows)], packing, draft[: len(windows)])
+        return Output(self.head(x)[: windows.shape[0]], packing, draft[: windows.shape[0]])
 
     def _read(self, draft: Tensor, noise: Tensor | None) -> Tensor:
         if noise is not None:

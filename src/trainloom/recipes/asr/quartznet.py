@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from trainloom.nn.conv import Depthwise, Pointwise
 from trainloom.ops.packing import Packing
-from trainloom.recipes.asr.config import ModelConfig
+from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
 
 STAGES = ((33, 256), (39, 256), (51, 512), (63, 512), (75, 512))  # taps, channels
@@ -45,8 +45,9 @@ class Block(nn.Module):
 
 
 class QuartzNet(nn.Module):
-    def __init__(self, config: ModelConfig, mels: int, classes: int) -> None:
+    def __init__(self, settings: AsrConfig, classes: int) -> None:
         super().__init__()
+        config, mels = settings.model, settings.features.mels
         self.stem = nn.ModuleDict({"depthwise": Depthwise(mels, 33), "mix": Mix(mels, 256)})
         self.blocks, width = nn.ModuleList(), 256
         for taps, outputs in STAGES:
@@ -61,11 +62,7 @@ class QuartzNet(nn.Module):
             if isinstance(module, nn.Conv1d):
                 nn.init.xavier_uniform_(module.weight)
 
-    @staticmethod
-    def output_length(frames: int) -> int:
-        return (frames + 1) // 2
-
-    def forward(self, features: Tensor, lengths: np.ndarray) -> Output:
+    def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
         packing = Packing.of(lengths, features.device)
         x, packing = packing.windows(self.stem["depthwise"](features, packing), size=1, stride=2)
         x = self._activate(self.stem["mix"](x.flatten(1)))

@@ -1,64 +1,84 @@
 """The asr recipe: what the engine needs to train and score a CTC recogniser."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-import jiwer
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.audio.features import standardize
+from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
 from trainloom.engine.data import Split
 from trainloom.engine.recipe import Assets, Batch, Recipe
-from trainloom.engine.reporter import Reporter, Scores
+from trainloom.engine.reporter import Findings, Reporter, Scores
+from trainloom.engine.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
-from trainloom.ops.ctc import ctc_loss, frames_needed
-from trainloom.recipes.asr.augment import augment, draft_noise
+from trainloom.ops.ctc import ctc_loss
+from trainloom.recipes.asr import augment, foreign, scoring
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.data import Utterances
-from trainloom.recipes.asr.decode import greedy_decode
-from trainloom.recipes.asr.model import ARCHITECTURES, CLASS_ROWS, output_length
-from trainloom.text.alphabet import Alphabet
+from trainloom.recipes.asr.data import AsrReading
+from trainloom.recipes.asr.decode import Decoder
+from trainloom.recipes.asr.frames import frames_needed, output_length, output_times
+from trainloom.recipes.asr.model import ARCHITECTURES, CLASS_ROWS
+from trainloom.recipes.asr.output import Output
+from trainloom.recipes.asr.scoring import Record
+from trainloom.text.alphabet import ALPHABET, Alphabet
+from trainloom.text.pieces import Pieces
 
-ALPHABET = "alphabet.json"
+TOKENIZER, CLIPS = "tokenizer.json", "clips.json"
 SAMPLES = 3  # predictions shown at each validation
+USUAL_SECONDS = 15.0  # of the clips that a model has learnt from, where that is not recorded
 
 
 class Item(NamedTuple):
     views: list[np.ndarray]  # each (frames, mels)
     labels: np.ndarray
     text: str
-    noises: Sequence[np.ndarray] = ()  # for the draft of each view
+    noises: Sequence[np.ndarray] = ()  # for each view: what disturbs the model's inner layers
 
 
-class Record(NamedTuple):
-    reference: str
-    prediction: str
-    loss: float
-    labels: int
-
-
-class Asr(Recipe[AsrConfig]):
-    unit = "seconds"
+class Asr(AsrReading, Recipe[AsrConfig]):
     metric = "cer"
     outer_modules = ("stem.filters", "head")
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.alphabet = Alphabet.from_json(assets.get(ALPHABET, b""))
+        if TOKENIZER in assets:
+            self.alphabet = Pieces(self.alphabet.symbols, assets[TOKENIZER])
+        self.encoder = encoder_for(config.features)
         self.drafts = config.model.architecture == "gated-conv"
-
-    @classmethod
-    def read(cls, config: AsrConfig, path: Path, training: bool, reporter: Reporter) -> Utterances:
-        return Utterances(config, path, training, reporter)
+        self._decoder: Decoder | None = None
 
     @classmethod
     def fit(cls, config: AsrConfig, train: Split) -> Assets:
-        return {ALPHABET: Alphabet.fit(train[i].text for i in range(len(train))).to_json()}
+        texts = [train[index].text for index in range(len(train))]
+        clips = {"usual_seconds": round(float(np.quantile(train.lengths, 0.9)), 2)}
+        assets = {ALPHABET: Alphabet.fit(texts).to_json(), CLIPS: json.dumps(clips).encode()}
+        if config.text.pieces:
+            pieces = Pieces.learn(texts, config.text.pieces)
+            assets |= {ALPHABET: pieces.to_json(), TOKENIZER: pieces.tokenizer_json()}
+        return assets
+
+    @property
+    def usual_seconds(self) -> float:
+        """Nine in ten training clips were no longer."""
+        try:
+            return float(json.loads(self.assets[CLIPS])["usual_seconds"])
+        except (KeyError, ValueError, TypeError):
+            return USUAL_SECONDS
+
+    def warm_up(self, reporter: Reporter) -> None:
+        self._decoder = Decoder(self.config, self.alphabet, reporter)
+
+    def decode(self, output: Output) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each clip's (frames, classes) probabilities, and its labels."""
+        self._decoder = self._decoder or Decoder(self.config, self.alphabet, Reporter())
+        packed = output.logits.float().softmax(-1).cpu().numpy()
+        return [(own, self._decoder(own)) for own in np.split(packed, output.packing.offsets[1:-1])]
 
     def check(self, train: Split) -> None:
         for index in range(len(train)):
@@ -74,8 +94,19 @@ class Asr(Recipe[AsrConfig]):
         return {"alphabet": f"space and {len(letters):,} more: {shown}"}
 
     def build_model(self) -> nn.Module:
-        model, mels = self.config.model, self.config.features.mels
-        return ARCHITECTURES[model.architecture](model, mels, len(self.alphabet))
+        return ARCHITECTURES[self.config.model.architecture](self.config, len(self.alphabet))
+
+    def frozen(self) -> Sequence[str]:
+        if (count := self.config.freeze_blocks) is None:
+            return self.config.freeze
+        stem = [] if self.config.model.architecture == "crnn" else ["stem"]
+        if self.config.model.architecture == "wav2vec2" and count:
+            stem += ["projection", "position"]
+        return [*self.config.freeze, *stem, *(f"blocks.{number}" for number in range(count))]
+
+    @classmethod
+    def import_model(cls, name: str, config: AsrConfig) -> SavedModel | None:
+        return foreign.import_model(name, config)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -92,17 +123,34 @@ class Asr(Recipe[AsrConfig]):
         return weights
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
-        config, (log_mels, text) = self.config, split[index]
-        features = standardize(log_mels, config.features.normalize)
+        config, own, (sound, text) = self.config, self.config.augment, split[index]
+        features = self._features(sound, rng if training and own.alters_spectrum else None)
         labels = self.alphabet.encode(text)
         if not training:
             return Item([features], labels, text)
-        needed = frames_needed(labels)
-        views = augment(features, config.augment, rng, lambda n: output_length(config, n) >= needed)
-        if not (self.drafts and (scale := config.augment.draft_noise)):
-            return Item(views, labels, text)
-        shape = output_length(config, len(views[0])), len(self.alphabet)
-        return Item(views, labels, text, [draft_noise(*shape, scale, rng) for _ in views])
+        needed, on_mels = frames_needed(labels), isinstance(self.encoder, LogMel)
+        views = augment.augment(
+            features, own, rng, lambda frames: output_length(config, frames) >= needed, on_mels
+        )
+        if augment.happens(own.mix_probability, rng):
+            other = self._features(split[int(rng.integers(len(split)))].sound)
+            views = augment.mixed(views, other, own, rng)
+        outputs, noises = output_length(config, len(views[0])), []
+        if not on_mels:  # so the masks fall on the stem's outputs
+            kept = np.ones((outputs, augment.NOISE_COLUMNS), np.float32)
+            per_second = 1 / output_times(config)[1]
+            noises = [augment.masked(kept.copy(), own, rng, per_second) for _ in views]
+        elif self.drafts and own.draft_noise:
+            classes = len(self.alphabet)
+            noises = [augment.draft_noise(outputs, classes, own.draft_noise, rng) for _ in views]
+        return Item(views, labels, text, noises)
+
+    def _features(self, sound: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """With a generator, the spectrum is distorted."""
+        if sound.dtype == np.int16 and isinstance(self.encoder, LogMel):
+            distort = augment.distortion(self.config.augment, self.encoder, rng) if rng else None
+            sound = self.encoder(sound[:, 0] / np.float32(FULL_SCALE), distort)
+        return standardize(sound, self.config.features)
 
     def collate(self, items: Sequence[Item]) -> Batch:
         """All first views, then all second ones."""
@@ -138,22 +186,12 @@ class Asr(Recipe[AsrConfig]):
         return terms
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
-        logits, packing, _ = model(batch["features"], batch["lengths"])
-        predictions = greedy_decode(logits, packing, self.alphabet)
-        losses = ctc_loss(logits, packing, batch["labels"]).tolist()
+        output = model(batch["features"], batch["lengths"])
+        predictions = [self.alphabet.decode(labels) for _, labels in self.decode(output)]
+        losses = ctc_loss(output.logits, output.packing, batch["labels"]).tolist()
         return list(map(Record, batch["texts"], predictions, losses, map(len, batch["labels"])))
 
     def score(self, records: Sequence[Record], split: Split) -> Scores:
-        """WER and CER divide all edits by the length of all references. Spaces count in CER."""
-        references = [record.reference for record in records]
-        predictions = [record.prediction for record in records]
-        aligned = [record for record in records if record.loss != math.inf]
-        labels = sum(record.labels for record in aligned)
-        metrics = {
-            "wer": float(jiwer.wer(references, predictions)),
-            "cer": float(jiwer.cer(references, predictions)),
-            "loss": sum(record.loss for record in aligned) / labels if labels else math.nan,
-        }
         shown = records[:: math.ceil(len(records) / SAMPLES)]
         samples = [{"reference": one.reference, "prediction": one.prediction} for one in shown]
         outliers = [
@@ -161,7 +199,10 @@ class Asr(Recipe[AsrConfig]):
             for index, record in enumerate(records)
             if (why := self._oddity(record))
         ]
-        return Scores(metrics, samples, outliers)
+        return Scores(scoring.metrics(records), samples, outliers)
+
+    def explain(self, records: Sequence[Record], split: Split) -> Findings:
+        return scoring.explain(records, split)
 
     def _oddity(self, record: Record) -> str | None:
         if record.loss == math.inf:

@@ -1,0 +1,152 @@
+"""What `trainloom check` says about any speech corpus: its sizes, and its suspicious clips."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainloom.audio.corpus import Clip
+from trainloom.engine.reporter import Findings
+from trainloom.errors import abridge
+from trainloom.text import oddities
+
+SILENT_PEAK = 1e-3  # -60 dBFS
+CLIPPED_SHARE = 1e-3
+RATE_RATIO, RATE_SLACK_SECONDS = 2.5, 1.5  # against the corpus's median pace; for leading silence
+_LINE = "{where}: {why}"
+
+
+class Entry(NamedTuple):
+    """A usable clip."""
+
+    split: str
+    clip: Clip
+    text: str  # normalised
+    seconds: float
+    rate: int
+    channels: int
+    peak: float
+    clipped: float
+    sound: int
+
+
+def audit(entries: Sequence[Entry], found: Findings) -> None:
+    _sizes(entries, found)
+    _characters(entries, found)
+    _repeats(entries, found)
+    pace = float(np.median([len(one.text) / one.seconds for one in entries]))
+    found.facts["pace"] = f"{pace:.1f} characters a second, in the median clip"
+
+    def odd_pace(one: Entry) -> str | bool:
+        usual = len(one.text) / pace
+        if usual / RATE_RATIO <= one.seconds <= usual * RATE_RATIO + RATE_SLACK_SECONDS:
+            return False
+        own = len(one.text) / one.seconds
+        return f"{own:.1f} characters a second. Check that the text is whole, and is this clip's."
+
+    checks: dict[str, tuple[str, Callable[[Entry], str | bool]]] = {
+        "digits": ("Digits and signs, which have no one way of being said", _unspelt),
+        "silent": ("Silent clips", lambda one: one.peak < SILENT_PEAK and "remove or replace it."),
+        "clipped": ("Clipped recordings", _clipped),
+        "speaking_rate": ("Implausible speaking rates", odd_pace),
+    }
+    for key, (title, check) in checks.items():
+        rows = [{"where": one.clip.where, "why": why} for one in entries if (why := check(one))]
+        found.add(key, f"{title}: {len(rows):,}", rows, _LINE)
+
+
+def _unspelt(one: Entry) -> str | bool:
+    words = oddities.UNSPELT.findall(one.clip.text)
+    return bool(words) and f"write {abridge(words, 3)} in words, as it is said."
+
+
+def _clipped(one: Entry) -> str | bool:
+    return one.clipped >= CLIPPED_SHARE and f"{one.clipped:.1%} of its samples are at full scale."
+
+
+def _sizes(entries: Sequence[Entry], found: Findings) -> None:
+    def size(own: Sequence[Entry]) -> dict[str, float]:
+        hours, speakers = sum(one.seconds for one in own) / 3600, {one.clip.speaker for one in own}
+        return {"clips": len(own), "hours": hours, "speakers": len(speakers - {""})}
+
+    splits = {split: size(own) for split, own in _grouped(entries, lambda one: one.split).items()}
+    for split, own in splits.items():
+        speakers = f"{own['speakers']:,} speakers" if own["speakers"] else "speakers not named"
+        found.facts[str(split)] = f"{own['clips']:,} clips, {own['hours']:,.2f} hours, {speakers}"
+    marks = np.quantile([one.seconds for one in entries], [0, 0.5, 0.95, 1]).round(2).tolist()
+    found.facts["durations"] = "{0:g} s to {3:g} s; median {1:g} s, 95% within {2:g} s".format(
+        *marks
+    )
+    rates, channels = (
+        Counter(getattr(one, key) for one in entries) for key in ("rate", "channels")
+    )
+    found.facts["sample rates"] = abridge(f"{hz:,} Hz ({n:,})" for hz, n in rates.most_common())
+    found.facts["channels"] = abridge(f"{count} ({n:,})" for count, n in channels.most_common())
+    found.record |= {key: value for key, value in size(entries).items() if key != "clips"}
+    found.record |= {
+        "splits": splits,
+        "durations": dict(zip(("min", "median", "p95", "max"), marks, strict=True)),
+        "sample_rates": dict(rates),
+        "channels": dict(channels),
+    }
+
+
+def _characters(entries: Sequence[Entry], found: Findings) -> None:
+    counts = oddities.count_characters(one.text for one in entries)
+    shown = " ".join(sorted(counts)[:120]) + " ..." * (len(counts) > 120)
+    found.facts["alphabet"] = f"space and {len(counts):,} more: {shown}"
+    found.record["alphabet"] = dict(counts.most_common())
+    first: dict[str, str] = {}
+    for one in entries:
+        first |= dict.fromkeys(set(one.text) - first.keys(), one.clip.where)
+
+    def row(char: str, cure: str) -> dict[str, str | int]:
+        why = f"{oddities.describe(char)} ({counts[char]:,} in all) {cure}"
+        return {"character": char, "count": counts[char], "where": first[char], "why": why}
+
+    alike = [
+        row(char, f"looks like {oddities.describe(twin)}. Replace it if they are one letter.")
+        for char, twin in oddities.look_alikes(counts).items()
+    ]
+    found.add("look_alikes", f"Look-alike characters: {len(alike):,}", alike, _LINE)
+    rare = [row(char, "is too rare to learn.") for char in oddities.rare(counts)]
+    found.add("rare", f"Rare characters: {len(rare):,}", rare, _LINE)
+
+
+def _repeats(entries: Sequence[Entry], found: Findings) -> None:
+    duplicates, leaks = [], []
+    for first, *rest in _grouped(entries, lambda one: one.sound).values():
+        for one in rest:
+            same = f"the same audio as {first.clip.where}"
+            if one.split != first.split:
+                why = f"{same}, in {first.split}. Remove it from one split."
+                leaks.append({"where": one.clip.where, "why": why, "shared": "audio"})
+            else:
+                cure = ". Remove one." if one.text == first.text else ", with other text. Listen."
+                duplicates.append({"where": one.clip.where, "why": same + cure})
+    train = [one for one in entries if one.split == "train"]
+    shares: dict[str, Callable[[Entry], str]] = {
+        "sentence": lambda one: one.text,
+        "speaker": lambda one: one.clip.speaker,
+    }
+    for name, key in shares.items():
+        trained = set(map(key, train)) - {""}
+        shared = (one for one in entries if one.split != "train" and key(one) in trained)
+        for split, own in _grouped(shared, lambda one: one.split).items():
+            why = (
+                f"{len(own):,} clips of {split}, such as this, have a {name} that train has too. "
+                f"Scores on them flatter a model that must meet new {name}s."
+            )
+            leaks.append({"where": own[0].clip.where, "why": why, "shared": name})
+    found.add("duplicates", f"Duplicates: {len(duplicates):,}", duplicates, _LINE)
+    found.add("leaks", "Leaks between splits", leaks, _LINE)
+
+
+def _grouped(
+    entries: Iterable[Entry], key: Callable[[Entry], Hashable]
+) -> dict[Hashable, list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    return groups

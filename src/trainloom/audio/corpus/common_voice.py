@@ -1,0 +1,84 @@
+"""Common Voice: `clips/`, with `validated.tsv`, `train.tsv`, `dev.tsv` and `test.tsv`."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
+from trainloom.audio.corpus.fields import text_field, to_clip
+from trainloom.audio.corpus.finder import Finder
+from trainloom.audio.decode import NAMES_AUDIO, stated_seconds
+from trainloom.engine import files
+from trainloom.engine.cache import cache_folder, digest, read_memo
+from trainloom.engine.data import Skipped
+from trainloom.errors import TrainloomError
+from trainloom.text.normalize import normalize
+from trainloom.text.table import Table
+
+
+def read_listing(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped]:
+    table = Table.find(lines_of(listing, config), ["path"], quoted=False)
+    if table is None:
+        raise TrainloomError(f"{listing} has no header with a path column. Restore its first line.")
+    try:
+        text = text_field(table.header, config)
+    except BadRow as error:
+        raise TrainloomError(f"{listing}:{table.header_line}: {error}") from None
+    find = Finder(listing, listing.with_name("clips"))
+    for number, cells in table.rows(NAMES_AUDIO.search):
+        fields = dict(zip(table.header, cells, strict=False))
+        yield to_clip(fields, "path", text, f"{listing}:{number}", find, config)
+
+
+def read_validated(listing: Path, config: CorpusConfig) -> Rows:
+    """All validated clips but those of dev and test, and those that would give them away."""
+    held = [
+        row
+        for path in (listing.with_name("dev.tsv"), listing.with_name("test.tsv"))
+        if path.exists()
+        for row in read_listing(path, config)
+        if isinstance(row, Clip)
+    ]
+    paths, speakers = {clip.audio for clip in held}, {clip.speaker for clip in held} - {""}
+    sentences = {normalize(clip.text) for clip in held}
+    groups: dict[str, list[Clip]] = {key: [] for key in ("clips", *config.keep_apart, "kept")}
+    for row in read_listing(listing, config):
+        if isinstance(row, Skipped):
+            yield row
+        elif row.audio in paths:
+            groups["clips"].append(row)
+        elif "speakers" in groups and row.speaker in speakers:
+            groups["speakers"].append(row)
+        elif "sentences" in groups and normalize(row.text) in sentences:
+            groups["sentences"].append(row)
+        else:
+            groups["kept"].append(row)
+    yield from groups["kept"]
+
+    listed = _listed_seconds(listing.with_name("clip_durations.tsv"), config)
+    sizes = {key: _size(clips, listed) for key, clips in groups.items()}
+    lines = [f"  less the {key} of dev and test: {sizes[key]}" for key in groups if key != "kept"]
+    lines += [f"  left to train on: {sizes['kept']}"]
+    choices = "--corpus.keep-apart and --corpus.common-voice choose otherwise"
+    yield Note("\n".join([f"Common Voice: {listing} ({choices})", *lines]))
+
+
+def _listed_seconds(path: Path, config: CorpusConfig) -> dict[str, float]:
+    """By file name. Older releases have no such list."""
+    rows = (line.split("\t") for line in (lines_of(path, config) if path.exists() else []))
+    return {row[0]: int(row[1]) / 1000 for row in rows if len(row) > 1 and row[1].isdecimal()}
+
+
+def _size(clips: Sequence[Clip], listed: dict[str, float]) -> str:
+    seconds = sum(listed.get(os.path.basename(clip.audio), 0) for clip in clips)
+    if rest := [clip.audio for clip in clips if os.path.basename(clip.audio) not in listed]:
+        memo = cache_folder() / "durations" / f"{digest(*map(os.path.abspath, rest)):016x}.json"
+        if (measured := read_memo(memo)) is None:
+            with ThreadPoolExecutor() as pool:
+                measured = sum(pool.map(stated_seconds, rest))
+            files.write_bytes(memo, json.dumps(measured).encode())
+        seconds += measured
+    return f"{seconds / 3600:,.2f} hours in {len(clips):,} clips"

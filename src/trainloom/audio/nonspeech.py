@@ -1,0 +1,56 @@
+"""Clips without speech: coloured noise, and pieces of a user's background recordings."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainloom.audio.corpus import Clip
+from trainloom.audio.decode import audio_files, stated_seconds
+from trainloom.audio.features import RATE, Waveform
+from trainloom.audio.noise import coloured_noise
+from trainloom.audio.store import ClipStore
+from trainloom.engine.cache import digest
+from trainloom.engine.data import Examples, Skipped
+from trainloom.engine.reporter import Reporter
+
+NOISE_SECONDS, BACKGROUND_SECONDS = (2, 5), 10
+
+
+class NonSpeech(Examples):
+    """Each example is int16 (samples, 1). The noises come first."""
+
+    def __init__(self, noises: int, folder: str | None, most: int, reporter: Reporter) -> None:
+        self._noises = noises
+        self._clips = _pieces(Path(folder), most) if folder else []
+        self._store = store = ClipStore(self._clips, Waveform(), reporter)
+        self._rows = [row for row in range(len(self._clips)) if row not in store.faults]
+        self.skipped = [Skipped(self._clips[row].audio, why) for row, why in store.faults.items()]
+        seconds = np.random.default_rng(0).uniform(*NOISE_SECONDS, noises)
+        self.lengths = np.append(seconds, store.facts["seconds"][self._rows]).astype(np.float32)
+        names = np.array([digest("noise", index) for index in range(noises)], np.uint64)
+        self.digests = self.groups = np.append(names, store.digests[self._rows])
+
+    def __getitem__(self, index: int) -> Any:
+        if index >= self._noises:
+            return self._store[self._rows[index - self._noises]]
+        samples = round(float(self.lengths[index]) * RATE)
+        return Waveform()(coloured_noise(samples, np.random.default_rng(index)))
+
+    def name(self, index: int) -> str:
+        if index < self._noises:
+            return f"noise clip {index}"
+        clip = self._clips[self._rows[index - self._noises]]
+        return f"{clip.audio} from {clip.start:g} s"
+
+
+def _pieces(folder: Path, most: int) -> list[Clip]:
+    """Every file's first piece, then every file's second one, and so on."""
+    pieces = []
+    for path in audio_files(folder):
+        whole = stated_seconds(path) or BACKGROUND_SECONDS
+        count = max(math.ceil((whole - 1) / BACKGROUND_SECONDS), 1)  # a last scrap is left
+        for start in range(0, min(count, most) * BACKGROUND_SECONDS, BACKGROUND_SECONDS):
+            pieces.append(Clip(str(path), "", "", start, min(BACKGROUND_SECONDS, whole - start)))
+    return sorted(pieces, key=lambda clip: clip.start)[:most]

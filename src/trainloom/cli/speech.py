@@ -1,0 +1,113 @@
+"""The commands of speech recognition."""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainloom import recipes
+from trainloom.audio.decode import audio_files
+from trainloom.cli.terminal import Terminal, print_findings, print_result, printable
+from trainloom.engine import files, settings
+from trainloom.engine.stop import Stop
+from trainloom.errors import TrainloomError
+
+if TYPE_CHECKING:
+    from trainloom.recipes.asr.infer import Transcriber
+
+ENDINGS = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
+
+
+def _transcriber(args: Namespace, terminal: Terminal) -> "Transcriber":
+    recipe, model, hardware = recipes.load_model(args.model, args.flags, terminal)
+    infer = recipes.part(recipe.config.recipe, "infer")
+    return infer.Transcriber(recipe, model, hardware, terminal)
+
+
+def transcribe(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    """A file that cannot be read leaves an empty line, so that lines and files stay paired."""
+    from trainloom.recipes.asr.transcripts import FORMATS, as_record
+
+    by_ending = {ending: name for name, ending in ENDINGS.items()}
+    named = by_ending.get(args.out.suffix.lower()) if args.out and not args.out.is_dir() else None
+    form = args.format or named or "text"
+    as_json = args.json or (form == "json" and not args.out)
+    inputs, faults = _inputs(args.audio)
+    if len(inputs) > 1 and (named or (form in ("srt", "vtt") and not args.out)):
+        raise TrainloomError(f"{len(inputs):,} recordings need a file each. Give --out a folder.")
+    outputs = _outputs(inputs, args.out, ENDINGS[form], bool(named))
+
+    transcriber, results = _transcriber(args, terminal), []
+    for (path, _), output in zip(inputs, outputs, strict=True):
+        if not (as_json or output or path in args.audio):
+            terminal.note(f"{path}:")
+        try:
+            words = transcriber.transcribe(path)
+        except TrainloomError as fault:
+            faults.append(str(fault))
+            results.append({"file": str(path), "text": None, "error": str(fault)})
+            if not (as_json or output):
+                print(flush=True)
+            continue
+        if output:
+            files.write_bytes(output, FORMATS[form](words).encode())
+        if as_json:
+            results.append({"file": str(path), **as_record(words)})
+        else:
+            print(printable(f"{output}\n" if output else FORMATS[form](words)), end="", flush=True)
+    if as_json:
+        print_result(True, {"transcripts": results}, "")
+    if faults:
+        raise TrainloomError("\n".join(faults))
+
+
+def _inputs(paths: Sequence[Path]) -> tuple[list[tuple[Path, Path]], list[str]]:
+    """Each recording with its name below the folder that was given, and the folders' faults."""
+    found, faults = [], []
+    for path in paths:
+        try:
+            inside = audio_files(path) if path.is_dir() else []
+        except TrainloomError as fault:
+            faults.append(str(fault))
+            continue
+        found += [(one, one.relative_to(path)) for one in inside] or [(path, Path(path.name))]
+    return found, faults
+
+
+def _outputs(
+    inputs: Sequence[tuple[Path, Path]], out: Path | None, ending: str, one_file: bool
+) -> Sequence[Path | None]:
+    if out is None:
+        return [None] * len(inputs)
+    outputs, taken = [], Counter[str]()
+    for path, name in inputs:
+        stem = str(name.with_suffix(""))
+        taken[stem.lower()] += 1
+        number = f"-{taken[stem.lower()]}" if taken[stem.lower()] > 1 else ""
+        outputs.append(output := out if one_file else out / f"{stem}{number}{ending}")
+        if not one_file and output.exists() and output.parent.samefile(path.parent):
+            raise TrainloomError(f"{output} may be your own transcript. Give --out another folder.")
+    return outputs
+
+
+def segment(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.recipes.asr.segment import segment
+
+    given = args.audio, args.text, args.out, args.language, args.min_score
+    print_findings(args.json, segment(_transcriber(args, terminal), *given))
+
+
+def lm(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.recipes.asr.config import AsrConfig
+    from trainloom.recipes.asr.language import build_model
+    from trainloom.text.arpa import is_arpa, write_arpa
+
+    if args.out.is_dir() or (args.out.exists() and not is_arpa(args.out)):
+        raise TrainloomError(f"{args.out} exists, and is no ARPA file. Give another --out.")
+    config = settings.override(AsrConfig(), args.flags)
+    model = build_model(args.text, args.order, config.text, config.corpus, terminal)
+    write_arpa(model, args.out)
+    counts = [len(level.word) for level in model.levels]
+    sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(counts, 1))
+    print_result(args.json, {"path": str(args.out), "ngrams": counts}, f"{args.out} has {sizes}")

@@ -1,0 +1,60 @@
+"""Data sets and models that are given by their name on the Hugging Face Hub."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from trainloom.engine import files
+from trainloom.engine.cache import cache_folder, digest, read_memo
+from trainloom.errors import TrainloomError
+
+_PREFIX = re.compile(r"hf://(datasets/)?")
+_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(/\w[\w.=-]*)*", re.ASCII)
+
+Choose = Callable[[list[str]], Sequence[str]]  # from a repository's files, those to download
+
+
+def is_hub_name(name: str) -> bool:
+    """OWNER/NAME, perhaps with a folder after it. Where a folder OWNER exists, it is a path."""
+    if prefix := _PREFIX.match(name):
+        return bool(_NAME.fullmatch(name[prefix.end() :]))
+    return bool(_NAME.fullmatch(name)) and not Path(name.split("/")[0]).exists()
+
+
+def fetch(name: str, kind: Literal["dataset", "model"], choose: Choose) -> Path:
+    """A local copy. Once it is whole it is used as it is, so a run needs no network to resume."""
+    owner, repository, *folder = _PREFIX.sub("", name, 1).split("/")
+    memo = cache_folder() / "hub" / f"{digest(kind, owner, repository, folder):016x}.json"
+    copy = read_memo(memo)
+    if not (copy and all(Path(copy["root"], file).is_file() for file in copy["files"])):
+        root, chosen = _download(name, f"{owner}/{repository}", "/".join(folder), kind, choose)
+        copy = {"root": root, "files": chosen}
+        files.write_bytes(memo, json.dumps(copy).encode())
+    return Path(copy["root"], *folder)
+
+
+def _download(
+    name: str, repository: str, folder: str, kind: str, choose: Choose
+) -> tuple[str, list[str]]:
+    import huggingface_hub as hub
+
+    prefix = folder and folder + "/"
+    try:
+        every = hub.list_repo_files(repository, repo_type=kind)
+        inside = [file.removeprefix(prefix) for file in every if file.startswith(prefix)]
+        if not (chosen := [prefix + file for file in choose(inside)]):
+            raise TrainloomError(f"{name} has no files that can be used. Check the name.")
+        patterns = [prefix + "*"] if len(chosen) == len(inside) else chosen
+        return str(
+            hub.snapshot_download(repository, repo_type=kind, allow_patterns=patterns)
+        ), chosen
+    except TrainloomError:
+        raise
+    except Exception as error:  # the client lets the errors of its HTTP library through
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise TrainloomError(
+            f"{name} does not exist here, and the Hugging Face Hub did not give it ({cause}). "
+            "Check the name and the network. A gated or private one needs HF_TOKEN."
+        ) from None

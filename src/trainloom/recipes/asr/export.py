@@ -1,0 +1,158 @@
+"""ONNX export: one file, from 16 kHz samples to log probabilities, for any length and batch."""
+
+import dataclasses
+import json
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainloom import __version__
+from trainloom.audio import features
+from trainloom.audio.features import FEWEST_SAMPLES, FFT, FULL_SCALE, HOP, RATE, LogMel
+from trainloom.engine import files
+from trainloom.errors import TrainloomError
+from trainloom.recipes.asr.frames import output_times
+from trainloom.recipes.asr.recipe import Asr
+
+if TYPE_CHECKING:
+    import onnx
+
+OPSET = 18
+MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+# Each clip is cut to its length and passes alone, so padding never reaches a result.
+_BATCHED = f"""
+batched (float[batch, samples] audio, int64[batch] lengths)
+    => (float[batch, frames, classes] log_probs, int64[batch] frame_counts)
+<int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[3] zeros = {{0, 0, 0}}, int64 first = {{0}},
+ int64[1] fewest = {{{FEWEST_SAMPLES}}}, bool yes = {{1}}>
+{{
+    batch_shape = Shape(lengths)
+    count = Gather(batch_shape, first)
+    none = SequenceEmpty<dtype = 1>()
+    clips, frame_counts = Loop<body = each (int64 index, bool go, seq(float) before)
+        => (bool go_on, seq(float) after, int64 frame_count)
+    {{
+        go_on = Identity(go)
+        row = Gather(audio, index)
+        length = Gather(lengths, index)
+        end = Unsqueeze(length, zero)
+        clip = Slice(row, zero, end)
+        after = SequenceInsert(before, heard)
+        heard_shape = Shape(heard)
+        frame_count = Gather(heard_shape, first)
+    }}>(count, yes, none)
+    longest = ReduceMax(frame_counts)
+    log_probs = Loop<body = fill (int64 place, bool more) => (bool still, float[f, c] filled)
+    {{
+        still = Identity(more)
+        own = SequenceAt(clips, place)
+        own_count = Gather(frame_counts, place)
+        lacking = Sub(longest, own_count)
+        pads = Concat<axis = 0>(zero, zero, lacking, zero)
+        filled = Pad(own, pads)
+    }}>(count, yes)
+}}
+"""
+
+
+class _Whole(nn.Module):
+    """Features and model for one clip, in operations that every ONNX runtime has."""
+
+    def __init__(self, recipe: Asr, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.config, self.encoder = model, recipe.config.features, recipe.encoder
+        if isinstance(self.encoder, LogMel):
+            waves = np.fft.rfft(np.diag(self.encoder.window().astype(float))).T
+            self.basis = nn.Buffer(torch.tensor(np.concatenate([waves.real, waves.imag])).float())
+            self.filters = nn.Buffer(torch.from_numpy(features.mel_filters(self.encoder.mels)))
+
+    def forward(self, clip: Tensor) -> Tensor:
+        if isinstance(self.encoder, LogMel):
+            x = self._log_mel(clip, self.encoder)
+        else:
+            whole = (_long_enough(clip) * FULL_SCALE).round().clamp(-FULL_SCALE, FULL_SCALE - 1)
+            x = whole[:, None] / FULL_SCALE
+        if self.config.normalize != "no":
+            each = self.config.normalize == "per_feature"
+            x = x - (x[0] if each else x[0, 0])
+            x = x - (x.mean(0) if each else x.mean())
+            squares, count = x.square(), torch.ones_like(x)
+            sums = (squares.sum(0), count.sum(0)) if each else (squares.sum(), count.sum())
+            x = x / features.divisor(*sums, self.config)
+        return self.model(x, None).logits.log_softmax(-1)
+
+    def _log_mel(self, clip: Tensor, mel: LogMel) -> Tensor:
+        x = _long_enough(clip - features.PREEMPHASIS * F.pad(clip, (1, 0))[:-1])
+        x = F.pad(x, (FFT // 2, FFT // 2 - HOP)) if mel.centred else x
+        real, imaginary = F.conv1d(x[None, None], self.basis[:, None], stride=HOP)[0].chunk(2)
+        power = real.square() + imaginary.square()
+        return (power.T @ self.filters + mel.guard).log().half().float()
+
+
+def _long_enough(clip: Tensor) -> Tensor:
+    return F.pad(clip, (0, FEWEST_SAMPLES))[: clip.shape[0].clamp(min=FEWEST_SAMPLES)]  # type: ignore[attr-defined]
+
+
+def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
+    try:
+        import onnx
+    except ImportError:
+        raise TrainloomError("Exporting needs the export extra. Run `pip install onnx`.") from None
+    out = out / "model.onnx" if out.is_dir() or not out.suffix else out
+    if out.exists() and out.suffix != ".onnx":
+        raise TrainloomError(f"{out} exists already. Give --out a name that ends in .onnx.")
+    if (size := sum(x.nbytes for x in model.state_dict().values())) > MOST_BYTES:
+        raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
+    alone = _trace(_Whole(recipe, model.cpu()).eval())
+    graph = onnx.parser.parse_graph(_BATCHED)
+    graph.output[0].type.tensor_type.shape.dim[2].dim_value = len(recipe.alphabet)
+    body = next(node for node in graph.node if node.op_type == "Loop").attribute[0].g
+    at = [node.op_type for node in body.node].index("SequenceInsert")
+    nodes = [*body.node[:at], *alone.graph.node, *body.node[at:]]
+    body.ClearField("node")
+    body.node.extend(nodes)
+    body.initializer.extend(alone.graph.initializer)
+    result = onnx.helper.make_model(
+        graph, opset_imports=alone.opset_import, ir_version=alone.ir_version
+    )
+    result.producer_name, result.producer_version = "trainloom", __version__
+    first, step = output_times(recipe.config)
+    about = {
+        "alphabet": recipe.alphabet.symbols,
+        "sample_rate": RATE,
+        "features": dataclasses.asdict(recipe.config.features),
+        "first_frame_seconds": first,
+        "frame_seconds": step,
+    }
+    onnx.helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
+    files.write_bytes(out, result.SerializeToString())
+    return out
+
+
+def _trace(whole: _Whole) -> "onnx.ModelProto":
+    import io
+
+    import onnx
+
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            whole,
+            (torch.zeros(RATE),),
+            buffer,  # type: ignore[arg-type]
+            input_names=["clip"],
+            output_names=["heard"],
+            dynamic_axes={"clip": [0]},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+FORMATS = {"onnx": export_onnx}

@@ -1,0 +1,107 @@
+import itertools
+import json
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import Listener
+from trainloom.recipes.asr import beam
+from trainloom.recipes.asr.config import AsrConfig, DecodeConfig
+from trainloom.recipes.asr.decode import Decoder, align, greedy
+from trainloom.recipes.asr.language import make_guide
+from trainloom.text.alphabet import Alphabet
+from trainloom.text.arpa import write_arpa
+from trainloom.text.ngram import END, START, UNKNOWN, estimate
+
+ALPHABET = Alphabet.fit(["ab"])
+MODEL = estimate([["ab", "a"], ["b", "ab"], ["ab", "a", "bb"]], 2)
+GUIDE = make_guide(MODEL, {word: at for at, word in enumerate(MODEL.words) if at > END}, ALPHABET)
+
+
+def language_score(text):
+    """A word is a known one, or <unk> spelt out."""
+    total, node = 0, 1 + START
+    for word in text.split():
+        letters, spelt = 1 + START, 0
+        for char in [*(GUIDE.characters[GUIDE.starts[ALPHABET.ids[c]]] for c in word), END]:
+            score, letters = beam.follow(GUIDE.spelling, letters, char)
+            spelt += score
+        score, after = beam.follow(GUIDE.words, node, UNKNOWN)
+        score += spelt
+        if word in MODEL.words:
+            own, after = beam.follow(GUIDE.words, node, MODEL.words.index(word))
+            score = np.logaddexp(score, own)
+        total, node = total + score, after
+    return total + beam.follow(GUIDE.words, node, END)[0]
+
+
+@given(
+    seed=st.integers(0, 999), weight=st.sampled_from([0.0, 0.7]), bonus=st.sampled_from([0.0, 1.5])
+)
+def test_a_wide_beam_finds_the_best_of_all_texts(seed, weight, bonus):
+    chances = np.random.default_rng(seed).dirichlet(np.ones(4), 5).astype(np.float32)
+    sums = defaultdict(float)
+    for path in itertools.product(range(4), repeat=5):
+        sums[ALPHABET.decode(key for key, _ in itertools.groupby(path))] += chances[
+            range(5), path
+        ].prod()
+    best = max(
+        sums, key=lambda t: np.log(sums[t]) + weight * language_score(t) + bonus * len(t.split())
+    )
+    assert ALPHABET.decode(beam.search(chances, GUIDE, weight, bonus, 1000, 4, 0.0, 1e-30)) == best
+
+
+@given(seed=st.integers(0, 999))
+def test_aligning_the_greedy_labels_gives_the_greedy_path(seed):
+    chances = np.random.default_rng(seed).dirichlet(np.ones(3), 12).astype(np.float32)
+    path, labels = np.zeros(12, int), greedy(chances)
+    for label, (first, end) in zip(labels, align(chances, labels), strict=True):
+        path[first:end] = label
+    assert path.tolist() == chances.argmax(1).tolist()
+
+
+def test_greedy_decoding():
+    assert ALPHABET.decode(greedy(np.eye(4)[[1, 2, 2, 0, 2, 1, 0, 1, 3, 1]])) == "aa b"
+
+
+def decoder(path, alphabet=ALPHABET):
+    heard = Listener()
+    return Decoder(
+        replace(AsrConfig(), decode=DecodeConfig(str(path))), alphabet, heard
+    ), heard.text
+
+
+def test_the_language_model_settles_a_close_call_with_pieces_too(tmp_path):
+    (tmp_path / "text.txt").write_text("Abb, abb.\n" * 9, encoding="utf-8")
+    pieces = Alphabet(["", " ", "a", "b", "ab"])
+    chances = np.float32([[0, 0, 0, 0, 1], [1, 0, 0, 0, 0], [0, 0, 0.6, 0.4, 0]])
+    assert pieces.decode(greedy(chances)) == "aba"
+    assert pieces.decode(decoder(tmp_path / "text.txt", pieces)[0](chances)) == "abb"
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [("ab a", ""), ("AB A", "normalised"), ("ab я", "lacks я"), ("я ю", "is not used")],
+)
+def test_words_that_do_not_fit_the_alphabet_are_named(tmp_path, words, warning):
+    write_arpa(estimate([words.split()], 2), tmp_path / "lm.arpa")
+    decode, said = decoder(tmp_path / "lm.arpa")
+    assert warning in said
+    assert bool(said) == bool(warning)
+    assert ALPHABET.decode(decode(np.eye(4, dtype=np.float32)[[2, 3, 1, 3]])) == "ab b"
+
+
+def test_a_built_file_decodes_like_the_corpus_it_came_from(cli, trained, corpus, tmp_path):
+    arpa = tmp_path / "lm.arpa"
+    assert len(json.loads(cli("lm", corpus, "--out", arpa, "--json")[0])["ngrams"]) == 3
+    flags = ("--decode.lm-weight", 2, "--json")
+    one, other = (
+        cli("eval", trained, corpus, "--decode.lm", lm, *flags)[0] for lm in (arpa, corpus)
+    )
+    assert one == other
+    assert json.loads(one)["cer"] < 0.1
+    assert "no ARPA" in cli("lm", corpus, "--out", corpus / "metadata.csv", status=2)[1]

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from tests.support import listing
+from trainloom.audio.decode import read_sound
+from trainloom.audio.features import standardize
+from trainloom.engine import settings
+from trainloom.recipes.asr.config import PRESETS
+from trainloom.recipes.asr.decode import greedy
+from trainloom.recipes.asr.export import export_onnx
+from trainloom.recipes.asr.recipe import Asr
+from trainloom.text.alphabet import Alphabet
+
+SMALL_WAV2VEC2 = {"model.width": 32, "model.depth": 2, "wav2vec2.heads": 2, "wav2vec2.inner": 16}
+DESIGNS = {
+    "tiny": {},
+    "quartznet5x5": {"features.style": "nemo", "features.normalize": "per_feature"},
+    "crnn": {},
+    "wav2vec2": SMALL_WAV2VEC2 | {"wav2vec2.stem_widths": [8] * 7},
+}
+
+
+def run(session, clips):
+    """Padded with a value that would show if it leaked."""
+    lengths = np.array([len(clip) for clip in clips])
+    audio = np.stack(
+        [np.pad(clip, (0, lengths.max() - len(clip)), constant_values=9) for clip in clips]
+    )
+    log_probs, counts = session.run(None, {"audio": audio, "lengths": lengths})
+    return [own[:count] for own, count in zip(log_probs, counts, strict=True)]
+
+
+@pytest.mark.parametrize("preset", DESIGNS)
+def test_onnx_equals_pytorch_at_any_length_and_batch(tmp_path, preset):
+    torch.manual_seed(0)
+    config = settings.override(PRESETS[preset], DESIGNS[preset])
+    recipe = Asr(config, {"alphabet.json": Alphabet.fit(["abc"]).to_json()})
+    model = recipe.build_model().eval()
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and tensor.std() == 0:
+            tensor += 0.2 * torch.rand_like(tensor)
+    onnx.checker.check_model(path := export_onnx(recipe, model, tmp_path), full_check=True)
+    session, rng = onnxruntime.InferenceSession(path), np.random.default_rng(0)
+    for sizes in ([7001], [1200, 40_333, 4000]):
+        clips = [
+            np.float32(rng.normal(0, 0.1, size) * np.sin(np.arange(size) / 500)) for size in sizes
+        ]
+        for clip, got in zip(clips, run(session, clips), strict=True):
+            x = torch.from_numpy(standardize(recipe.encoder(clip), config.features))
+            expected = model(x, np.array([len(x)])).logits.log_softmax(-1).detach()
+            np.testing.assert_allclose(got, expected, atol=0.01)
+    assert np.isfinite(run(session, [np.zeros(5, np.float32)])[0]).all()
+
+
+def test_the_file_alone_gives_the_same_transcripts(cli, trained, corpus, tmp_path):
+    cli("export", trained, "--format", "onnx", "--out", tmp_path / "a.onnx")
+    session, paths = onnxruntime.InferenceSession(tmp_path / "a.onnx"), list(listing(corpus))
+    about = {
+        key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
+    }
+    outputs = run(session, [read_sound(path).at(about["sample_rate"]) for path in paths])
+    texts = [Alphabet(about["alphabet"]).decode(greedy(own)) for own in outputs]
+    assert texts == cli("transcribe", trained, *paths)[0].splitlines()
+    assert about["features"]["mels"] == 64
+    assert "onnx" in cli("export", trained, "--format", "onxx", "--out", tmp_path, status=2)[1]
