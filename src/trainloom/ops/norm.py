@@ -21,6 +21,8 @@ def rms_norm(x: Tensor) -> Tensor:
 
 
 def rms_norm_reference(x: Tensor) -> Tensor:
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return x * (x.square().mean(1, keepdim=True) + EPS).rsqrt()  # ONNX 18 has no RMS norm
     return F.rms_norm(x, x.shape[1:], eps=EPS).to(autocast_dtype(x))
 
 

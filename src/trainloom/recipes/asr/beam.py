@@ -50,7 +50,8 @@ def follow(tree: Tree, node: int, word: int) -> tuple[float, int]:
     """The log probability of `word` after the n-gram `node`, and the n-gram that it makes."""
     paid = 0.0
     while node:
-        if (found := _child(tree.children, tree.word, node, word)) >= 0:
+        found = _child(tree.children, tree.word, node, word)
+        if found >= 0:
             return paid + tree.probability[found], found
         paid, node = paid + tree.backoff[node], tree.suffix[node]
     return paid + tree.probability[1 + word], 1 + word
@@ -87,7 +88,8 @@ def _append(prefix: Array, label: int, guide: Guide, weight: float, bonus: float
     for at in range(guide.starts[label], guide.starts[label + 1]):
         score, prefix["letters"] = follow(guide.spelling, prefix["letters"], guide.characters[at])
         prefix["spelt"] += score
-        if (known := prefix["known"]) >= 0:
+        known = prefix["known"]
+        if known >= 0:
             prefix["known"] = _child(
                 lexicon.children, lexicon.character, known, guide.characters[at]
             )
@@ -143,7 +145,8 @@ def search(
                     continue
                 mass = (old["blank"] + old["label"] * (label != old["last"])) * row[label]
                 hashed = _extended(old["hash"], label)
-                if (same := table[_slot(table, beams, hashed)]) >= 0:
+                same = table[_slot(table, beams, hashed)]
+                if same >= 0:
                     found[same]["label"] += mass * found[same]["entry"]
                 elif mass >= best * prefix_floor or label == SPACE:  # a letter can only cost
                     found[total] = old
@@ -180,7 +183,8 @@ def search(
             scores[i] *= np.exp(_append(beam, SPACE, guide, weight, bonus))
             beam["hash"] = _extended(beam["hash"], SPACE)
         scores[i] *= np.exp(weight * follow(guide.words, beam["history"], END)[0])
-        if table[slot := _slot(table, beams, beam["hash"])] >= 0:
+        slot = _slot(table, beams, beam["hash"])
+        if table[slot] >= 0:
             scores[table[slot]] += scores[i]
         else:
             table[slot] = i

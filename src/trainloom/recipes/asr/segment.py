@@ -129,9 +129,9 @@ class _Matcher:
         """Before the letter `at`."""
         return self.times[at].start - self.times[at - 1].end if 0 < at < len(self.times) else 1.0
 
-    def _snap(self, at: int) -> int:
+    def _snap(self, at: int, reach: int = SNAP_LETTERS) -> int:
         """A sentence's first and last letters are often misheard, but a pause lies beside them."""
-        near = range(max(at - SNAP_LETTERS, 0), min(at + SNAP_LETTERS, len(self.times)) + 1)
+        near = range(max(at - reach, 0), min(at + reach, len(self.times)) + 1)
         return max(near, key=lambda to: min(self._pause(to), 0.5) - SNAP_SECONDS * abs(to - at))
 
     def _cut(
@@ -173,10 +173,10 @@ class _Matcher:
 
         def worth(count: int) -> float:
             at = places[count]
-            return (self._pause(self._snap(at)) + 0.05) * min(at - start, end - at) ** 0.5
+            return (self._pause(self._snap(at, 1)) + 0.05) * min(at - start, end - at) ** 0.5
 
         count, words = max(places, key=worth), sentence.text.split()
-        middle = min(max(self._snap(places[count]), start), end)
+        middle = min(max(self._snap(places[count], 1), start), end)
         for own, since, until in ((slice(count), start, middle), (slice(count, None), middle, end)):
             part = Sentence(sentence.line, " ".join(words[own]), sentence.letters[own])
             yield from self._cut(part, since, until)
