@@ -37,6 +37,13 @@ def make_corpus(folder, count, seed=0):
     return folder
 
 
+def make(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return root
+
+
 def read_corpus(path, purpose="train", reporter=None, **config):
     part = Corpus(path, CorpusConfig(**config), reporter or Reporter()).part_for(purpose)
     return part.clips, part.skipped

@@ -37,3 +37,7 @@ def abridge(items: Iterable[str], most: int = 5) -> str:
     names = list(items)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -9,16 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
-from tests.support import Listener, contents, read_corpus, tones
+from tests.support import Listener, contents, make, read_corpus, tones
 from trainloom import TrainloomError
 from trainloom.audio.decode import read_sound
-
-
-def make(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return root
 
 
 def audio(*names):
@@ -125,6 +118,65 @@ LAYOUTS = {
         },
         [{"1": "a"}, None, {"2": "b"}],
     ),
+    "ids without endings": (
+        {
+            **audio("wavs/a1.wav", "wavs/a1.mp3", "wavs/a2.wav"),
+            "metadata.csv": "id,text\na1,a\na2,b\n",
+            "test.csv": "id,text\na2,b\n",
+        },
+        [{"a1": "a"}, None, {"a2": "b"}],
+    ),
+    "any listing above the splits": (
+        {**audio("train/1.wav", "test/2.wav"), "data.tsv": "train/1.wav\ta\ntest/2.wav\tb\n"},
+        [{"1": "a"}, None, {"2": "b"}],
+    ),
+    "test rows in the training listing": (
+        {
+            **audio("train_test_split/1.wav", "train_test_split/2.wav"),
+            "train_test_split/train.csv": "path,text,set\n1.wav,a,train\n2.wav,b,held-out\n",
+        },
+        [{"1": "a"}, None, {"2": "b"}],
+    ),
+    "a test clip inside a training one": (
+        {
+            **audio("1.wav", "2.wav"),
+            "train.csv": "path,text,start,duration\n1.wav,a,,\n2.wav,b,0,1\n",
+            "test.csv": "path,text,start_time,end_time\n1.wav,c,1,2\n2.wav,d,1,2\n",
+        },
+        [{"2": "b"}, None, {"1": "c", "2": "d"}],
+    ),
+    "nested audio folders": (
+        {
+            **audio("1.wav", "more/2.wav"),
+            "metadata.csv": "file_name,text\n1.wav,a\n",
+            "more/metadata.csv": "file_name,text\n2.wav,b\n",
+        },
+        [{"1": "a", "2": "b"}],
+    ),
+    "texts that sound like a header": (
+        {**audio("1.wav", "2.wav", "3.wav"), "a.csv": "1.wav,open\n2.wav,file\n3.wav,a, path\n"},
+        [{"1": "open", "2": "file", "3": "a, path"}],
+    ),
+    "openslr": (
+        {**audio("wavs/a1.wav", "wavs/a2.wav"), "utt.tsv": "a1\ts1\tone\na2\ts2\ttwo\n"},
+        [{"a1": "one", "a2": "two"}],
+    ),
+    "a speaker after the text": (
+        {**audio("a1.wav", "a2.wav"), "list.txt": "a1|yes|speaker_one\na2|no|speaker_two\n"},
+        [{"a1": "yes", "a2": "no"}],
+    ),
+    "excel's unicode text": (
+        {
+            **audio("1.wav"),
+            "Book1.txt": "Audio\t\r\nfile_name\ttext\r\n1.wav\tя\r\n".encode("utf-16"),
+            "README.txt": "Listen to 1.wav, the first one.",
+        },
+        [{"1": "я"}],
+    ),
+    "korean without markup": (
+        {**audio("1.wav", "2.pcm"), "1.txt": "1+1 행사/또는", "2.txt": "치킨".encode("cp949")},
+        [{"1": "1+1 행사/또는", "2": "치킨"}],
+    ),
     "text beside audio": (
         {
             **audio("ann/1.wav", "bo/2.MP3", "bo/._2.MP3"),
@@ -171,6 +223,36 @@ def test_a_corpus_of_only_a_test_split_is_not_trained_on(tmp_path):
         read_corpus(tmp_path)
 
 
+def test_splits_that_cannot_be_told_are_named(tmp_path):
+    rows = "path,text,split\n1.wav,a,train\n2.wav,b,тест\n3.wav,#NAME?,train\n"
+    make(tmp_path, {**audio("1.wav", "2.wav"), "metadata.csv": rows, "val.txt": "1\n"})
+    clips, skipped = read_corpus(tmp_path, reporter=(heard := Listener()))
+    assert [clip.text for clip in clips] == ["a"]
+    assert ["'тест' is unknown" in skipped[0].why, "spreadsheet" in skipped[1].why] == [True, True]
+    assert "val.txt: named like a split" in heard.text
+
+
+def test_a_moved_corpus_finds_no_namesake(tmp_path):
+    rows = [{"path": f"/old/c/all/{speaker}/1.wav", "text": speaker} for speaker in "ab"]
+    make(tmp_path, {**audio("1.wav", "all/a/1.wav"), "m.jsonl": jsonl(*rows)})
+    assert [Path(clip.audio).exists() for clip in read_corpus(tmp_path)[0]] == [True, False]
+
+
+def test_a_file_that_is_cut_already_is_read_whole(tmp_path):
+    soundfile.write(tmp_path / "1.wav", np.zeros(16000), 16000)
+    assert len(read_sound(tmp_path / "1.wav", 61.5, 1.02).samples) == 16000
+
+
+def test_no_corpus_trains_on_the_test_clips_of_another(cli, tmp_path):
+    write_parquet(tmp_path / "one/train.parquet", ["a", "ab", "abc"])
+    write_parquet(tmp_path / "one/test.parquet", ["c"])
+    write_parquet(tmp_path / "two/all.parquet", ["c", "cb", "ca"])
+    out, said = cli("prepare", "asr", tmp_path / "one", tmp_path / "two", "--json")
+    assert (json.loads(out)["usable"], "test split: 1 example." in said) == (5, True)
+    both = tmp_path / "one", tmp_path / "one/test.parquet"
+    assert "Leave it out" in cli("prepare", "asr", *both, status=2)[1]
+
+
 def test_kspon_spelling_and_an_odd_byte(tmp_path):
     samples = np.arange(-500, 500, dtype="<i2")
     make(tmp_path, {"1.pcm": samples.tobytes() + b"\1", "1.txt": "(3시)/(세 시)".encode("cp949")})
@@ -190,7 +272,7 @@ def test_kaldi_segments_and_a_pipe_that_is_never_run(tmp_path):
     files = {
         **audio("audio/r 1.wav"),
         "data/train/wav.scp": f"r1 audio/r 1.wav\nr2 touch {tmp_path / 'ran'} |\n",
-        "data/train/text": "u1 a  b\nu2\tc\nu3 d\nu4 e\nu6 f\n",
+        "data/train/text": "u1 a  b\nu2\t<unk> c [noise]\nu3 d\nu4 e\nu6 f\n",
         "data/train/segments": "u1 r1 0.5 2\nu2 r1 2 -1\nu3 r2 0 1\nu5 r1 0 1\nu6 r1 3 2\n",
         "data/train/utt2spk": "u1 ann\n",
     }
@@ -273,11 +355,16 @@ def test_common_voice_trains_on_validated_less_dev_and_test(common_voice):
     assert list(texts(common_voice, common_voice="train")) == ["c1"]
 
 
+def test_common_voice_saved_with_every_cell_in_quotes(common_voice):
+    make(common_voice, {"mn/test.tsv": '"client_id"\t"path"\t"sentence"\n"cy"\t"c3.mp3"\t"A"\n'})
+    assert texts(common_voice, "test") == {"c3": "A"}
+
+
 def test_common_voice_hours_come_from_the_audio_where_no_list_has_them(common_voice):
     (common_voice / "mn" / "clip_durations.tsv").unlink()
     soundfile.write(common_voice / "mn/clips/c4.mp3", np.zeros(72 * 8000), 8000)
     read_corpus(common_voice, reporter=(heard := Listener()))
-    assert "speakers of dev and test: 0.02 hours in 1 clips" in heard.text
+    assert "speakers of dev and test: 0.02 hours in 1 clip\n" in heard.text
 
 
 def write_parquet(path, words):

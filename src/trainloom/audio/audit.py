@@ -1,14 +1,17 @@
 """What `trainloom check` says about any speech corpus: its sizes, and its suspicious clips."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from trainloom.audio.corpus import Clip
+from trainloom.audio.decode import is_audio
 from trainloom.engine.reporter import Findings
-from trainloom.errors import abridge
+from trainloom.errors import abridge, counted
 from trainloom.text import oddities
 
 SILENT_PEAK = 1e-3  # -60 dBFS
@@ -56,6 +59,16 @@ def audit(entries: Sequence[Entry], found: Findings) -> None:
         found.add(key, f"{title}: {len(rows):,}", rows, _LINE)
 
 
+def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], found: Findings) -> None:
+    """Audio files that no split uses, counted by folder."""
+    used, unused = {os.path.abspath(clip.audio) for clip in clips}, Counter[str]()
+    for folder, _, names in (step for top in folders for step in os.walk(top)):
+        audio = (name for name in names if is_audio(name) and not name.startswith("."))
+        unused[folder] += sum(os.path.abspath(f"{folder}/{name}") not in used for name in audio)
+    rows = [{"where": folder, "count": count} for folder, count in sorted((+unused).items())]
+    found.add("unused", f"Audio files in no split: {unused.total():,}", rows, "{where}: {count:,}")
+
+
 def _unspelt(one: Entry) -> str | bool:
     words = oddities.UNSPELT.findall(one.clip.text)
     return bool(words) and f"write {abridge(words, 3)} in words, as it is said."
@@ -72,8 +85,11 @@ def _sizes(entries: Sequence[Entry], found: Findings) -> None:
 
     splits = {split: size(own) for split, own in _grouped(entries, lambda one: one.split).items()}
     for split, own in splits.items():
-        speakers = f"{own['speakers']:,} speakers" if own["speakers"] else "speakers not named"
-        found.facts[str(split)] = f"{own['clips']:,} clips, {own['hours']:,.2f} hours, {speakers}"
+        speakers = (
+            counted(int(own["speakers"]), "speaker") if own["speakers"] else "speakers not named"
+        )
+        clips = counted(int(own["clips"]), "clip")
+        found.facts[str(split)] = f"{clips}, {own['hours']:,.2f} hours, {speakers}"
     marks = np.quantile([one.seconds for one in entries], [0, 0.5, 0.95, 1]).round(2).tolist()
     found.facts["durations"] = "{0:g} s to {3:g} s; median {1:g} s, 95% within {2:g} s".format(
         *marks
@@ -135,7 +151,7 @@ def _repeats(entries: Sequence[Entry], found: Findings) -> None:
         shared = (one for one in entries if one.split != "train" and key(one) in trained)
         for split, own in _grouped(shared, lambda one: one.split).items():
             why = (
-                f"{len(own):,} clips of {split}, such as this, have a {name} that train has too. "
+                f"train has its {name} too, as for {len(own):,} of {split} in all. "
                 f"Scores on them flatter a model that must meet new {name}s."
             )
             leaks.append({"where": own[0].clip.where, "why": why, "shared": name})

@@ -144,6 +144,8 @@ def _frames(
         if sizes and int(sizes[2]) + 1024 < int(sizes[1]) < 0x7FF00000:
             raise BadAudio(_CUT_OFF)
         rate, whole = file.samplerate, file.frames / file.samplerate
+        if seconds and start > 0.25 and abs(whole - seconds) < 0.1:
+            start = 0  # it is cut already, and the times say where it came from
         if start and (start >= whole or start + (seconds or 0) > whole + 0.25):
             raise BadAudio(f"its start and length run past the end at {whole:.2f} s. Correct them.")
         length = min(seconds or whole, whole - start)

@@ -75,9 +75,7 @@ class ClipStore:
         return rows[shard.offsets[place] : shard.offsets[place + 1]]
 
     def _add(self, first: int, clips: Sequence[Clip], encoder: Encoder) -> None:
-        paths = list(dict.fromkeys(clip.audio for clip in clips))
-        contents = dict(zip(paths, content_digests(paths), strict=True))
-        digests = [_digest(contents[clip.audio], clip) for clip in clips]
+        digests = audio_digests(clips)
         path = cache_folder() / "clips" / f"{digest(_VERSION, repr(encoder), digests):016x}.bin"
         if not (index := _read_index(path)):
             with locks.waiting_for(path.with_suffix(".lock")):  # another process may be making it
@@ -90,9 +88,15 @@ class ClipStore:
         self._shards.append(_Shard(path, index["dtype"], tuple(index["row_shape"]), offsets))
 
 
-def _digest(content: int | str, clip: Clip) -> int:
-    channel = [] if clip.channel is None else [clip.channel]
-    return digest(content, clip.start, clip.seconds, *channel)
+def audio_digests(clips: Sequence[Clip]) -> list[int]:
+    """Of each clip's file and its place in it. Nothing is decoded."""
+    paths = list(dict.fromkeys(clip.audio for clip in clips))
+    contents = dict(zip(paths, content_digests(paths), strict=True))
+    channels = ([] if clip.channel is None else [clip.channel] for clip in clips)
+    return [
+        digest(contents[clip.audio], clip.start, clip.seconds, *channel)
+        for clip, channel in zip(clips, channels, strict=True)
+    ]
 
 
 @functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256

@@ -31,6 +31,10 @@ def transcribe(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
     by_ending = {ending: name for name, ending in ENDINGS.items()}
     named = by_ending.get(args.out.suffix.lower()) if args.out and not args.out.is_dir() else None
+    if args.out and args.out.suffix[1:].isalpha() and not (named or args.out.is_dir()):
+        raise TrainloomError(
+            f"--out {args.out} must be a folder, or end in {', '.join(by_ending)}."
+        )
     form = args.format or named or "text"
     as_json = args.json or (form == "json" and not args.out)
     inputs, faults = _inputs(args.audio)
@@ -86,8 +90,9 @@ def _outputs(
         taken[stem.lower()] += 1
         number = f"-{taken[stem.lower()]}" if taken[stem.lower()] > 1 else ""
         outputs.append(output := out if one_file else out / f"{stem}{number}{ending}")
-        if not one_file and output.exists() and output.parent.samefile(path.parent):
-            raise TrainloomError(f"{output} may be your own transcript. Give --out another folder.")
+        beside = output.exists() and output.parent.resolve() == path.parent.resolve()
+        if beside and (not one_file or output.name == f"{path.stem}.txt"):
+            raise TrainloomError(f"{output} may be your own transcript. Give another --out.")
     return outputs
 
 

@@ -26,6 +26,7 @@ class Examples(ABC):
     groups: np.ndarray  # uint64 hashes; examples that share one are held out together
     skipped: Sequence[Skipped] = ()
     valid: "Examples | None" = None  # with training data: the set's own validation split
+    reserved: Sequence[int] = ()  # and the groups of that and its test split
 
     def __len__(self) -> int:
         return len(self.lengths)

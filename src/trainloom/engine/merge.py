@@ -19,7 +19,7 @@ from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
 from trainloom.engine.saved import open_model, write_model
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, counted
 
 
 def choose_checkpoints(paths: Sequence[Path], last: int | None) -> tuple[Run, list[Path]]:
@@ -35,7 +35,8 @@ def choose_checkpoints(paths: Sequence[Path], last: int | None) -> tuple[Run, li
         raise TrainloomError("These checkpoints belong to several runs. Give those of one.")
     if len(chosen) < max(last or 0, 2):
         raise TrainloomError(
-            f"There are only {len(chosen)} checkpoints. Train with a larger --checkpoint.keep."
+            f"Found only {counted(len(chosen), 'checkpoint')}. "
+            "Train with a larger --checkpoint.keep."
         )
     return runs.popitem()[1], sorted(chosen)[-(last or 0) :]
 

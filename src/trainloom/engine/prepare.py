@@ -12,7 +12,7 @@ from trainloom.engine import hub
 from trainloom.engine.config import Config
 from trainloom.engine.data import Examples, Purpose, Skipped, Split, hold_out
 from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, counted
 
 C = TypeVar("C", bound=Config)
 SHOWN = 20  # skipped examples named on the terminal, for each data set
@@ -59,7 +59,7 @@ class Prepared:
 
     def summary(self, unit: str) -> dict[str, str]:
         return {
-            name: f"{len(split):,} examples, {split.lengths.sum(dtype=float):,.0f} {unit}"
+            name: f"{counted(len(split), 'example')}, {split.lengths.sum(dtype=float):,.0f} {unit}"
             for name, split in self.splits.items()
         }
 
@@ -84,10 +84,27 @@ def prepare(kind: type[Reading[Any]], config: Config, reporter: Reporter) -> Pre
     def split(chosen: np.ndarray, whole: list[Examples]) -> Split:
         return Split([*sets, *whole], np.append(chosen, np.ones(sum(map(len, whole)), bool)))
 
-    train, valid = split(~held, [] if extras is None else [extras]), split(held, given)
+    free = _unreserved(sets, config.train, reporter)
+    train = split(free & ~held, [] if extras is None else [extras])
+    valid = split(free & held, given)
     if given and (leaked := np.isin(valid.column("groups"), train.column("groups")).sum()):
         reporter.warn(f"{leaked:,} validation examples are in the training data too.")
     return Prepared(train, valid, [one for own in (*train.sets, *given) for one in own.skipped])
+
+
+def _unreserved(sets: Sequence[Examples], names: Sequence[str], reporter: Reporter) -> np.ndarray:
+    """Which examples no set keeps for its validation or test split."""
+    reserved = np.array([group for examples in sets for group in examples.reserved], np.uint64)
+    free = [~np.isin(examples.groups, reserved) for examples in sets]
+    for name, own in zip(names, free, strict=True):
+        if not own.any():
+            raise TrainloomError(f"All of {name} is in a validation or test split. Leave it out.")
+        if not own.all():
+            reporter.warn(
+                f"Left out of {name}, as copies from a validation or test split: "
+                f"{counted(len(own) - int(own.sum()), 'example')}."
+            )
+    return np.concatenate(free)
 
 
 def read_sets(

@@ -37,7 +37,7 @@ def read_lines(path: Path, encoding: str | None, encoding_flag: str) -> list[str
         line = raw.count(b"\n", 0, error.start) + 1
         raise TrainloomError(
             f"{path}:{line}: not {chosen.upper()} text. Save the file as UTF-8, "
-            f"or name its encoding, as in {encoding_flag} cp1251."
+            f"or name its encoding, as in {encoding_flag} cp1251 (Cyrillic) or cp949 (Korean)."
         ) from None
     # str.splitlines would also break at U+2028 and form feeds, which can be inside a transcript.
     return [line.lstrip("\ufeff") for line in re.split(r"\r*\n|\r", text.rstrip("\x1a"))]

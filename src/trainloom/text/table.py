@@ -23,13 +23,19 @@ class Table:
     quoted: bool = True  # if not, a quote never hides a delimiter or a line break
 
     @classmethod
-    def find(cls, lines: list[str], wanted: Collection[str], quoted: bool = True) -> "Table | None":
-        """The table under the first row that has one of the `wanted` column names."""
-        for number, line in enumerate(lines[:TITLE_ROWS], 1):
+    def find(
+        cls,
+        lines: list[str],
+        wanted: Collection[str],
+        quoted: bool = True,
+        within: int = TITLE_ROWS,
+    ) -> "Table | None":
+        """The table under the first row that has one of the `wanted` column names, and another."""
+        for number, line in enumerate(lines[:within], 1):
             for delimiter in delimiters_of(line):
                 header = [column_name(cell) for cell in cells_of(line, delimiter) or []]
-                if any(name in wanted for name in header):
-                    quoted |= delimiter != "\t"  # a spreadsheet has saved it again
+                if any(name in wanted for name in header) and sum(map(bool, header)) > 1:
+                    quoted |= delimiter != "\t" or '"' in line  # another program saved it again
                     return cls(lines, _trimmed(header), len(header), number, delimiter, quoted)
         return None
 

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Listener
+from tests.support import Listener, make
 from trainloom.recipes.asr import beam
 from trainloom.recipes.asr.config import AsrConfig, DecodeConfig
 from trainloom.recipes.asr.decode import Decoder, align, greedy
@@ -105,3 +106,12 @@ def test_a_built_file_decodes_like_the_corpus_it_came_from(cli, trained, corpus,
     assert one == other
     assert json.loads(one)["cer"] < 0.1
     assert "no ARPA" in cli("lm", corpus, "--out", corpus / "metadata.csv", status=2)[1]
+
+
+def test_a_model_is_built_from_transcripts_and_never_from_their_listing(cli, tmp_path):
+    files = {"k/wav.scp": "u /far/a.wav", "k/text": "u said", "README.txt": "Licensed under"}
+    listing = make(tmp_path / "list", {"all.txt": "a.wav|said"}) / "all.txt"
+    for source in (make(tmp_path / "kaldi", files), listing):
+        cli("lm", source, "--out", arpa := tmp_path / "a.arpa", "--order", 1)
+        assert set(re.findall(r"\t(\w+)", arpa.read_text(encoding="utf-8"))) == {"said"}
+    assert "not plain text" in cli("lm", arpa, "--out", tmp_path / "b.arpa", status=2)[1]

@@ -56,6 +56,11 @@ def test_a_folder_with_a_bad_file(cli, trained, corpus, tmp_path):
     assert written == ["a.vtt", "c-2.vtt", "c.vtt"]
     (folder / "c.txt").write_bytes(b"mine")
     assert "your own" in cli("transcribe", trained, folder, "--out", folder, status=2)[1]
+    assert (
+        "your own"
+        in cli("transcribe", trained, folder / "c.wav", "--out", folder / "c.txt", status=2)[1]
+    )
+    assert ".srt" in cli("transcribe", trained, folder / "c.wav", "--out", "a.docx", status=2)[1]
     assert "a file each" in cli("transcribe", trained, folder, "--format", "srt", status=2)[1]
 
 
@@ -124,3 +129,5 @@ def test_segmenting_without_text_drafts_it(cli, trained, tmp_path):
     cli("segment", trained, tmp_path / "a.wav", "--out", tmp_path / "out")
     drafts = [clip.text for clip in read_corpus(tmp_path / "out")[0]]
     assert jiwer.cer(said, drafts) < 0.1
+    flags = ("--out", tmp_path / "sure", "--min-score", 1)
+    assert "--min-score" in cli("segment", trained, tmp_path / "a.wav", *flags, status=2)[1]

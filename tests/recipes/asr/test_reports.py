@@ -29,6 +29,7 @@ def test_check_names_every_planted_fault_and_no_other(cli, tmp_path):
     add_rows(train, "zero.wav,ab", "loud.wav,abc", "slow.wav,ab", "latin.wav,сab", "digit.wav,b 2")
     add_rows(train, "stereo.wav,ba", "long.wav,a", "copy.flac,abc", "gone.wav,a")
     add_rows(test, "leak.wav,ab")
+    shutil.copy(train / "1.wav", test / "forgotten.wav")
 
     found = json.loads(cli("check", "asr", tmp_path, "--json")[0])
 
@@ -39,6 +40,7 @@ def test_check_names_every_planted_fault_and_no_other(cli, tmp_path):
     assert {name: own["clips"] for name, own in found["splits"].items()} == {"train": 67, "test": 3}
     assert named("skipped") == ["long.wav", "gone.wav"]
     assert "trainloom segment" in found["skipped"][0]["why"]
+    assert found["unused"] == [{"where": str(test), "count": 1}]
     expected = {"silent": "zero.wav", "clipped": "loud.wav", "speaking_rate": "slow.wav"}
     expected |= {"look_alikes": "latin.wav", "digits": "digit.wav", "duplicates": "copy.flac"}
     assert {key: named(key) for key in expected} == {key: [name] for key, name in expected.items()}

@@ -1,18 +1,20 @@
 """Speech corpora in the layouts that people have, detected from their files."""
 
 import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note
-from trainloom.audio.corpus.layouts import Source, find_sources
+from trainloom.audio.corpus.layouts import Source, find_sources, is_corpus, unread_splits
 from trainloom.audio.corpus.splits import split_named, without_splits
 from trainloom.engine.data import Purpose, Skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 
-__all__ = ["Clip", "Corpus", "Part", "files_to_download"]
+__all__ = ["Clip", "Corpus", "Part", "files_to_download", "is_corpus"]
 
 
 @dataclass
@@ -34,6 +36,15 @@ class Corpus:
         self._sources = find_sources(path, config)
         self._parts: dict[Source, dict[Purpose, Part]] = {}
         self.layouts = sorted({source.layout for source in self._sources})
+        if path.is_dir() and (unread := unread_splits(self._sources)):
+            reporter.warn(
+                f"{abridge(map(str, unread))}: named like a split, but not read as one. "
+                "To hold its clips out, list them with their text in test.csv or valid.csv."
+            )
+        tables = (one.path.parent for one in self._sources if one.layout == "parquet")
+        if len(subsets := sorted({without_splits(folder.parts) for folder in tables})) > 1:
+            names = abridge(os.path.basename(subset) for subset in subsets)
+            reporter.warn(f"{path} has several subsets, which are read as one: {names}.")
 
     def part_for(self, purpose: Purpose) -> Part:
         """The split to train, validate or score on. A corpus without splits is all three."""
@@ -64,11 +75,12 @@ class Corpus:
         """Rows that belong to no split are for training, unless some listing says it is."""
         named = [source for source in self._sources if source.split == split]
         unnamed = [source for source in self._sources if source.split is None]
+        training = [source for source in self._sources if source.split == "train"]
         if named and unnamed and split == "train":
             left = abridge(self._name(source) for source in unnamed)
             self._reporter.note(f"{self.path} has a training split, so these are not read: {left}")
         part, seen = Part(), set[object]()
-        for source in named or unnamed:
+        for source in named or unnamed or training:
             own = self._read(source).get(split, Part())
             part.clips += [clip for clip in own.clips if (clip.place, clip.text) not in seen]
             part.skipped += own.skipped
@@ -77,9 +89,18 @@ class Corpus:
             self._keep_apart(part)
         return part
 
+    def held_out(self) -> list[Clip]:
+        return [*self.part("valid").clips, *self.part("test").clips]
+
     def _keep_apart(self, train: Part) -> None:
-        held = {clip.place for split in ("valid", "test") for clip in self.part(split).clips}
-        kept = [clip for clip in train.clips if clip.place not in held] if held else train.clips
+        held = defaultdict(list)
+        for clip in self.held_out():
+            held[clip.place[0]].append(clip)
+        kept = [
+            clip
+            for clip in train.clips
+            if not (held and any(map(clip.overlaps, held.get(clip.place[0], ()))))
+        ]
         if leaked := len(train.clips) - len(kept):
             self._reporter.warn(
                 f"{self.path} lists {leaked:,} training clips for validation or testing too. "
@@ -89,16 +110,20 @@ class Corpus:
 
     def _read(self, source: Source) -> dict[Purpose, Part]:
         if source not in self._parts:
-            parts: dict[Purpose, Part] = {}
-            for row in source.read(source.path, self._config):
+            rows = list(source.read(source.path, self._config))
+            parts: dict[Purpose, Part] = defaultdict(Part)
+            split_of = _splitter([row for row in rows if isinstance(row, Clip)], source)
+            for row in rows:
                 if isinstance(row, Note):
                     self._reporter.note(row.text)
                 elif isinstance(row, Skipped):
-                    parts.setdefault(source.split or "train", Part()).skipped.append(row)
+                    parts[source.split or "train"].skipped.append(row)
+                elif split := split_of(row):
+                    parts[split].clips.append(row)
                 else:
-                    split = source.split or row.split or _folder_split(row, source) or "train"
-                    parts.setdefault(split, Part()).clips.append(row)
-            self._parts[source] = parts
+                    why = f"the split {row.split!r} is unknown. Write train, valid or test."
+                    parts["train"].skipped.append(Skipped(row.where, why))
+            self._parts[source] = dict(parts)
         return self._parts[source]
 
     def _splits_seen(self) -> set[str]:
@@ -120,12 +145,26 @@ def files_to_download(name: str, files: list[str]) -> list[str]:
 
 def _is_test_split(path: Path) -> bool:
     siblings = (split_named([other.name]) for other in path.absolute().parent.glob("*"))
-    return split_named([path.name]) == "test" and "train" in siblings
+    return path.stem == "test" or (split_named([path.name]) == "test" and "train" in siblings)
 
 
-def _folder_split(clip: Clip, source: Source) -> Purpose | None:
-    """For one metadata file above `train/` and `test/`, as Hugging Face allows."""
-    if not source.path.name.lower().startswith("metadata."):
-        return None
-    below = clip.audio.removeprefix(os.path.join(source.path.parent, ""))
-    return None if os.path.isabs(below) else split_named(below.split(os.sep)[:-1])
+def _splitter(clips: Sequence[Clip], source: Source) -> Callable[[Clip], Purpose | None]:
+    """A held-out listing decides for all its rows. Else a row's column does, then its folder."""
+    columns = {name: split_named([name]) for name in {clip.split for clip in clips}}
+    home, folders = os.path.join(source.path.parent, ""), {}
+    if source.layout in ("table", "manifest") and not split_named([source.path.name]):
+        for folder in {os.path.dirname(clip.audio) for clip in clips}:
+            below = os.path.join(folder, "").removeprefix(home)
+            folders[folder] = None if os.path.isabs(below) else split_named(below.split(os.sep))
+    if len(set(folders.values())) < 2 and not source.path.name.lower().startswith("metadata."):
+        folders = {}  # the user has listed one folder, whatever it is called
+
+    def split_of(clip: Clip) -> Purpose | None:
+        if source.split in ("valid", "test"):
+            return source.split
+        if clip.split and "train" in columns.values():
+            return columns[clip.split]
+        by_folder = folders.get(os.path.dirname(clip.audio)) if folders else None
+        return columns[clip.split] or source.split or by_folder or "train"
+
+    return split_of

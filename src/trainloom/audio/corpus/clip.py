@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.engine.data import Purpose, Skipped
+from trainloom.engine.data import Skipped
 from trainloom.text.decoding import read_lines
 
 
@@ -21,7 +21,7 @@ class Clip:
     seconds: float | None = None  # None: to the file's end
     speaker: str = ""
     channel: int | None = None  # None: all of them, mixed
-    split: Purpose | None = None  # where the row itself names one
+    split: str = ""  # as the row itself names it
 
     @property
     def where(self) -> str:
@@ -31,6 +31,12 @@ class Clip:
     def place(self) -> tuple[str, float, int | None]:
         """Rows with the same place mean the same sound."""
         return os.path.abspath(self.audio), self.start, self.channel
+
+    def overlaps(self, other: "Clip") -> bool:
+        """Of two clips of one file. Neighbours may touch, within the rounding of their times."""
+        end = min(one.start + (one.seconds or math.inf) for one in (self, other))
+        heard_together = None in (self.channel, other.channel) or self.channel == other.channel
+        return heard_together and end - max(self.start, other.start) > 0.1
 
 
 class Note(NamedTuple):

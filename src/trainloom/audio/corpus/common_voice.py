@@ -14,7 +14,7 @@ from trainloom.audio.decode import NAMES_AUDIO, stated_seconds
 from trainloom.engine import files
 from trainloom.engine.cache import cache_folder, digest, read_memo
 from trainloom.engine.data import Skipped
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, counted
 from trainloom.text.normalize import normalize
 from trainloom.text.table import Table
 
@@ -81,4 +81,4 @@ def _size(clips: Sequence[Clip], listed: dict[str, float]) -> str:
                 measured = sum(pool.map(stated_seconds, rest))
             files.write_bytes(memo, json.dumps(measured).encode())
         seconds += measured
-    return f"{seconds / 3600:,.2f} hours in {len(clips):,} clips"
+    return f"{seconds / 3600:,.2f} hours in {counted(len(clips), 'clip')}"

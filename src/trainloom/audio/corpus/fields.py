@@ -7,7 +7,6 @@ from typing import Any
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds, lines_of
 from trainloom.audio.corpus.finder import Finder
-from trainloom.audio.corpus.splits import split_named
 from trainloom.engine.data import Skipped
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.table import column_name
@@ -19,8 +18,11 @@ AUDIO = (
 )
 TEXT = ("text", "transcription", "transcript", "sentence", "normalized_text", "text_filepath")
 _SPEAKER = ("speaker", "speaker_id", "client_id", "speaker_name", "spk_id")
-_SPLIT = ("split", "subset", "partition")
-_NOT_TEXT = ("", "id", "duration", "seconds", "offset", "start", "end", *AUDIO, *_SPEAKER, *_SPLIT)
+_SPLIT = ("split", "subset", "partition", "set")
+_START, _END = ("offset", "start", "start_time"), ("end", "end_time")
+TIMES = (*_START, *_END)
+_NOT_TEXT = ("", "id", "duration", "seconds", *TIMES, *AUDIO, *_SPEAKER, *_SPLIT)
+_SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!")
 
 
 def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[str] = ()) -> str:
@@ -32,8 +34,8 @@ def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[st
         texts = texts or [name for name in names if name not in (*_NOT_TEXT, *not_text)]
     if len(set(texts)) != 1:
         raise BadRow(
-            f"cannot tell which of {abridge(names, 12)} holds the text. "
-            "Call it text, or name it with --corpus.text-column."
+            f"cannot tell which of {abridge(texts or names, 12)} holds the text. "
+            "Give its name or its number as --corpus.text-column."
         )
     return texts[0]
 
@@ -48,12 +50,14 @@ def to_clip(
         if not isinstance(words, str | None) and type(words) is not int:
             raise BadRow(f"{text} is not text. Write it as a string.")
         words = "" if words is None else str(words)
+        if words in _SPREADSHEET_ERRORS:
+            raise BadRow(f"a spreadsheet has replaced the text with {words}. Type it again.")
         if text == "text_filepath":
             words = " ".join(lines_of(Path(find(words)), config))
         start, seconds = _span(fields)
     except (BadRow, TrainloomError) as error:
         return Skipped(row, str(error))
-    speaker, split = _first(fields, _SPEAKER), split_named([_first(fields, _SPLIT)])
+    speaker, split = _first(fields, _SPEAKER), _first(fields, _SPLIT)
     return Clip(find(name), words, row, start, seconds, speaker, split=split)
 
 
@@ -63,13 +67,13 @@ def _first(fields: Mapping[str, Any], names: Sequence[str]) -> str:
 
 
 def _span(fields: Mapping[str, Any]) -> tuple[float, float | None]:
-    if _first(fields, ["start"]) and _first(fields, ["end"]):
-        start, end = as_seconds(fields["start"], "start"), as_seconds(fields["end"], "end")
-        if end <= start:
-            raise BadRow("end is not after start. Correct them.")
-        return start, end - start
-    # Without an offset, a duration only describes the file. It is often rounded or stale.
-    if not _first(fields, ["offset"]):
+    # Without a start, a duration only describes the file. It is often rounded or stale.
+    given, end = _first(fields, _START), _first(fields, _END)
+    if not (given or end):
         return 0.0, None
-    seconds = as_seconds(fields["duration"], "duration") if _first(fields, ["duration"]) else 0
-    return as_seconds(fields["offset"], "offset"), seconds or None
+    start = as_seconds(given or 0, "start")
+    if end:
+        if as_seconds(end, "end") <= start:
+            raise BadRow("end is not after start. Correct them.")
+        return start, as_seconds(end, "end") - start
+    return start, as_seconds(_first(fields, ["duration"]) or 0, "duration") or None

@@ -28,12 +28,13 @@ class Finder:
         name = name.strip().replace("\0", "")
         slashed = name.replace("\\", "/")
         parts = [part for part in slashed.split("/") if part not in ("", ".")]
-        tries = [(self._home, parts)]
+        tries, last = [(self._home, parts)], len(parts) - 1
         if _ABSOLUTE.match(slashed):  # the longest tail that exists beside the listing
-            tries = [("/", parts), *((self._home, parts[at:]) for at in range(1, len(parts)))]
-            tries += [
-                (self._above[0], parts[at:]) for at in range(1, len(parts) - 1) if self._above
-            ]
+            above = self._above[:1]
+            tries = [("/", parts)]
+            tries += [(top, parts[at:]) for top in (self._home, *above) for at in range(1, last)]
+            if not any(self._index(self._home).get(_folded(part)) for part in parts[:-1]):
+                tries.append((self._home, parts[last:]))  # else a namesake could be taken for it
         else:
             tries += [(self._home, [folder, *parts]) for folder in self._inside]
             tries += [(folder, parts) for folder in self._above if len(parts) > 1]
@@ -57,10 +58,14 @@ class Finder:
             index: dict[str, str | None] = {}
             for name in names:
                 index[_folded(name)] = None if _folded(name) in index else name
-            for name in filter(is_audio, names):
+            for name in sorted(filter(is_audio, names), key=_is_lossy):
                 index.setdefault(_folded(os.path.splitext(name)[0]), index[_folded(name)])
             self._indexes[folder] = index
         return self._indexes[folder]
+
+
+def _is_lossy(name: str) -> bool:
+    return not name.lower().endswith((".wav", ".flac"))
 
 
 def _folded(name: str) -> str:

@@ -1,5 +1,6 @@
 """Layouts that keep transcripts in many small files."""
 
+import contextlib
 import os
 import unicodedata
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from pathlib import Path
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, lines_of, numbered_lines
 from trainloom.audio.corpus.finder import Finder
-from trainloom.audio.corpus.kspon import HANGUL, without_markup
+from trainloom.audio.corpus.kspon import HANGUL, has_markup, without_markup
 from trainloom.audio.decode import is_audio
 from trainloom.engine.data import Skipped
 from trainloom.errors import TrainloomError
@@ -56,14 +57,22 @@ def read_kazakh(listing: Path, config: CorpusConfig) -> Rows:
 
 
 def _transcribed(audio: str, transcript: Path, config: CorpusConfig) -> Clip | Skipped:
+    from_ai_hub = audio.lower().endswith(".pcm")
     try:
-        try:
-            text = " ".join(lines_of(transcript, config))
-        except TrainloomError:
-            if config.encoding or not audio.lower().endswith(".pcm"):
-                raise
-            text = " ".join(lines_of(transcript, replace(config, encoding="cp949")))  # AI Hub's
+        text = (_korean if from_ai_hub else _whole)(transcript, config)
     except TrainloomError as error:
         return Skipped(audio, str(error))
-    text = without_markup(text, config) if HANGUL.search(text) else text.strip()
+    text = without_markup(text, config) if from_ai_hub or has_markup(text) else text.strip()
     return Clip(audio, text, str(transcript))
+
+
+def _whole(transcript: Path, config: CorpusConfig) -> str:
+    return " ".join(lines_of(transcript, config))
+
+
+def _korean(transcript: Path, config: CorpusConfig) -> str:
+    """CP949, unless it is Unicode. A few syllables of CP949 also decode as UTF-8, to no Hangul."""
+    with contextlib.suppress(TrainloomError):
+        if HANGUL.search(text := _whole(transcript, config)) or len(text) > 12:
+            return text
+    return _whole(transcript, replace(config, encoding=config.encoding or "cp949"))

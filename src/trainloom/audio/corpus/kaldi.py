@@ -8,6 +8,7 @@ from trainloom.audio.corpus.clip import BadRow, Clip, Rows, as_seconds, numbered
 from trainloom.audio.corpus.finder import Finder
 from trainloom.engine.data import Skipped
 
+_MARKER = re.compile(r"(?<!\S)(<\w+>|\[[\w-]+\])(?!\S)")  # such as <unk> and [noise]
 Entries = dict[str, list[tuple[str, str]]]  # for each id, its lines' places and remainders
 
 
@@ -30,7 +31,7 @@ def read_kaldi(scp: Path, config: CorpusConfig) -> Rows:
                 yield Skipped(row, str(error))
                 continue
             speaker = speakers[name][0][1] if speakers and name in speakers else ""
-            yield Clip(find(path), text, row, start, seconds, speaker)
+            yield Clip(find(path), _MARKER.sub("", text).strip(), row, start, seconds, speaker)
     for name, lines in (recordings if segments is None else segments).items():
         if name not in texts:
             yield Skipped(lines[0][0], f"{name} has no line in text. Add its transcript.")

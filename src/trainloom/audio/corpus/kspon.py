@@ -14,6 +14,10 @@ _DUAL = re.compile(r"\(([^()]*)\)\s?/\s?\(([^()]*)\)|\(([^()]*)\)\(([^()]*)\)")
 _NOISE_TAG = re.compile(r"(?<![A-Za-z])[blonu]/")
 
 
+def has_markup(text: str) -> bool:
+    return bool(HANGUL.search(text) and (_DUAL.search(text) or _NOISE_TAG.search(text)))
+
+
 def without_markup(text: str, config: CorpusConfig) -> str:
     """Keeps one side of each dual transcript, and the words that disfluency marks follow."""
     text = _DUAL.sub(r"\1\3" if config.dual == "spelling" else r"\2\4", text)

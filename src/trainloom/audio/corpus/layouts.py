@@ -12,21 +12,26 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import common_voice, folders
 from trainloom.audio.corpus.clip import Reader, Rows
 from trainloom.audio.corpus.festvox import read_festvox
+from trainloom.audio.corpus.finder import Finder
 from trainloom.audio.corpus.kaldi import read_kaldi
 from trainloom.audio.corpus.kspon import read_script
 from trainloom.audio.corpus.manifests import read_manifest
 from trainloom.audio.corpus.splits import split_named
-from trainloom.audio.corpus.tables import read_table
+from trainloom.audio.corpus.tables import first_row, read_table
 from trainloom.audio.decode import NAMES_AUDIO, is_audio
 from trainloom.engine.data import Purpose
 from trainloom.errors import TrainloomError, abridge
 
 DEEPEST = 6  # folders below the one given
-SNIFFED_BYTES = 1 << 14
+SNIFFED_BYTES, MOST_SNIFFED = 1 << 14, 100
 _EXPECTED = (
     "a folder with a metadata.csv (file_name and text), audio files with a .txt beside each, "
     "or another layout of docs/corpora.md"
 )
+_CURES = {
+    "*.xls*": "Save {} as CSV UTF-8",
+    "*.json": "If {} is the list, write it as one whole object a line",
+}
 
 
 @dataclass(frozen=True)
@@ -73,8 +78,8 @@ def find_sources(path: Path, config: CorpusConfig) -> list[Source]:
     listed = {source.split or "train" for source in found if source.layout != _BESIDE}
     found = [one for one in found if one.layout != _BESIDE or (one.split or "train") not in listed]
     if not found:
-        sheet = next(path.glob("*.xls*"), None)
-        cure = f"Save {sheet.name} as CSV UTF-8" if sheet else f"Give {_EXPECTED}"
+        cures = (cure.format(one.name) for name, cure in _CURES.items() for one in path.glob(name))
+        cure = next(cures, f"Give {_EXPECTED}")
         raise TrainloomError(f"{path} has no list of transcripts. {cure}.")
     languages = {str(one.path.parent): 0 for one in found if one.layout == "Common Voice"}
     if len(languages) > 1:
@@ -99,8 +104,12 @@ def _walk(
     if not (own or claimed) and any(folders.pair_up(names).values()):
         yield Source(folder, _BESIDE, folders.read_beside, split_named(below))
     for name in sorted(one.name for one in entries if one.is_dir()):
-        if not own or split_named([name]):
+        if not own or split_named([name]) or _has_metadata(folder / name):
             yield from _walk(folder / name, (*below, name), config, seen, claimed or bool(own))
+
+
+def _has_metadata(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in ("metadata.csv", "metadata.jsonl"))
 
 
 def _known_layout(folder: Path, names: Sequence[str], config: CorpusConfig) -> list[Source]:
@@ -131,10 +140,12 @@ def _is_common_voice(folder: Path) -> bool:
 
 def _listings(folder: Path, names: Sequence[str]) -> list[Source]:
     transcripts = set(folders.pair_up(names).values())
+    others = [name for name in names if not is_audio(name) and name not in transcripts]
+    if len(others) > MOST_SNIFFED:  # then they are transcripts, and their audio is elsewhere
+        others = [name for name in others if not name.endswith(".txt") or split_named([name])]
     found = [
         replace(source, split=split_named([name]))
-        for name in names
-        if not is_audio(name) and name not in transcripts
+        for name in others
         if (source := _by_ending(folder / name)) and _lists_clips(source)
     ]
     whole = [one for one in found if not one.split and one.layout != "parquet"]
@@ -155,23 +166,45 @@ def _lists_clips(source: Source) -> bool:
     name = source.path.name.lower()
     if source.layout == "parquet" or re.fullmatch(r"metadata\.\w+", name):
         return True
-    if name.endswith(".txt") and not (split_named([name]) or re.search("transcr|list", name)):
-        return False
     start = _opening(source.path)
     if source.layout == "manifest":
         if re.match(r"\W*\{\s*\n|[^{]*\[", start):  # one JSON document
             return "manifest" in name
         if '"sources"' in start and '"supervisions"' not in start:  # Lhotse's recordings alone
             return False
-    return bool(NAMES_AUDIO.search(start) or re.search(r'"supervisions"|\d\||file_name', start))
+        return bool(NAMES_AUDIO.search(start) or re.search('"supervisions"|file_name', start))
+    row = first_row(start.splitlines(), Finder(source.path))
+    if name.endswith(".txt"):  # where prose that mentions a file is no listing
+        return bool(row and (row.delimiter in "|\t" or "file_name" in start))
+    return bool(row or NAMES_AUDIO.search(start) or "file_name" in start)
+
+
+def is_corpus(path: Path, config: CorpusConfig) -> bool:
+    """As against plain text, or a folder of it."""
+    if path.is_dir():
+        return any(_walk(path, (), config, set(), claimed=False))
+    source = _by_ending(path)
+    return source is not None and (path.suffix.lower() != ".txt" or _lists_clips(source))
+
+
+def unread_splits(sources: Sequence[Source]) -> list[Path]:
+    """Files beside the listings, or in filelists/, that are named like a split which none is."""
+    known = {"train", None, *(source.split for source in sources)}
+    homes = sorted({one.path.parent for one in sources if one.layout in ("table", "manifest")})
+    return [
+        path
+        for home in homes
+        for path in sorted([*home.glob("[!.]*.*"), *home.glob("filelists/*")])
+        if split_named([path.name]) not in known and _by_ending(path)
+    ]
 
 
 def _opening(path: Path) -> str:
-    """The ASCII of a file's first lines, whatever its encoding."""
+    """A file's first lines. Their ASCII is right, whatever the encoding."""
     if not path.is_file():
         return ""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            return file.read(SNIFFED_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+            return file.read(SNIFFED_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore")
     except (OSError, EOFError, zlib.error) as error:
         raise TrainloomError(f"{path}: {error}. Copy it again, or make it readable.") from None

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Rows
-from trainloom.audio.corpus.fields import AUDIO, text_field, to_clip
+from trainloom.audio.corpus.fields import AUDIO, TIMES, text_field, to_clip
 from trainloom.audio.corpus.finder import Finder
 from trainloom.engine import files, locks
 from trainloom.engine.cache import cache_folder, content_digests
@@ -53,7 +53,7 @@ def _rows(file: pq.ParquetFile, path: Path, config: CorpusConfig) -> Rows:
         if embedded is not None and unpacked is not None:
             if (own := unpacked / f"row-{number}").exists():
                 audio = str(own)
-                fields |= {"start": None, "offset": None}  # they place it in some longer source
+                fields |= dict.fromkeys(TIMES)  # they place it in some longer source
             else:
                 audio = (record.get(embedded.name) or {}).get("path") or audio
         yield to_clip(fields | {"audio": audio}, "audio", text, f"{path}:{number}", find, config)

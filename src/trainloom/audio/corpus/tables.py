@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
+from typing import NamedTuple
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Rows, lines_of
+from trainloom.audio.corpus.clip import BadRow, Note, Rows, lines_of
 from trainloom.audio.corpus.fields import AUDIO, text_field, to_clip
 from trainloom.audio.corpus.finder import Finder
 from trainloom.audio.decode import NAMES_AUDIO, is_audio
@@ -20,14 +21,25 @@ SAMPLE_ROWS = 200  # looked at to tell what unnamed columns hold
 _NUMBER = re.compile(r"\s*\d+([.,]\d+)?\s*")
 
 
-def read_table(listing: Path, config: CorpusConfig, home: Path | None = None) -> Rows:
-    """`home` is where the audio lies, if not beside the listing."""
-    lines, find = lines_of(listing, config), Finder(listing, home)
+class _FirstRow(NamedTuple):
+    line: int  # from 0
+    delimiter: str
+    column: int  # of the audio
+
+
+def read_table(listing: Path, config: CorpusConfig) -> Rows:
+    lines, find = lines_of(listing, config), Finder(listing)
     starts_a_row: Callable[[str], object] = NAMES_AUDIO.search
-    if table := Table.find(lines, AUDIO):
+    first = first_row(lines, find)
+    if table := Table.find(lines, AUDIO, within=first.line if first else TITLE_ROWS):
         audio = next(name for name in AUDIO if name in table.header)
+    elif first is None:
+        raise TrainloomError(
+            f"{listing} has no column of audio files beside one of text. "
+            "Make its first line: file_name,text"
+        )
     else:
-        table, audio = _by_content(listing, lines, find)
+        table, audio = _by_content(lines, first)
         starts_a_row = re.compile(
             rf"{NAMES_AUDIO.pattern}|^\S*\d{re.escape(table.delimiter)}"
         ).search
@@ -39,6 +51,11 @@ def read_table(listing: Path, config: CorpusConfig, home: Path | None = None) ->
         raise TrainloomError(f"{where}: {error}") from None
     if twice := [name for name in (audio, text) if header.count(name) > 1]:
         raise TrainloomError(f"{where}: two columns are called {twice[0]}. Rename one.")
+    if not config.text_column and any(name.startswith("column ") for name in header):
+        yield Note(
+            f"{listing} has no header, so its text is taken from column {header.index(text) + 1}. "
+            "--corpus.text-column chooses another."
+        )
     for number, cells in table.rows(starts_a_row):
         row = f"{listing}:{number}"
         if header[last] == text:  # then any further cells are its own unquoted delimiters
@@ -55,8 +72,8 @@ def read_table(listing: Path, config: CorpusConfig, home: Path | None = None) ->
             yield to_clip(fields, audio, text, row, find, config)
 
 
-def _by_content(listing: Path, lines: list[str], find: Finder) -> tuple[Table, str]:
-    """A table with no header, or one in words that we do not know, and its audio column."""
+def first_row(lines: list[str], find: Finder) -> _FirstRow | None:
+    """The first line with a cell that names audio, and another cell."""
 
     def names_audio(cell: str) -> bool:
         return is_audio(cell.strip()) or (is_audio(path := find(cell)) and os.path.isfile(path))
@@ -65,18 +82,22 @@ def _by_content(listing: Path, lines: list[str], find: Finder) -> tuple[Table, s
         for delimiter in delimiters_of(line):
             cells = cells_of(line, delimiter) or line.split(delimiter)
             column = next((i for i, cell in enumerate(cells) if names_audio(cell)), None)
-            if column is None or len(cells) < 2:
-                continue
-            first = at  # rows whose audio is missing may come before this one
-            while first and _is_row(lines[first - 1].split(delimiter), column):
-                first -= 1
-            above = next((i for i in reversed(range(first)) if lines[i].strip(" ,;\t|")), None)
-            names = [] if above is None else cells_of(lines[above], delimiter) or []
-            header = [column_name(name) for name in names if name.strip()]
-            if above is not None and len(header) > max(column, 1):
-                return Table(lines, header, len(names), above + 1, delimiter), header[column]
-            return _headerless(Table(lines, [], 0, first, delimiter), column), "audio"
-    raise TrainloomError(f"{listing} names no audio files. Make its first line: file_name,text")
+            if column is not None and len(cells) > 1:
+                return _FirstRow(at, delimiter, column)
+    return None
+
+
+def _by_content(lines: list[str], row: _FirstRow) -> tuple[Table, str]:
+    """A table with no header, or one in words that we do not know, and its audio column."""
+    first, delimiter, column = row
+    while first and _is_row(lines[first - 1].split(delimiter), column):
+        first -= 1  # over rows whose audio is missing
+    above = next((i for i in reversed(range(first)) if lines[i].strip(" ,;\t|")), None)
+    names = [] if above is None else cells_of(lines[above], delimiter) or []
+    header = [column_name(name) for name in names if name.strip()]
+    if above is not None and len(header) > max(column, 1):
+        return Table(lines, header, len(names), above + 1, delimiter), header[column]
+    return _headerless(Table(lines, [], 0, first, delimiter), column), "audio"
 
 
 def _is_row(cells: list[str], column: int) -> bool:
@@ -93,18 +114,31 @@ def _headerless(table: Table, audio: int) -> Table:
     header[audio] = "audio"
     free = [at for at, name in enumerate(header) if not name and "".join(columns[at]).strip()]
     free = free or [max(set(range(width)) - {audio})]
+    free = [at for at in free if not _holds_names(columns[at])] or free
     sizes = {at: mean(map(len, columns[at])) for at in free}
-    if table.delimiter == "|":  # id|raw|normalised, or a speaker's name beside the text
-        *raw, text = (at for at in free if sizes[at] >= 0.7 * max(sizes.values()))
+    if table.delimiter == "|":  # id|raw|normalised
+        text = max(at for at in free if sizes[at] >= 0.7 * max(sizes.values()))
         header[text] = "text"
-        if raw:
-            header[raw[0]] = "raw text"
+        if free[0] < text:
+            header[free[0]] = "raw text"
             table = replace(table, quoted=False)
-    elif all(row.startswith(" ") for at in free[1:] for row in columns[at]):  # commas of prose
+    elif len(free) == 1 or (table.delimiter == "," and _is_prose(header, columns, free)):
         header[free[0]] = "text"
-        header = header[: free[0] + 1] if free[0] > audio else header
+        header = header[: free[0] + 1] if len(free) > 1 and free[0] > audio else header
     header = [name or f"column {at}" for at, name in enumerate(header, 1)]
     return replace(table, header=header, width=len(header))
+
+
+def _is_prose(header: list[str], columns: list[tuple[str, ...]], free: list[int]) -> bool:
+    """Whether the free columns are one text with commas, as they are after path,seconds."""
+    spaced = all(cell.startswith(" ") for at in free[1:] for cell in columns[at])
+    return spaced or header[:2] == ["audio", "in seconds"]
+
+
+def _holds_names(cells: tuple[str, ...]) -> bool:
+    """Such as speakers: single words that have digits or underscores, or never change."""
+    steady = len(cells) > 1 and len(set(cells)) == 1 and " " not in cells[0]
+    return steady or all(re.fullmatch(r"\S*[\d_]\S*", cell) for cell in cells)
 
 
 def _holds_numbers(cells: tuple[str, ...]) -> bool:

@@ -5,11 +5,12 @@ import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from trainloom.audio.audit import Entry, audit
+from trainloom.audio.audit import Entry, audit, find_unlisted
 from trainloom.audio.corpus import Corpus, Part
 from trainloom.audio.corpus.splits import split_named
 from trainloom.engine.data import Purpose, Split
 from trainloom.engine.reporter import Findings, Reporter
+from trainloom.errors import counted
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReading, Utterances
 from trainloom.recipes.asr.scoring import Record
@@ -29,8 +30,10 @@ def check(config: AsrConfig, judge: Judge | None, reporter: Reporter) -> Finding
     ]
     skipped = [vars(one) for _, own in sets for one in own.skipped]
     found = Findings({"usable": len(entries), "layouts": layouts})
-    found.facts = {"layout": ", ".join(layouts), "usable": f"{len(entries):,} clips"}
+    found.facts = {"layout": ", ".join(layouts), "usable": counted(len(entries), "clip")}
     found.add("skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped))
+    folders = [Path(name) for name in (*config.train, *config.valid) if Path(name).is_dir()]
+    find_unlisted(folders, [clip for _, part in parts for clip in part.clips], found)
     if entries:
         audit(entries, found)
     if entries and judge:

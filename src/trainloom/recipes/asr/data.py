@@ -10,7 +10,7 @@ import numpy as np
 from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
 from trainloom.audio.features import LogMel, Waveform, encoder_for
 from trainloom.audio.nonspeech import NonSpeech
-from trainloom.audio.store import ClipStore
+from trainloom.audio.store import ClipStore, audio_digests
 from trainloom.engine.cache import digest
 from trainloom.engine.data import Examples, Purpose, Skipped
 from trainloom.engine.prepare import Reading
@@ -84,6 +84,7 @@ class AsrReading(Reading[AsrConfig]):
         examples = Utterances(config, corpus.part_for(purpose), purpose == "train", reporter)
         if purpose != "train":
             return examples
+        examples.reserved = audio_digests(corpus.held_out())
         if removed := examples.removed_punctuation():
             reporter.note(f"Punctuation left out of transcripts (see --text.keep): {removed}")
         if not config.valid and (own := corpus.part("valid")):

@@ -19,6 +19,8 @@ class Decoder:
     def __init__(self, config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> None:
         self._guide, own = load_guide(config, alphabet, reporter), config.decode
         self._width, self._weights = own.beam or USUAL_BEAM, (own.lm_weight, own.word_bonus)
+        self._scales = np.ones(len(alphabet), np.float32)
+        self._scales[BLANK] = np.exp(-own.blank_penalty) if self._guide else 1
         if self._guide is None and own.beam:  # any model will do, at no weight
             self._guide = make_guide(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
             self._weights = (0.0, 0.0)
@@ -28,7 +30,7 @@ class Decoder:
         if self._guide is None or not np.isfinite(probabilities).all():
             return greedy(probabilities)
         limits = self._width, MOST_LABELS, LABEL_FLOOR, PREFIX_FLOOR
-        return beam.search(probabilities, self._guide, *self._weights, *limits)
+        return beam.search(probabilities * self._scales, self._guide, *self._weights, *limits)
 
 
 def greedy(probabilities: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """ONNX export: one file, from 16 kHz samples to log probabilities, for any length and batch."""
 
 import dataclasses
+import io
 import json
 import warnings
 from pathlib import Path
@@ -25,18 +26,17 @@ if TYPE_CHECKING:
 OPSET = 18
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 # Each clip is cut to its length and passes alone, so padding never reaches a result.
-_BATCHED = f"""
+_BATCHED = """
 batched (float[batch, samples] audio, int64[batch] lengths)
     => (float[batch, frames, classes] log_probs, int64[batch] frame_counts)
-<int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[3] zeros = {{0, 0, 0}}, int64 first = {{0}},
- int64[1] fewest = {{{FEWEST_SAMPLES}}}, bool yes = {{1}}>
-{{
+<int64[1] zero = {0}, int64 first = {0}, bool yes = {1}>
+{
     batch_shape = Shape(lengths)
     count = Gather(batch_shape, first)
     none = SequenceEmpty<dtype = 1>()
     clips, frame_counts = Loop<body = each (int64 index, bool go, seq(float) before)
         => (bool go_on, seq(float) after, int64 frame_count)
-    {{
+    {
         go_on = Identity(go)
         row = Gather(audio, index)
         length = Gather(lengths, index)
@@ -45,18 +45,18 @@ batched (float[batch, samples] audio, int64[batch] lengths)
         after = SequenceInsert(before, heard)
         heard_shape = Shape(heard)
         frame_count = Gather(heard_shape, first)
-    }}>(count, yes, none)
+    }>(count, yes, none)
     longest = ReduceMax(frame_counts)
     log_probs = Loop<body = fill (int64 place, bool more) => (bool still, float[f, c] filled)
-    {{
+    {
         still = Identity(more)
         own = SequenceAt(clips, place)
         own_count = Gather(frame_counts, place)
         lacking = Sub(longest, own_count)
         pads = Concat<axis = 0>(zero, zero, lacking, zero)
         filled = Pad(own, pads)
-    }}>(count, yes)
-}}
+    }>(count, yes)
+}
 """
 
 
@@ -135,8 +135,6 @@ def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
 
 
 def _trace(whole: _Whole) -> "onnx.ModelProto":
-    import io
-
     import onnx
 
     buffer = io.BytesIO()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus import Corpus
+from trainloom.audio.corpus import Corpus, is_corpus
 from trainloom.audio.corpus.clip import lines_of
 from trainloom.audio.decode import is_audio
 from trainloom.engine.reporter import Reporter
@@ -27,7 +27,6 @@ from trainloom.text.sentences import sentences
 
 ORDER, SPELLING_ORDER = 3, 6
 SPELT_WORDS = 100_000  # the commonest, from which spelling is learnt
-_CORPUS_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".trn", ".data")
 
 
 class Lexicon(NamedTuple):
@@ -59,13 +58,12 @@ def build_model(
 
 
 def _sentences(path: Path, config: CorpusConfig, reporter: Reporter) -> Iterator[str]:
-    if path.is_dir() and not any(is_audio(one.name) for one in path.rglob("*")):
-        texts = sorted(path.rglob("[!.]*.txt"))
-    else:
-        listing = path.is_dir() or {*path.suffixes[-2:]} & {*_CORPUS_ENDINGS}
-        texts = [] if listing else [path]
-    if not texts:
+    if is_corpus(path, config):
         yield from (clip.text for clip in Corpus(path, config, reporter).part_for("train").clips)
+        return
+    if is_arpa(path) or is_audio(path.name):
+        raise TrainloomError(f"{path} is not plain text. Give sentences, or a corpus.")
+    texts = sorted(path.rglob("[!.]*.txt")) if path.is_dir() else [path]
     for file in texts:
         yield from (sentence for _, sentence in sentences(lines_of(file, config)))
 

@@ -61,9 +61,18 @@ def segment(
     else:
         drafts = ((phrase, joined(phrase.words)) for phrase in phrases if phrase.words)
         cuts = [Cut(p.start, p.end, draft.text, draft.confidence) for p, draft in drafts]
+        passed = [
+            {"where": f"{audio} at {cut.start:.1f} s", "why": _too_low(cut.score, least)}
+            | {"text": cut.text}
+            for cut in cuts
+            if cut.score < least
+        ]
+        cuts = [cut for cut in cuts if cut.score >= least]
     if not cuts:
         cause = f"No sentence of {text} was found" if text else "No speech was heard"
-        raise TrainloomError(f"{cause} in {audio}. Check the files, and the model's language.")
+        raise TrainloomError(
+            f"{cause} in {audio}. Check the files and the model's language, or lower --min-score."
+        )
     _write(audio, cuts, out)
 
     seconds, scores = sum(cut.end - cut.start for cut in cuts), [cut.score for cut in cuts]
@@ -75,6 +84,10 @@ def segment(
     }
     found.add("skipped", f"Passed over: {len(passed):,}", passed, "{where}: {why}\n    {text:.200}")
     return found
+
+
+def _too_low(score: float, least: float) -> str:
+    return f"it scores {score:.2f}, under --min-score {least:g}."
 
 
 def _read(path: Path, audio: Path, transcriber: Transcriber, language: str) -> list[Sentence]:
@@ -141,7 +154,7 @@ class _Matcher:
         edits = Levenshtein.editops(letters, self.heard[start:end])
         score = round(max(1 - len(edits) / len(letters), 0), 3)
         if end == start or score < self.least:
-            yield sentence, f"it scores {score:.2f}, under --min-score {self.least:g}."
+            yield sentence, _too_low(score, self.least)
             return
         # Where each written letter is, among those heard.
         drift = np.zeros(len(letters) + 1, np.int64)
