@@ -18,7 +18,10 @@ _MODEL_HELP = "a run folder, its model/ or a checkpoint; or a .nemo or wav2vec2 
 _HARDWARE = ("hardware.device", "hardware.threads")
 _READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
 _CORPUS = tuple(f"corpus.{name}" for name in _READING)
-_DECODING = tuple(f"decode.{n}" for n in ("lm", "beam", "lm_weight", "word_bonus", "blank_penalty"))
+_DECODING = tuple(
+    f"decode.{name}"
+    for name in ("lm", "beam", "lm_weight", "prior_share", "word_bonus", "blank_penalty")
+)
 _SETTINGS_OF = {
     "eval": (*_DECODING, *_CORPUS, "corpus.score_on", "validation.batch_size", *_HARDWARE),
     "transcribe": (*_DECODING, "corpus.encoding", *_HARDWARE),

@@ -28,7 +28,7 @@ def language_score(text):
     total, node = 0, 1 + START
     for word in text.split():
         letters, spelt = 1 + START, 0
-        for char in [*(GUIDE.characters[GUIDE.starts[ALPHABET.ids[c]]] for c in word), END]:
+        for char in [*(GUIDE.characters[GUIDE.starts[ALPHABET.ids[c]], 0] for c in word), END]:
             score, letters = beam.follow(GUIDE.spelling, letters, char)
             spelt += score
         score, after = beam.follow(GUIDE.words, node, UNKNOWN)
@@ -38,6 +38,15 @@ def language_score(text):
             score = np.logaddexp(score, own)
         total, node = total + score, after
     return total + beam.follow(GUIDE.words, node, END)[0]
+
+
+def prior_score(text):
+    total, node = 0, 0
+    for char in "".join(word + " " for word in text.split()):
+        letter = GUIDE.characters[GUIDE.starts[ALPHABET.ids[char]], 1]
+        score, node = beam.follow(GUIDE.prior, node, letter)
+        total += score
+    return total
 
 
 @given(
@@ -50,10 +59,14 @@ def test_a_wide_beam_finds_the_best_of_all_texts(seed, weight, bonus):
         sums[ALPHABET.decode(key for key, _ in itertools.groupby(path))] += chances[
             range(5), path
         ].prod()
-    best = max(
-        sums, key=lambda t: np.log(sums[t]) + weight * language_score(t) + bonus * len(t.split())
-    )
-    assert ALPHABET.decode(beam.search(chances, GUIDE, weight, bonus, 1000, 4, 0.0, 1e-30)) == best
+    weights = beam.Weights(weight, weight / 2, bonus)
+
+    def score(text):
+        terms = language_score(text), -prior_score(text), len(text.split())
+        return np.log(sums[text]) + np.dot(weights, terms)
+
+    found = beam.search(chances, GUIDE, weights, 1000, 4, 0.0, 1e-30)
+    assert ALPHABET.decode(found) == max(sums, key=score)
 
 
 @given(seed=st.integers(0, 999))

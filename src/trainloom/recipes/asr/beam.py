@@ -7,6 +7,8 @@ An unfinished word is charged the probability that any word starts so. Its closi
 end of the clip, replaces that with the word's own probability in its context.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from trainloom.ops.jit import compiled, inlined
@@ -15,6 +17,14 @@ from trainloom.text.alphabet import BLANK, SPACE
 from trainloom.text.ngram import END, START, UNKNOWN, Tree
 
 Array = np.ndarray
+
+
+class Weights(NamedTuple):
+    words: float
+    prior: float  # of the letter model that is divided out
+    bonus: float  # for each word
+
+
 _PREFIX = np.dtype(
     [
         ("blank", np.float64),
@@ -26,8 +36,9 @@ _PREFIX = np.dtype(
         ("last", np.int32),
         ("trail", np.int32),  # its place among the trails; for a new prefix, its parent's
         ("new", np.int32),
-        ("history", np.int32),  # nodes of the word model, the spelling model and the lexicon
+        ("history", np.int32),  # nodes of the word, spelling and prior models, and the lexicon
         ("letters", np.int32),
+        ("prior", np.int32),
         ("known", np.int32),
     ],
     align=True,
@@ -73,9 +84,13 @@ def _slot(table: Array, beams: Array, hashed: np.uint64) -> int:
 
 
 @inlined
-def _append(prefix: Array, label: int, guide: Guide, weight: float, bonus: float) -> float:
+def _append(prefix: Array, label: int, guide: Guide, weights: Weights) -> float:
     """Move a prefix's language state past `label`, and return the change in its log score."""
     words, lexicon, charged = guide.words, guide.lexicon, prefix["ahead"]
+    refund = 0.0
+    for at in range(guide.starts[label], guide.starts[label + 1]):
+        score, prefix["prior"] = follow(guide.prior, prefix["prior"], guide.characters[at, 1])
+        refund -= weights.prior * score
     if label == SPACE:
         score, history = follow(words, prefix["history"], UNKNOWN)
         score += prefix["spelt"] + follow(guide.spelling, prefix["letters"], END)[0]
@@ -84,27 +99,25 @@ def _append(prefix: Array, label: int, guide: Guide, weight: float, bonus: float
             score = np.logaddexp(score, own)
         prefix["history"], prefix["letters"], prefix["known"] = history, 1 + START, 0
         prefix["spelt"] = prefix["ahead"] = 0
-        return weight * (score - charged) + bonus
+        return weights.words * (score - charged) + refund + weights.bonus
     for at in range(guide.starts[label], guide.starts[label + 1]):
-        score, prefix["letters"] = follow(guide.spelling, prefix["letters"], guide.characters[at])
+        character = guide.characters[at, 0]
+        score, prefix["letters"] = follow(guide.spelling, prefix["letters"], character)
         prefix["spelt"] += score
         known = prefix["known"]
         if known >= 0:
-            prefix["known"] = _child(
-                lexicon.children, lexicon.character, known, guide.characters[at]
-            )
+            prefix["known"] = _child(lexicon.children, lexicon.character, known, character)
     prefix["ahead"] = words.probability[1 + UNKNOWN] + prefix["spelt"]
     if prefix["known"] >= 0:
         prefix["ahead"] = np.logaddexp(prefix["ahead"], lexicon.mass[prefix["known"]])
-    return weight * (prefix["ahead"] - charged)
+    return weights.words * (prefix["ahead"] - charged) + refund
 
 
 @compiled
 def search(
     probabilities: Array,
     guide: Guide,
-    weight: float,
-    bonus: float,
+    weights: Weights,
     width: int,
     most_labels: int,
     label_floor: float,
@@ -148,10 +161,10 @@ def search(
                 same = table[_slot(table, beams, hashed)]
                 if same >= 0:
                     found[same]["label"] += mass * found[same]["entry"]
-                elif mass >= best * prefix_floor or label == SPACE:  # a letter can only cost
+                elif mass >= best * prefix_floor or label == SPACE:  # a letter seldom gains
                     found[total] = old
                     new = found[total]
-                    new["entry"] = np.exp(_append(new, label, guide, weight, bonus))
+                    new["entry"] = np.exp(_append(new, label, guide, weights))
                     new["blank"], new["label"] = 0, mass * new["entry"]
                     new["hash"], new["last"], new["new"] = hashed, label, 1
                     best, total = max(best, new["label"]), total + 1
@@ -180,9 +193,9 @@ def search(
         beam = beams[i]
         scores[i] = beam["blank"] + beam["label"]
         if beam["last"] != SPACE:
-            scores[i] *= np.exp(_append(beam, SPACE, guide, weight, bonus))
+            scores[i] *= np.exp(_append(beam, SPACE, guide, weights))
             beam["hash"] = _extended(beam["hash"], SPACE)
-        scores[i] *= np.exp(weight * follow(guide.words, beam["history"], END)[0])
+        scores[i] *= np.exp(weights.words * follow(guide.words, beam["history"], END)[0])
         slot = _slot(table, beams, beam["hash"])
         if table[slot] >= 0:
             scores[table[slot]] += scores[i]

@@ -55,7 +55,8 @@ class DecodeConfig:
     beam: Annotated[int, Meta(ge=1, le=10_000)] | None = setting(
         None, "Prefixes that the search keeps. If none: 100 with a language model, else greedy."
     )
-    lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.4, "Weight of the language model.")
+    lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.85, "Weight of the language model.")
+    prior_share: Share = setting(0.6, "Share of that with which letter trigrams are divided out.")
     word_bonus: Annotated[float, Meta(ge=-20, le=20)] = setting(0.0, "Score added for each word.")
     blank_penalty: Annotated[float, Meta(ge=0, le=10)] = setting(
         1.0, "Score taken for each blank frame. It offsets the model's charge on every letter."

@@ -12,25 +12,26 @@ from trainloom.text.ngram import SPECIALS, estimate
 
 USUAL_BEAM = 100
 MOST_LABELS = 40  # tried at one frame
-LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-12)  # as shares of the best
+LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-10)  # as shares of the best
 
 
 class Decoder:
     def __init__(self, config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> None:
         self._guide, own = load_guide(config, alphabet, reporter), config.decode
-        self._width, self._weights = own.beam or USUAL_BEAM, (own.lm_weight, own.word_bonus)
+        self._width = own.beam or USUAL_BEAM
+        self._weights = beam.Weights(own.lm_weight, own.lm_weight * own.prior_share, own.word_bonus)
         self._scales = np.ones(len(alphabet), np.float32)
         self._scales[BLANK] = np.exp(-own.blank_penalty) if self._guide else 1
         if self._guide is None and own.beam:  # any model will do, at no weight
             self._guide = make_guide(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
-            self._weights = (0.0, 0.0)
+            self._weights = beam.Weights(0.0, 0.0, 0.0)
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         """The labels of one clip's (frames, classes)."""
         if self._guide is None or not np.isfinite(probabilities).all():
             return greedy(probabilities)
         limits = self._width, MOST_LABELS, LABEL_FLOOR, PREFIX_FLOOR
-        return beam.search(probabilities * self._scales, self._guide, *self._weights, *limits)
+        return beam.search(probabilities * self._scales, self._guide, self._weights, *limits)
 
 
 def greedy(probabilities: np.ndarray) -> np.ndarray:

@@ -3,6 +3,9 @@
 Small corpora leave many words unseen, most of all in inflected languages. So <unk> is spelt out:
 a new word's probability is that of <unk> times that of its letters, under a character n-gram
 model of the known words.
+
+A recogniser has itself learnt which letters follow which, and the word model would count that
+twice. So a letter trigram model is divided out, which makes the score a density ratio.
 """
 
 import itertools
@@ -25,8 +28,9 @@ from trainloom.text.ngram import SPECIALS, UNKNOWN, NGrams, Tree, estimate
 from trainloom.text.normalize import normalize
 from trainloom.text.sentences import sentences
 
-ORDER, SPELLING_ORDER = 3, 6
+ORDER, SPELLING_ORDER, PRIOR_ORDER = 3, 6, 3
 SPELT_WORDS = 100_000  # the commonest, from which spelling is learnt
+PRIOR_WORDS = 50_000  # the most that are drawn to estimate the letter trigrams
 
 
 class Lexicon(NamedTuple):
@@ -41,8 +45,9 @@ class Lexicon(NamedTuple):
 class Guide(NamedTuple):
     words: Tree
     spelling: Tree
+    prior: Tree
     lexicon: Lexicon
-    characters: np.ndarray  # of all classes in a row, as words of `spelling`
+    characters: np.ndarray  # of all classes in a row: each as a word of `spelling` and of `prior`
     starts: np.ndarray  # where each class begins in `characters`
 
 
@@ -129,6 +134,17 @@ def make_guide(model: NGrams, spelt: dict[str, int], alphabet: Alphabet) -> Guid
         np.array([ends.get(start, -1) for start in nodes], np.int32),
         np.log([masses[start] for start in nodes]).astype(np.float32),
     )
-    characters = np.array([ids.get(char, UNKNOWN) for char in "".join(alphabet.symbols)], np.int32)
+    prior = estimate([" ".join(_drawn(model, spelt))], PRIOR_ORDER)
+    tables = ids, {char: index for index, char in enumerate(prior.words)}
+    rows = [[own.get(char, UNKNOWN) for own in tables] for char in "".join(alphabet.symbols)]
     starts = np.cumsum([0, *map(len, alphabet.symbols)])
-    return Guide(model.tree(), spelling.tree(), lexicon, characters, starts)
+    trees = model.tree(), spelling.tree(), prior.tree()
+    return Guide(*trees, lexicon, np.array(rows, np.int32), starts)
+
+
+def _drawn(model: NGrams, spelt: dict[str, int]) -> list[str]:
+    """A text with each word about as often as the model expects it, in a random order."""
+    count = min(len(model.levels[:2][-1].word), PRIOR_WORDS)
+    ends = np.exp(model.levels[0].probability[list(spelt.values())]).cumsum()
+    words, chosen = list(spelt), ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+    return [words[at] for at in np.random.default_rng(0).permutation(chosen)]
