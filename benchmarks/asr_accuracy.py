@@ -1,4 +1,4 @@
-"""Train `small` for a time budget and score it on a test set, with the usual commands."""
+"""Train a recogniser for a time budget and score it on a test set, with the usual commands."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ def main():
     parser.add_argument("corpus", type=Path, help="a folder with train/ and test/")
     parser.add_argument("--budget", required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--preset", default="small")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     args = parser.parse_args()
     print(machine())
@@ -21,9 +22,8 @@ def main():
     for seed in args.seeds:
         with tempfile.TemporaryDirectory() as scratch:
             run, start = (args.keep or Path(scratch)) / f"seed-{seed}", time.perf_counter()
-            trainloom(
-                "train", "asr", args.corpus, "--out", run, "--budget", args.budget, "--seed", seed
-            )
+            flags = "--preset", args.preset, "--budget", args.budget, "--seed", seed
+            trainloom("train", "asr", args.corpus, "--out", run, *flags)
             print(f"seed {seed}: the train command took {time.perf_counter() - start:.0f} s")
             for name, flags in {
                 "greedy": (),

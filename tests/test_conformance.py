@@ -13,9 +13,11 @@ def name_of(check):
     return check.__name__
 
 
+@pytest.mark.parametrize("members", [1, 2])
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
-def test_asr(check, corpus, tmp_path):
+def test_asr(check, members, corpus, tmp_path):
     flags = {"train": [str(corpus)], "preset": "tiny", "steps": 120, "model.dropout": 0.1}
+    flags["model.members"] = members
     check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
 
 

@@ -26,7 +26,7 @@ class Recipe(Reading[C]):
     metric: ClassVar[str] = "loss"  # the validation metric that picks the best checkpoint
     higher_is_better: ClassVar[bool] = False
     # Module paths of input and output layers, which Muon leaves to AdamW.
-    outer_modules: ClassVar[tuple[str, ...]] = ()
+    outer_modules: Sequence[str] = ()
 
     def __init__(self, config: C, assets: Assets) -> None:
         self.config, self.assets = config, assets

@@ -19,6 +19,7 @@ from trainloom.text.alphabet import Alphabet
 SMALL_WAV2VEC2 = {"model.width": 32, "model.depth": 2, "wav2vec2.heads": 2, "wav2vec2.inner": 16}
 DESIGNS = {
     "tiny": {},
+    "ensemble": {"model.members": 2, "model.width": 16, "model.depth": 2},
     "quartznet5x5": {"features.style": "nemo", "features.normalize": "per_feature"},
     "crnn": {},
     "wav2vec2": SMALL_WAV2VEC2 | {"wav2vec2.stem_widths": [8] * 7},

@@ -31,6 +31,7 @@ class ModelConfig:
     depth: Count = setting(10, "Blocks. quartznet has 5, 10 or 15.")
     taps: Count = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
     dropout: BelowOne = setting(0.0, "Dropout, in all but crnn.")
+    members: Count = setting(1, "Copies of gated-conv that train apart, and decode together.")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class DecodeConfig:
     beam: Annotated[int, Meta(ge=1, le=10_000)] | None = setting(
         None, "Prefixes that the search keeps. If none: 100 with a language model, else greedy."
     )
-    lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.85, "Weight of the language model.")
+    lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.75, "Weight of the language model.")
     prior_share: Share = setting(0.6, "Share of that with which letter trigrams are divided out.")
     word_bonus: Annotated[float, Meta(ge=-20, le=20)] = setting(0.0, "Score added for each word.")
     blank_penalty: Annotated[float, Meta(ge=0, le=10)] = setting(
@@ -128,6 +129,8 @@ class AsrConfig(Config):
             raise TrainloomError("--model.taps must be odd, so that a kernel has a centre.")
         if self.model.architecture == "quartznet" and self.model.depth % 5:
             raise TrainloomError("quartznet needs a --model.depth of 5, 10 or 15.")
+        if self.model.members > 1 and self.model.architecture != "gated-conv":
+            raise TrainloomError("Only gated-conv forms ensembles. Drop --model.members.")
         if self.model.architecture == "crnn" and self.features.mels != 32:
             raise TrainloomError("crnn needs --features.mels 32.")
         if (self.model.architecture == "wav2vec2") != (self.features.style == "waveform"):
@@ -213,6 +216,13 @@ PRESETS = {
         augment=replace(_SMALL.augment, frequency_mask_share=0.1, time_masks_per_second=1.0),
     ),
     "small": _SMALL,
+    "ensemble": replace(
+        _SMALL,
+        budget="30m",
+        model=replace(_SMALL.model, members=4),
+        batch=BatchConfig(size=None, length=64.0),
+        optim=replace(_SMALL.optim, lr=1.1e-2, weight_decay=0.16),
+    ),
     "base": replace(
         _SMALL,
         budget=None,

@@ -21,6 +21,7 @@ from trainloom.recipes.asr import augment, foreign, scoring
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReading
 from trainloom.recipes.asr.decode import Decoder
+from trainloom.recipes.asr.ensemble import Ensemble, in_members
 from trainloom.recipes.asr.frames import frames_needed, output_length, output_times
 from trainloom.recipes.asr.model import ARCHITECTURES, CLASS_ROWS
 from trainloom.recipes.asr.output import Output
@@ -42,7 +43,6 @@ class Item(NamedTuple):
 
 class Asr(AsrReading, Recipe[AsrConfig]):
     metric = "cer"
-    outer_modules = ("stem.filters", "head")
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
@@ -51,6 +51,7 @@ class Asr(AsrReading, Recipe[AsrConfig]):
             self.alphabet = Pieces(self.alphabet.symbols, assets[TOKENIZER])
         self.encoder = encoder_for(config.features)
         self.drafts = config.model.architecture == "gated-conv"
+        self.outer_modules = in_members(("stem.filters", "head"), config.model.members)
         self._decoder: Decoder | None = None
 
     @classmethod
@@ -94,7 +95,9 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         return {"alphabet": f"space and {len(letters):,} more: {shown}"}
 
     def build_model(self) -> nn.Module:
-        return ARCHITECTURES[self.config.model.architecture](self.config, len(self.alphabet))
+        design, count = ARCHITECTURES[self.config.model.architecture], self.config.model.members
+        members = [design(self.config, len(self.alphabet)) for _ in range(count)]
+        return Ensemble(members) if count > 1 else members[0]
 
     def frozen(self) -> Sequence[str]:
         if (count := self.config.freeze_blocks) is None:
@@ -102,7 +105,8 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         stem = [] if self.config.model.architecture == "crnn" else ["stem"]
         if self.config.model.architecture == "wav2vec2" and count:
             stem += ["projection", "position"]
-        return [*self.config.freeze, *stem, *(f"blocks.{number}" for number in range(count))]
+        paths = [*stem, *(f"blocks.{number}" for number in range(count))]
+        return [*self.config.freeze, *in_members(paths, self.config.model.members)]
 
     @classmethod
     def import_model(cls, name: str, config: AsrConfig) -> SavedModel | None:
@@ -115,7 +119,8 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         theirs, ours = Alphabet.from_json(assets.get(ALPHABET, b"")), self.alphabet
         shared = [symbol for symbol in ours.symbols if symbol in theirs.ids]
         weights = dict(weights)
-        for name in CLASS_ROWS & weights.keys() & fresh.keys():
+        names = in_members(CLASS_ROWS, self.config.model.members)
+        for name in weights.keys() & fresh.keys() & names:
             old, new = weights[name], fresh[name].clone()
             if old.shape[1:] == new.shape[1:]:
                 new[[ours.ids[one] for one in shared]] = old[[theirs.ids[one] for one in shared]]
@@ -128,6 +133,15 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         labels = self.alphabet.encode(text)
         if not training:
             return Item([features], labels, text)
+        each = [self._augmented(features, labels, split, rng) for _ in range(config.model.members)]
+        views, noises = ([one for own in part for one in own] for part in zip(*each, strict=True))
+        return Item(views, labels, text, noises)
+
+    def _augmented(
+        self, features: np.ndarray, labels: np.ndarray, split: Split, rng: np.random.Generator
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The views and noises of one model."""
+        config, own = self.config, self.config.augment
         needed, on_mels = frames_needed(labels), isinstance(self.encoder, LogMel)
         views = augment.augment(
             features, own, rng, lambda frames: output_length(config, frames) >= needed, on_mels
@@ -143,7 +157,7 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         elif self.drafts and own.draft_noise:
             classes = len(self.alphabet)
             noises = [augment.draft_noise(outputs, classes, own.draft_noise, rng) for _ in views]
-        return Item(views, labels, text, noises)
+        return views, noises
 
     def _features(self, sound: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """With a generator, the spectrum is distorted."""
@@ -153,7 +167,7 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         return standardize(sound, self.config.features)
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        """All first views, then all second ones."""
+        """All first views, then all second ones; and so on for each member of an ensemble."""
         count = len(items[0].views)
         clips = [item.views[view] for view in range(count) for item in items]
         noises = [item.noises[view] for view in range(len(items[0].noises)) for item in items]
@@ -173,6 +187,24 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         return dict.fromkeys(terms, sum(map(len, batch["labels"])))
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        if not isinstance(model, Ensemble):
+            return self._terms(model, batch)
+        lengths = np.split(batch["lengths"], len(model.members))
+        parts = {
+            "lengths": lengths,
+            "features": batch["features"].split([own.sum() for own in lengths]),
+            "labels": [batch["labels"][: len(lengths[0])]] * len(lengths),
+        }
+        if "noise" in batch:
+            outputs = [sum(output_length(self.config, n) for n in own.tolist()) for own in lengths]
+            parts["noise"] = batch["noise"].split(outputs)
+        each = [
+            self._terms(member, {key: own[at] for key, own in parts.items()})
+            for at, member in enumerate(model.members)
+        ]
+        return {name: torch.stack([own[name] for own in each]).sum() for name in each[0]}
+
+    def _terms(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         inputs = [batch[key] for key in ("features", "lengths", "noise") if key in batch]
         logits, packing, draft = model(*inputs)
         terms = {"ctc": ctc_loss(logits, packing, batch["labels"]).sum()}
