@@ -19,7 +19,7 @@ from trainloom import recipes
 from trainloom.cli.main import main
 
 PLACES = {
-    "preparing": "audio.store:read_audio",
+    "preparing": "audio.store:read_sound",
     "beginning": "engine.run:Run.begin",
     "loading": "engine.loader:Steps._collate",
     "worker": "engine.loader:Steps._collate",

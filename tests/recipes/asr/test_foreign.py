@@ -41,7 +41,7 @@ def test_an_archive_that_nemo_wrote(cli, corpus, tmp_path, repeats):
     subprocess.run([python, script, tmp_path, str(repeats), *paths], check=True)
     expected, archive = torch.load(tmp_path / "expected.pt"), tmp_path / "model.nemo"
     for got, theirs in zip(log_probs(archive, paths), expected["log_probs"], strict=True):
-        assert theirs.std(0).min() > 0.1
+        assert theirs.std(0).mean() > 0.2  # so the clip matters
         torch.testing.assert_close(got, theirs[:, [5, 2, 0, 1, 3, 4]], atol=0.03, rtol=0)
     texts = [" ".join(text.split()) for text in expected["texts"]]
     assert cli("transcribe", archive, *paths)[0].splitlines() == texts
@@ -208,8 +208,12 @@ def test_fine_tuning_a_bare_encoder(cli, corpus, tmp_path):
 @pytest.mark.full
 def test_the_published_wav2vec2(cli, tmp_path):
     import soundfile
+    from transformers import pipeline
 
     from trainloom.audio.espeak import speak
 
-    soundfile.write(tmp_path / "a.wav", *speak("the water is in the garden", "en-us", 140, 50))
-    assert "garden" in cli("transcribe", "facebook/wav2vec2-base-960h", tmp_path / "a.wav")[0]
+    name, path = "facebook/wav2vec2-base-960h", tmp_path / "a.wav"
+    soundfile.write(path, *speak("the water is in the garden", "en-us", 140, 50))
+    expected = pipeline("automatic-speech-recognition", name)(read_sound(path).at(16000))["text"]
+    assert " IS IN " in expected
+    assert cli("transcribe", name, path)[0].strip() == expected.lower()
