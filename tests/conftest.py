@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.support import make_corpus
+from tests.support import make_corpus, make_voices, train
 from trainloom.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -28,9 +28,18 @@ def corpus(tmp_path_factory):
 def trained(corpus, tmp_path_factory):
     """A finished asr run that has learnt `corpus`. Do not change it."""
     run = tmp_path_factory.mktemp("trained") / "run"
-    words = ["train", "asr", corpus, "--out", run, "--preset", "tiny", "--steps", "250"]
-    assert main([*map(str, words), "--optim.ema-decay", "0.9"]) == 0
-    return run
+    return train("asr", corpus, run, 250, "--optim.ema-decay", 0.9)
+
+
+@pytest.fixture(scope="session")
+def voices(tmp_path_factory):
+    return make_voices(tmp_path_factory.mktemp("voices"), 30)
+
+
+@pytest.fixture(scope="session")
+def encoder(voices, tmp_path_factory):
+    """A finished speaker run that has learnt `voices`. Do not change it."""
+    return train("speaker", voices, tmp_path_factory.mktemp("encoder"), 120)
 
 
 @pytest.fixture

@@ -9,16 +9,20 @@ import torch
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import Corpus
+from trainloom.audio.mel import Mel
+from trainloom.audio.vocos import Vocos
+from trainloom.cli.main import main
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.saved import open_model
 
 PITCHES = {"a": 300, "b": 700, "c": 1300, "ö": 2200, " ": 3200}
+SPEAKERS = {"ann": 1, "bo": 1.35}  # factors on the pitches
 TIMINGS = ("throughput", "examples_per_second", "data_seconds", "model_seconds")
 
 
-def tones(text, rate=16000):
+def tones(text, rate=16000, factor=1):
     """A language that a tiny model learns in seconds: each character is one tone."""
-    time = np.arange(int(0.1 * rate)) / rate
+    time = np.arange(int(0.1 * rate)) / rate * factor
     gap = np.zeros(int(0.04 * rate))
     parts = [part for c in text for part in (0.3 * np.sin(2 * np.pi * PITCHES[c] * time), gap)]
     return np.concatenate([gap, *parts])
@@ -37,6 +41,43 @@ def make_corpus(folder, count, seed=0):
     return folder
 
 
+def make_voices(folder, count):
+    """A folder for each speaker, who all say the same, with the text beside the audio."""
+    texts = listing(make_corpus(folder / ".texts", count)).values()
+    for name, factor in SPEAKERS.items():
+        rng = np.random.default_rng(len(name))
+        for index, text in enumerate(texts):
+            make(folder, {f"{name}/{index}.txt": text})
+            samples = tones(text, factor=factor)
+            samples += rng.normal(0, 3e-3, len(samples))
+            soundfile.write(folder / name / f"{index}.wav", samples, 16000)
+    return folder
+
+
+def train(recipe, data, run, steps, *flags):
+    words = ["train", recipe, data, "--out", run, "--preset", "tiny", "--steps", steps, *flags]
+    assert main(list(map(str, words))) == 0
+    return run
+
+
+def write_vocos(folder):
+    """A very small one, with random weights."""
+    frames = {"n_fft": 512, "hop_length": 128, "padding": "center"}
+    config = {
+        "feature_extractor": {
+            "class_path": "MelSpectrogramFeatures",
+            "init_args": frames | {"n_mels": 20},
+        },
+        "backbone": {"class_path": "VocosBackbone"},
+        "head": {"class_path": "ISTFTHead", "init_args": frames},
+    }
+    make(folder, {"config.yaml": json.dumps(config)})
+    weights = Vocos(Mel(24000, 20, 512, 128), 8, 16, 2).state_dict()
+    named = {f"{'head' if k.startswith('out') else 'backbone'}.{k}": x for k, x in weights.items()}
+    torch.save(named, folder / "pytorch_model.bin")
+    return folder
+
+
 def make(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +92,7 @@ def read_corpus(path, purpose="train", reporter=None, **config):
 
 def listing(folder):
     rows = (folder / "metadata.csv").read_text(encoding="utf-8").splitlines()[1:]
-    return {folder / name: text for name, text in (row.split(",") for row in rows)}
+    return {folder / name: text for name, text, *_ in (row.split(",") for row in rows)}
 
 
 def add_rows(folder, *rows):

@@ -29,6 +29,13 @@ def test_published_recognisers(check, preset, corpus, tmp_path):
     check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
 
 
+@pytest.mark.parametrize("name", ["flow-tts", "speaker"])
+@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
+def test_voices(check, name, voices, tmp_path):
+    flags = {"train": [str(voices)], "preset": "tiny", "steps": 120}
+    check(recipes.recipe_class(name), resolve(name, recipes.presets(name), flags), tmp_path)
+
+
 @pytest.fixture
 def config(tmp_path):
     return toy.configure(toy.numbers(tmp_path / "n.txt"), steps=80, model__width=9)

@@ -9,7 +9,7 @@ from tests.support import contents, make_corpus, read_corpus, tones
 from trainloom.audio import store
 from trainloom.audio.config import FeatureConfig
 from trainloom.audio.decode import BadAudio, Inaccessible, read_sound, stream_sound
-from trainloom.audio.features import LogMel, mel_filters, standardize
+from trainloom.audio.features import LogMel, standardize
 from trainloom.engine.reporter import Reporter
 
 ENCODER = LogMel(64, 2**-24)
@@ -116,13 +116,13 @@ def test_log_mel_equals_torch_stft():
     emphasized = torch.from_numpy(np.append(samples[0], samples[1:] - 0.97 * samples[:-1]))
     window = torch.hann_window(320)
     spectrum = torch.stft(emphasized, 512, 160, 320, window, center=False, return_complex=True)
-    expected = np.log(spectrum.abs().square().numpy().T @ mel_filters(64) + 2**-24)
+    expected = np.log(spectrum.abs().square().numpy().T @ LogMel(64, 0).filters + 2**-24)
     assert len(expected) == 1 + (700_000 - 512) // 160
     np.testing.assert_allclose(ENCODER(samples), expected, atol=0.01)
 
 
 def test_mel_filters_are_slaneys():
-    filters = mel_filters(32)
+    filters = LogMel(32, 0).filters
     np.testing.assert_allclose(filters.sum(0) * 16000 / 512, 1, atol=0.03)  # unit area
     spacing = (15 + 27 * np.log(8) / np.log(6.4)) / 33
     centres = np.linspace(0, 8000, 257) @ filters / filters.sum(0)

@@ -34,10 +34,20 @@ class Entry(NamedTuple):
     sound: int
 
 
-def audit(entries: Sequence[Entry], found: Findings) -> None:
+Check = tuple[str, Callable[[Entry], str | bool]]  # a title, and why a clip belongs under it
+
+
+def audit(entries: Sequence[Entry], found: Findings, transcribed: bool) -> None:
     _sizes(entries, found)
-    _characters(entries, found)
-    _repeats(entries, found)
+    _repeats(entries, found, transcribed)
+    silent = "Silent clips", lambda one: one.peak < SILENT_PEAK and "remove or replace it."
+    _apply({"silent": silent, "clipped": ("Clipped recordings", _clipped)}, entries, found)
+    if transcribed:
+        _characters(entries, found)
+        _words(entries, found)
+
+
+def _words(entries: Sequence[Entry], found: Findings) -> None:
     pace = float(np.median([len(one.text) / one.seconds for one in entries]))
     found.facts["pace"] = f"{pace:.1f} characters a second, in the median clip"
 
@@ -48,12 +58,12 @@ def audit(entries: Sequence[Entry], found: Findings) -> None:
         own = len(one.text) / one.seconds
         return f"{own:.1f} characters a second. Check that the text is whole, and is this clip's."
 
-    checks: dict[str, tuple[str, Callable[[Entry], str | bool]]] = {
-        "digits": ("Digits and signs, which have no one way of being said", _unspelt),
-        "silent": ("Silent clips", lambda one: one.peak < SILENT_PEAK and "remove or replace it."),
-        "clipped": ("Clipped recordings", _clipped),
-        "speaking_rate": ("Implausible speaking rates", odd_pace),
-    }
+    digits = "Digits and signs, which have no one way of being said", _unspelt
+    rates = "Implausible speaking rates", odd_pace
+    _apply({"digits": digits, "speaking_rate": rates}, entries, found)
+
+
+def _apply(checks: dict[str, Check], entries: Sequence[Entry], found: Findings) -> None:
     for key, (title, check) in checks.items():
         rows = [{"where": one.clip.where, "why": why} for one in entries if (why := check(one))]
         found.add(key, f"{title}: {len(rows):,}", rows, _LINE)
@@ -130,7 +140,7 @@ def _characters(entries: Sequence[Entry], found: Findings) -> None:
     found.add("rare", f"Rare characters: {len(rare):,}", rare, _LINE)
 
 
-def _repeats(entries: Sequence[Entry], found: Findings) -> None:
+def _repeats(entries: Sequence[Entry], found: Findings, transcribed: bool) -> None:
     duplicates, leaks = [], []
     for first, *rest in _grouped(entries, lambda one: one.sound).values():
         for one in rest:
@@ -143,7 +153,7 @@ def _repeats(entries: Sequence[Entry], found: Findings) -> None:
                 duplicates.append({"where": one.clip.where, "why": same + cure})
     train = [one for one in entries if one.split == "train"]
     shares: dict[str, Callable[[Entry], str]] = {
-        "sentence": lambda one: one.text,
+        "sentence": lambda one: one.text * transcribed,
         "speaker": lambda one: one.clip.speaker,
     }
     for name, key in shares.items():

@@ -8,6 +8,8 @@ from msgspec import Meta
 from trainloom.engine.config import Positive, setting
 from trainloom.engine.data import Purpose
 
+NO_TEXT = "-"  # as the text column: transcripts are not needed
+
 
 @dataclass(frozen=True)
 class CorpusConfig:

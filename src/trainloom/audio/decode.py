@@ -1,6 +1,7 @@
 """Reading any common audio file as mono samples: whole, in part, or as a stream."""
 
 import contextlib
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -88,6 +89,11 @@ def stated_seconds(path: str | Path) -> float:
             with _open(Path(path)) as file:
                 return float(file.frames / file.samplerate)
     return 0.0
+
+
+def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
+    soundfile.write(buffer := io.BytesIO(), samples.clip(-1, 1), rate, "PCM_16", format="WAV")
+    return buffer.getvalue()
 
 
 def _open(path: Path) -> soundfile.SoundFile:

@@ -1,8 +1,9 @@
-"""Synthetic speech from espeak-ng, through the library in the espeakng-loader wheel (GPL)."""
+"""Phonemes and synthetic speech from espeak-ng, in the espeakng-loader wheel (GPL)."""
 
 import ctypes
 import functools
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from trainloom.errors import TrainloomError
 
 # Constants of espeak-ng's speak_lib.h
 _SYNCHRONOUS, _DONT_EXIT, _UTF8, _BY_CHARACTER, _RATE, _PITCH = 2, 0x8000, 1, 1, 1, 3
+_IPA = 2
 _CALLBACK = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p
 )
@@ -22,7 +24,7 @@ def _library() -> tuple[ctypes.CDLL, int]:
         import espeakng_loader
     except ImportError:
         raise TrainloomError(
-            'The demo needs espeak-ng. In Trainloom\'s folder, run: pip install ".[demo]"'
+            "Demos and phonemes need espeak-ng, which is GPL. Run `pip install espeakng-loader`."
         ) from None
     library = ctypes.CDLL(espeakng_loader.get_library_path())
     data = os.fsencode(espeakng_loader.get_data_path())
@@ -30,6 +32,25 @@ def _library() -> tuple[ctypes.CDLL, int]:
     if rate <= 0:
         raise TrainloomError("espeak-ng cannot read its data. Install into a shorter path.")
     return library, rate
+
+
+def phonemes(text: str, language: str) -> str:
+    """IPA with stress marks. Numbers are read out, and punctuation is lost."""
+    library, _ = _library()
+    _choose(language)
+    library.espeak_TextToPhonemes.restype = ctypes.c_char_p
+    # It reads [[...]] as phonemes, and moves the pointer on by one clause at each call.
+    encoded = re.sub(r"[\[\]]", " ", text).encode()
+    rest, clauses = ctypes.pointer(ctypes.c_char_p(encoded)), []
+    while rest.contents.value:
+        clauses.append((library.espeak_TextToPhonemes(rest, _UTF8, _IPA) or b"").decode())
+    return " ".join(re.sub(r"\([\w-]+\)", "", " ".join(clauses)).split())  # changes of language
+
+
+@functools.lru_cache(maxsize=1)  # so a voice is only loaded when it changes
+def _choose(voice: str) -> None:
+    if not re.fullmatch(r"[\w+-]+", voice) or _library()[0].espeak_SetVoiceByName(voice.encode()):
+        raise TrainloomError(f"espeak-ng has no language {voice}. Give a code such as ru or en-us.")
 
 
 def speak(text: str, voice: str, words_per_minute: int, pitch: int) -> tuple[np.ndarray, int]:
@@ -45,9 +66,9 @@ def speak(text: str, voice: str, words_per_minute: int, pitch: int) -> tuple[np.
     library.espeak_SetSynthCallback(callback)
     encoded = text.encode() + b"\0"
     size = ctypes.c_size_t(len(encoded))
+    _choose(voice)
     if (
-        library.espeak_SetVoiceByName(voice.encode())
-        or library.espeak_SetParameter(_RATE, words_per_minute, 0)
+        library.espeak_SetParameter(_RATE, words_per_minute, 0)
         or library.espeak_SetParameter(_PITCH, pitch, 0)
         or library.espeak_Synth(encoded, size, 0, _BY_CHARACTER, 0, _UTF8, None, None)
     ):

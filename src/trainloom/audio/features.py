@@ -3,7 +3,6 @@
 PyTorch is imported where it is used, so that a command whose data is cached never loads it.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trainloom.audio.config import FeatureConfig
+from trainloom.audio.filters import mel_filters
 
 FRAMES_PER_SECOND = 100
 FEWEST_FRAMES = 4  # shorter clips are padded with silence, so that every model has an output
@@ -40,6 +40,10 @@ class LogMel:
     centred: bool = False  # NeMo's framing, which also has a symmetric window
     sample_rate: ClassVar[int] = RATE
 
+    @property
+    def filters(self) -> np.ndarray:
+        return mel_filters("slaney", self.mels, RATE, FFT)
+
     def frames(self, samples: int) -> int:
         samples = max(samples, FEWEST_SAMPLES)
         return samples // HOP if self.centred else 1 + (samples - FFT) // HOP
@@ -54,7 +58,7 @@ class LogMel:
         """`distort` may alter the (frames, bins) magnitudes on the way."""
         import torch
 
-        filters, parts = torch.from_numpy(mel_filters(self.mels)), []
+        filters, parts = torch.from_numpy(self.filters), []
         for first in range(0, self.frames(len(samples)), _CHUNK):
             power = self.power(samples, first, _CHUNK)
             power = distort(np.sqrt(power)) ** 2 if distort else power
@@ -108,15 +112,3 @@ def divisor(squares: Any, count: Any, config: FeatureConfig) -> Any:
         return (squares / (count - 1)) ** 0.5 + 1e-5
     deviation = (squares / count) ** 0.5
     return deviation + 1e-5 if config.normalize == "per_feature" else deviation.clip(1e-5)
-
-
-@functools.cache
-def mel_filters(mels: int) -> np.ndarray:
-    """(FFT bins, mels): Slaney's triangles, each of unit area."""
-    slope = 27 / np.log(6.4)
-    points = np.linspace(0, 15 + slope * np.log(RATE / 2 / 1000), mels + 2)
-    hz = np.where(points < 15, points * 200 / 3, 1000 * np.exp((points - 15) / slope))
-    low, peak, high = hz[:-2], hz[1:-1], hz[2:]
-    bins = np.linspace(0, RATE / 2, FFT // 2 + 1)[:, None]
-    triangles = np.minimum((bins - low) / (peak - low), (high - bins) / (high - peak)).clip(0)
-    return (triangles * 2 / (high - low)).astype(np.float32)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom import recipes
-from trainloom.cli import speech
+from trainloom.cli import speech, voice
 from trainloom.cli.parser import parse
 from trainloom.cli.terminal import Terminal, format_metrics, print_findings, print_result, printable
 from trainloom.engine import settings
@@ -40,6 +40,7 @@ def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
         "transcribe": speech.transcribe,
         "segment": speech.segment,
         "lm": speech.lm,
+        "speak": voice.speak,
     }
     commands[args.command](args, Terminal(say), stop)
 
@@ -81,16 +82,20 @@ def _prepare(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    config, judge = _config(args), None
+    config, judge, module = _config(args), None, recipes.part(args.recipe, "check")
     if args.model:
+        if not hasattr(module, "rank"):
+            raise TrainloomError("--model ranks transcripts. Use it with `trainloom check asr`.")
         from trainloom.engine.validation import evaluate
 
         own = {key: raw for key, raw in args.flags.items() if key.startswith(("hardware", "valid"))}
-        recipe, model, hardware = recipes.load_model(args.model, own, terminal)
+        recipe, model, hardware = recipes.load_model(args.model, own, terminal, args.recipe)
         sections = {name: getattr(recipe.config, name) for name in config.model_sections}
         config = dataclasses.replace(config, **sections)  # to read the data as that model does
         judge = functools.partial(evaluate, recipe, model, hardware=hardware)
-    found = recipes.part(args.recipe, "check").check(config, judge, terminal)
+    found = module.check(config, terminal)
+    if judge and found.record["usable"]:
+        module.rank(config, judge, found)
     print_findings(args.json, found)
     if not found.record["usable"]:
         raise TrainloomError(f"There is no usable data in {', '.join(args.data)}.")
@@ -99,12 +104,16 @@ def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     from trainloom.engine.validation import evaluate
 
-    recipe, model, hardware = recipes.load_model(args.model, args.flags, terminal)
+    wanted = "flow-tts" if args.judge else None
+    recipe, model, hardware = loaded = recipes.load_model(args.model, args.flags, terminal, wanted)
     (examples,) = read_sets(type(recipe), recipe.config, [args.data], "test", terminal)
     split = Split([examples])
     records = evaluate(recipe, model, split, hardware)
     scores, found = recipe.score(records, split), recipe.explain(records, split)
     terminal.outliers(scores)
+    if args.judge:
+        given = split, args.judge, args.language, args.speaker_encoder, terminal
+        found = recipes.part(recipe.config.recipe, "judge").judge(loaded, *given)
     skipped = [vars(one) for one in examples.skipped]
     count = f"{len(examples):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
     found.record = {"count": len(examples), **scores.metrics, **found.record}

@@ -22,7 +22,10 @@ _DECODING = tuple(
     f"decode.{name}"
     for name in ("lm", "beam", "lm_weight", "prior_share", "word_bonus", "blank_penalty")
 )
+_SAMPLING = ("steps", "solver", "grid", "guidance", "temperature", "rate", "phase_steps")
+_SPEAKING = ("vocoder", *(f"sampling.{name}" for name in _SAMPLING))
 _SETTINGS_OF = {
+    "speak": ("corpus.encoding", *_HARDWARE),
     "eval": (*_DECODING, *_CORPUS, "corpus.score_on", "validation.batch_size", *_HARDWARE),
     "transcribe": (*_DECODING, "corpus.encoding", *_HARDWARE),
     "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds", *_HARDWARE),
@@ -84,6 +87,7 @@ COMMANDS = {
     "export": "Write a model in another format.",
     "transcribe": "Write down what is said in recordings, as text or subtitles.",
     "segment": "Cut a long recording, and its text, into a corpus of sentences.",
+    "speak": "Read a text aloud, into an audio file.",
     "lm": "Build a word n-gram model for --decode.lm.",
 }
 
@@ -104,6 +108,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 def _count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 256:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 256")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
     return int(text)
 
 
@@ -172,6 +182,15 @@ def _using(name: str) -> _Parser:
     match name:
         case "eval":
             add("data", metavar="DATA", help="data with the right answers")
+            add("--judge", metavar="MODEL", help="for a voice: an asr model or Whisper, to hear it")
+            add("--language", metavar="CODE", help="for a Whisper judge, which else guesses it")
+            add("--speaker-encoder", metavar="PATH", help="for the judge [the voice's own]")
+        case "speak":
+            add("text", metavar="TEXT", help="the words, a .txt file, or - for stdin")
+            add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac")
+            add("--speaker", metavar="NAME", help="one that the model has learnt [its first]")
+            add("--voice", metavar="AUDIO", type=Path, help="a recording of the voice to take")
+            add("--seed", metavar="N", type=_seed, default=0, help="[0]")
         case "average":
             add(
                 "checkpoints",
@@ -202,4 +221,6 @@ def _using(name: str) -> _Parser:
             add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
     add("--json", action="store_true", help="print the result as one JSON object")
     parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
+    if name in ("speak", "eval"):
+        parser.add_settings(recipes.presets("flow-tts")["small"], _SPEAKING)
     return parser

@@ -20,9 +20,8 @@ ENDINGS = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 
 
 def _transcriber(args: Namespace, terminal: Terminal) -> "Transcriber":
-    recipe, model, hardware = recipes.load_model(args.model, args.flags, terminal)
-    infer = recipes.part(recipe.config.recipe, "infer")
-    return infer.Transcriber(recipe, model, hardware, terminal)
+    loaded = recipes.load_model(args.model, args.flags, terminal, wanted="asr")
+    return recipes.part("asr", "infer").Transcriber(*loaded, terminal)
 
 
 def transcribe(args: Namespace, terminal: Terminal, stop: Stop) -> None:

@@ -5,7 +5,7 @@ Stored runs rely on these defaults for settings that they predate: tune presets,
 
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta
 
@@ -156,6 +156,10 @@ class Config:
     validation: ValidationConfig = ValidationConfig()
     log: LogConfig = LogConfig()
     hardware: HardwareConfig = HardwareConfig()
+
+    def completed(self) -> Self:
+        """With the settings filled in that follow from others."""
+        return self
 
     def check(self) -> None:
         """Refuse settings that are each valid but do not fit together."""

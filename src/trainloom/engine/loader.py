@@ -65,7 +65,7 @@ class Steps(Dataset[Work]):
         items = [
             self.recipe.load(self.split, i, rng, True) for i, rng in zip(indices, rngs, strict=True)
         ]
-        return self.recipe.collate(items)
+        return self.recipe.collate(items) | {"step": step}
 
     def _work(self, step: int, micro_batches: list[MicroBatch]) -> Work:
         counts: dict[str, float] = {}

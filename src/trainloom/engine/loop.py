@@ -116,8 +116,9 @@ class _Loop:
                     return
 
     def _validate(self) -> Scores:
+        folder = self.run.samples / f"step-{self.step:08}"
         with self.learner.evaluating():
-            scores = validate(self.recipe, self.learner, self.job.data.valid)
+            scores = validate(self.recipe, self.learner, self.job.data.valid, folder)
         self.reporter.scores(f"Validation at step {self.step:,}", scores)
         return scores
 

@@ -72,3 +72,21 @@ def load_matching(
     for reason, names in left.items():
         if names:
             reporter.warn(f"{reason}, so not loaded: {abridge(names, 8)}.")
+
+
+def carry_rows(
+    weights: dict[str, Tensor],
+    fresh: Mapping[str, Tensor],
+    names: Iterable[str],
+    theirs: Sequence[str],
+    ours: Sequence[str],
+) -> dict[str, Tensor]:
+    """Refit tensors that have a row for each of `theirs`. A new label keeps its fresh row."""
+    places, weights = {label: at for at, label in enumerate(theirs)}, dict(weights)
+    shared = [at for at, label in enumerate(ours) if label in places]
+    for name in set(names) & weights.keys() & fresh.keys():
+        old, new = weights[name], fresh[name].clone()
+        if old.shape[1:] == new.shape[1:]:
+            new[shared] = old[[places[ours[at]] for at in shared]]
+            weights[name] = new
+    return weights

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # File name to content: an alphabet, a tokenizer, statistics. Stored in the run and in `model/`.
 Assets = Mapping[str, bytes]
 # Tensors move to the device. Everything else, NumPy arrays included, stays on the host.
+# The engine adds "step", counting from 0, to a training batch.
 Batch = dict[str, Any]
 
 
@@ -88,6 +89,10 @@ class Recipe(Reading[C]):
     @abstractmethod
     def score(self, records: Sequence[Any], split: Split) -> Scores:
         """Metrics from the records of the whole split, given in its order."""
+
+    def illustrate(self, records: Sequence[Any], split: Split) -> Mapping[str, bytes]:
+        """Files, such as sounds and pictures, that a validation saves."""
+        return {}
 
     def explain(self, records: Sequence[Any], split: Split) -> Findings:
         """What `eval` tells beyond the metrics."""

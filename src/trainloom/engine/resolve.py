@@ -60,7 +60,7 @@ def resolve(
     if timed and (asked.epochs or asked.budget) and not (run and run.stored_settings()):
         config = dataclasses.replace(config, steps=None)
     train, valid = (tuple(map(_absolute, paths)) for paths in (config.train, config.valid))
-    config = dataclasses.replace(config, train=train, valid=valid)
+    config = dataclasses.replace(config, train=train, valid=valid).completed()
     config.check()
     return config
 

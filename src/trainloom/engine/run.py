@@ -29,6 +29,7 @@ class Run:
         self.metrics = folder / "metrics.jsonl"
         self.checkpoints = folder / "checkpoints"
         self.model = folder / "model"
+        self.samples = folder / "samples"
         self.parent = folder / "parent.json"
         self._lock = folder / ".lock"
         self.lock_lost: Callable[[], bool] = lambda: False

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from trainloom.engine import files
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
@@ -33,8 +35,8 @@ def evaluate(
     )
 
 
-def validate(recipe: Recipe[Any], learner: Learner, split: Split) -> Scores:
-    """Shared among the ranks. The batches do not depend on how many there are."""
+def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) -> Scores:
+    """Shared among the ranks, in batches that do not depend on them. Files go to `folder`."""
 
     def predict(batch: Batch) -> Sequence[Any]:
         # DDP is left out, and so is compilation, which would only trace the model once more.
@@ -42,8 +44,15 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split) -> Scores:
             return learner.objective(learner.hardware.move(batch), evaluate=True)
         return recipe.evaluate(learner.model, learner.hardware.move(batch))
 
+    def conclude() -> Scores:
+        if shown := recipe.illustrate(records, split):
+            files.sweep(folder.parent)
+            with files.atomically(folder) as draft:
+                files.write_folder(draft, shown)
+        return recipe.score(records, split)
+
     records = _records(recipe, predict, split, learner.world)
-    return learner.world.lead(lambda: recipe.score(records, split))
+    return learner.world.lead(conclude)
 
 
 @torch.no_grad()

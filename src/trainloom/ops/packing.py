@@ -27,6 +27,12 @@ class Packing:
         position = np.arange(len(owner)) - offsets[owner]
         return cls(lengths, offsets, upload(owner, device), upload(position, device))
 
+    @classmethod
+    def single(cls, x: Tensor) -> "Packing":
+        """All of `x` as one sequence."""
+        tracing = torch.jit.is_tracing()  # type: ignore[attr-defined]
+        return cls.of(None if tracing else np.array([len(x)]), x.device)
+
     def split(self, x: Tensor) -> Sequence[Tensor]:
         return x.split(self.lengths.tolist())
 

@@ -1,6 +1,6 @@
 """The registry of recipes. Each is a package here, imported only when it is named."""
 
-import importlib
+import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -17,14 +17,20 @@ if TYPE_CHECKING:
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.reporter import Reporter
 
-NAMES = {"asr": "speech recognition, from audio and transcripts"}
+NAMES = {
+    "asr": "speech recognition, from audio and transcripts",
+    "flow-tts": "speech synthesis, from audio and transcripts",
+    "speaker": "a speaker encoder, from audio and speakers' names",
+}
 
 
 def part(recipe: str, name: str) -> ModuleType:
     """One of a recipe's core modules: config, data, recipe, infer, check, export or demo."""
     if recipe not in NAMES:
         raise TrainloomError(f"There is no recipe {recipe}. {suggest(recipe, NAMES)}")
-    return importlib.import_module(f"{__name__}.{recipe.replace('-', '_')}.{name}")
+    if not importlib.util.find_spec(path := f"{__name__}.{recipe.replace('-', '_')}.{name}"):
+        raise TrainloomError(f"The {recipe} recipe has no {name}. See `trainloom --help`.")
+    return importlib.import_module(path)
 
 
 def presets(recipe: str) -> Mapping[str, Config]:
@@ -42,20 +48,23 @@ def recipe_class(recipe: str) -> "type[Recipe[Any]]":
 
 
 def load_model(
-    path: str, flags: Mapping[str, Any], reporter: "Reporter"
+    path: str, flags: Mapping[str, Any], reporter: "Reporter", wanted: str | None = None
 ) -> "tuple[Recipe[Any], nn.Module, Hardware]":
-    """A saved model of any recipe, on its device and in evaluation mode."""
+    """A saved model of any recipe or of the `wanted` one, on its device and in evaluation mode."""
     from trainloom.engine import hardware, resolve, saved, settings
 
     imported = (
         recipe_class(name).import_model(path, presets(name)[resolve.DEFAULT_PRESET])
-        for name in NAMES
+        for name in ([wanted] if wanted else NAMES)
     )
     found = next(filter(None, imported), None) or saved.open_model(Path(path), reporter)
     if found.unfit:
         raise TrainloomError(f"{path} {found.unfit}. Train from it first, with --init {path}.")
     name = found.settings["recipe"]
+    if wanted not in (None, name):
+        raise TrainloomError(f"{path} is a model of the {name} recipe. This needs one of {wanted}.")
     config = settings.override(resolve.saved_config(found.settings, presets(name)), flags)
+    config = config.completed()
     machine = hardware.set_up(config.hardware)
     recipe = recipe_class(name)(config, found.assets)
     recipe.warm_up(reporter)

@@ -27,6 +27,10 @@ def read_lines(path: Path, encoding: str | None, encoding_flag: str) -> list[str
         raise TrainloomError(f"{path} does not exist. Add it, or correct its name.") from None
     except OSError as error:
         raise TrainloomError(f"{path}: {error.strerror}. Make it readable.") from None
+    return decode_lines(raw, path, encoding, encoding_flag)
+
+
+def decode_lines(raw: bytes, path: object, encoding: str | None, encoding_flag: str) -> list[str]:
     marked = next((name for bom, name in _BOMS.items() if raw.startswith(bom)), None)
     chosen = marked or encoding or _unmarked(raw)
     try:

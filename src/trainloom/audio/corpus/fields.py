@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainloom.audio.config import CorpusConfig
+from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds, lines_of
 from trainloom.audio.corpus.finder import Finder
 from trainloom.engine.data import Skipped
@@ -26,6 +26,8 @@ _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!")
 
 
 def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[str] = ()) -> str:
+    if config.text_column == NO_TEXT:
+        return NO_TEXT
     if wanted := config.text_column:
         numbered = enumerate(names, 1)
         texts = [name for at, name in numbered if column_name(wanted) in (name, str(at))]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from trainloom.audio.config import CorpusConfig
+from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, lines_of, numbered_lines
 from trainloom.audio.corpus.finder import Finder
 from trainloom.audio.corpus.kspon import HANGUL, has_markup, without_markup
@@ -37,10 +37,13 @@ def pair_up(names: Iterable[str]) -> dict[str, str | None]:
     return pairs
 
 
-def read_beside(folder: Path, config: CorpusConfig) -> Rows:
+def read_beside(speaker: str, folder: Path, config: CorpusConfig) -> Rows:
     for audio, text in pair_up(os.listdir(folder)).items():
-        if text:
-            yield _transcribed(str(folder / audio), folder / text, config)
+        if config.text_column == NO_TEXT:
+            yield Clip(str(folder / audio), "", str(folder), speaker=speaker)
+        elif text:
+            row = _transcribed(str(folder / audio), folder / text, config)
+            yield replace(row, speaker=speaker) if isinstance(row, Clip) else row
         else:
             cure = f"Write what is said in {Path(audio).stem}.txt."
             yield Skipped(str(folder / audio), f"no transcript lies beside it. {cure}")

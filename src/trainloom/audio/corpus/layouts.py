@@ -1,5 +1,6 @@
 """Walking a folder to find its listings, the reader for each, and the split that it belongs to."""
 
+import functools
 import gzip
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trainloom.audio.config import CorpusConfig
+from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus import common_voice, folders
 from trainloom.audio.corpus.clip import Reader, Rows
 from trainloom.audio.corpus.festvox import read_festvox
@@ -101,8 +102,16 @@ def _walk(
     own = _known_layout(folder, names, config) or _listings(folder, names)
     for source in own:
         yield replace(source, split=split_named([*below, source.split or ""]))
-    if not (own or claimed) and any(folders.pair_up(names).values()):
-        yield Source(folder, _BESIDE, folders.read_beside, split_named(below))
+    pairs, textless = (
+        folders.pair_up(() if own or claimed else names),
+        config.text_column == NO_TEXT,
+    )
+    if any(pairs if textless else pairs.values()):
+        # With transcripts, deeper folders are as often batches or chapters as they are speakers.
+        named = [name for name in below if not split_named([name])]
+        speaker = named[0] if len(named) == 1 or (named and textless) else ""
+        read = functools.partial(folders.read_beside, speaker)
+        yield Source(folder, _BESIDE, read, split_named(below))
     for name in sorted(one.name for one in entries if one.is_dir()):
         if not own or split_named([name]) or _has_metadata(folder / name):
             yield from _walk(folder / name, (*below, name), config, seen, claimed or bool(own))

@@ -64,7 +64,7 @@ def read_table(listing: Path, config: CorpusConfig) -> Rows:
             yield Skipped(row, f"{len(cells)} cells for {len(header)} columns. Quote the text.")
             continue
         fields = dict(zip(header, cells, strict=False))
-        if "raw text" in fields and not fields[text]:
+        if "raw text" in fields and not fields.get(text):
             fields[text] = fields["raw text"]
         if "in seconds" in fields and not _NUMBER.fullmatch(fields["in seconds"]):
             yield Skipped(row, f"{fields['in seconds']!r} is not a number. Correct the row.")

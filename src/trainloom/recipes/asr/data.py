@@ -1,19 +1,17 @@
 """A corpus as examples: cached log-mels or samples, with normalised transcripts."""
 
 import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
+from trainloom.audio.corpus import Clip, Part
+from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.features import LogMel, Waveform, encoder_for
 from trainloom.audio.nonspeech import NonSpeech
-from trainloom.audio.store import ClipStore, audio_digests
-from trainloom.engine.cache import digest
-from trainloom.engine.data import Examples, Purpose, Skipped
-from trainloom.engine.prepare import Reading
+from trainloom.audio.recordings import Recordings, SpeechReading, refuse_overlong
+from trainloom.engine.data import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
@@ -27,39 +25,9 @@ class Utterance(NamedTuple):
     text: str
 
 
-class Utterances(Examples):
-    def __init__(self, config: AsrConfig, part: Part, training: bool, reporter: Reporter) -> None:
-        heard = encoder_for(config.features)
-        stored = Waveform() if training and config.augment.alters_spectrum else heard
-        self._store = store = ClipStore(part.clips, stored, reporter)
-        self.clips: list[Clip] = []
-        self.texts: list[str] = []
-        self._rows, self.skipped = [], list(part.skipped)
-        sizes = store.facts[["rows", "seconds"]].tolist()
-        for row, (clip, (frames, seconds)) in enumerate(zip(part.clips, sizes, strict=True)):
-            text = normalize(clip.text, config.text.lowercase, config.text.keep)
-            why = store.faults.get(row)
-            if not why and not text:
-                why = "the transcript has no words. Write what is said, or remove the row."
-            if not why and training:
-                if isinstance(heard, LogMel) and stored != heard:
-                    frames = heard.frames(frames)
-                why = _unfit(config, text, frames, seconds)
-            if why:
-                self.skipped.append(Skipped(clip.where, why))
-            else:
-                self._rows.append(row)
-                self.clips.append(clip)
-                self.texts.append(text)
-        self.facts, self.groups = store.facts[self._rows], store.digests[self._rows]
-        self.lengths = self.facts["seconds"]
-        self.digests = np.array(list(map(digest, self.groups.tolist(), self.texts)), np.uint64)
-
+class Utterances(Recordings):
     def __getitem__(self, index: int) -> Utterance:
-        return Utterance(self._store[self._rows[index]], self.texts[index])
-
-    def name(self, index: int) -> str:
-        return self.clips[index].where
+        return Utterance(super().__getitem__(index), self.texts[index])
 
     def removed_punctuation(self) -> str:
         removed = set().union(*(clip.text for clip in self.clips)).difference(*self.texts)
@@ -73,25 +41,27 @@ class Silences(NonSpeech):
         return Utterance(super().__getitem__(index), " ")
 
 
-class AsrReading(Reading[AsrConfig]):
-    unit = "seconds"
-
+class AsrReading(SpeechReading[AsrConfig]):
     @classmethod
-    def read(
-        cls, config: AsrConfig, path: Path, purpose: Purpose, reporter: Reporter
+    def recordings(
+        cls, config: AsrConfig, path: Path, part: Part, purpose: Purpose, reporter: Reporter
     ) -> Utterances:
-        corpus = Corpus(path, config.corpus, reporter)
-        examples = Utterances(config, corpus.part_for(purpose), purpose == "train", reporter)
-        if purpose != "train":
-            return examples
-        examples.reserved = audio_digests(corpus.held_out())
-        if removed := examples.removed_punctuation():
+        heard, training = encoder_for(config.features), purpose == "train"
+        stored = Waveform() if training and config.augment.alters_spectrum else heard
+
+        def label(clip: Clip, rows: int, seconds: float) -> str:
+            if not (text := normalize(clip.text, config.text.lowercase, config.text.keep)):
+                raise BadRow("the transcript has no words. Write what is said, or remove the row.")
+            if training:  # an unfit clip can still be scored
+                frames = (
+                    heard.frames(rows) if isinstance(heard, LogMel) and stored != heard else rows
+                )
+                _refuse_unfit(config, text, frames, seconds)
+            return text
+
+        examples = Utterances(part, stored, label, reporter)
+        if training and (removed := examples.removed_punctuation()):
             reporter.note(f"Punctuation left out of transcripts (see --text.keep): {removed}")
-        if not config.valid and (own := corpus.part("valid")):
-            if len(valid := Utterances(config, own, False, reporter)):
-                examples.valid = valid
-            else:
-                examples.skipped = [*examples.skipped, *valid.skipped]
         return examples
 
     @classmethod
@@ -103,25 +73,15 @@ class AsrReading(Reading[AsrConfig]):
             return None
         return Silences(noises, augment.backgrounds, augment.background_clips, reporter)
 
-    @classmethod
-    def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
-        return files_to_download(name, files)
 
-
-def _unfit(config: AsrConfig, text: str, frames: int, seconds: float) -> str | None:
-    """Why a clip cannot be trained on. It could still be scored."""
-    if seconds > np.float32(config.corpus.max_seconds):
-        return (
-            f"{seconds:.1f} s is longer than --corpus.max-seconds {config.corpus.max_seconds:g}. "
-            "Cut it up with `trainloom segment`, or raise that."
-        )
+def _refuse_unfit(config: AsrConfig, text: str, frames: int, seconds: float) -> None:
+    refuse_overlong(seconds, config.corpus.max_seconds)
     outputs = output_length(config, frames)
     if 2 * len(text) > outputs and frames_needed(np.array(list(text))) > outputs:
-        return (
+        raise BadRow(
             f"{len(text)} characters cannot be said in {seconds:.2f} s. "
             "Check that the transcript belongs to this clip."
         )
-    return None
 
 
 READING = AsrReading

@@ -1,11 +1,8 @@
 """ONNX export: one file, from 16 kHz samples to log probabilities, for any length and batch."""
 
 import dataclasses
-import io
 import json
-import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,15 +13,11 @@ from trainloom import __version__
 from trainloom.audio import features
 from trainloom.audio.features import FEWEST_SAMPLES, FFT, FULL_SCALE, HOP, RATE, LogMel
 from trainloom.engine import files
+from trainloom.engine.onnx import trace
 from trainloom.errors import TrainloomError
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
 
-if TYPE_CHECKING:
-    import onnx
-
-OPSET = 18
-MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 # Each clip is cut to its length and passes alone, so padding never reaches a result.
 _BATCHED = """
 batched (float[batch, samples] audio, int64[batch] lengths)
@@ -69,7 +62,7 @@ class _Whole(nn.Module):
         if isinstance(self.encoder, LogMel):
             waves = np.fft.rfft(np.diag(self.encoder.window().astype(float))).T
             self.basis = nn.Buffer(torch.tensor(np.concatenate([waves.real, waves.imag])).float())
-            self.filters = nn.Buffer(torch.from_numpy(features.mel_filters(self.encoder.mels)))
+            self.filters = nn.Buffer(torch.from_numpy(self.encoder.filters))
 
     def forward(self, clip: Tensor) -> Tensor:
         if isinstance(self.encoder, LogMel):
@@ -99,16 +92,12 @@ def _long_enough(clip: Tensor) -> Tensor:
 
 
 def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
-    try:
-        import onnx
-    except ImportError:
-        raise TrainloomError("Exporting needs the export extra. Run `pip install onnx`.") from None
     out = out / "model.onnx" if out.is_dir() or not out.suffix else out
     if out.exists() and out.suffix != ".onnx":
         raise TrainloomError(f"{out} exists already. Give --out a name that ends in .onnx.")
-    if (size := sum(x.nbytes for x in model.state_dict().values())) > MOST_BYTES:
-        raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
-    alone = _trace(_Whole(recipe, model.cpu()).eval())
+    alone = trace(_Whole(recipe, model), {"clip": torch.zeros(RATE)}, ["heard"], ["clip"])
+    import onnx  # `trace` has said how to get it
+
     graph = onnx.parser.parse_graph(_BATCHED)
     graph.output[0].type.tensor_type.shape.dim[2].dim_value = len(recipe.alphabet)
     body = next(node for node in graph.node if node.op_type == "Loop").attribute[0].g
@@ -132,25 +121,6 @@ def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
     onnx.helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     files.write_bytes(out, result.SerializeToString())
     return out
-
-
-def _trace(whole: _Whole) -> "onnx.ModelProto":
-    import onnx
-
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            whole,
-            (torch.zeros(RATE),),
-            buffer,  # type: ignore[arg-type]
-            input_names=["clip"],
-            output_names=["heard"],
-            dynamic_axes={"clip": [0]},
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    return onnx.load_from_string(buffer.getvalue())
 
 
 FORMATS = {"onnx": export_onnx}

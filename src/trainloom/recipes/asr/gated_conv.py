@@ -9,17 +9,15 @@ mistakes to correct, long after the first half has learnt its data.
 """
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.nn.gated import GatedBlock
 from trainloom.nn.linear import NormedLinear
-from trainloom.ops.dropout import add_dropped
-from trainloom.ops.gate import conv_gate
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.norm import rms_norm
 from trainloom.ops.packing import Packing
-from trainloom.recipes.asr.config import AsrConfig, ModelConfig
+from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import MARGIN, STRIDE
 from trainloom.recipes.asr.output import Output
 
@@ -40,29 +38,14 @@ class Stem(nn.Module):
         return rms_norm(self.mix(F.relu(self.filters(patches)).flatten(1))).float()
 
 
-class Block(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        width, self.dropout = config.width, config.dropout
-        self.up = NormedLinear(width, 2 * width, bias=False)
-        self.taps = nn.Parameter(torch.randn(width, 1, config.taps) * 0.5 / config.taps**0.5)
-        self.bias = nn.Parameter(torch.zeros(2 * width))
-        self.down = nn.Linear(width, width, bias=False)
-        # The block starts as the identity, and its kernels as a blur of their own frame.
-        nn.init.zeros_(self.down.weight)
-        self.taps.data[..., config.taps // 2] += 0.5
-
-    def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        gated = conv_gate(self.up(x), self.taps, self.bias.view(2, -1), packing)
-        return add_dropped(x, self.down(gated), self.dropout if self.training else 0)
-
-
 class GatedConv(nn.Module):
     def __init__(self, settings: AsrConfig, classes: int) -> None:
         super().__init__()
         config, mels = settings.model, settings.features.mels
         self.stem = Stem(mels, config.width)
-        self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
+        self.blocks = nn.ModuleList(
+            GatedBlock(config.width, config.taps, config.dropout) for _ in range(config.depth)
+        )
         self.feedback = nn.Embedding(classes, config.width)
         self.head = NormedLinear(config.width, classes)
         nn.init.normal_(self.feedback.weight, std=0.5)

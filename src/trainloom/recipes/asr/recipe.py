@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
 from trainloom.engine.data import Split
+from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Findings, Reporter, Scores
 from trainloom.engine.saved import SavedModel
@@ -116,16 +117,9 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Keeps the rows of the characters that both alphabets have."""
-        theirs, ours = Alphabet.from_json(assets.get(ALPHABET, b"")), self.alphabet
-        shared = [symbol for symbol in ours.symbols if symbol in theirs.ids]
-        weights = dict(weights)
+        theirs = Alphabet.from_json(assets.get(ALPHABET, b""))
         names = in_members(CLASS_ROWS, self.config.model.members)
-        for name in weights.keys() & fresh.keys() & names:
-            old, new = weights[name], fresh[name].clone()
-            if old.shape[1:] == new.shape[1:]:
-                new[[ours.ids[one] for one in shared]] = old[[theirs.ids[one] for one in shared]]
-                weights[name] = new
-        return weights
+        return carry_rows(weights, fresh, names, theirs.symbols, self.alphabet.symbols)
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
         config, own, (sound, text) = self.config, self.config.augment, split[index]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,10 @@ from rapidfuzz.distance import Levenshtein
 
 from trainloom.engine.data import Split
 from trainloom.engine.reporter import Findings
+from trainloom.text.edits import UNITS, edits_and_sizes
 
 RESAMPLES, CONFIDENCE = 2000, 0.95
 LISTED = 20  # confusions and clips in the JSON
-UNITS: dict[str, Callable[[str], Sequence[str]]] = {"wer": str.split, "cer": str}
 
 
 class Record(NamedTuple):
@@ -23,15 +23,12 @@ class Record(NamedTuple):
     labels: int
 
 
-def edits_and_sizes(records: Sequence[Record], metric: str) -> np.ndarray:
-    """(2, clips)."""
-    pairs = [(UNITS[metric](one.reference), UNITS[metric](one.prediction)) for one in records]
-    return np.array([(Levenshtein.distance(*pair), len(pair[0])) for pair in pairs]).T
-
-
 def metrics(records: Sequence[Record]) -> dict[str, float]:
     """WER and CER divide all edits by the length of all references. Spaces count in CER."""
-    totals = {metric: edits_and_sizes(records, metric).sum(1).tolist() for metric in UNITS}
+    totals = {
+        metric: edits_and_sizes((one[:2] for one in records), metric).sum(1).tolist()
+        for metric in UNITS
+    }
     aligned = [record for record in records if record.loss != math.inf]
     labels = sum(record.labels for record in aligned)
     loss = sum(record.loss for record in aligned) / labels if labels else math.nan
@@ -49,7 +46,7 @@ def interval(edits: np.ndarray, sizes: np.ndarray) -> list[float]:
 def explain(records: Sequence[Record], split: Split) -> Findings:
     found = Findings()
     for metric in UNITS:
-        edits, sizes = edits_and_sizes(records, metric)
+        edits, sizes = edits_and_sizes((one[:2] for one in records), metric)
         low, high = found.record[f"{metric}_interval"] = interval(edits, sizes)
         rate = edits.sum() / sizes.sum()
         found.facts[metric] = f"{rate:.2%} ({CONFIDENCE:.0%} interval {low:.2%} to {high:.2%})"

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 from rapidfuzz.distance import Levenshtein
 
 from trainloom.audio.corpus.clip import lines_of
-from trainloom.audio.decode import is_audio, stated_seconds, stream_sound
+from trainloom.audio.decode import is_audio, stated_seconds, stream_sound, wav_bytes
 from trainloom.engine import files
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
@@ -218,8 +217,7 @@ def _write(audio: Path, cuts: Sequence[Cut], out: Path) -> None:
             zip(cuts, _excerpts(audio, cuts), strict=True), 1
         ):
             name = f"clips/{number:05}.wav"
-            with (draft / name).open("wb") as file:
-                soundfile.write(file, samples.clip(-1, 1), rate, "PCM_16", format="WAV")
+            (draft / name).write_bytes(wav_bytes(samples, rate))
             rows.append((name, cut.text, cut.score, f"{cut.start:.3f}", f"{cut.end:.3f}"))
         (draft / "metadata.csv").write_bytes(to_csv(rows))
 

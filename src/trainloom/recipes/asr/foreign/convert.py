@@ -1,10 +1,9 @@
 """What the importers share: reading tensors, renaming them, and putting classes in our order."""
 
-import pickle
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,22 +15,6 @@ from trainloom.text.alphabet import ALPHABET, Alphabet
 
 Weights = dict[str, Tensor]
 NEVER = -1e4  # the bias of a class that a model must have and has not learnt
-
-
-def load_tensors(file: Path | IO[bytes], path: Path) -> Weights:
-    try:
-        stored = torch.load(file, "cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise TrainloomError(
-            f"{path} holds more than tensors, and loading it could run code. "
-            "Where you trust it, save its state_dict alone."
-        ) from None
-    except Exception:  # a damaged archive can raise nearly anything
-        raise TrainloomError(f"{path} is damaged, or is not PyTorch's. Copy it again.") from None
-    stored = stored.get("state_dict", stored) if isinstance(stored, dict) else None
-    if not (isinstance(stored, dict) and stored and all(map(torch.is_tensor, stored.values()))):
-        raise TrainloomError(f"{path} has no state_dict. Give a checkpoint of a model.")
-    return {str(name).removeprefix("module."): tensor for name, tensor in stored.items()}
 
 
 def renamed(weights: Weights, rules: Mapping[str, str]) -> Weights:

@@ -9,9 +9,10 @@ from typing import Any
 
 import yaml
 
+from trainloom.engine import tensors
 from trainloom.engine.saved import SavedModel
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.foreign.convert import as_saved, load_tensors, quartznet_rules, renamed
+from trainloom.recipes.asr.foreign.convert import as_saved, quartznet_rules, renamed
 from trainloom.recipes.asr.quartznet import STAGES, UNITS
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
@@ -65,7 +66,7 @@ def read(path: Path) -> SavedModel:
                     f"{path} has {key} {section[key]}, and only {values[-1]} is read."
                 )
 
-    stored = load_tensors(io.BytesIO(members[WEIGHTS]), path)
+    stored = tensors.load_foreign(io.BytesIO(members[WEIGHTS]), path)
     own = {name: x for name, x in stored.items() if not name.startswith("preprocessor.")}
     plain = {r"^encoder\.encoder\.": "", r"\.conv\.weight$": ".weight", r"\.mconv\.": ".conv."}
     names = plain | quartznet_rules(depth) | {r"^decoder\.decoder_layers\.0\.": "head."}

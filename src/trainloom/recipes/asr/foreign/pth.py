@@ -5,10 +5,11 @@ import os
 import unicodedata
 from pathlib import Path
 
+from trainloom.engine import tensors
 from trainloom.engine.saved import SavedModel
 from trainloom.errors import TrainloomError
 from trainloom.recipes.asr.config import PRESETS
-from trainloom.recipes.asr.foreign.convert import as_saved, load_tensors, quartznet_rules, renamed
+from trainloom.recipes.asr.foreign.convert import as_saved, quartznet_rules, renamed
 from trainloom.text.decoding import read_lines
 
 _CRNN = {
@@ -22,7 +23,7 @@ _CRNN = {
 
 
 def read(path: Path, alphabet: str | None) -> SavedModel:
-    stored = load_tensors(path, path)
+    stored = tensors.load_foreign(path, path)
     depth = len({name.split(".")[1] for name in stored if name.startswith("encoder.")}) - 3
     if "rnn.1.embedding.bias" in stored:
         preset, rules = "crnn", _CRNN

@@ -9,7 +9,7 @@ from trainloom.engine import tensors
 from trainloom.engine.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.asr.config import PRESETS
-from trainloom.recipes.asr.foreign.convert import Weights, as_saved, load_tensors, renamed
+from trainloom.recipes.asr.foreign.convert import Weights, as_saved, renamed
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM
 from trainloom.text.alphabet import ALPHABET, Alphabet
 
@@ -124,7 +124,7 @@ def _weights(folder: Path) -> Weights:
         if name.endswith(".safetensors"):
             weights |= tensors.load(folder / name)
         elif name.endswith(".bin"):
-            weights |= load_tensors(folder / name, folder / name)
+            weights |= tensors.load_foreign(folder / name, folder / name)
     if not weights:
         raise TrainloomError(f"{folder} has no model.safetensors. Copy the model's whole folder.")
     return weights

@@ -1,0 +1,37 @@
+"""What speaker encoders hear: Kaldi's log filter banks, of 25 ms windows every 10 ms."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from trainloom.audio.filters import mel_filters
+
+RATE, WINDOW, FFT, HOP, BINS, PREEMPHASIS = 16_000, 400, 512, 160, 80, 0.97
+FEWEST_FRAMES = 100  # a shorter clip is repeated
+
+
+@dataclass(frozen=True)
+class Fbank:
+    """Samples to (frames, 80), in float16 as the cache stores them."""
+
+    sample_rate: ClassVar[int] = RATE
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        import torch
+
+        padded = np.pad(samples, (0, max(WINDOW - len(samples), 0)))
+        frames = torch.from_numpy(padded).unfold(0, WINDOW, HOP)
+        frames = frames - frames.mean(1, keepdim=True)
+        frames = frames - PREEMPHASIS * torch.cat([frames[:, :1], frames[:, :-1]], 1)
+        window = torch.hann_window(WINDOW, periodic=False) ** 0.85
+        power = torch.fft.rfft(frames * window, FFT).abs().square()
+        energies = power @ torch.from_numpy(mel_filters("kaldi", BINS, RATE, FFT))
+        return energies.clamp(min=2**-23).log().half().numpy()
+
+
+def excerpt(banks: np.ndarray, first: int = 0, frames: int | None = None) -> np.ndarray:
+    """The encoder's input: some frames, going round if need be, less the mean of each bin."""
+    places = np.arange(first, first + (frames or max(len(banks), FEWEST_FRAMES)))
+    chosen = banks.take(places, axis=0, mode="wrap").astype(np.float32)
+    return chosen - chosen.mean(0)

@@ -1,0 +1,143 @@
+"""A corpus's splits as the engine's examples, and `trainloom check` on them, for any recipe."""
+
+import typing
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trainloom.audio.audit import Entry, audit, find_unlisted
+from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
+from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.corpus.splits import split_named
+from trainloom.audio.store import ClipStore, Encoder, audio_digests
+from trainloom.engine.cache import digest
+from trainloom.engine.config import Config
+from trainloom.engine.data import Examples, Purpose, Skipped
+from trainloom.engine.prepare import Reading
+from trainloom.engine.reporter import Findings, Reporter
+from trainloom.errors import counted
+
+C = TypeVar("C", bound=Config)
+# From a clip, its encoded rows and its seconds, to its label. It raises BadRow for an unfit one.
+Label = Callable[[Clip, int, float], str]
+
+
+class Recordings(Examples):
+    """Each example is a clip's encoded audio. Its label, such as its transcript, is in `texts`."""
+
+    def __init__(self, part: Part, encoder: Encoder, label: Label, reporter: Reporter) -> None:
+        self._store = store = ClipStore(part.clips, encoder, reporter)
+        self.clips: list[Clip] = []
+        self.texts: list[str] = []
+        self._rows, self.skipped = [], list(part.skipped)
+        sizes = store.facts[["rows", "seconds"]].tolist()
+        for row, (clip, size) in enumerate(zip(part.clips, sizes, strict=True)):
+            try:
+                if row in store.faults:
+                    raise BadRow(store.faults[row])
+                self.texts.append(label(clip, *size))
+            except BadRow as fault:
+                self.skipped.append(Skipped(clip.where, str(fault)))
+            else:
+                self._rows.append(row)
+                self.clips.append(clip)
+        self.facts, self.groups = store.facts[self._rows], store.digests[self._rows]
+        self.lengths = self.facts["seconds"]
+        self.digests = np.array(list(map(digest, self.groups.tolist(), self.texts)), np.uint64)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._store[self._rows[index]]
+
+    def name(self, index: int) -> str:
+        return self.clips[index].where
+
+
+class SpeechReading(Reading[C]):
+    """A subclass's settings have a `corpus` section."""
+
+    unit = "seconds"
+
+    @classmethod
+    def corpus(cls, config: Any, path: Path, reporter: Reporter) -> Corpus:
+        return Corpus(path, config.corpus, reporter)
+
+    @classmethod
+    @abstractmethod
+    def recordings(
+        cls, config: C, path: Path, part: Part, purpose: Purpose, reporter: Reporter
+    ) -> Recordings:
+        """One split of the corpus at `path`."""
+
+    @classmethod
+    def read(cls, config: C, path: Path, purpose: Purpose, reporter: Reporter) -> Recordings:
+        corpus = cls.corpus(config, path, reporter)
+        examples = cls.recordings(config, path, corpus.part_for(purpose), purpose, reporter)
+        if purpose != "train":
+            return examples
+        examples.reserved = audio_digests(corpus.held_out())
+        if not config.valid and (own := corpus.part("valid")):
+            if len(valid := cls.recordings(config, path, own, "valid", reporter)):
+                examples.valid = valid
+            else:
+                examples.skipped = [*examples.skipped, *valid.skipped]
+        return examples
+
+    @classmethod
+    def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
+        return files_to_download(name, files)
+
+    @classmethod
+    def check_data(cls, config: C, reporter: Reporter, transcribed: bool = True) -> Findings:
+        layouts, parts = cls.every_split(config, reporter)
+        sets = [
+            (split, cls.recordings(config, path, part, split, reporter))
+            for split, path, part in parts
+        ]
+        fields = list(Entry._fields[3:])
+        entries = [
+            Entry(split, clip, text, *facts)
+            for split, own in sets
+            for clip, text, facts in zip(
+                own.clips, own.texts, own.facts[fields].tolist(), strict=True
+            )
+        ]
+        skipped = [vars(one) for _, own in sets for one in own.skipped]
+        found = Findings({"usable": len(entries), "layouts": layouts})
+        found.facts = {"layout": ", ".join(layouts), "usable": counted(len(entries), "clip")}
+        found.add("skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped))
+        folders = [Path(name) for name in (*config.train, *config.valid) if Path(name).is_dir()]
+        find_unlisted(folders, [clip for *_, part in parts for clip in part.clips], found)
+        if entries:
+            audit(entries, found, transcribed)
+        return found
+
+    @classmethod
+    def every_split(
+        cls, config: C, reporter: Reporter
+    ) -> tuple[list[str], list[tuple[Purpose, Path, Part]]]:
+        """The layouts too. Among several corpora, one without splits is what its name says."""
+        layouts: set[str] = set()
+        parts: list[tuple[Purpose, Path, Part]] = []
+        names, order = {split_named([Path(n).name]) for n in config.train}, typing.get_args(Purpose)
+        for at, name in enumerate([*config.train, *config.valid]):
+            corpus = cls.corpus(config, path := cls.locate(name), reporter)
+            layouts.update(corpus.layouts)
+            if at >= len(config.train):
+                parts.append(("valid", path, corpus.part_for("valid")))
+                continue
+            own = {split: part for split in order if (part := corpus.part(split))}
+            if list(own) == ["train"] and "train" in names:
+                own = {split_named([Path(name).name]) or "train": own["train"]}
+            parts += [(split, path, part) for split, part in own.items()]
+        return sorted(layouts), sorted(parts, key=lambda one: order.index(one[0]))
+
+
+def refuse_overlong(seconds: float, limit: float) -> None:
+    if seconds > np.float32(limit):
+        raise BadRow(
+            f"{seconds:.1f} s is longer than --corpus.max-seconds {limit:g}. "
+            "Cut it up with `trainloom segment`, or raise that."
+        )

@@ -1,0 +1,1 @@
+"""Speech synthesis by flow matching, with durations from monotonic alignment."""

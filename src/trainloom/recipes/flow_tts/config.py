@@ -1,0 +1,161 @@
+"""Settings and presets of the flow-tts recipe."""
+
+import dataclasses
+import os
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+from msgspec import Meta
+
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.mel import Mel
+from trainloom.audio.vocoders import GRIFFIN_LIM, mel_for
+from trainloom.engine import hub
+from trainloom.engine.config import (
+    BatchConfig,
+    BelowOne,
+    Config,
+    Count,
+    OptimConfig,
+    Positive,
+    ScheduleConfig,
+    Whole,
+    setting,
+)
+from trainloom.errors import TrainloomError
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    width: Count = setting(128, "Channels. Multiples of 16 are fastest.")
+    text_depth: Count = setting(5, "Blocks of the text encoder.")
+    frame_depth: Count = setting(4, "Blocks that estimate the mels, once for an utterance.")
+    flow_depth: Count = setting(4, "Blocks that run at every step of the flow.")
+    text_dropout: BelowOne = setting(0.1, "Dropout in the text encoder and duration predictor.")
+
+
+@dataclass(frozen=True)
+class MelConfig:
+    """Those that are none come from the vocoder."""
+
+    sample_rate: Annotated[int, Meta(ge=8000, le=48_000)] | None = setting(
+        None, "Of the voice. If none: the vocoder's, or 16,000."
+    )
+    bins: Annotated[int, Meta(ge=16, le=256)] | None = setting(None, "Mel bins. Likewise, or 80.")
+    fft: Annotated[int, Meta(ge=128, le=8192, multiple_of=2)] | None = setting(
+        None, "FFT and window size. Likewise, or 1,024."
+    )
+    hop: Annotated[int, Meta(ge=32)] | None = setting(None, "Samples a frame. Likewise, or 256.")
+    floor: Positive | None = setting(None, "Least mel magnitude. Likewise, or 1e-3.")
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    lowercase: bool = setting(True, "Fold text to lower case.")
+    phonemes: str | None = setting(None, "An espeak-ng language, such as ru. If none: characters.")
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(
+        2.0, "Of the excerpts that frames train on."
+    )
+    crop_share: Annotated[float, Meta(gt=0, le=1)] = setting(0.5, "How much of a clip they cover.")
+    unconditional: BelowOne = setting(0.1, "Share of them without text or speaker, for guidance.")
+    diagonal_steps: Whole = setting(300, "Updates over which a pull to even durations fades.")
+
+
+@dataclass(frozen=True)
+class SamplingConfig:
+    steps: Annotated[int, Meta(ge=1, le=1000)] = setting(6, "Steps of the solver.", free=True)
+    solver: Literal["euler", "midpoint"] = setting("euler", "midpoint costs twice.", free=True)
+    grid: Literal["uniform", "cosine"] = setting("uniform", "How steps are spaced.", free=True)
+    guidance: Annotated[float, Meta(ge=0, le=10)] = setting(
+        0.0, "Classifier-free guidance. Any but 0 costs twice.", free=True
+    )
+    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(0.7, "Scale of the noise.", free=True)
+    rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
+    phase_steps: Annotated[int, Meta(ge=1, le=1000)] = setting(
+        32, "Iterations of Griffin-Lim.", free=True
+    )
+
+
+@dataclass(frozen=True)
+class FlowTtsConfig(Config):
+    model_sections: ClassVar[tuple[str, ...]] = (
+        "model",
+        "mel",
+        "text",
+        "vocoder",
+        "speaker_encoder",
+    )
+
+    speakers: tuple[str, ...] = setting((), "Use only these speakers, as ann,bo.")
+    speaker_encoder: str | None = setting(
+        None, "A speaker run, campplus.onnx or CAM++ weights. If none: names are learnt.", free=True
+    )
+    vocoder: str = setting(GRIFFIN_LIM, "griffin-lim, or a Vocos's Hub name or folder.", free=True)
+    model: ModelConfig = ModelConfig()
+    mel: MelConfig = MelConfig()
+    text: TextConfig = TextConfig()
+    corpus: CorpusConfig = CorpusConfig()
+    flow: FlowConfig = FlowConfig()
+    sampling: SamplingConfig = SamplingConfig()
+
+    @property
+    def mels(self) -> Mel:
+        """Of completed settings."""
+        return Mel(**dataclasses.asdict(self.mel))
+
+    def completed(self) -> Self:
+        """With the vocoder's mels, and paths that hold from any folder."""
+        mel = mel_for(self.vocoder, dataclasses.asdict(self.mel))
+        if 2 * mel.hop > mel.fft:
+            raise TrainloomError(f"--mel.hop must be at most half of --mel.fft, {mel.fft}.")
+        if not mel.filters.any(0).all():
+            raise TrainloomError(
+                "Some mel bins would be empty. Lower --mel.bins or raise --mel.fft."
+            )
+        by_name = self.vocoder == GRIFFIN_LIM or hub.is_hub_name(self.vocoder)
+        return replace(
+            self,
+            mel=MelConfig(**dataclasses.asdict(mel)),
+            vocoder=self.vocoder if by_name else os.path.abspath(self.vocoder),
+            speaker_encoder=self.speaker_encoder and os.path.abspath(self.speaker_encoder),
+        )
+
+
+_SMALL = FlowTtsConfig(
+    budget="10m",
+    batch=BatchConfig(size=None, length=60.0),
+    optim=OptimConfig(name="muon", lr=6e-3, weight_decay=0.05, betas=(0.9, 0.98)),
+    schedule=ScheduleConfig(
+        name="warmup-stable-cosine", warmup_steps=30, stable_steps=None, stable_ratio=0.4
+    ),
+)
+
+PRESETS = {
+    "tiny": replace(
+        _SMALL,
+        budget=None,
+        steps=20,
+        model=ModelConfig(width=32, text_depth=1, frame_depth=1, flow_depth=1, text_dropout=0.0),
+        flow=FlowConfig(diagonal_steps=30),
+        batch=BatchConfig(size=8),
+        optim=replace(_SMALL.optim, lr=1e-2),
+        schedule=ScheduleConfig(warmup_steps=5),
+    ),
+    "small": _SMALL,
+    "base": replace(
+        _SMALL,
+        budget=None,
+        epochs=300,
+        vocoder="charactr/vocos-mel-24khz",
+        model=ModelConfig(width=512, text_depth=8, frame_depth=6, flow_depth=16),
+        flow=FlowConfig(crop_seconds=4.0, crop_share=1.0, unconditional=0.2, diagonal_steps=1000),
+        sampling=SamplingConfig(steps=16, grid="cosine", guidance=0.7, temperature=1.0),
+        batch=BatchConfig(size=None, length=300.0),
+        optim=replace(_SMALL.optim, lr=1.5e-3, ema_decay=0.999),
+        schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.02),
+    ),
+}

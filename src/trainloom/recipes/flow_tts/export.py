@@ -1,0 +1,65 @@
+"""ONNX export: a folder of graphs and settings, which examples/speak_onnx.py turns into sound."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainloom.audio.mel import unmixing
+from trainloom.audio.vocoders import GRIFFIN_LIM
+from trainloom.audio.vocos import Vocos
+from trainloom.engine import files
+from trainloom.engine.onnx import trace
+from trainloom.recipes.flow_tts.model import Voice
+from trainloom.recipes.flow_tts.recipe import FlowTts
+from trainloom.recipes.flow_tts.sampling import times
+
+
+class _Method(nn.Module):
+    def __init__(self, model: Voice, name: str) -> None:
+        super().__init__()
+        self.model, self.name = model, name
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return getattr(self.model, self.name)(*inputs)
+
+
+class _Unmixing(nn.Module):
+    def __init__(self, matrix: np.ndarray) -> None:
+        super().__init__()
+        self.matrix = nn.Buffer(torch.from_numpy(matrix))
+
+    def forward(self, mels: Tensor) -> Tensor:
+        return (mels.exp() @ self.matrix).clamp(min=0)
+
+
+def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
+    files.require_unused(out)
+    config, fitted, one = recipe.config, recipe.fitted, torch.ones(())
+    voices = {name: fitted.voice(name).tolist() for name in fitted.speakers}
+    text = {"tokens": torch.arange(9) % 2, "voice": torch.zeros(len(model.speakers)), "rate": one}
+    mels, condition = torch.zeros(9, config.mels.bins), torch.zeros(9, config.model.width)
+    flow = {"x": mels, "t": one / 2, "condition": condition, "estimate": mels + 1, "kept": one}
+    vocoder, spectrum = _Unmixing(unmixing(config.mels)), ["magnitudes"]
+    if config.vocoder != GRIFFIN_LIM:
+        vocoder, spectrum = Vocos.open(config.vocoder, config.mels), ["magnitudes", "phases"]  # type: ignore[assignment]
+    planned = ["condition", "estimate"]
+    graphs = {
+        "plan": trace(_Method(model, "plan"), text, planned, ["tokens", *planned]),
+        "velocity": trace(_Method(model, "velocity"), flow, ["slope"], ["x", "slope", *planned]),
+        "spectrum": trace(vocoder, {"mels": mels}, spectrum, ["mels", *spectrum]),
+    }
+    about = dataclasses.asdict(fitted) | {"speakers": voices, "times": times(config.sampling)}
+    about |= {
+        name: dataclasses.asdict(getattr(config, name)) for name in ("mel", "text", "sampling")
+    }
+    content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
+    with files.atomically(out) as draft:
+        files.write_folder(draft, content | {"voice.json": json.dumps(about).encode()})
+    return out
+
+
+FORMATS = {"onnx": export_onnx}

@@ -1,0 +1,216 @@
+"""The flow-tts recipe: what the engine needs to train and score a voice."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainloom.audio import pictures
+from trainloom.audio.decode import read_sound, wav_bytes
+from trainloom.audio.mel import griffin_lim
+from trainloom.audio.speakers import SpeakerEncoder
+from trainloom.audio.vocoders import GRIFFIN_LIM
+from trainloom.audio.vocos import Vocos
+from trainloom.engine.data import Split
+from trainloom.engine.modules import carry_rows
+from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.reporter import Reporter, Scores
+from trainloom.engine.saved import open_model
+from trainloom.errors import TrainloomError, abridge
+from trainloom.recipes.flow_tts.config import FlowTtsConfig
+from trainloom.recipes.flow_tts.data import FlowTtsReading, Speech
+from trainloom.recipes.flow_tts.fitted import VOICE, Fitted
+from trainloom.recipes.flow_tts.losses import Crop, Item, collate, counts, losses
+from trainloom.recipes.flow_tts.model import Voice
+from trainloom.recipes.flow_tts.sampling import sample
+from trainloom.text.alphabet import Alphabet
+
+SAMPLES = 3  # clips that each validation saves
+DIAGONAL_PULL = 10.0  # at the first update
+LATEST_TIME = 0.999  # at 1 there is no noise left to remove
+
+
+class Record(NamedTuple):
+    """Of a whole batch. Its first example carries it, and is also spoken."""
+
+    sums: dict[str, float]
+    counts: dict[str, float]
+    durations: np.ndarray
+    spoken: np.ndarray  # float16 (frames, bins)
+
+
+class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
+    outer_modules = (
+        "timing",
+        *(f"{name}.head" for name in ("text", "durations", "frames", "flow")),
+    )
+
+    def __init__(self, config: FlowTtsConfig, assets: Assets) -> None:
+        super().__init__(config, assets)
+        self.fitted = Fitted.from_json(assets.get(VOICE, b""))
+        self.alphabet, self.encoder = Alphabet(self.fitted.symbols), SpeakerEncoder.among(assets)
+        self._mean = np.array(self.fitted.mean, np.float32)
+
+    @classmethod
+    def fit(cls, config: FlowTtsConfig, train: Split) -> Assets:
+        before = None
+        if config.init:
+            saved = open_model(Path(config.init), Reporter())
+            if saved.settings["recipe"] != config.recipe:
+                raise TrainloomError(f"--init {config.init} is not a voice. Give a flow-tts model.")
+            before = Fitted.from_json(saved.assets[VOICE])
+            if saved.settings["mel"] != vars(config.mel):
+                raise TrainloomError(f"{config.init} has other mels. Keep its --mel and --vocoder.")
+        fitted = Fitted.fit(train, before)
+        if lacking := [name for name in config.speakers if name not in fitted.speakers]:
+            raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
+        assets = {VOICE: fitted.to_json()}
+        if config.speaker_encoder:
+            encoder = SpeakerEncoder.open(config.speaker_encoder, Reporter())
+            assets[encoder.asset] = encoder.content
+        return assets
+
+    def check(self, train: Split) -> None:
+        for index in range(len(train)):
+            if why := self._unknown(train[index]):
+                raise TrainloomError(f"{train.name(index)}: {why}. Use --init in place of --from.")
+
+    def warm_up(self, reporter: Reporter) -> None:
+        self.vocoder(torch.device("cpu"))
+
+    def describe(self) -> dict[str, str]:
+        symbols, mel = self.fitted.symbols[2:], self.config.mels
+        return {
+            "symbols": f"space and {len(symbols):,} more: {' '.join(symbols[:120])}",
+            "speakers": abridge(self.fitted.speakers, 8)
+            + ", by their embeddings" * bool(self.encoder),
+            "sound": f"{mel.sample_rate:,} Hz, {mel.bins} mel bins, {self.config.vocoder}",
+        }
+
+    def build_model(self) -> nn.Module:
+        voice_size = self.fitted.embedding_size or len(self.fitted.speakers)
+        return Voice(self.config.model, self.config.mels.bins, len(self.alphabet), voice_size)
+
+    def adapt(
+        self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        theirs, ours = Fitted.from_json(assets[VOICE]), self.fitted
+        weights = carry_rows(weights, fresh, ["symbols.weight"], theirs.symbols, ours.symbols)
+        if theirs.embedding_size or ours.embedding_size:
+            return weights
+        return carry_rows(weights, fresh, ["speakers"], [*theirs.speakers], [*ours.speakers])
+
+    def tokens(self, symbols: str) -> np.ndarray:
+        """With a blank around each. Unknown symbols are left out."""
+        known = self.alphabet.encode(symbols)
+        return np.append(np.stack([np.zeros_like(known), known], 1), 0)
+
+    def voice_of(self, speech: Speech) -> np.ndarray:
+        if speech.embedding is not None:
+            return speech.embedding
+        if self.encoder:
+            clip = speech.clip
+            sound = read_sound(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+            return self.encoder(sound.at(self.encoder.sample_rate))[0]
+        known = self.fitted.speakers
+        return self.fitted.voice(speech.speaker if speech.speaker in known else next(iter(known)))
+
+    def vocoder(self, device: torch.device) -> Callable[[Tensor], np.ndarray]:
+        """From standardised mels to samples."""
+        config, mean = self.config, torch.from_numpy(self._mean).to(device)
+        vocos = None if config.vocoder == GRIFFIN_LIM else Vocos.open(config.vocoder, config.mels)
+
+        def sound(standardised: Tensor) -> np.ndarray:
+            mels = (standardised.float() * self.fitted.deviation + mean).nan_to_num().clamp(max=10)
+            if vocos:
+                return vocos.to(device).sound(mels).numpy()
+            return griffin_lim(mels, config.mels, config.sampling.phase_steps).numpy()
+
+        return sound
+
+    def _standardised(self, mels: np.ndarray) -> np.ndarray:
+        return (torch.tensor(mels).float().numpy() - self._mean) / np.float32(self.fitted.deviation)
+
+    def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
+        speech, flow, mel = split[index], self.config.flow, self.config.mels
+        mels, spans = self._standardised(speech.mels), [(0, len(speech.mels))]
+        if training:
+            size = min(round(flow.crop_seconds * mel.sample_rate / mel.hop), len(mels))
+            count = max(round(flow.crop_share * len(mels) / size), 1)
+            # Starts beyond the ends are moved in, so that first and last frames get their share.
+            starts = rng.integers(-size // 2, len(mels) - size // 2 + 1, count)
+            spans = [(start, size) for start in starts.clip(0, len(mels) - size).tolist()]
+        crops = [
+            Crop(
+                start,
+                rng.standard_normal((size, mel.bins), np.float32),
+                rng.uniform(0, LATEST_TIME),
+                not training or rng.random() >= flow.unconditional,
+            )
+            for start, size in spans
+        ]
+        return Item(mels, self.tokens(speech.symbols), self.voice_of(speech), crops)
+
+    def collate(self, items: Sequence[Item]) -> Batch:
+        return collate(items)
+
+    def counts(self, batch: Batch) -> dict[str, float]:
+        return counts(batch)
+
+    def loss(self, model: Any, batch: Batch) -> dict[str, Tensor]:
+        fading = self.config.flow.diagonal_steps
+        return losses(model, batch, DIAGONAL_PULL * max(fading - batch["step"], 0) / (fading or 1))[
+            0
+        ]
+
+    def evaluate(self, model: Any, batch: Batch) -> list[Record | None]:
+        sums, durations = losses(model, batch, 0)
+        size, rng = batch["token_counts"][0], np.random.default_rng(0)
+        spoken = sample(
+            model, batch["tokens"][:size], batch["voices"][0], self.config.sampling, rng
+        )
+        totals = {name: float(value) for name, value in sums.items()}
+        record = Record(totals, counts(batch), durations[:size], spoken.half().cpu().numpy())
+        return [record, *[None] * (len(batch["voices"]) - 1)]
+
+    def score(self, records: Sequence[Record | None], split: Split) -> Scores:
+        batches = [record for record in records if record]
+        terms = {
+            f"{name}_loss": sum(one.sums[name] for one in batches)
+            / sum(one.counts[name] for one in batches)
+            for name in batches[0].sums
+        }
+        outliers = [
+            {"where": split.name(index), "why": f"{why}."}
+            for index in range(len(split))
+            if (why := self._unknown(split[index]))
+        ]
+        return Scores({"loss": sum(terms.values()), **terms}, outliers=outliers)
+
+    def illustrate(self, records: Sequence[Record | None], split: Split) -> dict[str, bytes]:
+        shown = [(split[index], record) for index, record in enumerate(records) if record]
+        sound, rate = self.vocoder(torch.device("cpu")), self.config.mels.sample_rate
+        found: dict[str, bytes] = {}
+        for number, (speech, record) in enumerate(shown[:: math.ceil(len(shown) / SAMPLES)], 1):
+            real = self._standardised(speech.mels)
+            found |= {
+                f"{number}.txt": speech.clip.text.encode(errors="replace"),
+                f"{number}.wav": wav_bytes(sound(torch.from_numpy(record.spoken)), rate),
+                f"{number}-mels.png": pictures.spectrograms([real, record.spoken]),
+                f"{number}-alignment.png": pictures.alignment(real, record.durations),
+            }
+        return found
+
+    def _unknown(self, speech: Speech) -> str | None:
+        if unknown := self.alphabet.unknown(speech.symbols):
+            return f"the voice has no {abridge(unknown)}"
+        if not self.encoder and speech.speaker not in self.fitted.speakers:
+            return f"the voice has not learnt the speaker {speech.speaker}"
+        return None
+
+
+RECIPE = FlowTts

@@ -1,0 +1,44 @@
+"""Following the flow from noise to mels."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainloom.recipes.flow_tts.config import SamplingConfig
+from trainloom.recipes.flow_tts.model import Voice
+
+
+def times(config: SamplingConfig) -> list[float]:
+    even = np.linspace(0, 1, config.steps + 1)
+    return (even if config.grid == "uniform" else 1 - np.cos(np.pi / 2 * even)).tolist()
+
+
+def solve(velocity: Callable[[Tensor, float], Tensor], x: Tensor, config: SamplingConfig) -> Tensor:
+    for t, after in itertools.pairwise(times(config)):
+        step, slope = after - t, velocity(x, t)
+        if config.solver == "midpoint":
+            slope = velocity(x + step / 2 * slope, t + step / 2)
+        x = x + step * slope
+    return x
+
+
+@torch.no_grad()
+def sample(
+    model: Voice, tokens: Tensor, voice: Tensor, config: SamplingConfig, rng: np.random.Generator
+) -> Tensor:
+    """Standardised (frames, bins). The noise is NumPy's, so that it is the same on every device."""
+    condition, estimate = model.plan(tokens, voice, voice.new_full((), config.rate))
+
+    def velocity(x: Tensor, t: float) -> Tensor:
+        now = x.new_full((), t)
+        guided = model.velocity(x, now, condition, estimate, x.new_ones(()))
+        if config.guidance:
+            free = model.velocity(x, now, condition, estimate, x.new_zeros(()))
+            guided = guided + config.guidance * (guided - free)
+        return guided
+
+    noise = rng.standard_normal(tuple(estimate.shape), np.float32) * np.float32(config.temperature)
+    return solve(velocity, torch.from_numpy(noise).to(tokens.device), config)

@@ -1,0 +1,1 @@
+"""Speaker encoders: CAM++, trained to tell voices apart."""

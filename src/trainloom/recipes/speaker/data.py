@@ -1,0 +1,41 @@
+"""A corpus as examples: filter banks, with speakers' names. Transcripts are not needed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trainloom.audio.config import NO_TEXT
+from trainloom.audio.corpus import Clip, Corpus, Part
+from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.fbank import Fbank
+from trainloom.audio.recordings import Recordings, SpeechReading, refuse_overlong
+from trainloom.engine.data import Purpose
+from trainloom.engine.reporter import Reporter
+from trainloom.recipes.speaker.config import SpeakerConfig
+
+
+class Voices(Recordings):
+    def __getitem__(self, index: int) -> tuple[np.ndarray, str]:
+        return super().__getitem__(index), self.texts[index]
+
+
+class SpeakerReading(SpeechReading[SpeakerConfig]):
+    @classmethod
+    def corpus(cls, config: SpeakerConfig, path: Path, reporter: Reporter) -> Corpus:
+        return Corpus(path, replace(config.corpus, text_column=NO_TEXT), reporter)
+
+    @classmethod
+    def recordings(
+        cls, config: SpeakerConfig, path: Path, part: Part, purpose: Purpose, reporter: Reporter
+    ) -> Voices:
+        def label(clip: Clip, frames: int, seconds: float) -> str:
+            if not clip.speaker:
+                raise BadRow("it has no speaker. Add a speaker column, or a folder for each one.")
+            refuse_overlong(seconds, config.corpus.max_seconds)
+            return clip.speaker
+
+        return Voices(part, Fbank(), label, reporter)
+
+
+READING = SpeakerReading

@@ -1,0 +1,34 @@
+"""Text as a voice reads it: with its punctuation, which shapes pauses and tunes."""
+
+import unicodedata
+from collections.abc import Iterator
+
+import regex
+
+from trainloom.text.normalize import normalize
+
+PAUSES = regex.compile(r"((?:(?<!\d)|(?![.,:]\d))[\p{Term}…\"()]+|\s-\s|^-\s)")
+_PLAIN = str.maketrans({**dict.fromkeys("«»„“”", '"'), **dict.fromkeys("‘’", "'"), "…": "..."})
+
+
+def tidy(text: str, lowercase: bool) -> str:
+    """NFC, single spaces, and one kind of quote and dash."""
+    text = regex.sub(r"\p{Pd}+", "-", unicodedata.normalize("NFC", text).translate(_PLAIN))
+    return normalize(text, lowercase, "".join(sorted(set(regex.findall(r"\p{P}", text)))))
+
+
+def has_words(text: str) -> bool:
+    return bool(regex.search(r"[\p{L}\p{N}]", text))
+
+
+def within(text: str, most: int) -> Iterator[str]:
+    """Parts of at most so many characters, cut after punctuation or else at a space."""
+    while len(text) > most:
+        places = (
+            [found.end() for found in regex.finditer(pattern, text[:most], pos=most // 3)]
+            for pattern in (r"\p{Term}(?!\d)\s*", r"\s")
+        )
+        cut = next(filter(None, places), [most])[-1]
+        yield text[:cut].strip()
+        text = text[cut:]
+    yield text.strip()

@@ -1,0 +1,144 @@
+import importlib.util
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import SPEAKERS, train, write_vocos
+from trainloom.audio.mel import Mel
+from trainloom.recipes.flow_tts.config import SamplingConfig, TextConfig
+from trainloom.recipes.flow_tts.data import symbols_of
+from trainloom.recipes.flow_tts.sampling import solve, times
+from trainloom.text.spoken import within
+
+
+@pytest.fixture
+def speak(cli, tmp_path):
+    def run(model, text, *flags):
+        said = cli("speak", model, text, "--out", tmp_path / "a.wav", *flags)[1]
+        return soundfile.read(tmp_path / "a.wav")[0], said
+
+    return run
+
+
+def pitch(samples):
+    return np.abs(np.fft.rfft(samples, 16000)).argmax()
+
+
+def test_a_recogniser_understands_the_voice(cli, voice, voices, trained):
+    flags = ("--judge", trained, "--json")
+    found = json.loads(cli("eval", voice, voices / "ann", *flags)[0])
+    assert found["cer"] < found["recordings_cer"] + 0.25
+    assert found["speaker_similarity"] is None
+
+
+def test_speakers_by_name(cli, speak, voice, tmp_path):
+    for name, factor in SPEAKERS.items():
+        assert pitch(speak(voice, "bb", "--speaker", name)[0]) == pytest.approx(700 * factor, 0.07)
+    words = ("speak", voice, "b", "--out", tmp_path / "b.wav")
+    assert "Did you mean ann" in cli(*words, "--speaker", "anne", status=2)[1]
+    assert "--speaker-encoder" in cli(*words, "--voice", tmp_path / "a.wav", status=2)[1]
+
+
+def test_speakers_by_a_recording_after_the_encoder_is_gone(
+    cli, speak, voices, encoder, trained, tmp_path
+):
+    (link := tmp_path / "encoder").symlink_to(encoder)
+    run = train("flow-tts", voices, tmp_path / "run", 300, "--speaker-encoder", link)
+    link.unlink()
+    for name, factor in SPEAKERS.items():
+        for flags in (("--voice", voices / name / "1.wav"), ("--speaker", name)):
+            assert pitch(speak(run / "model", "bb", *flags)[0]) == pytest.approx(700 * factor, 0.07)
+    found = json.loads(cli("eval", run, voices / "bo", "--judge", trained, "--json")[0])
+    assert -1 < found["speaker_similarity"] <= 1
+
+
+def test_seed_and_rate(speak, voice):
+    first, same, other = (speak(voice, "abc ab", "--seed", seed)[0] for seed in (1, 1, 2))
+    assert np.array_equal(first, same)
+    assert not np.array_equal(first, other)
+    slow = speak(voice, "abc ab", "--sampling.rate", 0.5)[0]
+    assert len(slow) / len(first) == pytest.approx(2, 0.1)
+
+
+def test_text_that_cannot_be_said(cli, speak, voice, trained, tmp_path):
+    said = speak(voice, "ab 42 я")[1]
+    assert ["CYRILLIC SMALL LETTER YA" in said, "in words, or they are not said: 42" in said] == [
+        True
+    ] * 2
+    causes = {
+        "": "no words",
+        " ... ": "no words",
+        "яя": "has learnt none",
+        "a.txt": "does not exist",
+    }
+    for text, cause in causes.items():
+        assert cause in cli("speak", voice, text, "--out", tmp_path / "b.wav", status=2)[1]
+    assert "asr recipe" in cli("speak", trained, "a", "--out", tmp_path / "b.wav", status=2)[1]
+    assert [path.name for path in tmp_path.iterdir()] == ["a.wav"]
+
+
+def test_a_long_file_is_spoken_piece_by_piece(speak, voice, tmp_path):
+    (tmp_path / "a.txt").write_text("ab ca\r\n" * 10 + "ab ca " * 30, encoding="utf-16")
+    ratio = len(speak(voice, tmp_path / "a.txt")[0]) / len(speak(voice, "ab ca")[0])
+    assert 30 < ratio < 60
+
+
+@given(text=st.text("aя ,.3", max_size=80), most=st.integers(3, 30))
+def test_cutting_a_sentence_loses_nothing(text, most):
+    parts = list(within(text, most))
+    assert "".join(parts).replace(" ", "") == text.replace(" ", "")
+    assert max(map(len, parts)) <= most
+
+
+def test_characters_keep_their_punctuation_and_phonemes_say_numbers():
+    assert symbols_of("«Да» —  нет…\n", TextConfig()) == '"да" - нет...'
+    english = TextConfig(phonemes="en-us")
+    assert symbols_of("2.5!", english) == "tˈuː pɔɪnt fˈaɪv!"
+    assert symbols_of("Go, go!", english) == "ɡˈoʊ, ɡˈoʊ!"
+
+
+@pytest.mark.parametrize("grid", ["uniform", "cosine"])
+@pytest.mark.parametrize(("solver", "order"), [("euler", 1), ("midpoint", 2)])
+def test_solvers_converge_at_their_order(solver, order, grid):
+    def error(steps):
+        config = SamplingConfig(steps, solver, grid)
+        assert (times(config)[0], times(config)[-1]) == (0, pytest.approx(1))
+        return abs(solve(lambda x, t: x + t, torch.zeros((), dtype=float), config) - (math.e - 2))
+
+    assert error(32) / error(64) == pytest.approx(2**order, 0.1)
+
+
+@pytest.mark.parametrize("with_vocos", [False, True])
+def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_path, with_vocos):
+    if with_vocos:
+        flags = ("--vocoder", write_vocos(tmp_path / "vocos"), "--sampling.guidance", 0.5)
+        voice = train("flow-tts", voices, tmp_path / "run", 5, *flags)
+    cli("export", voice, "--format", "onnx", "--out", tmp_path / "onnx")
+    path = Path(__file__).parents[3] / "examples" / "speak_onnx.py"
+    spec = importlib.util.spec_from_file_location("example", path)
+    spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
+    for text in ("b", "Abc öa bca"):
+        example.main(tmp_path / "onnx", text, str(tmp_path / "b.wav"), "bo")
+        got, expected = (
+            soundfile.read(tmp_path / "b.wav")[0],
+            speak(voice, text, "--speaker", "bo")[0],
+        )
+        assert len(got) == len(expected)
+        if with_vocos:
+            np.testing.assert_allclose(got, expected, atol=1e-3)
+        else:  # Griffin-Lim starts from other phases
+            mels = [np.exp(Mel()(np.float32(one)), dtype=float).ravel() for one in (got, expected)]
+            assert np.corrcoef(mels)[0, 1] > 0.95
+
+
+def test_demo(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainloom.recipes.flow_tts.demo.TRAIN", 30)
+    assert "synthetic" in cli("demo", "flow-tts", "--out", tmp_path, "--budget", "1s")[1]
+    assert soundfile.info(tmp_path / "voice3.wav").duration > 0.5
