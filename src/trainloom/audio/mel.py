@@ -47,7 +47,7 @@ def griffin_lim(mels: "Tensor", mel: Mel, iterations: int) -> "Tensor":
     frames, window, parts = len(magnitudes), torch.hann_window(mel.fft), -(-mel.fft // mel.hop)
 
     def overlapped(rows: "Tensor") -> "Tensor":
-        """Several times as fast as torch.istft, which builds and checks its envelope each time."""
+        """In place of torch.istft, which would build and check its envelope at each iteration."""
         total = torch.zeros(frames + parts - 1, mel.hop)
         for at, part in enumerate(rows.split(mel.hop, 1)):
             total[at : at + frames, : part.shape[1]] += part

@@ -4,7 +4,7 @@ import typing
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus.splits import split_named
 from trainloom.audio.store import ClipStore, Encoder, audio_digests
 from trainloom.engine.cache import digest
-from trainloom.engine.config import Config
 from trainloom.engine.data import Examples, Purpose, Skipped
-from trainloom.engine.prepare import Reading
+from trainloom.engine.prepare import C, Reading
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import counted
 
-C = TypeVar("C", bound=Config)
 # From a clip, its encoded rows and its seconds, to its label. It raises BadRow for an unfit one.
 Label = Callable[[Clip, int, float], str]
 

@@ -6,7 +6,7 @@ import math
 import time
 from typing import Any
 
-from trainloom.engine import state
+from trainloom.engine import checkpoint, state
 from trainloom.engine.config import Config
 from trainloom.engine.hardware import set_up
 from trainloom.engine.journal import Journal, Tally
@@ -116,7 +116,7 @@ class _Loop:
                     return
 
     def _validate(self) -> Scores:
-        folder = self.run.samples / f"step-{self.step:08}"
+        folder = checkpoint.path_for(self.run.samples, self.step)
         with self.learner.evaluating():
             scores = validate(self.recipe, self.learner, self.job.data.valid, folder)
         self.reporter.scores(f"Validation at step {self.step:,}", scores)

@@ -15,7 +15,7 @@ from trainloom.audio.decode import is_audio, stated_seconds, stream_sound, wav_b
 from trainloom.engine import files
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.infer import Phrase, Timed, Transcriber, joined
+from trainloom.recipes.asr.infer import LONGEST_PHRASE_SECONDS, Phrase, Timed, Transcriber, joined
 from trainloom.recipes.asr.matching import locate
 from trainloom.text.normalize import normalize
 from trainloom.text.sentences import sentences
@@ -46,7 +46,7 @@ def segment(
     files.require_unused(out)
     written = _read(text, audio, transcriber, language) if text else []
     longest = transcriber.recipe.config.corpus.max_seconds
-    phrases = list(transcriber.listen(audio, min(longest, 30)))
+    phrases = list(transcriber.listen(audio, min(longest, LONGEST_PHRASE_SECONDS)))
     passed: list[dict[str, str]] = []
     if text:
         cuts = []

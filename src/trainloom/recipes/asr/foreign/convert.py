@@ -1,4 +1,4 @@
-"""What the importers share: reading tensors, renaming them, and putting classes in our order."""
+"""What the importers share: renaming tensors, and putting classes in our order."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -63,7 +63,6 @@ _RULES = {
 
 
 def files_needed(files: list[str]) -> list[str]:
-    """Also serves a Trainloom model on the Hub."""
     own = [file for file in files if "/" not in file]
     weights = [file for file in own if file.startswith("model") and file.endswith(".safetensors")]
     weights = weights or [f for f in own if f.startswith("pytorch_model") and f.endswith(".bin")]
