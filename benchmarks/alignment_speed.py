@@ -19,7 +19,8 @@ def compare(clips, tokens, frames):
     shares = rng.uniform(0.5, 1, clips)
     sizes, lengths = (np.int32(shares * most) for most in (tokens, frames))
     padded = rng.standard_normal((clips, tokens, frames), np.float32)
-    own = [torch.tensor(x[:n, :t].T.copy()) for x, n, t in zip(padded, sizes, lengths, strict=True)]
+    flat = [x[:n, :t].T.ravel() for x, n, t in zip(padded, sizes, lengths, strict=True)]
+    own = torch.from_numpy(np.concatenate(flat)), np.int64(lengths), np.int64(sizes)
 
     def peer():
         paths = np.zeros(padded.shape, np.int32)
@@ -27,8 +28,8 @@ def compare(clips, tokens, frames):
         return paths
 
     expected = [path[:n].sum(1) for path, n in zip(peer(), sizes, strict=True)]
-    assert np.array_equal(durations(own), np.concatenate(expected)), "the paths differ"
-    times = race({"peer": peer, "own": lambda: durations(own)}, rounds=40)
+    assert np.array_equal(durations(*own), np.concatenate(expected)), "the paths differ"
+    times = race({"peer": peer, "own": lambda: durations(*own)}, rounds=40)
     return ratio(times["peer"], times["own"])
 
 

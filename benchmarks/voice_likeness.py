@@ -18,7 +18,7 @@ from benchmarks.common import clips_of, machine, peer_python, trainloom
 from trainloom import recipes
 from trainloom.audio.decode import Sound, read_sound
 from trainloom.engine.reporter import Reporter
-from trainloom.recipes.flow_tts.infer import Speaker
+from trainloom.recipes.flow_tts.infer import FlowSpeaker
 
 
 def embed(sounds, scratch):
@@ -45,7 +45,7 @@ def main():
         flags = "--speaker-encoder", encoder, "--budget", args.budgets[1]
         trainloom("train", "flow-tts", args.corpus, "--out", run, *flags)
 
-        speaker = Speaker(*recipes.load_model(str(run), {}, quiet), quiet)
+        speaker = FlowSpeaker(*recipes.load_model(str(run), {}, quiet), quiet)
         train, test = (clips_of(args.corpus, split) for split in ("train", "test"))
         names, spoken = sorted({clip.speaker for clip in train}), []
         for seed, clip in enumerate(test):

@@ -5,9 +5,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainloom.ops.monotonic import durations, durations_reference
+from trainloom.ops import monotonic
 
-SHAPES = st.lists(st.tuples(st.integers(1, 40), st.integers(0, 60)), min_size=1, max_size=4)
+SHAPES = st.lists(st.tuples(st.integers(1, 40), st.integers(0, 60)), min_size=1, max_size=20)
+
+
+def durations(scores, pull=0):
+    sizes = np.array([one.shape for one in scores]).T.copy()
+    return monotonic.durations(torch.cat([one.flatten() for one in scores]), *sizes, pull)
 
 
 @given(shapes=SHAPES, seed=st.integers(0, 99), ties=st.booleans())
@@ -15,7 +20,7 @@ def test_kernel_equals_reference(shapes, seed, ties):
     rng = np.random.default_rng(seed)
     scores = [rng.standard_normal((tokens + more, tokens), np.float32) for tokens, more in shapes]
     scores = [one.round() if ties else one for one in scores]
-    expected = np.concatenate(list(map(durations_reference, scores)))
+    expected = np.concatenate(list(map(monotonic.durations_reference, scores)))
     assert durations(list(map(torch.from_numpy, scores))).tolist() == expected.tolist()
 
 

@@ -89,7 +89,7 @@ def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         from trainloom.engine.validation import evaluate
 
         own = {key: raw for key, raw in args.flags.items() if key.startswith(("hardware", "valid"))}
-        recipe, model, hardware = recipes.load_model(args.model, own, terminal, args.recipe)
+        recipe, model, hardware = recipes.load_model(args.model, own, terminal, [args.recipe])
         sections = {name: getattr(recipe.config, name) for name in config.model_sections}
         config = dataclasses.replace(config, **sections)  # to read the data as that model does
         judge = functools.partial(evaluate, recipe, model, hardware=hardware)
@@ -104,16 +104,15 @@ def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     from trainloom.engine.validation import evaluate
 
-    wanted = "flow-tts" if args.judge else None
+    wanted = recipes.VOICES if args.judge else ()
     recipe, model, hardware = loaded = recipes.load_model(args.model, args.flags, terminal, wanted)
+    judge = voice.judge(args, loaded, terminal) if args.judge else None
     (examples,) = read_sets(type(recipe), recipe.config, [args.data], "test", terminal)
     split = Split([examples])
     records = evaluate(recipe, model, split, hardware)
     scores, found = recipe.score(records, split), recipe.explain(records, split)
     terminal.outliers(scores)
-    if args.judge:
-        given = split, args.judge, args.language, args.speaker_encoder, terminal
-        found = recipes.part(recipe.config.recipe, "judge").judge(loaded, *given)
+    found = judge(split) if judge else found
     skipped = [vars(one) for one in examples.skipped]
     count = f"{len(examples):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
     found.record = {"count": len(examples), **scores.metrics, **found.record}

@@ -20,7 +20,7 @@ ENDINGS = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 
 
 def _transcriber(args: Namespace, terminal: Terminal) -> "Transcriber":
-    loaded = recipes.load_model(args.model, args.flags, terminal, wanted="asr")
+    loaded = recipes.load_model(args.model, args.flags, terminal, ["asr"])
     return recipes.part("asr", "infer").Transcriber(*loaded, terminal)
 
 

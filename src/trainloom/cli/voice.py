@@ -1,11 +1,15 @@
-"""The command of speech synthesis."""
+"""The commands of speech synthesis."""
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from trainloom import recipes
 from trainloom.cli.terminal import Terminal, print_result
+from trainloom.engine.data import Split
+from trainloom.engine.reporter import Findings, Reporter
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
 from trainloom.text.decoding import decode_lines, read_lines
@@ -19,11 +23,33 @@ def speak(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     if args.voice and args.voice.resolve() == args.out.resolve():
         raise TrainloomError(f"--out would replace the --voice {args.voice}. Give another name.")
     lines = _lines(args.text, args.flags.get("corpus.encoding"))
-    loaded = recipes.load_model(args.model, args.flags, terminal, wanted="flow-tts")
-    speaker = recipes.part("flow-tts", "infer").Speaker(*loaded, terminal)
+    loaded = recipes.load_model(args.model, args.flags, terminal, recipes.VOICES)
+    speaker = recipes.part(loaded[0].config.recipe, "infer").SPEAKER(*loaded, terminal)
     seconds = speaker.write(lines, speaker.voice(args.speaker, args.voice), args.seed, args.out)
     record = {"path": str(args.out), "seconds": round(seconds, 3)}
     print_result(args.json, record, f"{args.out} has {seconds:,.1f} s of speech")
+
+
+def judge(
+    args: Namespace, loaded: tuple[Any, ...], terminal: Terminal
+) -> Callable[[Split], Findings]:
+    """Loads all that `eval --judge` names, so that a wrong name does not wait for the data."""
+    from trainloom.audio.speakers import SpeakerEncoder
+    from trainloom.audio.voice.judge import Listener, judge
+    from trainloom.audio.voice.whisper import Whisper, is_whisper
+
+    recipe, _, hardware = loaded
+    speaker = recipes.part(recipe.config.recipe, "infer").SPEAKER(*loaded, Reporter())
+    encoder = SpeakerEncoder.among(recipe.assets)
+    if args.speaker_encoder:
+        encoder = SpeakerEncoder.open(args.speaker_encoder, terminal)
+    if is_whisper(args.judge):
+        listen: Listener = Whisper(args.judge, args.language, hardware)
+    else:
+        own = {key: raw for key, raw in args.flags.items() if key.startswith("hardware")}
+        recogniser = recipes.load_model(args.judge, own, terminal, ["asr"])
+        listen = recipes.part("asr", "infer").Transcriber(*recogniser, Reporter()).texts
+    return lambda split: judge(speaker, split, listen, encoder, terminal)
 
 
 def _lines(text: str, encoding: str | None) -> list[str]:

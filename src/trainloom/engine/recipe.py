@@ -12,6 +12,7 @@ from trainloom.engine.prepare import C, Reading
 from trainloom.engine.reporter import Findings, Reporter, Scores
 
 if TYPE_CHECKING:
+    from trainloom.engine.hardware import Hardware
     from trainloom.engine.saved import SavedModel
 
 # File name to content: an alphabet, a tokenizer, statistics. Stored in the run and in `model/`.
@@ -90,8 +91,10 @@ class Recipe(Reading[C]):
     def score(self, records: Sequence[Any], split: Split) -> Scores:
         """Metrics from the records of the whole split, given in its order."""
 
-    def illustrate(self, records: Sequence[Any], split: Split) -> Mapping[str, bytes]:
-        """Files, such as sounds and pictures, that a validation saves."""
+    def illustrate(
+        self, model: nn.Module, split: Split, hardware: "Hardware"
+    ) -> Mapping[str, bytes]:
+        """Files, such as sounds and pictures, that a validation saves. One rank makes them."""
         return {}
 
     def explain(self, records: Sequence[Any], split: Split) -> Findings:

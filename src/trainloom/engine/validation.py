@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainloom.engine import files
+from trainloom.engine import files, state
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
@@ -45,13 +45,22 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
         return recipe.evaluate(learner.model, learner.hardware.move(batch))
 
     def conclude() -> Scores:
-        if shown := recipe.illustrate(records, split):
+        with torch.no_grad():
+            shown = recipe.illustrate(model, split, hardware)
+        if shown:
             files.sweep(folder.parent)
             with files.atomically(folder) as draft:
                 files.write_folder(draft, shown)
         return recipe.score(records, split)
 
     records = _records(recipe, predict, split, learner.world)
+    model, hardware = learner.model, learner.hardware
+    if learner.layout.sharded and type(recipe).illustrate is not Recipe.illustrate:
+        # One rank cannot run a sharded model alone, so it takes a whole copy on the host.
+        weights = state.copy_out(learner, state.model_entries(learner), {}, owners=1)
+        if learner.world.leads:
+            model, hardware = recipe.build_model().eval(), Hardware(torch.device("cpu"))
+            model.load_state_dict(weights)
     return learner.world.lead(conclude)
 
 

@@ -1,7 +1,7 @@
 """The registry of recipes. Each is a package here, imported only when it is named."""
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ NAMES = {
     "flow-tts": "speech synthesis, from audio and transcripts",
     "speaker": "a speaker encoder, from audio and speakers' names",
 }
+VOICES = ("flow-tts",)  # the recipes that speak
 
 
 def part(recipe: str, name: str) -> ModuleType:
@@ -48,21 +49,22 @@ def recipe_class(recipe: str) -> "type[Recipe[Any]]":
 
 
 def load_model(
-    path: str, flags: Mapping[str, Any], reporter: "Reporter", wanted: str | None = None
+    path: str, flags: Mapping[str, Any], reporter: "Reporter", wanted: Sequence[str] = ()
 ) -> "tuple[Recipe[Any], nn.Module, Hardware]":
-    """A saved model of any recipe or of the `wanted` one, on its device and in evaluation mode."""
+    """A saved model of any recipe or of a `wanted` one, on its device and in evaluation mode."""
     from trainloom.engine import hardware, resolve, saved, settings
 
     imported = (
         recipe_class(name).import_model(path, presets(name)[resolve.DEFAULT_PRESET])
-        for name in ([wanted] if wanted else NAMES)
+        for name in wanted or NAMES
     )
     found = next(filter(None, imported), None) or saved.open_model(Path(path), reporter)
     if found.unfit:
         raise TrainloomError(f"{path} {found.unfit}. Train from it first, with --init {path}.")
     name = found.settings["recipe"]
-    if wanted not in (None, name):
-        raise TrainloomError(f"{path} is a model of the {name} recipe. This needs one of {wanted}.")
+    if wanted and name not in wanted:
+        needed = " or ".join(wanted)
+        raise TrainloomError(f"{path} is a model of the {name} recipe. This needs one of {needed}.")
     config = settings.override(resolve.saved_config(found.settings, presets(name)), flags)
     config = config.completed()
     machine = hardware.set_up(config.hardware)

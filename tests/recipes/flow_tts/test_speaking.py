@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.support import SPEAKERS, train, write_vocos
 from trainloom.audio.mel import Mel
-from trainloom.recipes.flow_tts.config import SamplingConfig, TextConfig
-from trainloom.recipes.flow_tts.data import symbols_of
+from trainloom.audio.voice.symbols import TextConfig, symbols_of
+from trainloom.recipes.flow_tts.config import SamplingConfig
 from trainloom.recipes.flow_tts.sampling import solve, times
 from trainloom.text.spoken import within
 

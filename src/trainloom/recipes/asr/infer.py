@@ -1,6 +1,7 @@
 """Using a trained recogniser, on recordings of any length."""
 
 import itertools
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainloom.audio.decode import BadAudio, stated_seconds, stream_sound
+from trainloom.audio.decode import BadAudio, Sound, stated_seconds, stream_sound, wav_bytes
 from trainloom.audio.features import RATE, standardize
 from trainloom.audio.pauses import phrases
 from trainloom.engine.hardware import Hardware
@@ -63,6 +64,15 @@ class Transcriber:
 
     def transcribe(self, path: Path) -> list[Timed]:
         return [word for phrase in self.listen(path) for word in phrase.words]
+
+    def texts(self, sounds: Sequence[Sound]) -> list[str]:
+        """As the judge of a voice."""
+        found = []
+        with tempfile.TemporaryDirectory() as folder:
+            for sound in sounds:
+                (path := Path(folder, "a.wav")).write_bytes(wav_bytes(sound.samples, sound.rate))
+                found.append(" ".join(word.text for word in self.transcribe(path)))
+        return found
 
     def listen(self, path: Path, limit: float = LONGEST_PHRASE_SECONDS) -> Iterator[Phrase]:
         """A long recording is cut at its pauses, into pieces like those that the model knows."""

@@ -10,6 +10,7 @@ from msgspec import Meta
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.mel import Mel
 from trainloom.audio.vocoders import GRIFFIN_LIM, mel_for
+from trainloom.audio.voice.symbols import TextConfig
 from trainloom.engine import hub
 from trainloom.engine.config import (
     BatchConfig,
@@ -47,12 +48,6 @@ class MelConfig:
     )
     hop: Annotated[int, Meta(ge=32)] | None = setting(None, "Samples a frame. Likewise, or 256.")
     floor: Positive | None = setting(None, "Least mel magnitude. Likewise, or 1e-3.")
-
-
-@dataclass(frozen=True)
-class TextConfig:
-    lowercase: bool = setting(True, "Fold text to lower case.")
-    phonemes: str | None = setting(None, "An espeak-ng language, such as ru. If none: characters.")
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,12 @@ def losses(model: Voice, batch: Batch, pull: float) -> tuple[dict[str, Tensor], 
     encoded, means, lengths = model.encode(batch["tokens"], voices, text)
 
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        pairs = zip(mels.split(batch["frame_counts"].tolist()), text.split(means), strict=True)
-        scores = [torch.addmm(own.square().sum(1), x, own.T, beta=-0.5) for x, own in pairs]
-    durations = monotonic.durations(scores, pull)
+        sizes, halves = (batch["frame_counts"], batch["token_counts"]), -0.5 * means.square().sum(1)
+        parts = zip(
+            text.split(halves), mels.split(sizes[0].tolist()), text.split(means), strict=True
+        )
+        scores = torch.cat([torch.addmm(half, x, own.T).view(-1) for half, x, own in parts])
+    durations = monotonic.durations(scores, *sizes, pull)
     aligned = Packing.of(durations, device)  # as if each token were a sequence of frames
     found = upload(durations, device).float()
     # The deviance of a gamma distribution is least at the mean, where a log-square is too short.

@@ -1,6 +1,5 @@
 """The flow-tts recipe: what the engine needs to train and score a voice."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,10 @@ from trainloom.audio.mel import griffin_lim
 from trainloom.audio.speakers import SpeakerEncoder
 from trainloom.audio.vocoders import GRIFFIN_LIM
 from trainloom.audio.vocos import Vocos
+from trainloom.audio.voice.reading import shown
+from trainloom.audio.voice.speaker import limited
 from trainloom.engine.data import Split
+from trainloom.engine.hardware import Hardware
 from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
@@ -29,18 +31,15 @@ from trainloom.recipes.flow_tts.model import Voice
 from trainloom.recipes.flow_tts.sampling import sample
 from trainloom.text.alphabet import Alphabet
 
-SAMPLES = 3  # clips that each validation saves
 DIAGONAL_PULL = 10.0  # at the first update
 LATEST_TIME = 0.999  # at 1 there is no noise left to remove
 
 
 class Record(NamedTuple):
-    """Of a whole batch. Its first example carries it, and is also spoken."""
+    """Of a whole batch, whose first example carries it."""
 
     sums: dict[str, float]
     counts: dict[str, float]
-    durations: np.ndarray
-    spoken: np.ndarray  # float16 (frames, bins)
 
 
 class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
@@ -163,19 +162,12 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
 
     def loss(self, model: Any, batch: Batch) -> dict[str, Tensor]:
         fading = self.config.flow.diagonal_steps
-        return losses(model, batch, DIAGONAL_PULL * max(fading - batch["step"], 0) / (fading or 1))[
-            0
-        ]
+        pull = DIAGONAL_PULL * max(fading - batch["step"], 0) / (fading or 1)
+        return losses(model, batch, pull)[0]
 
     def evaluate(self, model: Any, batch: Batch) -> list[Record | None]:
-        sums, durations = losses(model, batch, 0)
-        size, rng = batch["token_counts"][0], np.random.default_rng(0)
-        spoken = sample(
-            model, batch["tokens"][:size], batch["voices"][0], self.config.sampling, rng
-        )
-        totals = {name: float(value) for name, value in sums.items()}
-        record = Record(totals, counts(batch), durations[:size], spoken.half().cpu().numpy())
-        return [record, *[None] * (len(batch["voices"]) - 1)]
+        sums = {name: float(value) for name, value in losses(model, batch, 0)[0].items()}
+        return [Record(sums, counts(batch)), *[None] * (len(batch["voices"]) - 1)]
 
     def score(self, records: Sequence[Record | None], split: Split) -> Scores:
         batches = [record for record in records if record]
@@ -191,17 +183,19 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         ]
         return Scores({"loss": sum(terms.values()), **terms}, outliers=outliers)
 
-    def illustrate(self, records: Sequence[Record | None], split: Split) -> dict[str, bytes]:
-        shown = [(split[index], record) for index, record in enumerate(records) if record]
-        sound, rate = self.vocoder(torch.device("cpu")), self.config.mels.sample_rate
+    def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
+        sound, rate = self.vocoder(hardware.device), self.config.mels.sample_rate
         found: dict[str, bytes] = {}
-        for number, (speech, record) in enumerate(shown[:: math.ceil(len(shown) / SAMPLES)], 1):
-            real = self._standardised(speech.mels)
+        for number, index in enumerate(shown(split), 1):
+            item = self.load(split, index, rng := np.random.default_rng(0), training=False)
+            batch = hardware.move(collate([item]))
+            spoken = sample(model, batch["tokens"], batch["voices"][0], self.config.sampling, rng)
+            durations = losses(model, batch, 0)[1]
             found |= {
-                f"{number}.txt": speech.clip.text.encode(errors="replace"),
-                f"{number}.wav": wav_bytes(sound(torch.from_numpy(record.spoken)), rate),
-                f"{number}-mels.png": pictures.spectrograms([real, record.spoken]),
-                f"{number}-alignment.png": pictures.alignment(real, record.durations),
+                f"{number}.txt": split[index].clip.text.encode(errors="replace"),
+                f"{number}.wav": wav_bytes(limited(sound(spoken)), rate),
+                f"{number}-mels.png": pictures.spectrograms([item.mels, spoken.cpu().numpy()]),
+                f"{number}-alignment.png": pictures.alignment(item.mels, durations),
             }
         return found
 

@@ -1,0 +1,1 @@
+"""What the recipes that speak share: their text, their corpora, speaking and judging."""

@@ -1,0 +1,117 @@
+"""What every trained voice does with a text of any length."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import soundfile
+
+from trainloom.audio.decode import BadAudio, Sound, stream_sound
+from trainloom.audio.voice.symbols import TextConfig, symbols_of
+from trainloom.engine import files
+from trainloom.engine.reporter import Findings, Reporter
+from trainloom.errors import TrainloomError, abridge, suggest
+from trainloom.text import oddities
+from trainloom.text.alphabet import Alphabet
+from trainloom.text.sentences import sentences
+from trainloom.text.spoken import has_words, within
+
+V = TypeVar("V")  # what tells a model whose voice to take
+GAP_SECONDS = 0.15  # between pieces, beside the silence that the voice has learnt
+MOST_WAV_BYTES = 2**32 - 2**26
+
+
+class Speaker(ABC, Generic[V]):
+    reporter: Reporter
+    text: TextConfig
+    alphabet: Alphabet
+    names: list[str]
+    piece_characters: int  # the most that is said in one breath
+    rate: int
+
+    @abstractmethod
+    def named(self, name: str) -> V: ...
+
+    @abstractmethod
+    def heard(self, recording: Path, transcript: str | None) -> V: ...
+
+    @abstractmethod
+    def say(self, pieces: Sequence[str], voice: V, seed: int) -> Iterator[np.ndarray]:
+        """The samples of one piece at a time."""
+
+    @abstractmethod
+    def imitate(self, examples: Sequence[Any], seed: int) -> list[dict[str, Sound]]:
+        """For a judge: each example's text as "voice", and what else there is to compare."""
+
+    def conclude(self, found: Findings) -> None:
+        """Add to a judge's report."""
+        return
+
+    def voice(self, name: str | None, recording: Path | None, transcript: str | None = None) -> V:
+        if recording:
+            return self.heard(recording, transcript)
+        known = self.names
+        if name is None and len(known) > 1:
+            self.reporter.note(f"Speaking as {known[0]}. --speaker takes: {abridge(known, 12)}.")
+        if name is not None and name not in known:
+            raise TrainloomError(f"The voice has no speaker {name}. {suggest(name, known)}")
+        return self.named(known[0] if name is None else name)
+
+    def pieces(self, lines: Sequence[str]) -> list[str]:
+        """The symbols of each sentence, or part of a long one. What cannot be said is reported."""
+        config, alphabet = self.text, self.alphabet
+        whole = sentences(lines, (config.phonemes or "en").partition("-")[0])
+        parts = [part for _, sentence in whole for part in within(sentence, self.piece_characters)]
+        pieces = [symbols_of(part, config) for part in parts]
+        if not any(map(has_words, pieces)):
+            raise TrainloomError("The text has no words. Give something to say.")
+        numbers = [word for part in parts for word in oddities.UNSPELT.findall(part)]
+        if numbers and not config.phonemes:
+            self.reporter.warn(
+                f"Write these in words, or they are not said: {abridge(numbers, 12)}"
+            )
+        unknown = sorted({char for piece in pieces for char in alphabet.unknown(piece)})
+        names = abridge(map(oddities.describe, unknown), 12)
+        known = (alphabet.decode(alphabet.encode(piece)) for piece in pieces)
+        if not (sayable := list(filter(has_words, known))):
+            raise TrainloomError(f"The voice has learnt none of {names}. Use its own script.")
+        if unknown:
+            self.reporter.warn(f"Left out, since the voice has not learnt them: {names}")
+        return sayable
+
+    def write(self, lines: Sequence[str], voice: V, seed: int, out: Path) -> float:
+        """A WAV or FLAC file. Returns its seconds."""
+        pieces, kind = self.pieces(lines), out.suffix[1:].upper()
+        with (
+            files.atomically(out) as draft,
+            draft.open("wb") as raw,
+            soundfile.SoundFile(raw, "w", self.rate, 1, "PCM_16", format=kind) as file,
+            self.reporter.task("Speaking", len(pieces)) as advance,
+        ):
+            for done, samples in enumerate(self.say(pieces, voice, seed)):
+                if kind == "WAV" and 2 * file.frames > MOST_WAV_BYTES:
+                    raise TrainloomError(f"{out} would be over WAV's 4 GB. Make it a .flac.")
+                file.write(np.pad(samples, (round(GAP_SECONDS * self.rate) * bool(done), 0)))
+                advance(done + 1, "")
+            return float(file.frames / self.rate)
+
+
+def limited(samples: np.ndarray) -> np.ndarray:
+    """Turned down, if it would clip."""
+    return samples / np.abs(samples).max(initial=1)
+
+
+def opening(path: Path, rate: int, seconds: float) -> np.ndarray:
+    """A --voice recording, read until it has passed so many seconds."""
+    samples = np.zeros(0, np.float32)
+    try:
+        for block in stream_sound(path, rate):
+            if len(samples := np.append(samples, block.samples)) > seconds * rate:
+                break
+    except BadAudio as fault:
+        raise TrainloomError(f"{path}: {fault}") from None
+    if np.abs(samples).max(initial=0) < 1e-3:
+        raise TrainloomError(f"{path} is silent. Give a recording of the voice.")
+    return samples
