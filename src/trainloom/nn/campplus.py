@@ -116,4 +116,6 @@ class CamPlusPlus(nn.Module):
         return model
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.xvector(self.head(features.transpose(1, 2)[:, None]).flatten(1, 2))[..., 0]
+        x = self.head[0](features.transpose(1, 2)[:, None])
+        x = self.head[1:](x.contiguous(memory_format=torch.channels_last))  # much the faster
+        return self.xvector(x.flatten(1, 2))[..., 0]

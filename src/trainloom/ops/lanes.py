@@ -109,6 +109,14 @@ def fma(_typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def maximum(_typing: Any, a: Any, b: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return _lanes(_lanes, _lanes), generate
+
+
+@intrinsic
 def total(_typing: Any, a: Any) -> Any:
     """The sum of the lanes."""
 

@@ -8,10 +8,12 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import inlined, kernel
+from trainloom.ops.jit import compiled, inlined, kernel
+from trainloom.ops.lanes import LANES, fma, load, maximum, splat, store
 
 Array = np.ndarray
-TASKS = 16  # that threads share. Each takes every 16th sequence, with one set of buffers.
+TASKS = 16  # that threads share. Each takes every 16th sequence, with one buffer.
+_PLACES = np.arange(LANES, dtype=np.float32)
 
 
 def durations(scores: Tensor, frames: Array, tokens: Array, pull: float = 0.0) -> Array:
@@ -38,43 +40,48 @@ def durations_reference(scores: Array) -> Array:
 
 @kernel
 def _search(flat: Array, frames: Array, tokens: Array, pull: float, result: Array) -> None:
-    starts, firsts, most_cells, most_tokens = _layout(frames, tokens)
+    starts, firsts, most_cells = _layout(frames, tokens)
     for task in prange(TASKS):
-        moved, best = np.empty(most_cells, np.bool_), np.empty(2 * most_tokens + 2, np.float32)
+        best = np.empty(most_cells, np.float32)
         for at in range(np.int64(task), len(frames), TASKS):
-            _fill(flat[starts[at] :], frames[at], tokens[at], pull, best, moved)
-            token = tokens[at] - 1
-            for t in range(frames[at] - 1, -1, -1):
-                result[firsts[at] + token] += 1
-                # Where the scores are NaN, only `token == t` brings the path home.
-                token -= (token > 0) & ((token == t) | moved[t * tokens[at] + token])
-
-
-@inlined
-def _layout(frames: Array, tokens: Array) -> tuple[Array, Array, int, int]:
-    cells = frames * tokens
-    return cells.cumsum() - cells, tokens.cumsum() - tokens, cells.max(), tokens.max()
-
-
-@inlined
-def _fill(scores: Array, frames: int, tokens: int, pull: float, best: Array, moved: Array) -> None:
-    """`best` holds two rows in turn, each with a cell before the first token's."""
-    best[:], weight, one = -np.inf, np.float32(2 * pull / tokens), np.uint64(1)
-    best[1] = scores[0]
-    for t in range(1, frames):
-        low, high = max(tokens + t - frames, 0), min(t + 1, tokens)
-        centre = np.float32((t + 0.5) * tokens / frames - 0.5 - low)
-        # Unsigned indices cannot wrap around, which lets the compiler use vectors.
-        before, after = (
-            np.uint64(~t % 2 * (tokens + 1) + low),
-            np.uint64(t % 2 * (tokens + 1) + low),
-        )
-        row = np.uint64(t * tokens + low)
-        for at in range(np.uint64(high - low)):
-            away, left, own = (
-                np.float32(np.int32(at)) - centre,
-                best[before + at],
-                best[before + at + one],
+            width, token = (
+                _fill(flat, starts[at], frames[at], tokens[at], pull, best),
+                tokens[at] - 1,
             )
-            moved[row + at] = own < left
-            best[after + at + one] = max(own, left) + scores[row + at] - weight * away * away
+            for t in range(frames[at] - 1, 0, -1):
+                result[np.uint64(firsts[at] + token)] += 1
+                left = np.uint64((t - 1) * width + token)
+                # Where the scores are NaN, only `token == t` brings the path home.
+                token -= (token == t) | (best[left + np.uint64(1)] < best[left])
+            result[firsts[at]] += 1
+
+
+@inlined
+def _layout(frames: Array, tokens: Array) -> tuple[Array, Array, int]:
+    cells = frames * tokens
+    return cells.cumsum() - cells, tokens.cumsum() - tokens, frames.max() * (tokens.max() + LANES)
+
+
+@inlined
+def _fill(flat: Array, start: int, frames: int, tokens: int, pull: float, best: Array) -> int:
+    """Each cell's best score, in rows of the returned width, which start with one of -inf.
+
+    Lanes past a row's end hold rubbish. It only moves further right, so it reaches no real cell.
+    """
+    width, weight = 1 + tokens + -tokens % LANES, splat(-2 * pull / tokens)
+    best[:width], slope = -np.inf, tokens / frames
+    best[1] = flat[start]
+    for t in range(1, frames):
+        best[t * width] = -np.inf
+        for token in range(0, tokens, LANES):
+            at, above = start + t * tokens + token, (t - 1) * width + token
+            scores = load(flat, at) if at + LANES <= len(flat) else load(_padded(flat[at:]), 0)
+            away = load(_PLACES, 0) + splat(token + 0.5 - (t + 0.5) * slope)
+            before = maximum(load(best, above), load(best, above + 1))
+            store(best, above + width + 1, before + fma(weight * away, away, scores))
+    return width
+
+
+@compiled
+def _padded(scores: Array) -> Array:
+    return np.append(scores, _PLACES)
