@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+PLAIN = str.maketrans(dict(zip("«»„“”‘’—–…", [*'"' * 5, *"''--", "..."], strict=True)))
+
 
 def run(folder, name, **inputs):
     session = onnxruntime.InferenceSession(folder / f"{name}.onnx")
@@ -30,8 +32,13 @@ def run(folder, name, **inputs):
 
 def mels_of(folder, about, text, speaker=None, seed=0):
     text = unicodedata.normalize("NFC", text.lower() if about["text"]["lowercase"] else text)
+    text = " ".join(text.translate(PLAIN).split())
     if unknown := sorted(set(text) - set(about["symbols"])):
         print("Left out, since the voice has not learnt them:", *unknown, file=sys.stderr)
+    if not any(char.isalpha() for char in set(text) - set(unknown)):
+        sys.exit("Nothing of the text can be said.")
+    if speaker not in (None, *about["speakers"]):
+        sys.exit(f"Choose a speaker from: {', '.join(about['speakers'])}")
     tokens = [0]
     for char in text:
         tokens += [] if char in unknown else [about["symbols"].index(char), 0]
@@ -41,11 +48,14 @@ def mels_of(folder, about, text, speaker=None, seed=0):
     velocity = run(folder, "velocity", condition=condition, estimate=estimate)
     noise = np.random.default_rng([seed, 0]).standard_normal(estimate.shape, np.float32)
     x = noise * sampling["temperature"]
+
+    def slope(x, t):
+        (guided,), weight = velocity(x=x, t=t, kept=1.0), sampling["guidance"]
+        return guided + weight * (guided - velocity(x=x, t=t, kept=0.0)[0]) if weight else guided
+
     for t, after in itertools.pairwise(about["times"]):
-        (slope,) = velocity(x=x, t=t, kept=1.0)
-        if sampling["guidance"]:
-            slope += sampling["guidance"] * (slope - velocity(x=x, t=t, kept=0.0)[0])
-        x = x + (after - t) * slope
+        half = (after - t) / 2 * (sampling["solver"] == "midpoint")
+        x = x + (after - t) * slope(x + half * slope(x, t) if half else x, t + half)
     return x * about["deviation"] + about["mean"]
 
 
@@ -78,4 +88,4 @@ def main(folder, text, out, speaker=None):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:]) if len(sys.argv) in (4, 5) else sys.exit(__doc__)

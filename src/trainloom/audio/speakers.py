@@ -43,7 +43,10 @@ class SpeakerEncoder:
         """A model that holds an encoder among its assets serves too."""
         path = Path(name)
         if not path.exists():
-            raise TrainloomError(f"--speaker-encoder {path} does not exist. {_KINDS}")
+            raise TrainloomError(
+                f"--speaker-encoder {path} does not exist. {_KINDS} "
+                "A voice that was trained with it holds a copy, and serves too."
+            )
         if path.suffix == ".onnx":
             assets = {GRAPH: path.read_bytes()}
         elif path.is_file():

@@ -186,7 +186,7 @@ def _using(name: str) -> _Parser:
             add("--language", metavar="CODE", help="for a Whisper judge, which else guesses it")
             add("--speaker-encoder", metavar="PATH", help="for the judge [the voice's own]")
         case "speak":
-            add("text", metavar="TEXT", help="the words, a .txt file, or - for stdin")
+            add("text", metavar="TEXT", help="the words, a text file, or - for stdin")
             add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac")
             add("--speaker", metavar="NAME", help="one that the model has learnt [its first]")
             add("--voice", metavar="AUDIO", type=Path, help="a recording of the voice to take")
@@ -223,4 +223,6 @@ def _using(name: str) -> _Parser:
     parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
     if name in ("speak", "eval"):
         parser.add_settings(recipes.presets("flow-tts")["small"], _SPEAKING)
+    if name == "eval":
+        parser.add_settings(recipes.presets("flow-tts")["small"], ["speakers"])
     return parser

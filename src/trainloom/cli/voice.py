@@ -1,5 +1,6 @@
 """The commands of speech synthesis."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -55,6 +56,7 @@ def judge(
 def _lines(text: str, encoding: str | None) -> list[str]:
     if text == "-":
         return decode_lines(sys.stdin.buffer.read(), "stdin", encoding, "--corpus.encoding")
-    if text.lower().endswith(".txt"):
+    named_like_a_file = text.lower().endswith(".txt") and (" " not in text or os.sep in text)
+    if named_like_a_file or (Path(text).suffix and os.path.isfile(text)):
         return read_lines(Path(text), encoding, "--corpus.encoding")
     return text.splitlines()

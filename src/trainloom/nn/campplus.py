@@ -32,11 +32,14 @@ class _Residual(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = _square(planes, planes, stride), nn.BatchNorm2d(planes)
         self.conv2, self.bn2 = _square(planes, planes), nn.BatchNorm2d(planes)
-        strided = _square(planes, planes, stride, 1), nn.BatchNorm2d(planes)
-        self.shortcut = nn.Sequential(*(strided if stride > 1 else ()))
+        mixing = _square(planes, planes, size=1), nn.BatchNorm2d(planes)
+        self.shortcut, self.stride = nn.Sequential(*(mixing if stride > 1 else ())), stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x))))) + self.shortcut(x))
+        # A strided 1x1 convolution would do. But PyTorch 2.13's backward pass of one corrupts the
+        # heap, if it is channels-last with fewer channels than a vector has lanes.
+        skipped = self.shortcut(x[:, :, :: self.stride])
+        return F.relu(self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x))))) + skipped)
 
 
 class _Masking(nn.Module):

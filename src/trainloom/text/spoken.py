@@ -7,7 +7,7 @@ import regex
 
 from trainloom.text.normalize import normalize
 
-PAUSES = regex.compile(r"((?:(?<!\d)|(?![.,:]\d))[\p{Term}…\"()]+|\s-\s|^-\s)")
+PAUSES = regex.compile(r"((?!\.\d)(?:(?<!\d)|(?![,:]\d))[\p{Term}…\"()]+|\s-\s|^-\s)")
 _PLAIN = str.maketrans({**dict.fromkeys("«»„“”", '"'), **dict.fromkeys("‘’", "'"), "…": "..."})
 
 

@@ -68,16 +68,12 @@ def test_seed_and_rate(speak, voice):
 
 
 def test_text_that_cannot_be_said(cli, speak, voice, trained, tmp_path):
-    said = speak(voice, "ab 42 я")[1]
-    assert ["CYRILLIC SMALL LETTER YA" in said, "in words, or they are not said: 42" in said] == [
-        True
-    ] * 2
-    causes = {
-        "": "no words",
-        " ... ": "no words",
-        "яя": "has learnt none",
-        "a.txt": "does not exist",
-    }
+    samples, said = speak(voice, "ab 4.2 baя")
+    assert np.array_equal(samples, speak(voice, "ab ba")[0])
+    assert "in words, or they are not said: 4.2\n" in said
+    assert "learnt я U+044F CYRILLIC SMALL LETTER YA. They are left out of: baя" in said
+    causes = {"": "no words", " ... ": "no words", "яя": "has not learnt", "12": "in words"}
+    causes["a.txt"] = "does not exist"
     for text, cause in causes.items():
         assert cause in cli("speak", voice, text, "--out", tmp_path / "b.wav", status=2)[1]
     assert "asr recipe" in cli("speak", trained, "a", "--out", tmp_path / "b.wav", status=2)[1]
@@ -85,8 +81,8 @@ def test_text_that_cannot_be_said(cli, speak, voice, trained, tmp_path):
 
 
 def test_a_long_file_is_spoken_piece_by_piece(speak, voice, tmp_path):
-    (tmp_path / "a.txt").write_text("ab ca\r\n" * 10 + "ab ca " * 30, encoding="utf-16")
-    ratio = len(speak(voice, tmp_path / "a.txt")[0]) / len(speak(voice, "ab ca")[0])
+    (tmp_path / "a.md").write_text("ab ca\r\n" * 10 + "ab ca " * 30, encoding="utf-16")
+    ratio = len(speak(voice, tmp_path / "a.md")[0]) / len(speak(voice, "ab ca")[0])
     assert 30 < ratio < 60
 
 
@@ -101,6 +97,7 @@ def test_characters_keep_their_punctuation_and_phonemes_say_numbers():
     assert symbols_of("«Да» —  нет…\n", TextConfig()) == '"да" - нет...'
     english = TextConfig(phonemes="en-us")
     assert symbols_of("2.5!", english) == "tˈuː pɔɪnt fˈaɪv!"
+    assert symbols_of("a .5", english).endswith("pɔɪnt fˈaɪv")
     assert symbols_of("Go, go!", english) == "ɡˈoʊ, ɡˈoʊ!"
 
 
@@ -118,13 +115,13 @@ def test_solvers_converge_at_their_order(solver, order, grid):
 @pytest.mark.parametrize("with_vocos", [False, True])
 def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_path, with_vocos):
     if with_vocos:
-        flags = ("--vocoder", write_vocos(tmp_path / "vocos"), "--sampling.guidance", 0.5)
+        flags = ("--vocoder", write_vocos(tmp_path / "vocos"), "--sampling.solver", "midpoint")
         voice = train("flow-tts", voices, tmp_path / "run", 5, *flags)
     cli("export", voice, "--format", "onnx", "--out", tmp_path / "onnx")
     path = Path(__file__).parents[3] / "examples" / "speak_onnx.py"
     spec = importlib.util.spec_from_file_location("example", path)
     spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
-    for text in ("b", "Abc öa bca"):
+    for text in ("b", "Abc öa\u00a0 bca"):
         example.main(tmp_path / "onnx", text, str(tmp_path / "b.wav"), "bo")
         got, expected = (
             soundfile.read(tmp_path / "b.wav")[0],

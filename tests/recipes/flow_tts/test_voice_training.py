@@ -1,12 +1,16 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
+import pytest
 import soundfile
 import torch
 from PIL import Image
 
-from tests.support import Listener, add_rows, make_corpus, tones, train, write_vocos
+from tests.support import Listener, add_rows, distance, make_corpus, tones, train, write_vocos
+from trainloom import recipes
 from trainloom.engine.saved import open_model
 
 
@@ -46,6 +50,29 @@ def test_fine_tuning_adds_symbols_and_speakers_after_the_old_ones(voice, corpus,
     assert torch.equal(after[:-1], before)
 
 
+def test_another_encoder_keeps_nothing_of_the_old_speakers(cli, voices, encoder, tmp_path):
+    first = train("flow-tts", voices, tmp_path / "first", 1, "--speaker-encoder", encoder)
+    other = "--speaker-encoder", train("speaker", voices, tmp_path / "other", 1)
+    words = "train", "flow-tts", voices, "--steps", 2, "--speakers", "bo", "--out"
+    assert "Use --init" in cli(*words, tmp_path / "a", "--from", first, *other, status=2)[1]
+    assert "not loaded: speakers" in cli(*words, tmp_path / "a", "--init", first, *other)[1]
+    cli(*words, tmp_path / "b", "--init", first, "--speaker-encoder", first)
+    assert [list(fitted(tmp_path / run)["speakers"]) for run in "ab"] == [["bo"], ["ann", "bo"]]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shard", [False, True])
+@pytest.mark.parametrize("recipe", recipes.VOICES)
+def test_two_processes_learn_and_speak_like_one(recipe, shard, voices, tmp_path):
+    flags = "--optim.name", "sgd", "--hardware.precision", "fp32", "--hardware.shard", shard
+    one = train(recipe, voices, tmp_path / "one", 4, *flags)
+    words = "train", recipe, voices, "--out", tmp_path / "two", "--preset", "tiny", "--steps", 4
+    command = [sys.executable, "-m", "trainloom", *map(str, (*words, *flags)), "--processes", "2"]
+    subprocess.run(command, check=True, timeout=300)
+    assert distance(one, tmp_path / "two") < 1e-5
+    assert soundfile.info(tmp_path / "two/samples/step-00000004/1.wav").frames > 0
+
+
 def test_unfit_clips_and_numbers_are_named(cli, tmp_path):
     make_corpus(tmp_path, 3)
     add_rows(tmp_path, "0.wav," + "ab" * 40, "1.wav,...", "2.wav,a 12")
@@ -59,6 +86,7 @@ def test_several_corpora_and_a_choice_of_speakers(cli, voices, corpus, tmp_path)
     words = ("train", "flow-tts", voices, corpus, "--preset", "tiny", "--steps", 1)
     cli(*words, "--out", tmp_path / "a", "--speakers", "bo,corpus2", "--mel.sample-rate", 22050)
     assert list(fitted(tmp_path / "a")["speakers"]) == ["bo", "corpus2"]
+    assert "not learnt" not in cli("eval", tmp_path / "a", corpus, "--speakers", "corpus2")[1]
     assert soundfile.info(tmp_path / "a/samples/step-00000001/1.wav").samplerate == 22050
     assert (
         "Did you mean bo?" in cli("prepare", "flow-tts", voices, "--speakers", "bob", status=2)[1]

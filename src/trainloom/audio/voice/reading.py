@@ -36,12 +36,15 @@ class VoiceReading(SpeechReading[C]):
         cls, config: Any, path: Path, part: Part, purpose: Purpose, reporter: Reporter
     ) -> Recordings:
         unnamed = cls.unnamed(config, path)
-        if config.speakers:
+        if config.speakers and part.clips:
             names = sorted({clip.speaker or unnamed for clip in part.clips})
             chosen = [clip for clip in part.clips if (clip.speaker or unnamed) in config.speakers]
             lacking = [name for name in config.speakers if name not in names]
-            if purpose == "train" and lacking and (len(config.train) == 1 or not chosen):
-                raise TrainloomError(f"{path} has no {lacking[0]}. {suggest(lacking[0], names)}")
+            if lacking and (not chosen or (purpose == "train" and len(config.train) == 1)):
+                raise TrainloomError(
+                    f"{path} has no speaker {lacking[0]}. {suggest(lacking[0], names)}"
+                    + " Or leave that corpus out." * (len(config.train + config.valid) > 1)
+                )
             part = Part(chosen, part.skipped)
         examples = cls.speeches(config, part, unnamed, purpose, reporter)
         unspelt = [clip.where for clip in examples.clips if UNSPELT.search(clip.text)]
@@ -54,13 +57,13 @@ class VoiceReading(SpeechReading[C]):
         return examples
 
     @classmethod
-    def unnamed(cls, config: C, path: Path) -> str:
+    def unnamed(cls, config: Any, path: Path) -> str:
         """A corpus that names no speakers is one voice, called after its place in the command."""
         for names in (config.train, config.valid):
             for number, name in enumerate(names, 1):
                 if len(names) == len(config.train) and os.path.samefile(cls.locate(name), path):
                     return f"corpus{number}"
-        return "corpus1"
+        return config.speakers[0] if config.speakers and not config.train else "corpus1"
 
 
 def transcript_symbols(text: str, config: TextConfig) -> str:

@@ -64,22 +64,31 @@ class Speaker(ABC, Generic[V]):
         config, alphabet = self.text, self.alphabet
         whole = sentences(lines, (config.phonemes or "en").partition("-")[0])
         parts = [part for _, sentence in whole for part in within(sentence, self.piece_characters)]
-        pieces = [symbols_of(part, config) for part in parts]
-        if not any(map(has_words, pieces)):
+        pieces = [symbols_of(part, config).split() for part in parts]
+        if not any(has_words(word) for piece in pieces for word in piece):
             raise TrainloomError("The text has no words. Give something to say.")
-        numbers = [word for part in parts for word in oddities.UNSPELT.findall(part)]
-        if numbers and not config.phonemes:
-            self.reporter.warn(
-                f"Write these in words, or they are not said: {abridge(numbers, 12)}"
+        numbers = dict.fromkeys(word for part in parts for word in oddities.UNSPELT.findall(part))
+        if config.phonemes:
+            numbers = {word: None for word in numbers if not has_words(symbols_of(word, config))}
+        problems = [f"Write these in words, or they are not said: {abridge(numbers, 12)}"]
+        problems *= bool(numbers)
+        words = dict.fromkeys(word for piece in pieces for word in piece if alphabet.unknown(word))
+        if foreign := [word for word in words if not oddities.UNSPELT.search(word)]:
+            names = abridge(map(oddities.describe, alphabet.unknown("".join(foreign))), 6)
+            problems.append(
+                f"The voice has not learnt {names}. They are left out of: {abridge(foreign, 12)}"
             )
-        unknown = sorted({char for piece in pieces for char in alphabet.unknown(piece)})
-        names = abridge(map(oddities.describe, unknown), 12)
-        known = (alphabet.decode(alphabet.encode(piece)) for piece in pieces)
+        known = (" ".join(filter(None, map(self._known, piece))) for piece in pieces)
         if not (sayable := list(filter(has_words, known))):
-            raise TrainloomError(f"The voice has learnt none of {names}. Use its own script.")
-        if unknown:
-            self.reporter.warn(f"Left out, since the voice has not learnt them: {names}")
+            raise TrainloomError("\n".join(["Nothing of the text can be said.", *problems]))
+        for problem in problems:
+            self.reporter.warn(problem)
         return sayable
+
+    def _known(self, word: str) -> str:
+        """A word that loses all its letters loses its inner marks too, as 3.5 does its point."""
+        kept = self.alphabet.decode(self.alphabet.encode(word))
+        return kept if has_words(kept) or kept == word else word[-1] * kept.endswith(word[-1])
 
     def write(self, lines: Sequence[str], voice: V, seed: int, out: Path) -> float:
         """A WAV or FLAC file. Returns its seconds."""

@@ -66,9 +66,9 @@ class SamplingConfig:
     solver: Literal["euler", "midpoint"] = setting("euler", "midpoint costs twice.", free=True)
     grid: Literal["uniform", "cosine"] = setting("uniform", "How steps are spaced.", free=True)
     guidance: Annotated[float, Meta(ge=0, le=10)] = setting(
-        0.0, "Classifier-free guidance. Any but 0 costs twice.", free=True
+        1.0, "Classifier-free guidance. Any but 0 costs twice.", free=True
     )
-    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(0.7, "Scale of the noise.", free=True)
+    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(0.5, "Scale of the noise.", free=True)
     rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
     phase_steps: Annotated[int, Meta(ge=1, le=1000)] = setting(
         32, "Iterations of Griffin-Lim.", free=True
@@ -122,8 +122,9 @@ class FlowTtsConfig(Config):
 
 _SMALL = FlowTtsConfig(
     budget="10m",
+    model=ModelConfig(text_dropout=0.35),
     batch=BatchConfig(size=None, length=60.0),
-    optim=OptimConfig(name="muon", lr=6e-3, weight_decay=0.05, betas=(0.9, 0.98)),
+    optim=OptimConfig(name="muon", lr=6e-3, weight_decay=0.1, betas=(0.9, 0.98)),
     schedule=ScheduleConfig(
         name="warmup-stable-cosine", warmup_steps=30, stable_steps=None, stable_ratio=0.4
     ),

@@ -34,12 +34,10 @@ class Fitted:
             sums[speech.speaker] = sums[speech.speaker] + own
         speakers = {n: (x / (np.linalg.norm(x) or 1)).tolist() for n, x in sorted(sums.items())}
         before = before or cls(["", " "], {}, *_statistics(train), 0)
-        size = len(next(iter(speakers.values())))
-        kept = {name: x for name, x in before.speakers.items() if len(x) == size}
         return dataclasses.replace(
             before,
             symbols=[*before.symbols, *sorted(symbols - set(before.symbols))],
-            speakers=kept | speakers,
+            speakers=before.speakers | speakers,
             usual_characters=max(int(np.quantile(sizes, 0.9)), before.usual_characters),
         )
 

@@ -1,6 +1,7 @@
 """The flow-tts recipe: what the engine needs to train and score a voice."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,7 +57,9 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
 
     @classmethod
     def fit(cls, config: FlowTtsConfig, train: Split) -> Assets:
-        before = None
+        before, assets = None, {}
+        if encoder := _encoder(config):
+            assets[encoder.asset] = encoder.content
         if config.init:
             saved = open_model(Path(config.init), Reporter())
             if saved.settings["recipe"] != config.recipe:
@@ -64,16 +67,18 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
             before = Fitted.from_json(saved.assets[VOICE])
             if saved.settings["mel"] != vars(config.mel):
                 raise TrainloomError(f"{config.init} has other mels. Keep its --mel and --vocoder.")
+            if SpeakerEncoder.among(saved.assets) != encoder:
+                before = replace(before, speakers={})
         fitted = Fitted.fit(train, before)
         if lacking := [name for name in config.speakers if name not in fitted.speakers]:
             raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
-        assets = {VOICE: fitted.to_json()}
-        if config.speaker_encoder:
-            encoder = SpeakerEncoder.open(config.speaker_encoder, Reporter())
-            assets[encoder.asset] = encoder.content
-        return assets
+        return assets | {VOICE: fitted.to_json()}
 
     def check(self, train: Split) -> None:
+        if _encoder(self.config) != self.encoder:
+            raise TrainloomError(
+                "A fork keeps its parent's --speaker-encoder. Use --init in place of --from."
+            )
         for index in range(len(train)):
             if why := self._unknown(train[index]):
                 raise TrainloomError(f"{train.name(index)}: {why}. Use --init in place of --from.")
@@ -99,7 +104,9 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
     ) -> dict[str, Tensor]:
         theirs, ours = Fitted.from_json(assets[VOICE]), self.fitted
         weights = carry_rows(weights, fresh, ["symbols.weight"], theirs.symbols, ours.symbols)
-        if theirs.embedding_size or ours.embedding_size:
+        if SpeakerEncoder.among(assets) != self.encoder:
+            del weights["speakers"]  # its rows stood for other things
+        if self.encoder:
             return weights
         return carry_rows(weights, fresh, ["speakers"], [*theirs.speakers], [*ours.speakers])
 
@@ -205,6 +212,11 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         if not self.encoder and speech.speaker not in self.fitted.speakers:
             return f"the voice has not learnt the speaker {speech.speaker}"
         return None
+
+
+def _encoder(config: FlowTtsConfig) -> SpeakerEncoder | None:
+    name = config.speaker_encoder
+    return SpeakerEncoder.open(name, Reporter()) if name else None
 
 
 RECIPE = FlowTts

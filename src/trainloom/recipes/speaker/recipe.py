@@ -95,7 +95,9 @@ class Speaker(SpeakerReading, Recipe[SpeakerConfig]):
         embeddings, names = (np.array([records[at][part] for at in chosen]) for part in (0, 1))
         ids, pairs = np.unique(names, return_inverse=True)[1], np.triu_indices(len(chosen), 1)
         cosines, same = (embeddings @ embeddings.T)[pairs], (ids[:, None] == ids)[pairs]
-        return Scores({"eer": equal_error_rate(cosines, same)})
+        why = "an EER needs clips of two speakers, and two of one. Hold out more, or give --valid."
+        lacking = [{"where": "these clips", "why": why}] * bool(same.all() or not same.any())
+        return Scores({"eer": equal_error_rate(cosines, same)}, outliers=lacking)
 
 
 def equal_error_rate(scores: np.ndarray, same: np.ndarray) -> float:
