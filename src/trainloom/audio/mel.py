@@ -1,6 +1,5 @@
 """What voices learn: log mel magnitudes in Vocos's convention, and the way back to sound."""
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from trainloom.audio.filters import mel_filters
 if TYPE_CHECKING:
     from torch import Tensor
 
-MOMENTUM = 0.99
+MOMENTUM, UNMIXING_STEPS = 0.99, 30
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def griffin_lim(mels: "Tensor", mel: Mel, iterations: int) -> "Tensor":
     import torch
     import torch.nn.functional as F
 
-    magnitudes = (mels.cpu().exp() @ torch.from_numpy(unmixing(mel))).clamp(min=0)
+    magnitudes = unmixed(mels.cpu(), torch.from_numpy(mel.filters))
     frames, window, parts = len(magnitudes), torch.hann_window(mel.fft), -(-mel.fft // mel.hop)
 
     def overlapped(rows: "Tensor") -> "Tensor":
@@ -66,6 +65,13 @@ def griffin_lim(mels: "Tensor", mel: Mel, iterations: int) -> "Tensor":
     return F.pad(samples, (-(mel.fft // 2), 0))[: (frames - 1) * mel.hop]
 
 
-@functools.cache
-def unmixing(mel: Mel) -> np.ndarray:
-    return np.linalg.pinv(mel.filters.astype(float), 1e-3).astype(np.float32)
+def unmixed(mels: "Tensor", filters: "Tensor") -> "Tensor":
+    """Magnitudes that have these mels, by multiplicative updates (Lee and Seung, 2001).
+
+    A pseudo-inverse goes negative between harmonics, and cutting that off changes the timbre.
+    """
+    wanted, spread = mels.exp(), filters.T / filters.sum(1).clamp(min=1e-6)
+    magnitudes = (wanted / filters.sum(0)) @ spread
+    for _ in range(UNMIXING_STEPS):
+        magnitudes = magnitudes * ((wanted / (magnitudes @ filters + 1e-12)) @ spread)
+    return magnitudes

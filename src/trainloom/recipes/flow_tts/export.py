@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.audio.mel import unmixing
+from trainloom.audio.mel import unmixed
 from trainloom.audio.vocoders import GRIFFIN_LIM
 from trainloom.audio.vocos import Vocos
 from trainloom.engine import files
@@ -28,12 +28,12 @@ class _Method(nn.Module):
 
 
 class _Unmixing(nn.Module):
-    def __init__(self, matrix: np.ndarray) -> None:
+    def __init__(self, filters: np.ndarray) -> None:
         super().__init__()
-        self.matrix = nn.Buffer(torch.from_numpy(matrix))
+        self.filters = nn.Buffer(torch.from_numpy(filters))
 
     def forward(self, mels: Tensor) -> Tensor:
-        return (mels.exp() @ self.matrix).clamp(min=0)
+        return unmixed(mels, self.filters)
 
 
 def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
@@ -43,7 +43,7 @@ def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
     text = {"tokens": torch.arange(9) % 2, "voice": torch.zeros(len(model.speakers)), "rate": one}
     mels, condition = torch.zeros(9, config.mels.bins), torch.zeros(9, config.model.width)
     flow = {"x": mels, "t": one / 2, "condition": condition, "estimate": mels + 1, "kept": one}
-    vocoder, spectrum = _Unmixing(unmixing(config.mels)), ["magnitudes"]
+    vocoder, spectrum = _Unmixing(config.mels.filters), ["magnitudes"]
     if config.vocoder != GRIFFIN_LIM:
         vocoder, spectrum = Vocos.open(config.vocoder, config.mels), ["magnitudes", "phases"]  # type: ignore[assignment]
     planned = ["condition", "estimate"]

@@ -1,5 +1,6 @@
 """The flow-tts recipe: what the engine needs to train and score a voice."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         super().__init__(config, assets)
         self.fitted = Fitted.from_json(assets.get(VOICE, b""))
         self.alphabet, self.encoder = Alphabet(self.fitted.symbols), SpeakerEncoder.among(assets)
+        self._clips_of: dict[str, list[int]] = defaultdict(list)  # in the training split
         self._mean = np.array(self.fitted.mean, np.float32)
 
     @classmethod
@@ -159,7 +161,16 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
             )
             for start, size in spans
         ]
-        return Item(mels, self.tokens(speech.symbols), self.voice_of(speech), crops)
+        heard = self._mate(split, speech, rng) if training and self.encoder else speech
+        return Item(mels, self.tokens(speech.symbols), self.voice_of(heard), crops)
+
+    def _mate(self, split: Split, speech: Speech, rng: np.random.Generator) -> Speech:
+        """Any clip by the same named speaker, so that the voice ignores what one clip adds."""
+        if not self._clips_of:
+            for index in range(len(split)):
+                self._clips_of[split[index].clip.speaker].append(index)
+        mates = self._clips_of[speech.clip.speaker]
+        return split[mates[rng.integers(len(mates))]] if speech.clip.speaker else speech
 
     def collate(self, items: Sequence[Item]) -> Batch:
         return collate(items)
