@@ -31,7 +31,7 @@ def embed(sounds, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder with train/ and test/")
-    parser.add_argument("--budgets", nargs=2, default=["5m", "2m"], help="encoder, then voice")
+    parser.add_argument("--budgets", nargs=2, default=["5m", "5m"], help="encoder, then voice")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     args, quiet, rng = parser.parse_args(), Reporter(), random.Random(0)
     print(machine())

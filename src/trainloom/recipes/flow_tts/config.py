@@ -65,8 +65,8 @@ class SamplingConfig:
     steps: Annotated[int, Meta(ge=1, le=1000)] = setting(6, "Steps of the solver.", free=True)
     solver: Literal["euler", "midpoint"] = setting("euler", "midpoint costs twice.", free=True)
     grid: Literal["uniform", "cosine"] = setting("uniform", "How steps are spaced.", free=True)
-    guidance: Annotated[float, Meta(ge=0, le=10)] = setting(
-        1.0, "Classifier-free guidance. Any but 0 costs twice.", free=True
+    guidance: Annotated[float, Meta(ge=0, le=10)] | None = setting(
+        None, "Classifier-free guidance. If none: 1 for one speaker, and 0 for several.", free=True
     )
     temperature: Annotated[float, Meta(ge=0, le=2)] = setting(0.5, "Scale of the noise.", free=True)
     rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)

@@ -53,9 +53,8 @@ def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
         "spectrum": trace(vocoder, {"mels": mels}, spectrum, ["mels", *spectrum]),
     }
     about = dataclasses.asdict(fitted) | {"speakers": voices, "times": times(config.sampling)}
-    about |= {
-        name: dataclasses.asdict(getattr(config, name)) for name in ("mel", "text", "sampling")
-    }
+    sections = {"mel": config.mel, "text": config.text, "sampling": recipe.sampling}
+    about |= {name: dataclasses.asdict(section) for name, section in sections.items()}
     content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
     with files.atomically(out) as draft:
         files.write_folder(draft, content | {"voice.json": json.dumps(about).encode()})

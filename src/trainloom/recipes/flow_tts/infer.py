@@ -41,7 +41,7 @@ class FlowSpeaker(Speaker[np.ndarray]):
         return encoder(opening(recording, encoder.sample_rate, LONGEST_SECONDS))[0]
 
     def say(self, pieces: Sequence[str], voice: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-        who, sampling = torch.tensor(voice).to(self._device), self.recipe.config.sampling
+        who, sampling = torch.tensor(voice).to(self._device), self.recipe.sampling
         for number, piece in enumerate(pieces):
             tokens = torch.from_numpy(self.recipe.tokens(piece)).to(self._device)
             mels = sample(self.model, tokens, who, sampling, np.random.default_rng([seed, number]))

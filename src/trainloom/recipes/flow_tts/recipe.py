@@ -55,6 +55,10 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         self.fitted = Fitted.from_json(assets.get(VOICE, b""))
         self.alphabet, self.encoder = Alphabet(self.fitted.symbols), SpeakerEncoder.among(assets)
         self._clips_of: dict[str, list[int]] = defaultdict(list)  # in the training split
+        # Guidance makes speech clearer, but also overdoes how a speaker differs from the others.
+        self.sampling = config.sampling
+        if self.sampling.guidance is None:
+            self.sampling = replace(self.sampling, guidance=float(len(self.fitted.speakers) == 1))
         self._mean = np.array(self.fitted.mean, np.float32)
 
     @classmethod
@@ -207,7 +211,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         for number, index in enumerate(shown(split), 1):
             item = self.load(split, index, rng := np.random.default_rng(0), training=False)
             batch = hardware.move(collate([item]))
-            spoken = sample(model, batch["tokens"], batch["voices"][0], self.config.sampling, rng)
+            spoken = sample(model, batch["tokens"], batch["voices"][0], self.sampling, rng)
             durations = losses(model, batch, 0)[1]
             found |= {
                 f"{number}.txt": split[index].clip.text.encode(errors="replace"),
