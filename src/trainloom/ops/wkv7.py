@@ -1,0 +1,132 @@
+"""WKV7, the recurrence of RWKV-7, on packed sequences.
+
+The six inputs are (tokens, heads, size). Each head of each sequence has a state S[value, key]:
+
+    S = S * exp(w) + (S @ p) b^T + v k^T        y = S @ r
+
+`w` is the log of the decay, and lies between -0.61 and 0. States are (sequences, heads, size, size)
+and None means zeros. Every form returns y and the last states, in fp32 or better.
+"""
+
+import functools
+import importlib.util
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainloom.ops.jit import suits_lanes
+from trainloom.ops.packing import Packing, upload
+from trainloom.ops.wkv7_cpu import CpuWkv7
+
+CHUNK = 32  # exp(0.61 * CHUNK) must fit fp32, which ends at 146
+Inputs = Sequence[Tensor]  # r, w, k, v, p, b
+
+
+def wkv7(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor, Tensor]:
+    """The fastest form for this device."""
+    r = inputs[0]
+    with torch.autocast(r.device.type, enabled=False):
+        if r.is_cuda and packing.lengths.max() > 1 and _has_fla():
+            return wkv7_fla(inputs, state, packing)
+        inputs = [x.float().contiguous() for x in inputs]
+        if suits_lanes(inputs[0], r.shape[2]):
+            return CpuWkv7.apply(*inputs, _or_zeros(state, inputs[0], packing), packing.offsets)
+        if packing.lengths.max() == 1:
+            return _step(inputs, _or_zeros(state, inputs[0], packing))
+        return wkv7_chunked(inputs, state, packing)
+
+
+def wkv7_reference(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor, Tensor]:
+    outputs, states = [], list(_or_zeros(state, inputs[0], packing))
+    for token, owner in enumerate(packing.owner.tolist()):
+        y, states[owner] = _step([x[token] for x in inputs], states[owner])
+        outputs.append(y)
+    return torch.stack(outputs), torch.stack(states)
+
+
+def _step(inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
+    r, w, k, v, p, b = (x[..., None] for x in inputs)
+    state = state * w.exp().mT + (state @ p) * b.mT + v * k.mT
+    return (state @ r)[..., 0], state
+
+
+def wkv7_chunked(
+    inputs: Inputs, state: Tensor | None, packing: Packing, size: int = CHUNK
+) -> tuple[Tensor, Tensor]:
+    """Matrix products within all chunks at once, and a short loop that carries the states.
+
+    Zeros fill each sequence's last chunk, and leave its state as it is.
+    """
+    state = _or_zeros(state, inputs[0], packing)
+    places, order, counts = _chunks(packing, size)
+    index, heads = upload(places, state.device), inputs[0].shape[1:]
+    r, w, k, v, p, b = (
+        x.new_zeros(sum(counts) * size, *heads)
+        .index_copy(0, index, x)
+        .view(-1, size, *heads)
+        .transpose(1, 2)
+        .contiguous()
+        for x in inputs
+    )
+    total = w.cumsum(2)
+    fall, rise = total.exp(), (-total).exp()
+    r, p, k, b = r * fall, p * (total - w).exp(), k * rise, b * rise
+    # Within a chunk, u = S @ p is linear in the incoming state: u = reads @ S^T + own.
+    known = torch.cat([p, (p @ k.mT).tril(-1) @ v], 3)
+    mixing = -(p @ b.mT).tril(-1)
+    solved = torch.linalg.solve_triangular(mixing, known, upper=False, unitriangular=True)
+    reads, own = solved.chunk(2, 3)
+
+    state, incoming, us, ended = state[upload(order, state.device)], [], [], []
+    parts = (x.split(counts) for x in (reads, own, b, v.mT @ k, fall[:, :, -1:]))
+    for read, base, along, written, decay in zip(*parts, strict=True):
+        state, done = state.split([len(read), len(state) - len(read)])
+        ended.append(done)
+        incoming.append(state)
+        us.append(read @ state.mT + base)
+        state = (state + written + us[-1].mT @ along) * decay
+    y = r @ torch.cat(incoming).mT + (r @ k.mT).tril() @ v + (r @ b.mT).tril() @ torch.cat(us)
+    last = torch.cat([state, *ended[::-1]])[upload(order.argsort(), state.device)]
+    return y.transpose(1, 2).flatten(0, 1).index_select(0, index), last
+
+
+def _chunks(packing: Packing, size: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """All first chunks come first, then all second ones, with the longest sequence leading.
+
+    Returns each token's place, the order of the sequences, and how many have an nth chunk.
+    """
+    order, lengths = np.argsort(-packing.lengths, kind="stable"), packing.lengths
+    counts = (lengths > np.arange(0, lengths.max(), size)[:, None]).sum(1)
+    position = np.arange(lengths.sum()) - packing.offsets[:-1].repeat(lengths)
+    chunk = (counts.cumsum() - counts)[position // size] + order.argsort().repeat(lengths)
+    return chunk * size + position % size, order, counts.tolist()
+
+
+def wkv7_fla(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor, Tensor]:
+    """flash-linear-attention's Triton kernels, whose state is [key, value]."""
+    from fla.ops.rwkv7 import chunk_rwkv7
+
+    r, w, k, v, p, b = (x[None] for x in inputs)
+    y, last = chunk_rwkv7(
+        r,
+        w.float(),
+        *(x.to(r.dtype) for x in (k, v, p, b)),
+        scale=1.0,
+        initial_state=None if state is None else state.mT.contiguous(),
+        output_final_state=True,
+        cu_seqlens=upload(packing.offsets, r.device),
+        cu_seqlens_cpu=torch.from_numpy(packing.offsets),
+    )
+    return y[0].float(), last.mT
+
+
+@functools.cache
+def _has_fla() -> bool:
+    return importlib.util.find_spec("fla") is not None
+
+
+def _or_zeros(state: Tensor | None, r: Tensor, packing: Packing) -> Tensor:
+    shape = len(packing.lengths), *r.shape[1:], r.shape[2]
+    return r.new_zeros(shape) if state is None else state
