@@ -14,7 +14,7 @@ from trainloom.text.decoding import read_lines
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    audio: str  # a path
+    audio: str  # a path, or empty for ready tokens
     text: str
     row: str  # the listing and the line
     start: float = 0.0
@@ -25,7 +25,7 @@ class Clip:
 
     @property
     def where(self) -> str:
-        return f"{self.row} ({os.path.basename(self.audio)})"
+        return f"{self.row} ({os.path.basename(self.audio)})" if self.audio else self.row
 
     @property
     def place(self) -> tuple[str, float, int | None]:

@@ -59,8 +59,12 @@ def to_clip(
         start, seconds = _span(fields)
     except (BadRow, TrainloomError) as error:
         return Skipped(row, str(error))
-    speaker, split = _first(fields, _SPEAKER), _first(fields, _SPLIT)
+    speaker, split = speaker_of(fields), _first(fields, _SPLIT)
     return Clip(find(name), words, row, start, seconds, speaker, split=split)
+
+
+def speaker_of(fields: Mapping[str, Any]) -> str:
+    return _first(fields, _SPEAKER)
 
 
 def _first(fields: Mapping[str, Any], names: Sequence[str]) -> str:

@@ -14,10 +14,8 @@ from trainloom.audio.corpus.finder import Finder
 from trainloom.engine import files, locks
 from trainloom.engine.cache import cache_folder, content_digests
 from trainloom.errors import TrainloomError
+from trainloom.text.records import BATCH_ROWS, READ_BYTES
 from trainloom.text.table import column_name
-
-BATCH_ROWS = 64
-READ_BYTES = 1 << 20  # so that a row group is streamed, and not read whole
 
 
 def read_parquet(path: Path, config: CorpusConfig) -> Rows:

@@ -1,0 +1,52 @@
+"""Rows of named fields from parquet or JSON lines, streamed in bounded memory."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trainloom.errors import TrainloomError
+from trainloom.text.decoding import stream_lines
+from trainloom.text.table import column_name
+
+BATCH_ROWS = 64
+READ_BYTES = 1 << 20  # so that a row group is streamed, and not read whole
+
+
+def is_records(path: Path) -> bool:
+    return (
+        path.name.lower().removesuffix(".gz").endswith((".parquet", ".jsonl", ".ndjson", ".json"))
+    )
+
+
+def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    """Each row's number and its fields by `column_name`, or None if it is not an object."""
+    rows = _parquet(path) if path.suffix.lower() == ".parquet" else _json_lines(path, encoding)
+    for number, row in rows:
+        named = {column_name(k): x for k, x in row.items()} if isinstance(row, dict) else None
+        yield number, named
+
+
+def _json_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(stream_lines(path, encoding, "--corpus.encoding"), 1):
+        if line.strip():
+            try:
+                yield number, json.loads(line)
+            except (ValueError, RecursionError):
+                yield number, None
+
+
+def _parquet(path: Path) -> Iterator[tuple[int, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as stream:
+            file = pq.ParquetFile(stream, buffer_size=READ_BYTES, pre_buffer=False)
+            # Embedded audio and images are structs or bytes.
+            skipped = pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary
+            names = [one.name for one in file.schema_arrow if not any(f(one.type) for f in skipped)]
+            batches = file.iter_batches(BATCH_ROWS, columns=names)
+            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+    except (pa.ArrowException, OSError):
+        raise TrainloomError(f"{path} is not a whole parquet file. Download it again.") from None
