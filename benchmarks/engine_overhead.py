@@ -39,7 +39,7 @@ def bare_loop(config):
     hardware, split = set_up(config.hardware), prepare(Asr, config, Reporter()).train
     plan = Plan(split.lengths, split.sources, config.batch, config.seed)
     batches = [plan.batch(step).tolist() for step in range(config.steps)]
-    recipe, rng = Asr(config, Asr.fit(config, split)), np.random.default_rng(0)
+    recipe, rng = Asr(config, Asr.fit(config, split, Reporter())), np.random.default_rng(0)
     model = recipe.build_model().to(hardware.device)
     named, layout = dict(model.named_parameters()), Layout(World(), hardware.device)
     optimizers = Optimizers(

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import soundfile
 import torch
 from hypothesis import settings
 
@@ -52,6 +53,17 @@ def cli(capsys):
         out, err = capsys.readouterr()
         assert got == status, err
         return out, err
+
+    return run
+
+
+@pytest.fixture
+def speak(cli, tmp_path):
+    """The samples and the stderr of `trainloom speak`."""
+
+    def run(model, text, *flags):
+        said = cli("speak", model, text, "--out", tmp_path / "a.wav", *flags)[1]
+        return soundfile.read(tmp_path / "a.wav")[0], said
 
     return run
 

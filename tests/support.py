@@ -28,6 +28,10 @@ def tones(text, rate=16000, factor=1):
     return np.concatenate([gap, *parts])
 
 
+def pitch(samples):
+    return np.abs(np.fft.rfft(samples, 16000)).argmax()
+
+
 def make_corpus(folder, count, seed=0):
     folder.mkdir(exist_ok=True)
     rng, rows = np.random.default_rng(seed), ["file_name,text"]
@@ -75,6 +79,24 @@ def write_vocos(folder):
     weights = Vocos(Mel(24000, 20, 512, 128), 8, 16, 2).state_dict()
     named = {f"{'head' if k.startswith('out') else 'backbone'}.{k}": x for k, x in weights.items()}
     torch.save(named, folder / "pytorch_model.bin")
+    return folder
+
+
+def write_wavtokenizer(folder):
+    """A very small one, with random weights."""
+    import transformers
+
+    sizes = {"num_filters": 2, "hidden_size": 8, "codebook_dim": 8, "codebook_size": 32}
+    decoder = {"decoder_hidden_size": 32, "decoder_intermediate_size": 8, "decoder_num_layers": 1}
+    torch.manual_seed(0)
+    model = transformers.WavTokenizerModel(transformers.WavTokenizerConfig(**sizes, **decoder))
+    encoder = model.encoder_model
+    sound = torch.tensor(tones("abcöab", 24000)).float()[None, None]
+    for name, tensor in model.state_dict().items():
+        if name.endswith("codebook.embed"):  # it starts as zeros, and must lie among the latents
+            tensor.copy_(encoder.encoder(sound).detach()[0].T[:32])
+    model.save_pretrained(folder)
+    transformers.WavTokenizerFeatureExtractor(normalize_audio=True).save_pretrained(folder)
     return folder
 
 

@@ -29,7 +29,7 @@ def test_published_recognisers(check, preset, corpus, tmp_path):
     check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["flow-tts", "speaker"])
+@pytest.mark.parametrize("name", ["flow-tts", "rwkv-tts", "speaker"])
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
 def test_voices(check, name, voices, tmp_path):
     flags = {"train": [str(voices)], "preset": "tiny", "steps": 120}

@@ -95,7 +95,7 @@ class Toy(Recipe):
         return Numbers(path)
 
     @classmethod
-    def fit(cls, config, train):
+    def fit(cls, config, train, reporter):
         return {"count.txt": str(len(train)).encode()}
 
     def build_model(self):

@@ -60,7 +60,7 @@ def split_equals_whole(kind: Kind, config: Config, folder: Path) -> None:
     """Fails if an example's loss or count depends on its batch-mates, as through padding."""
     config = settings.override(config, {"hardware.precision": "fp32"})
     split = prepare(kind, config, Reporter()).train
-    recipe = kind(config, kind.fit(config, split))
+    recipe = kind(config, kind.fit(config, split, Reporter()))
     learner = Learner(recipe, recipe.build_model, set_up(config.hardware), World())
     for module in learner.model.modules():  # dropout and batch statistics are the exceptions
         module.training = isinstance(module, torch.nn.RNNBase)  # whose backward pass needs it

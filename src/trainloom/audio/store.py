@@ -19,8 +19,8 @@ import xxhash
 
 from trainloom.audio.corpus import Clip
 from trainloom.audio.decode import BadAudio, Inaccessible, Sound, read_sound
-from trainloom.engine import files, locks
-from trainloom.engine.cache import cache_folder, content_digests, digest, read_memo
+from trainloom.engine import files
+from trainloom.engine.cache import built_once, cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 
 SHARD_CLIPS = 512
@@ -71,16 +71,13 @@ class ClipStore:
 
     def __getitem__(self, index: int) -> np.ndarray:
         shard, place = self._shards[index // SHARD_CLIPS], index % SHARD_CLIPS
-        rows = _mapped(shard.path, shard.dtype).reshape(-1, *shard.row_shape)
+        rows = mapped(shard.path, shard.dtype).reshape(-1, *shard.row_shape)
         return rows[shard.offsets[place] : shard.offsets[place + 1]]
 
     def _add(self, first: int, clips: Sequence[Clip], encoder: Encoder) -> None:
         digests = audio_digests(clips)
         path = cache_folder() / "clips" / f"{digest(_VERSION, repr(encoder), digests):016x}.bin"
-        if not (index := _read_index(path)):
-            with locks.waiting_for(path.with_suffix(".lock")):  # another process may be making it
-                files.sweep(path.parent, path.stem)
-                index = _read_index(path) or _encode(clips, encoder, path)
+        index = built_once(path, lambda: _encode(clips, encoder, path))
         own = slice(first, first + len(clips))
         self.digests[own], self.facts[own] = digests, list(map(tuple, index["facts"]))
         self.faults |= {first + int(place): why for place, why in index["faults"].items()}
@@ -100,13 +97,8 @@ def audio_digests(clips: Sequence[Clip]) -> list[int]:
 
 
 @functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
-def _mapped(path: Path, dtype: str) -> np.ndarray:
+def mapped(path: Path, dtype: str) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, mode="r"))
-
-
-def _read_index(path: Path) -> dict[str, Any] | None:
-    index: dict[str, Any] | None = read_memo(path.with_suffix(".json"))
-    return index if index and path.is_file() and path.stat().st_size == index["bytes"] else None
 
 
 def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:

@@ -22,9 +22,9 @@ _SLOTS = (
 )
 
 
-def made_up(count: int) -> list[str]:
-    """Different sentences, the same ones each time."""
-    every = itertools.product(*(slot.split(", ") for slot in _SLOTS))
+def made_up(count: int, slots: slice = slice(None)) -> list[str]:
+    """Different sentences, or parts of them: the same ones each time."""
+    every = itertools.product(*(slot.split(", ") for slot in _SLOTS[slots]))
     return random.Random(0).sample([*map(" ".join, every)], count)
 
 

@@ -14,7 +14,7 @@ from trainloom.errors import TrainloomError, suggest
 
 _SETTING = "setting:"  # prefix of the attributes that hold settings
 _OWN_ARGUMENTS = ("recipe", "train", "valid")
-_MODEL_HELP = "a run folder, its model/ or a checkpoint; or a .nemo or wav2vec2 model"
+_MODEL_HELP = "a run folder, its model/ or a checkpoint; or a .nemo, wav2vec2 or TTS-RWKV model"
 _HARDWARE = ("hardware.device", "hardware.threads")
 _READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
 _CORPUS = tuple(f"corpus.{name}" for name in _READING)
@@ -22,8 +22,12 @@ _DECODING = tuple(
     f"decode.{name}"
     for name in ("lm", "beam", "lm_weight", "prior_share", "word_bonus", "blank_penalty")
 )
-_SAMPLING = ("steps", "solver", "grid", "guidance", "temperature", "rate", "phase_steps")
-_SPEAKING = ("vocoder", *(f"sampling.{name}" for name in _SAMPLING))
+_FLOW = ("steps", "solver", "grid", "guidance", "temperature", "rate", "phase_steps")
+_SPEAKING = {
+    "flow-tts": ("vocoder", *(f"sampling.{name}" for name in _FLOW)),
+    "rwkv-tts": ("codec.name", "sampling.top_k", "sampling.top_p", "sampling.greedy"),
+}
+_SCORING_SPEECH = {"flow-tts": ("speakers",), "rwkv-tts": ("corpus.token_column",)}
 _SETTINGS_OF = {
     "speak": ("corpus.encoding", *_HARDWARE),
     "eval": (*_DECODING, *_CORPUS, "corpus.score_on", "validation.batch_size", *_HARDWARE),
@@ -41,11 +45,11 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise TrainloomError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
-    def add_settings(self, defaults: Config, keys: Sequence[str]) -> None:
+    def add_settings(self, defaults: Config, keys: Sequence[str], title: str = "") -> None:
         known, values = settings.describe(type(defaults)), settings.values(defaults)
         groups: dict[str, Any] = {}
         for key in keys:
-            section, kind = key.rpartition(".")[0] or "run", known[key].core
+            section, kind = title or key.rpartition(".")[0] or "run", known[key].core
             if section not in groups:
                 groups[section] = self.add_argument_group(section)
             choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
@@ -190,6 +194,7 @@ def _using(name: str) -> _Parser:
             add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac")
             add("--speaker", metavar="NAME", help="one that the model has learnt [its first]")
             add("--voice", metavar="AUDIO", type=Path, help="a recording of the voice to take")
+            add("--voice-text", metavar="TEXT", help="what is said in it, for rwkv-tts")
             add("--seed", metavar="N", type=_seed, default=0, help="[0]")
         case "average":
             add(
@@ -203,7 +208,7 @@ def _using(name: str) -> _Parser:
             add("--last", metavar="N", type=_count, help="take only the newest N")
             add("--data", action="append", help="for batch statistics, if the run's has moved")
         case "export":
-            add("--format", metavar="NAME", required=True, help="onnx")
+            add("--format", metavar="NAME", required=True, help="onnx, or rwkv for rwkv-tts")
             add("--out", metavar="PATH", type=Path, required=True, help="a file or a folder")
         case "transcribe":
             add("audio", metavar="AUDIO", type=Path, nargs="+", help="files or folders")
@@ -222,7 +227,7 @@ def _using(name: str) -> _Parser:
     add("--json", action="store_true", help="print the result as one JSON object")
     parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
     if name in ("speak", "eval"):
-        parser.add_settings(recipes.presets("flow-tts")["small"], _SPEAKING)
-    if name == "eval":
-        parser.add_settings(recipes.presets("flow-tts")["small"], ["speakers"])
+        for recipe, keys in _SPEAKING.items():
+            more = _SCORING_SPEECH[recipe] * (name == "eval")
+            parser.add_settings(recipes.presets(recipe)["small"], [*keys, *more], recipe)
     return parser

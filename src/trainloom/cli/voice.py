@@ -21,12 +21,15 @@ def speak(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         raise TrainloomError(f"--out {args.out} must be a file that ends in .wav or .flac.")
     if args.speaker is not None and args.voice:
         raise TrainloomError("Give --speaker or --voice, not both.")
+    if args.voice_text is not None and not args.voice:
+        raise TrainloomError("--voice-text is the transcript of a --voice. Give that too.")
     if args.voice and args.voice.resolve() == args.out.resolve():
         raise TrainloomError(f"--out would replace the --voice {args.voice}. Give another name.")
     lines = _lines(args.text, args.flags.get("corpus.encoding"))
     loaded = recipes.load_model(args.model, args.flags, terminal, recipes.VOICES)
     speaker = recipes.part(loaded[0].config.recipe, "infer").SPEAKER(*loaded, terminal)
-    seconds = speaker.write(lines, speaker.voice(args.speaker, args.voice), args.seed, args.out)
+    voice = speaker.voice(args.speaker, args.voice, args.voice_text)
+    seconds = speaker.write(lines, voice, args.seed, args.out)
     record = {"path": str(args.out), "seconds": round(seconds, 3)}
     print_result(args.json, record, f"{args.out} has {seconds:,.1f} s of speech")
 

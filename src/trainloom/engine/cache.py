@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import platformdirs
 import xxhash
 
-from trainloom.engine import files
+from trainloom.engine import files, locks
 
 
 def cache_folder() -> Path:
@@ -37,6 +37,20 @@ def read_memo(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+
+
+def built_once(path: Path, build: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The index of a file in the cache. `build` writes both, and notes the file's "bytes"."""
+
+    def found() -> dict[str, Any] | None:
+        index: dict[str, Any] | None = read_memo(path.with_suffix(".json"))
+        return index if index and path.is_file() and path.stat().st_size == index["bytes"] else None
+
+    if index := found():
+        return index
+    with locks.waiting_for(path.with_suffix(".lock")):  # another process may be making it
+        files.sweep(path.parent, path.stem)
+        return found() or build()
 
 
 def content_digests(paths: Sequence[str]) -> list[int | str]:

@@ -73,7 +73,13 @@ class Learner:
         self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
         self.weights = {name: layout.local(weight) for name, weight in self._trainable.items()}
         self.optimizers = Optimizers(
-            model, self.weights, config.optim, recipe.outer_modules, layout, hardware.precision
+            model,
+            self.weights,
+            config.optim,
+            recipe.outer_modules,
+            layout,
+            hardware.precision,
+            recipe.optimizer_group,
         )
         self._counters = [b for n, b in model.named_buffers() if n.endswith("num_batches_tracked")]
         self.statistics = {

@@ -1,7 +1,7 @@
 """Building the optimizers from settings, and their state as named tensors."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,6 +25,7 @@ class Optimizers:
         outer: Sequence[str],
         layout: Layout,
         precision: str = "fp32",
+        group_of: Callable[[str, Tensor], tuple[float, bool]] = lambda _, w: (1, w.ndim > 1),
     ) -> None:
         """`weights` are this rank's parts of the model's trainable ones."""
         self.weights = weights
@@ -36,8 +37,9 @@ class Optimizers:
             kind: str = config.name
             if kind == "muon" and (deepest(name, outer) or not _is_hidden_matrix(model, name)):
                 kind = "adamw"
-            lr = _by_module(name, config.lr_by_module, config.lr)
-            usual_decay = config.weight_decay if weight.ndim > 1 else 0.0
+            factor, decays = group_of(name, weight)
+            lr = factor * _by_module(name, config.lr_by_module, config.lr)
+            usual_decay = config.weight_decay if decays else 0.0
             decay = _by_module(name, config.weight_decay_by_module, usual_decay)
             grouped[kind, lr, decay].append(weight)
         groups = defaultdict(list)

@@ -34,7 +34,7 @@ class Recipe(Reading[C]):
         self.config, self.assets = config, assets
 
     @classmethod
-    def fit(cls, config: C, train: Split) -> Assets:
+    def fit(cls, config: C, train: Split, reporter: Reporter) -> Assets:
         """Fit assets to the training data. Called once for a run, never on resuming."""
         return {}
 
@@ -56,6 +56,10 @@ class Recipe(Reading[C]):
     def frozen(self) -> Sequence[str]:
         """The module paths to hold fixed."""
         return self.config.freeze
+
+    def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
+        """A weight's factor on the learning rate, and whether it decays."""
+        return 1, weight.ndim > 1
 
     @classmethod
     def import_model(cls, name: str, config: C) -> "SavedModel | None":

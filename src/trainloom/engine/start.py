@@ -99,7 +99,7 @@ class Starter:
                 )
             return newest, files.read_folder(run.assets)
         if not config.parent:
-            return None, self.kind.fit(config, data.train)
+            return None, self.kind.fit(config, data.train, self.reporter)
         parent, found = open_parent(Path(config.parent), self.reporter)
         assets = files.read_folder(parent.assets)
         for line in changes.data_differences(data, parent):

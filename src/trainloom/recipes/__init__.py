@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 NAMES = {
     "asr": "speech recognition, from audio and transcripts",
     "flow-tts": "speech synthesis, from audio and transcripts",
+    "rwkv-tts": "a speech language model, from audio and transcripts or ready tokens",
     "speaker": "a speaker encoder, from audio and speakers' names",
 }
-VOICES = ("flow-tts",)  # the recipes that speak
+VOICES = ("flow-tts", "rwkv-tts")  # the recipes that speak
 
 
 def part(recipe: str, name: str) -> ModuleType:

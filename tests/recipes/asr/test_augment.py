@@ -100,7 +100,7 @@ def test_non_speech_joins_training_and_nothing_touches_validation(corpus, tmp_pa
     assert data.train.lengths[-3:].tolist() == [10, 10, 5]
     assert np.array_equal(data.valid.column("digests"), plain.valid.column("digests"))
 
-    recipe, bare = (Asr(config, Asr.fit(config, data.train)) for config in configs)
+    recipe, bare = (Asr(config, Asr.fit(config, data.train, Listener())) for config in configs)
     rng = np.random.default_rng(0)
     assert recipe.load(data.train, len(data.train) - 1, rng, True).labels.tolist() == [1]
     for index in range(len(data.valid)):

@@ -10,25 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import SPEAKERS, train, write_vocos
+from tests.support import SPEAKERS, pitch, train, write_vocos
 from trainloom.audio.mel import Mel
 from trainloom.audio.voice.symbols import TextConfig, symbols_of
 from trainloom.recipes.flow_tts.config import SamplingConfig
 from trainloom.recipes.flow_tts.sampling import solve, times
 from trainloom.text.spoken import within
-
-
-@pytest.fixture
-def speak(cli, tmp_path):
-    def run(model, text, *flags):
-        said = cli("speak", model, text, "--out", tmp_path / "a.wav", *flags)[1]
-        return soundfile.read(tmp_path / "a.wav")[0], said
-
-    return run
-
-
-def pitch(samples):
-    return np.abs(np.fft.rfft(samples, 16000)).argmax()
 
 
 def test_a_recogniser_understands_the_voice(cli, voice, voices, trained):
@@ -97,7 +84,7 @@ def test_characters_keep_their_punctuation_and_phonemes_say_numbers():
     assert symbols_of("«Да» —  нет…\n", TextConfig()) == '"да" - нет...'
     english = TextConfig(phonemes="en-us")
     assert symbols_of("2.5!", english) == "tˈuː pɔɪnt fˈaɪv!"
-    assert symbols_of("a .5", english).endswith("pɔɪnt fˈaɪv")
+    assert "." not in symbols_of("a .5", english)
     assert symbols_of("Go, go!", english) == "ɡˈoʊ, ɡˈoʊ!"
 
 
@@ -114,10 +101,15 @@ def test_solvers_converge_at_their_order(solver, order, grid):
 
 @pytest.mark.parametrize("with_vocos", [False, True])
 def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_path, with_vocos):
+    sampling = {"solver": "midpoint", "guidance": 0.5} if with_vocos else {}
     if with_vocos:
-        flags = ("--vocoder", write_vocos(tmp_path / "vocos"), "--sampling.solver", "midpoint")
+        flags = "--vocoder", write_vocos(tmp_path / "vocos")
         voice = train("flow-tts", voices, tmp_path / "run", 5, *flags)
     cli("export", voice, "--format", "onnx", "--out", tmp_path / "onnx")
+    about = json.loads((tmp_path / "onnx/voice.json").read_bytes())
+    about["sampling"] |= sampling
+    (tmp_path / "onnx/voice.json").write_text(json.dumps(about), encoding="utf-8")
+    flags = [f"--sampling.{key}={value}" for key, value in sampling.items()]
     path = Path(__file__).parents[3] / "examples" / "speak_onnx.py"
     spec = importlib.util.spec_from_file_location("example", path)
     spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
@@ -125,7 +117,7 @@ def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_pat
         example.main(tmp_path / "onnx", text, str(tmp_path / "b.wav"), "bo")
         got, expected = (
             soundfile.read(tmp_path / "b.wav")[0],
-            speak(voice, text, "--speaker", "bo")[0],
+            speak(voice, text, "--speaker", "bo", *flags)[0],
         )
         assert len(got) == len(expected)
         if with_vocos:

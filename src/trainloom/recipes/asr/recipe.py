@@ -56,7 +56,7 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         self._decoder: Decoder | None = None
 
     @classmethod
-    def fit(cls, config: AsrConfig, train: Split) -> Assets:
+    def fit(cls, config: AsrConfig, train: Split, reporter: Reporter) -> Assets:
         texts = [train[index].text for index in range(len(train))]
         clips = {"usual_seconds": round(float(np.quantile(train.lengths, 0.9)), 2)}
         assets = {ALPHABET: Alphabet.fit(texts).to_json(), CLIPS: json.dumps(clips).encode()}

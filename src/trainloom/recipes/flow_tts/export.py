@@ -54,7 +54,7 @@ def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
     }
     about = dataclasses.asdict(fitted) | {"speakers": voices, "times": times(config.sampling)}
     sections = {"mel": config.mel, "text": config.text, "sampling": recipe.sampling}
-    about |= {name: dataclasses.asdict(section) for name, section in sections.items()}
+    about |= {name: vars(section) for name, section in sections.items()}
     content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
     with files.atomically(out) as draft:
         files.write_folder(draft, content | {"voice.json": json.dumps(about).encode()})

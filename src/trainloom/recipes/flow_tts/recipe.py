@@ -62,7 +62,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         self._mean = np.array(self.fitted.mean, np.float32)
 
     @classmethod
-    def fit(cls, config: FlowTtsConfig, train: Split) -> Assets:
+    def fit(cls, config: FlowTtsConfig, train: Split, reporter: Reporter) -> Assets:
         before, assets = None, {}
         if encoder := _encoder(config):
             assets[encoder.asset] = encoder.content

@@ -14,7 +14,7 @@ from trainloom.audio.speakers import LONGEST_SECONDS
 from trainloom.engine.data import Split
 from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
-from trainloom.engine.reporter import Scores
+from trainloom.engine.reporter import Reporter, Scores
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.speaker.config import SpeakerConfig
 from trainloom.recipes.speaker.data import SpeakerReading
@@ -32,7 +32,7 @@ class Speaker(SpeakerReading, Recipe[SpeakerConfig]):
         self.ids = {name: at for at, name in enumerate(json.loads(assets[SPEAKERS]))}
 
     @classmethod
-    def fit(cls, config: SpeakerConfig, train: Split) -> Assets:
+    def fit(cls, config: SpeakerConfig, train: Split, reporter: Reporter) -> Assets:
         if len(names := _names(train)) < 2:
             raise TrainloomError(f"All clips are by {names[0]}. Give two speakers or more.")
         return {SPEAKERS: json.dumps(names).encode()}

@@ -1,0 +1,130 @@
+"""Settings and presets of the rwkv-tts recipe."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+from msgspec import Meta
+
+from trainloom.audio.codecs import FITTED, CodecConfig
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.voice.symbols import TextConfig
+from trainloom.engine import hub
+from trainloom.engine.config import (
+    BatchConfig,
+    BelowOne,
+    Config,
+    Count,
+    NonNegative,
+    OptimConfig,
+    ScheduleConfig,
+    Whole,
+    setting,
+)
+
+HEAD = 64  # channels
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    width: Annotated[int, Meta(gt=0, multiple_of=HEAD)] = setting(128, "Channels, 64 to a head.")
+    depth: Count = setting(3, "Blocks.")
+    ranks: tuple[Count, Count, Count, Count] | None = setting(
+        None, "Of the decay, rate, value and gate factors. If none: the official ones."
+    )
+    text_size: Whole = setting(0, "Least rows of the text embedding. It grows to fit the text.")
+    dropout: BelowOne = setting(0.0, "Dropout of each block's two updates.")
+
+    @property
+    def ranks_or_usual(self) -> tuple[int, ...]:
+        usual = (max(32, 32 * round(f * math.sqrt(self.width) / 32)) for f in (2.5, 2.5, 1.7, 5))
+        return self.ranks or tuple(usual)
+
+
+@dataclass(frozen=True)
+class TokenCorpusConfig(CorpusConfig):
+    token_column: str = setting("audio_token", "The column that holds ready tokens.")
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    l2wrap: NonNegative = setting(1e-4, "Pull of each position's largest logit towards zero.")
+    nameless: BelowOne = setting(0.15, "Share of examples without their speaker, for --voice.")
+    stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(
+        0.1, "Largest change of tempo, with the fitted codec."
+    )
+
+
+@dataclass(frozen=True)
+class SamplingConfig:
+    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(1.0, "Divides the logits.", free=True)
+    top_k: Count | None = setting(50, "Draw among so many likeliest tokens.", free=True)
+    top_p: Annotated[float, Meta(gt=0, le=1)] = setting(
+        0.9, "And among the fewest that hold this share.", free=True
+    )
+    greedy: bool = setting(False, "Always take the likeliest token.", free=True)
+
+
+@dataclass(frozen=True)
+class RwkvTtsConfig(Config):
+    model_sections: ClassVar[tuple[str, ...]] = ("model", "codec", "text")
+
+    stage: Literal["sft", "pretrain"] = setting("sft", "pretrain learns from audio alone.")
+    speakers: tuple[str, ...] = setting((), "Use only these speakers, as ann,bo.")
+    model: ModelConfig = ModelConfig()
+    codec: CodecConfig = CodecConfig()
+    text: TextConfig = TextConfig()
+    corpus: TokenCorpusConfig = TokenCorpusConfig()
+    loss: LossConfig = LossConfig()
+    sampling: SamplingConfig = SamplingConfig()
+
+    def completed(self) -> Self:
+        """With a path that holds from any folder."""
+        if (name := self.codec.name) == FITTED or hub.is_hub_name(name):
+            return self
+        return replace(self, codec=replace(self.codec, name=os.path.abspath(name)))
+
+
+_SMALL = RwkvTtsConfig(
+    budget="10m",
+    model=ModelConfig(ranks=(32, 32, 32, 32)),
+    batch=BatchConfig(size=None, length=2000.0),
+    optim=OptimConfig(name="muon", lr=6e-3, weight_decay=0.1, betas=(0.9, 0.99), eps=1e-18),
+    schedule=ScheduleConfig(
+        name="warmup-stable-cosine", warmup_steps=30, stable_steps=None, stable_ratio=0.4
+    ),
+)
+_PUBLISHED = RwkvTtsConfig(
+    epochs=100,
+    model=ModelConfig(width=128, depth=5, text_size=128),
+    codec=CodecConfig("lucadellalib/focalcodec_12_5hz", size=8192),
+    batch=BatchConfig(size=128),
+    optim=OptimConfig(name="adam", lr=1e-4, weight_decay=1e-4, clip_norm=None),
+    sampling=SamplingConfig(greedy=True),
+)
+
+PRESETS = {
+    "tiny": replace(
+        _SMALL,
+        budget=None,
+        steps=20,
+        model=ModelConfig(width=64, depth=2, ranks=(8, 8, 8, 8)),
+        codec=CodecConfig(size=16, frames=4),
+        loss=LossConfig(stretch=0.0),
+        batch=BatchConfig(size=8),
+        optim=replace(_SMALL.optim, lr=1e-2),
+        schedule=ScheduleConfig(warmup_steps=5),
+    ),
+    "small": _SMALL,
+    "base": RwkvTtsConfig(
+        epochs=30,
+        model=ModelConfig(width=768, depth=12),
+        codec=CodecConfig("swiss-ai/wavtokenizer-large-unify-40token"),
+        batch=BatchConfig(size=None, length=32_000.0),
+        optim=OptimConfig(lr=6e-4, weight_decay=1e-3, betas=(0.9, 0.99), eps=1e-18),
+        schedule=ScheduleConfig(name="cosine", warmup_steps=100, min_lr_ratio=0.1),
+    ),
+    "published-128": _PUBLISHED,
+    "published-320": replace(_PUBLISHED, model=replace(_PUBLISHED.model, width=320)),
+}

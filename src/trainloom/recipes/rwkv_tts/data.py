@@ -1,0 +1,162 @@
+"""Corpora of audio, or files of ready tokens, as examples. Lengths count tokens."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trainloom.audio.codecs import FITTED
+from trainloom.audio.codecs.pretrained import PretrainedCodec
+from trainloom.audio.config import NO_TEXT
+from trainloom.audio.corpus import Clip, Corpus, Part
+from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.mel import Mel
+from trainloom.audio.recordings import Recordings, refuse_overlong
+from trainloom.audio.store import mapped
+from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
+from trainloom.engine.cache import digest
+from trainloom.engine.data import Examples, Purpose, Skipped
+from trainloom.engine.reporter import Reporter
+from trainloom.errors import TrainloomError, abridge
+from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
+from trainloom.recipes.rwkv_tts.token_files import convert, token_files
+
+
+class Utterance(NamedTuple):
+    encoded: np.ndarray  # tokens, or the mels that the fitted codec turns into them
+    symbols: str  # empty in pretraining
+    speaker: str
+    clip: Clip
+
+
+def pretrained_codec(config: RwkvTtsConfig) -> PretrainedCodec:
+    codec = PretrainedCodec.open(config.codec.name)
+    if config.codec.size not in (None, codec.size):
+        raise TrainloomError(
+            f"{config.codec.name} has {codec.size:,} tokens, and --codec.size is "
+            f"{config.codec.size:,}. Give the model's own codec, or --codec.size none."
+        )
+    return codec
+
+
+def _symbols(config: RwkvTtsConfig, text: str, tokens: int) -> str:
+    if config.stage == "sft":
+        return transcript_symbols(text, config.text)
+    if tokens < 2:
+        raise BadRow("one token leaves nothing to predict. Remove the row.")
+    return ""
+
+
+class Encoded(Recordings):
+    def __init__(self, config: RwkvTtsConfig, part: Part, unnamed: str, reporter: Reporter) -> None:
+        def label(clip: Clip, rows: int, seconds: float) -> str:
+            refuse_overlong(seconds, config.corpus.max_seconds)
+            return _symbols(config, clip.text, -(-rows // rows_a_token))
+
+        fitted = config.codec.name == FITTED
+        encoder = Mel() if fitted else pretrained_codec(config)
+        rows_a_token = config.codec.frames if fitted else 1
+        super().__init__(part, encoder, label, reporter)
+        self.speakers = [clip.speaker or unnamed for clip in self.clips]
+        self.lengths = -(-self.facts["rows"] // rows_a_token) + list(map(len, self.texts))
+        pairs = zip(self.digests.tolist(), self.speakers, strict=True)
+        self.digests = np.array([digest(*pair, repr(encoder)) for pair in pairs], np.uint64)
+
+    def __getitem__(self, index: int) -> Utterance:
+        said = self.texts[index], self.speakers[index]
+        return Utterance(super().__getitem__(index), *said, self.clips[index])
+
+
+class Ready(Examples):
+    def __init__(self, config: RwkvTtsConfig, paths: Sequence[Path], unnamed: str) -> None:
+        size = config.codec.size or pretrained_codec(config).size
+        self._rows: list[tuple[Path, slice, str, str, Clip]] = []
+        self.skipped, groups = [], []
+        for path in paths:
+            tokens, rows, faults = convert(path, config.corpus, size)
+            for row in rows:
+                if config.speakers and (row.speaker or unnamed) not in config.speakers:
+                    continue
+                try:
+                    if row.text is None and config.stage == "sft":
+                        raise BadRow(
+                            "it has no text_normalized. Name its column with "
+                            "--corpus.text-column, or use --stage pretrain."
+                        )
+                    symbols = _symbols(config, row.text or "", row.end - row.start)
+                except BadRow as fault:
+                    faults.append((row.number, str(fault)))
+                    continue
+                clip, span = Clip("", row.text or "", f"{path}:{row.number}"), slice(*row[1:3])
+                self._rows.append((tokens, span, symbols, row.speaker or unnamed, clip))
+                groups.append(row.digest)
+            self.skipped += [Skipped(f"{path}:{number}", why) for number, why in sorted(faults)]
+        self.groups = np.array(groups, np.uint64)
+        self.lengths = np.array([at.stop - at.start + len(text) for _, at, text, *_ in self._rows])
+        pairs = zip(groups, self._rows, strict=True)
+        self.digests = np.array([digest(own, *row[2:4]) for own, row in pairs], np.uint64)
+
+    def __getitem__(self, index: int) -> Utterance:
+        path, span, *said = self._rows[index]
+        return Utterance(mapped(path, "int32")[span], *said)  # type: ignore[arg-type]
+
+    def name(self, index: int) -> str:
+        return self._rows[index][-1].where
+
+
+class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
+    unit = "tokens"
+
+    @classmethod
+    def corpus(cls, config: RwkvTtsConfig, path: Path, reporter: Reporter) -> Corpus:
+        column = NO_TEXT if config.stage == "pretrain" else config.corpus.text_column
+        return Corpus(path, replace(config.corpus, text_column=column), reporter)
+
+    @classmethod
+    def speeches(
+        cls, config: RwkvTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
+    ) -> Encoded:
+        return Encoded(config, part, unnamed, reporter)
+
+    @classmethod
+    def read(  # type: ignore[override]
+        cls, config: RwkvTtsConfig, path: Path, purpose: Purpose, reporter: Reporter
+    ) -> Examples:
+        if not (splits := cls.ready(config, path)):
+            return super().read(config, path, purpose, reporter)
+        orders: dict[Purpose, list[Purpose]] = {
+            "train": ["train"],
+            "valid": ["valid"] if len(splits) > 1 else list(splits),
+            "test": [config.corpus.score_on]
+            if config.corpus.score_on
+            else ["test", "valid", "train"],
+        }
+        if not (split := next((one for one in orders[purpose] if one in splits), None)):
+            raise TrainloomError(
+                f"{path} has no {orders[purpose][0]} split, only: {abridge(splits)}. "
+                "To use one of those anyway, give its own file."
+            )
+        if len(splits) > 1:
+            reporter.note(f"Using the {split} split of {path}.")
+        examples = Ready(config, splits[split], unnamed := cls.unnamed(config, path))
+        if purpose == "train":
+            held = {one: Ready(config, splits[one], unnamed) for one in splits if one != "train"}
+            examples.reserved = [group for own in held.values() for group in own.groups.tolist()]
+            examples.valid = (not config.valid and held.get("valid")) or None
+        return examples
+
+    @classmethod
+    def ready(cls, config: RwkvTtsConfig, path: Path) -> dict[Purpose, list[Path]]:
+        """The files of each split, if `path` holds ready tokens."""
+        if (splits := token_files(path, config.corpus)) and config.codec.name == FITTED:
+            raise TrainloomError(
+                f"{path} holds ready tokens. Name the codec that made them with --codec.name, "
+                "as in --codec.name lucadellalib/focalcodec_12_5hz. "
+                "To encode its audio instead, give --corpus.token-column -."
+            )
+        return splits
+
+
+READING = RwkvTtsReading

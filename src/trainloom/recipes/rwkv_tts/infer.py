@@ -1,0 +1,99 @@
+"""Speaking with a trained RWKV-7."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trainloom.audio.decode import Sound
+from trainloom.audio.voice.speaker import Speaker, limited, opening
+from trainloom.engine.hardware import Hardware
+from trainloom.engine.reporter import Findings, Reporter
+from trainloom.errors import TrainloomError
+from trainloom.recipes.rwkv_tts.data import Utterance
+from trainloom.recipes.rwkv_tts.generate import Request, Writer, Written
+from trainloom.recipes.rwkv_tts.model import Rwkv
+from trainloom.recipes.rwkv_tts.recipe import RwkvTts
+
+BATCH = 16  # pieces that are written together
+PIECE_CHARACTERS = (20, 300)
+PROMPT_SECONDS = 15
+
+
+class Voice(NamedTuple):
+    """A speaker's name, or an utterance to go on from."""
+
+    name: str | None
+    symbols: str = ""
+    tokens: Sequence[int] = ()
+
+
+class RwkvSpeaker(Speaker[Voice]):
+    def __init__(
+        self, recipe: RwkvTts, model: Rwkv, hardware: Hardware, reporter: Reporter
+    ) -> None:
+        if recipe.config.stage == "pretrain":
+            raise TrainloomError(
+                "This model is only pretrained, and reads no text. Train from it with --init."
+            )
+        self.recipe, self.reporter, self._codec = recipe, reporter, recipe.codec
+        self.text, self.alphabet = recipe.config.text, recipe.alphabet
+        self.names, self.rate = recipe.vocabulary.speakers, self._codec.rate
+        self.piece_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTERS))
+        self._writer, self._endings = Writer(model, recipe.config.sampling), list[bool]()
+
+    def named(self, name: str) -> Voice:
+        return Voice(name)
+
+    def heard(self, recording: Path, transcript: str | None) -> Voice:
+        if not (transcript or "").strip():
+            raise TrainloomError(f"Give what is said in {recording} as --voice-text.")
+        encoder = self._codec.encoder
+        samples = opening(recording, encoder.sample_rate, PROMPT_SECONDS)
+        if len(samples) > PROMPT_SECONDS * encoder.sample_rate:
+            raise TrainloomError(f"{recording} is over {PROMPT_SECONDS} s. Give a few words of it.")
+        symbols = " ".join(self.pieces([transcript or ""])) + " "
+        return Voice(None, symbols, self._codec.tokens(encoder(samples)).tolist())
+
+    def say(self, pieces: Sequence[str], voice: Voice, seed: int) -> Iterator[np.ndarray]:
+        for first in range(0, len(pieces), BATCH):
+            own = pieces[first : first + BATCH]
+            seeds = [[seed, first + at] for at in range(len(own))]
+            for piece, one in zip(own, self._write(own, [voice] * len(own), seeds), strict=True):
+                if not one.ended:
+                    self.reporter.warn(
+                        f"The voice did not end by itself, and was cut off at {len(one.tokens):,} "
+                        f'tokens: "{piece}". Try another --seed, or train for longer.'
+                    )
+                yield limited(self._codec.decode(one.tokens))
+
+    def imitate(self, examples: Sequence[Utterance], seed: int) -> list[dict[str, Sound]]:
+        seeds = [[seed + at, 0] for at in range(len(examples))]
+        texts, voices = [one.symbols for one in examples], [Voice(one.speaker) for one in examples]
+        written = self._write(texts, voices, seeds)
+        self._endings += [one.ended for one in written]
+        return [
+            {
+                key: Sound(limited(self._codec.decode(tokens)), self.rate, 1)
+                for key, tokens in {"voice": one.tokens, "codec": self.recipe.tokens(real)}.items()
+            }
+            for one, real in zip(written, examples, strict=True)
+        ]
+
+    def conclude(self, found: Findings) -> None:
+        found.record["ended"] = sum(self._endings) / len(self._endings)
+        found.facts["ended"] = f"{sum(self._endings):,} of {len(self._endings):,} by themselves"
+
+    def _write(
+        self, pieces: Sequence[str], voices: Sequence[Voice], seeds: Sequence[Sequence[int]]
+    ) -> list[Written]:
+        requests = []
+        for piece, voice, seed in zip(pieces, voices, seeds, strict=True):
+            text = self.recipe.prompt(voice.symbols + piece, voice.name)
+            prompt = np.append(text, np.array(voice.tokens, np.int64))
+            requests.append(Request(prompt, self.recipe.cap(piece), np.random.default_rng(seed)))
+        return self._writer(requests)
+
+
+SPEAKER = RwkvSpeaker

@@ -1,0 +1,238 @@
+"""The rwkv-tts recipe: next-token prediction of audio, after its text or alone."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainloom.audio.codecs import FITTED, Codec
+from trainloom.audio.codecs.fitted import ASSET, USUAL_SIZE, FittedCodec
+from trainloom.audio.decode import wav_bytes
+from trainloom.audio.voice.reading import shown
+from trainloom.audio.voice.speaker import limited
+from trainloom.engine.data import Split
+from trainloom.engine.hardware import Hardware
+from trainloom.engine.modules import carry_rows
+from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.reporter import Reporter, Scores
+from trainloom.engine.saved import SavedModel, open_or_import
+from trainloom.errors import TrainloomError, abridge
+from trainloom.ops.packing import Packing
+from trainloom.recipes.rwkv_tts import foreign
+from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
+from trainloom.recipes.rwkv_tts.data import RwkvTtsReading, Utterance, pretrained_codec
+from trainloom.recipes.rwkv_tts.generate import Request, Writer
+from trainloom.recipes.rwkv_tts.model import Rwkv
+from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary, speaker_symbol
+from trainloom.text.alphabet import Alphabet
+
+SLOWEST, SPARE_SYMBOLS = 2, 8  # speech is capped at twice the usual time of a text so much longer
+
+
+class Item(NamedTuple):
+    ids: np.ndarray
+    targets: np.ndarray  # of the last positions
+
+
+class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
+    outer_modules = ("head",)
+
+    def __init__(self, config: RwkvTtsConfig, assets: Assets) -> None:
+        self.vocabulary = Vocabulary.from_json(assets.get(VOCABULARY, b""))
+        self.alphabet, self._asked_stage = Alphabet(self.vocabulary.symbols), config.stage
+        # A model folder does not hold its stage, so that --init can go on to the next.
+        super().__init__(
+            replace(config, stage="sft" if self.vocabulary.pace else "pretrain"), assets
+        )
+
+    @classmethod
+    def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Assets:
+        before: Assets = {}
+        if config.init:
+            saved = open_or_import(cls, config.init, config, Reporter())
+            if saved.settings["recipe"] != config.recipe:
+                raise TrainloomError(f"--init {config.init} is not a model of rwkv-tts. Give one.")
+            before = saved.assets
+        assets, size = {}, config.codec.size
+        if config.codec.name == FITTED:
+            shape = size or USUAL_SIZE, config.codec.frames
+            codec = FittedCodec.from_bytes(before[ASSET]) if ASSET in before else None
+            if not codec or (codec.size, codec.frames) != shape:
+                reporter.note("Fitting the codec, which can take a minute or two.")
+                order = np.random.default_rng(0).permutation(len(train)).tolist()
+                codec = FittedCodec.fit((train[index].encoded for index in order), *shape)
+            assets[ASSET], size = codec.to_bytes(), codec.size
+        known = Vocabulary.from_json(before[VOCABULARY]) if before else None
+        vocabulary = Vocabulary.fit(train, size or pretrained_codec(config).size, known)
+        if vocabulary.pace and (lacking := sorted({*config.speakers} - {*vocabulary.speakers})):
+            raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
+        return assets | {VOCABULARY: vocabulary.to_json()}
+
+    @functools.cached_property
+    def codec(self) -> Codec:
+        if self.config.codec.name == FITTED:
+            if ASSET not in self.assets:
+                raise TrainloomError("This model has no fitted codec. Drop --codec.name.")
+            return FittedCodec.from_bytes(self.assets[ASSET])
+        if ASSET in self.assets:
+            raise TrainloomError("This model has learnt its own fitted codec. Drop --codec.name.")
+        sized = replace(self.config.codec, size=self.vocabulary.codebook)
+        codec = pretrained_codec(replace(self.config, codec=sized))
+        codec.decode(np.zeros(16, np.int64))  # so that a missing package shows now
+        return codec
+
+    def check(self, train: Split) -> None:
+        if self._asked_stage != self.config.stage:
+            raise TrainloomError(
+                "A fork keeps its parent's --stage. Use --init in place of --from."
+            )
+        for index in range(len(train)):
+            if why := self._unknown(train[index]):
+                raise TrainloomError(f"{train.name(index)}: {why}. Use --init in place of --from.")
+
+    def describe(self) -> dict[str, str]:
+        vocabulary, codec = self.vocabulary, self.config.codec.name
+        facts = {"stage": self.config.stage, "codec": f"{codec}, {vocabulary.codebook:,} tokens"}
+        try:
+            facts["codec"] += f", {self.codec.rate:,} Hz"
+        except TrainloomError as error:  # ready tokens can be learnt without their codec
+            facts["no samples"] = str(error)
+        if vocabulary.pace:
+            letters = [symbol for symbol in vocabulary.symbols if len(symbol.strip()) == 1]
+            facts["symbols"] = f"space and {len(letters):,} more: {' '.join(letters[:120])}"
+            facts["speakers"] = abridge(vocabulary.speakers, 8)
+        return facts
+
+    def build_model(self) -> nn.Module:
+        rows = max(len(self.alphabet), self.config.model.text_size)
+        return Rwkv(self.config.model, rows, self.vocabulary.codebook)
+
+    def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
+        """The official groups."""
+        return 2 if name.endswith("att.w0") else 1, name.endswith(".weight") and weight.ndim > 1
+
+    @classmethod
+    def import_model(cls, name: str, config: RwkvTtsConfig) -> SavedModel | None:
+        return foreign.import_model(name)
+
+    def adapt(
+        self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        if assets.get(ASSET) != self.assets.get(ASSET):  # the same ids mean other sounds
+            weights = {
+                k: x for k, x in weights.items() if not k.startswith(("audio_embed", "head"))
+            }
+        theirs = Vocabulary.from_json(assets[VOCABULARY]).symbols
+        return carry_rows(weights, fresh, ["text_embed.weight"], theirs, self.vocabulary.symbols)
+
+    def prompt(self, symbols: str, speaker: str | None) -> np.ndarray:
+        """The ids of a text. Unknown symbols and speakers are left out."""
+        ids = self.alphabet.ids
+        marks = [ids[mark] for mark in (speaker_symbol(speaker or ""), BEGIN) if mark in ids]
+        text = np.concatenate([marks, self.alphabet.encode(symbols), [ids[END]]])
+        return text + self.vocabulary.codebook + 1
+
+    def cap(self, symbols: str) -> int:
+        return math.ceil(SLOWEST * (self.vocabulary.pace or 0) * (len(symbols) + SPARE_SYMBOLS))
+
+    def tokens(self, utterance: Utterance, rng: np.random.Generator | None = None) -> np.ndarray:
+        """With `rng`, mels change their tempo and where tokens fall, so no two epochs are alike."""
+        encoded = utterance.encoded
+        if encoded.ndim == 1:
+            return encoded.astype(np.int64)
+        if rng:
+            tempo = 1 + self.config.loss.stretch * rng.uniform(-1, 1)
+            places = np.arange(-rng.integers(self.config.codec.frames), len(encoded) - 0.5, tempo)
+            encoded = encoded[places.round().clip(0).astype(int)]
+        return self.codec.tokens(encoded)
+
+    def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
+        utterance = split[index]
+        tokens = self.tokens(utterance, rng if training else None)
+        if self.config.stage == "pretrain":
+            return Item(tokens[: max(len(tokens) - 1, 1)], tokens[1:])
+        nameless = training and rng.random() < self.config.loss.nameless
+        text = self.prompt(utterance.symbols, None if nameless else utterance.speaker)
+        return Item(np.append(text, tokens), np.append(tokens, self.vocabulary.codebook))
+
+    def collate(self, items: Sequence[Item]) -> Batch:
+        lengths, counts = (np.array([len(item[part]) for item in items]) for part in (0, 1))
+        wanted = np.arange(counts.sum()) + (lengths.cumsum() - counts.cumsum()).repeat(counts)
+        return {
+            "ids": torch.from_numpy(np.concatenate([item.ids for item in items])),
+            "lengths": lengths,
+            "wanted": torch.from_numpy(wanted),
+            "targets": torch.from_numpy(np.concatenate([item.targets for item in items])),
+            "target_counts": counts,
+        }
+
+    def counts(self, batch: Batch) -> dict[str, float]:
+        return {"tokens": len(batch["targets"])}
+
+    def _logits(self, model: nn.Module, batch: Batch) -> Tensor:
+        packing = Packing.of(batch["lengths"], batch["ids"].device)
+        return model(batch["ids"], packing, batch["wanted"])[0].float()
+
+    def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """L2Wrap adds a gradient and no value. As part of the sum, it is scaled like the rest."""
+        logits = self._logits(model, batch)
+        largest = logits.gather(1, logits.detach().argmax(1, keepdim=True))
+        penalty = self.config.loss.l2wrap / 2 * largest.square().sum()
+        loss = F.cross_entropy(logits, batch["targets"], reduction="sum")
+        return {"tokens": loss + (penalty - penalty.detach())}
+
+    def evaluate(self, model: nn.Module, batch: Batch) -> list[np.ndarray]:
+        """Each example's summed loss, right guesses and targets."""
+        logits, targets = self._logits(model, batch), batch["targets"]
+        losses = F.cross_entropy(logits, targets, reduction="none")
+        rows = torch.stack([losses, logits.argmax(1) == targets, torch.ones_like(losses)], 1).cpu()
+        return [own.sum(0).numpy() for own in rows.split(batch["target_counts"].tolist())]
+
+    def score(self, records: Sequence[np.ndarray], split: Split) -> Scores:
+        loss, right, count = np.sum(records, 0, float).tolist()
+        outliers = [
+            {"where": split.name(index), "why": f"{why}."}
+            for index in range(len(split))
+            if (why := self._unknown(split[index]))
+        ]
+        return Scores({"loss": loss / count, "accuracy": right / count}, outliers=outliers)
+
+    def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
+        """In pretraining, the model goes on from the first half of each clip."""
+        codec = None
+        with contextlib.suppress(TrainloomError):  # the start-up summary has said why
+            codec = self.codec
+        if not codec:
+            return {}
+        found, write = {}, Writer(model, self.config.sampling)
+        for number, one in enumerate(map(split.__getitem__, shown(split)), 1):
+            real, rng = self.tokens(one), np.random.default_rng(0)
+            if self.config.stage == "pretrain":
+                half = real[: -(-len(real) // 2)]
+                tokens = np.append(half, write([Request(half, len(half), rng)])[0].tokens)
+            else:
+                prompt = self.prompt(one.symbols, one.speaker)
+                tokens = write([Request(prompt, self.cap(one.symbols), rng)])[0].tokens
+                found[f"{number}.txt"] = one.clip.text.encode(errors="replace")
+            for name, own in {f"{number}.wav": tokens, f"{number}-codec.wav": real}.items():
+                found[name] = wav_bytes(limited(codec.decode(own)), codec.rate)
+        return found
+
+    def _unknown(self, utterance: Utterance) -> str | None:
+        if unknown := self.alphabet.unknown(utterance.symbols):
+            return f"the voice has no {abridge(unknown)}"
+        if len(known := self.vocabulary.speakers) > 1 and utterance.speaker not in known:
+            return f"the voice has not learnt the speaker {utterance.speaker}" * bool(
+                utterance.symbols
+            )
+        return None
+
+
+RECIPE = RwkvTts

@@ -1,0 +1,125 @@
+"""Ready tokens in parquet or JSON lines, copied once into memory-mapped arrays in the cache."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.corpus.fields import speaker_of
+from trainloom.audio.corpus.splits import split_named
+from trainloom.engine import files
+from trainloom.engine.cache import built_once, cache_folder, content_digests, digest
+from trainloom.engine.data import Purpose
+from trainloom.errors import TrainloomError, abridge
+from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
+from trainloom.text.records import is_records, read_records
+from trainloom.text.table import column_name
+
+TEXT_COLUMNS = ("text_normalized", "text")
+SNIFFED = 20  # files of a folder, and rows of each, that are searched for tokens
+_VERSION = 1
+
+
+class Row(NamedTuple):
+    number: int
+    start: int
+    end: int
+    digest: int
+    text: str | None
+    speaker: str
+
+
+class Converted(NamedTuple):
+    tokens: Path  # int32, end to end
+    rows: list[Row]
+    faults: list[tuple[int, str]]
+
+
+def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Path]]:
+    """By split. It is empty if `path` holds something else, such as a corpus of audio."""
+    every = [path] if path.is_file() else _walk(path)
+    found: dict[Purpose, list[Path]] = {}
+    candidates = [file for file in every if is_records(file)]
+    if any(_has_tokens(file, config) for file in candidates[:SNIFFED]):
+        for file in candidates:
+            if file.suffix != ".json" or _has_tokens(file, config):
+                split = split_named(file.relative_to(path).parts) or "train"
+                found.setdefault(split, []).append(file)
+    return found
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(path):
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _has_tokens(file: Path, config: TokenCorpusConfig) -> bool:
+    with contextlib.suppress(TrainloomError):
+        opening = itertools.islice(read_records(file, config.encoding), SNIFFED)
+        return any(column_name(config.token_column) in (fields or ()) for _, fields in opening)
+    return False
+
+
+def convert(file: Path, config: TokenCorpusConfig, size: int) -> Converted:
+    columns = config.token_column, config.text_column, config.encoding
+    key = digest(_VERSION, content_digests([str(file)]), columns, size)
+    path = cache_folder() / "tokens" / f"{key:016x}.bin"
+    index = built_once(path, lambda: _write(file, config, size, path))
+    return Converted(path, [Row(*row) for row in index["rows"]], index["faults"])
+
+
+def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict[str, Any]:
+    index: dict[str, Any] = {"rows": [], "faults": []}
+    texts = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
+    with files.atomically(path) as draft, draft.open("wb") as out:
+        for number, fields in read_records(file, config.encoding):
+            try:
+                if fields is None:
+                    raise BadRow("not a JSON object. Check its quotes, commas and backslashes.")
+                if (column := column_name(config.token_column)) not in fields:
+                    raise BadRow(f"it has no {column}, only {abridge(fields, 8)}. Add the tokens.")
+                tokens = as_tokens(fields[column], size)
+            except BadRow as fault:
+                index["faults"].append((number, str(fault)))
+                continue
+            text, start = next((fields[name] for name in texts if name in fields), None), out.tell()
+            out.write(tokens.tobytes())
+            said = str(text) if isinstance(text, str | int) else None
+            place = start // tokens.itemsize, out.tell() // tokens.itemsize
+            index["rows"].append(
+                (number, *place, digest(tokens.tolist()), said, speaker_of(fields))
+            )
+        index["bytes"] = out.tell()
+    files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
+    return index
+
+
+def as_tokens(cell: Any, size: int) -> np.ndarray:
+    """From a list, a list of one list, or either of them written as a string."""
+    try:
+        if isinstance(cell, str):
+            spaced = cell.replace(",", " ").replace("[", " [ ").replace("]", " ] ").split()
+            cell = json.loads(f"[{','.join(spaced).replace('[,', '[').replace(',]', ']')}]")
+        values = np.array(cell if isinstance(cell, list) else None)
+    except (ValueError, RecursionError):
+        values = np.array(None)
+    if not values.size:
+        raise BadRow("it has no tokens. Encode the clip again, or remove the row.")
+    if values.dtype.kind not in "iuf" or (values != np.round(values)).any():
+        raise BadRow("the tokens are not a list of whole numbers. Write them as [12, 7, 90].")
+    if values.size != max(values.shape):
+        raise BadRow(f"the tokens have the shape {values.shape}. Use a codec with one codebook.")
+    values = values.ravel()
+    if (outside := np.flatnonzero((values < 0) | (values >= size))).size:
+        raise BadRow(
+            f"token {values[outside[0]]:.0f}, at place {outside[0] + 1}, is outside the codebook "
+            f"of 0 to {size - 1}. Check --codec.name, and leave out any end or padding token."
+        )
+    return values.astype(np.int32)

@@ -1,0 +1,59 @@
+"""The text tokens of a model, and what else it takes from its data before step one."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainloom.engine.data import Split
+from trainloom.errors import TrainloomError
+
+VOCABULARY = "vocabulary.json"
+BEGIN, END = "<begin>", "<end>"
+
+
+def speaker_symbol(name: str) -> str:
+    return f"<speaker {name}>"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    codebook: int
+    symbols: list[str]  # characters, and longer names for the marks and the speakers
+    speakers: list[str]  # a lone one has no symbol
+    pace: float | None  # audio tokens a symbol. None until the model has learnt from text.
+    longest: int  # characters that nearly all transcripts stayed within
+
+    @classmethod
+    def fit(cls, train: Split, codebook: int, before: "Vocabulary | None") -> "Vocabulary":
+        """What came `before` keeps its places, and is added to."""
+        before = before or cls(codebook, [BEGIN, END, " "], [], None, 0)
+        seen, names, sizes = set[str](), set[str](), []
+        for one in map(train.__getitem__, range(len(train))):
+            seen.update(one.symbols)
+            names.add(one.speaker)
+            sizes.append((len(one.symbols), len(one.clip.text)))
+        if not seen:
+            return dataclasses.replace(before, codebook=codebook, pace=None)
+        kept = [name for name in before.speakers if speaker_symbol(name) in before.symbols]
+        speakers = [*kept, *sorted(names - set(kept))]
+        seen.update(map(speaker_symbol, speakers * (len(speakers) > 1)))
+        symbols, characters = np.array(sizes).T
+        return cls(
+            codebook,
+            [*before.symbols, *sorted(seen - set(before.symbols))],
+            speakers,
+            float(train.lengths.sum(dtype=float) / symbols.sum() - 1),
+            int(np.quantile(characters, 0.99)),
+        )
+
+    @classmethod
+    def from_json(cls, content: bytes) -> "Vocabulary":
+        try:
+            return cls(**json.loads(content))
+        except (ValueError, TypeError):
+            raise TrainloomError(f"The model's {VOCABULARY} is damaged. Copy it again.") from None
+
+    def to_json(self) -> bytes:
+        return json.dumps(dataclasses.asdict(self), ensure_ascii=False).encode()
