@@ -12,12 +12,20 @@ from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
 from trainloom.ops.lanes import LANES, bytes_at_least, load, splat, store
 
 
+def dropped(x: Tensor, rate: float) -> Tensor:
+    return add_dropped(torch.zeros_like(x), x, rate) if rate and x.is_cpu else F.dropout(x, rate)
+
+
 def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
     """x + dropout(update), for equal shapes. On a CPU the rate is a multiple of 1/256."""
     if not (suits_lanes(x, x.shape[-1]) and suits_lanes(update, x.shape[-1])):
         return x + F.dropout(update, rate)
-    seed = int(torch.randint(2**62, ())) if rate else 0
-    return _CpuDropout.apply(x.contiguous(), update.contiguous(), seed, min(round(rate * 256), 255))
+    return _CpuDropout.apply(x.contiguous(), update.contiguous(), *draw_mask(rate))
+
+
+def draw_mask(rate: float) -> tuple[int, int]:
+    """The seed and the threshold that `factors` takes."""
+    return int(torch.randint(2**62, ())) if rate else 0, min(round(rate * 256), 255)
 
 
 class _CpuDropout(torch.autograd.Function):
@@ -45,12 +53,18 @@ def _random_word(position: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
+@inlined
+def factors(seed: int, threshold: int, vector: int) -> Any:
+    """For each element of a mask's vector number `vector`: zero, or the scale of those kept."""
+    position = seed + 2 * vector
+    kept = bytes_at_least(_random_word(position), _random_word(position + 1), splat(threshold))
+    return kept * splat(256 / (256 - threshold))
+
+
 @kernel
 def _drop(x: np.ndarray, seed: int, threshold: int, plus: np.ndarray, y: np.ndarray) -> None:
     """y = dropout(x) + plus, where `plus` may be empty."""
-    scale = 256 / (256 - threshold)
     for task in prange(len(x) // LANES):
-        at, position = np.int64(task) * LANES, seed + 2 * np.int64(task)
-        kept = bytes_at_least(_random_word(position), _random_word(position + 1), splat(threshold))
-        value = load(x, at) * kept * splat(scale)
+        at = np.int64(task) * LANES
+        value = load(x, at) * factors(seed, threshold, np.int64(task))
         store(y, at, value + load(plus, at) if len(plus) else value)

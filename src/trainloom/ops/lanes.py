@@ -2,7 +2,7 @@
 
 Numba's vectoriser does not keep accumulators in registers across a loop. These LLVM vectors do,
 and LLVM splits them to fit any processor: one AVX-512 register, two AVX2 or four NEON ones.
-+, - and * work lane by lane. Arrays are flat and unchecked. They hold float32, or bfloat16
++, -, * and / work lane by lane. Arrays are flat and unchecked. They hold float32, or bfloat16
 bits as int16.
 """
 
@@ -130,24 +130,59 @@ def total(_typing: Any, a: Any) -> Any:
 
 
 @intrinsic
-def sigmoid(_typing: Any, a: Any) -> Any:
-    """1 / (1 + exp(-a)), with exp(-a) as a whole power of two times a Taylor series.
+def largest(_typing: Any, a: Any) -> Any:
+    """The largest of the lanes."""
 
-    Below 2^-60 it is zero, which keeps slow subnormal numbers out of what follows.
-    """
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _call(builder, "vector.reduce.fmax", *args, result=ir.FloatType())
+
+    return types.float32(_lanes), generate
+
+
+@intrinsic
+def by_sign(_typing: Any, a: Any, negative: Any, other: Any) -> Any:
+    """`negative` where a < 0, and `other` elsewhere."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", args[0], _floats(0)), *args[1:])
+
+    return _lanes(_lanes, _lanes, _lanes), generate
+
+
+def _power_of_two(builder: Any, power: Any) -> tuple[Any, Any]:
+    """Two factors of 2^power: a Taylor series, and a whole power."""
+    whole = _call(builder, "rint", power)
+    rest, series = builder.fsub(power, whole), _floats(0)
+    for n in range(6, -1, -1):
+        term = _floats(math.log(2) ** n / math.factorial(n))
+        series = _call(builder, "fmuladd", series, rest, term)
+    exponent = builder.add(builder.fptosi(whole, _WORDS), _words(127))
+    return series, builder.bitcast(builder.shl(exponent, _words(23)), _FLOATS)
+
+
+@intrinsic
+def sigmoid(_typing: Any, a: Any) -> Any:
+    """1 / (1 + exp(-a)). Below 2^-60 it is zero, which keeps out slow subnormal numbers."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         power = builder.fmul(args[0], _floats(-math.log2(math.e)))
         power = _call(builder, "minnum", _call(builder, "maxnum", power, _floats(-60)), _floats(60))
-        whole = _call(builder, "rint", power)
-        rest, series = builder.fsub(power, whole), _floats(0)
-        for n in range(6, -1, -1):
-            term = _floats(math.log(2) ** n / math.factorial(n))
-            series = _call(builder, "fmuladd", series, rest, term)
-        exponent = builder.add(builder.fptosi(whole, _WORDS), _words(127))
-        scale = builder.bitcast(builder.shl(exponent, _words(23)), _FLOATS)
         above = builder.uitofp(builder.fcmp_ordered("<", power, _floats(60)), _FLOATS)
-        return builder.fdiv(above, _call(builder, "fmuladd", series, scale, _floats(1)))
+        below = _call(builder, "fmuladd", *_power_of_two(builder, power), _floats(1))
+        return builder.fdiv(above, below)
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def decay(_typing: Any, a: Any) -> Any:
+    """exp(a) for a <= 0, and likewise zero below 2^-40."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        power = builder.fmul(args[0], _floats(math.log2(math.e)))
+        small = builder.fcmp_ordered("<", power, _floats(-40))
+        value = builder.fmul(*_power_of_two(builder, builder.select(small, _floats(0), power)))
+        return builder.select(small, _floats(0), value)
 
     return _lanes(_lanes), generate
 
@@ -180,3 +215,4 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
