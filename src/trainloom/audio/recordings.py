@@ -11,13 +11,13 @@ import numpy as np
 from trainloom.audio.audit import Entry, audit, find_unlisted
 from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
 from trainloom.audio.corpus.clip import BadRow
-from trainloom.audio.corpus.splits import split_named
 from trainloom.audio.store import ClipStore, Encoder, audio_digests
 from trainloom.engine.cache import digest
 from trainloom.engine.data import Examples, Purpose, Skipped
 from trainloom.engine.prepare import C, Reading
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import counted
+from trainloom.text.splits import split_named
 
 # From a clip, its encoded rows and its seconds, to its label. It raises BadRow for an unfit one.
 Label = Callable[[Clip, int, float], str]

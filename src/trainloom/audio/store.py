@@ -6,7 +6,6 @@ or retranscribed needs no new work, and a killed `prepare` loses one shard at mo
 
 import collections
 import contextlib
-import functools
 import json
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ import xxhash
 from trainloom.audio.corpus import Clip
 from trainloom.audio.decode import BadAudio, Inaccessible, Sound, read_sound
 from trainloom.engine import files
+from trainloom.engine.arrays import mapped
 from trainloom.engine.cache import built_once, cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 
@@ -94,11 +94,6 @@ def audio_digests(clips: Sequence[Clip]) -> list[int]:
         digest(contents[clip.audio], clip.start, clip.seconds, *channel)
         for clip, channel in zip(clips, channels, strict=True)
     ]
-
-
-@functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
-def mapped(path: Path, dtype: str) -> np.ndarray:
-    return np.asarray(np.memmap(path, dtype, mode="r"))
 
 
 def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.errors import TrainloomError
-from trainloom.text.decoding import stream_lines
+from trainloom.text.decoding import inner_suffix, stream_parts
 from trainloom.text.table import column_name
 
 BATCH_ROWS = 64
@@ -14,21 +14,26 @@ READ_BYTES = 1 << 20  # so that a row group is streamed, and not read whole
 
 
 def is_records(path: Path) -> bool:
-    return (
-        path.name.lower().removesuffix(".gz").endswith((".parquet", ".jsonl", ".ndjson", ".json"))
-    )
+    return inner_suffix(path) in (".parquet", ".jsonl", ".ndjson", ".json")
 
 
-def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Each row's number and its fields by `column_name`, or None if it is not an object."""
-    rows = _parquet(path) if path.suffix.lower() == ".parquet" else _json_lines(path, encoding)
+def read_records(
+    path: Path, encoding: str | None, lenient: bool = False
+) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    """Each row's number and its fields by `column_name`, or None if it is not an object.
+
+    If `lenient`, invalid bytes arrive as lone surrogates.
+    """
+    is_parquet = path.suffix.lower() == ".parquet"
+    rows = _parquet(path) if is_parquet else _json_lines(path, encoding, lenient)
     for number, row in rows:
         named = {column_name(k): x for k, x in row.items()} if isinstance(row, dict) else None
         yield number, named
 
 
-def _json_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(stream_lines(path, encoding, "--corpus.encoding"), 1):
+def _json_lines(path: Path, encoding: str | None, lenient: bool) -> Iterator[tuple[int, Any]]:
+    cut = (lambda line: [line]) if lenient else None
+    for number, line in stream_parts(path, encoding, "--corpus.encoding", cut):
         if line.strip():
             try:
                 yield number, json.loads(line)

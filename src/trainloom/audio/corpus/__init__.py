@@ -9,10 +9,10 @@ from pathlib import Path
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note
 from trainloom.audio.corpus.layouts import Source, find_sources, is_corpus, unread_splits
-from trainloom.audio.corpus.splits import split_named, without_splits
 from trainloom.engine.data import Purpose, Skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
+from trainloom.text.splits import split_named, without_splits
 
 __all__ = ["Clip", "Corpus", "Part", "files_to_download", "is_corpus"]
 

@@ -17,11 +17,11 @@ from trainloom.audio.corpus.finder import Finder
 from trainloom.audio.corpus.kaldi import read_kaldi
 from trainloom.audio.corpus.kspon import read_script
 from trainloom.audio.corpus.manifests import read_manifest
-from trainloom.audio.corpus.splits import split_named
 from trainloom.audio.corpus.tables import first_row, read_table
 from trainloom.audio.decode import NAMES_AUDIO, is_audio
 from trainloom.engine.data import Purpose
 from trainloom.errors import TrainloomError, abridge
+from trainloom.text.splits import split_named
 
 DEEPEST = 6  # folders below the one given
 SNIFFED_BYTES, MOST_SNIFFED = 1 << 14, 100

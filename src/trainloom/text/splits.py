@@ -25,6 +25,11 @@ def split_named(names: Iterable[str]) -> Purpose | None:
     return "test" if "test" in found else found[-1] if found else None
 
 
+def other_words(name: str) -> tuple[str, ...]:
+    """What a name says besides a split and numbers."""
+    return tuple(word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in _WORDS)
+
+
 def without_splits(names: Iterable[str]) -> str:
     """The part of a path that does not name a split."""
     return "/".join(name for name in names if not split_named([name]))

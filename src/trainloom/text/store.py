@@ -1,0 +1,188 @@
+"""A corpus's documents, copied once into the cache as plain UTF-8 with a paragraph a line.
+
+A shard is named by the content of its files. So any document can be reached without unpacking,
+and a corpus that is moved or added to needs little new work.
+"""
+
+import functools
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from trainloom.engine.arrays import Appender, Arrays
+from trainloom.engine.cache import cache_folder, content_digests, digest
+from trainloom.engine.data import Examples, Skipped, Split
+from trainloom.engine.reporter import Reporter
+from trainloom.errors import TrainloomError
+from trainloom.text import sentences
+from trainloom.text.decoding import encoding_cure
+from trainloom.text.documents import ENCODING_FLAG, DocumentsConfig, Event, Flaw, read_file
+
+SHARD_BYTES, SHARD_FILES = 1 << 24, 1000
+BLOCK_BYTES = 1 << 24  # the text that one task tokenizes
+FLAWS_NAMED = 100  # in one file
+_VERSION = 1
+
+
+class Documents(Examples):
+    """Lengths are in bytes. Copies of a document fall on the same side of a split."""
+
+    def __init__(self, paths: Sequence[Path], config: DocumentsConfig, reporter: Reporter) -> None:
+        self.files, self.shards = list(_grouped(paths)), []
+        with reporter.task("Reading text", len(self.files)) as advance:
+            for done, own in enumerate(self.files, 1):
+                self.shards.append(_shard(own, config))
+                advance(done, "")
+        sizes = [np.diff(shard.read("starts")).astype(np.float32) for shard in self.shards]
+        self.firsts = np.cumsum([0, *map(len, sizes)])
+        self.lengths = np.concatenate([np.zeros(0, np.float32), *sizes])
+        digests = (shard.read("digests") for shard in self.shards)
+        self.digests = self.groups = np.concatenate([np.zeros(0, np.uint64), *digests])
+        self.layouts = sum((Counter(shard.index["layouts"]) for shard in self.shards), Counter())
+        self.skipped = [
+            Skipped(f"{own[file]}:{line}" if line else str(own[file]), why)
+            for own, shard in zip(self.files, self.shards, strict=True)
+            for file, line, why in shard.index["flaws"]
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader worker needs only the names."""
+        return {key: vars(self)[key] for key in ("files", "shards", "firsts")}
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """Its bytes, mapped."""
+        shard, row = self._locate(index)
+        start, end = self.shards[shard]["starts"][row : row + 2]
+        return self.shards[shard]["text"][start:end]
+
+    def name(self, index: int) -> str:
+        shard, row = self._locate(index)
+        own = self.shards[shard]
+        return f"{self.files[shard][own['files'][row]]}:{own['lines'][row]}"
+
+    def opening(self, index: int, most: int) -> str:
+        """Up to `most` bytes of a document."""
+        shard, row = self._locate(index)
+        start, end = self.shards[shard]["starts"][row : row + 2].tolist()
+        raw = self.shards[shard].read_bytes("text", start, min(end, start + most))
+        return raw.decode(errors="ignore")
+
+    def _locate(self, index: int) -> tuple[int, int]:
+        shard = int(self.firsts.searchsorted(index, side="right")) - 1
+        return shard, index - int(self.firsts[shard])
+
+
+def sample(split: Split, most: int) -> list[str]:
+    """The paragraphs of seeded, random documents, about `most` bytes in all."""
+    each = most if split.lengths.sum(dtype=float) <= most else max(most // len(split), 1 << 16)
+    share = most / np.minimum(split.lengths, each).sum(dtype=float)
+    rng, found = np.random.default_rng(0), []
+    for documents, chosen in zip(split.sets, split.chosen(), strict=True):
+        assert isinstance(documents, Documents)
+        drawn = chosen & (rng.random(len(chosen), np.float32) < share)
+        for index in np.flatnonzero(drawn).tolist():
+            found += documents.opening(index, each).split("\n")
+    return list(filter(None, found))
+
+
+def _grouped(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    group, size = [], 0
+    for path in paths:
+        if not path.is_file():
+            raise TrainloomError(f"{path} is a broken link, or not a plain file. Remove it.")
+        group.append(path)
+        if (size := size + path.stat().st_size) >= SHARD_BYTES or len(group) == SHARD_FILES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
+    contents, kinds = content_digests(list(map(str, paths))), [path.suffixes for path in paths]
+    key = digest(_VERSION, contents, kinds, asdict(config))
+    path = cache_folder() / "text" / f"{key:016x}.bin"
+    return Arrays.cached(path, functools.partial(_copy, paths, config))
+
+
+def _copy(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str, Any]:
+    writer, layouts = _Writer(out), []
+    flaws: list[tuple[int, int, str]] = []
+    for file, path in enumerate(paths):
+        layout, events = read_file(path, config)
+        layouts.append(layout)
+        good, bad = 0, 0
+        for line, text in _in_parts(events):
+            if text is None:
+                writer.end_document()
+            elif flaw := text if isinstance(text, Flaw) else writer.add(file, line, text):
+                flaws += [(file, line, flaw.why)] * ((bad := bad + 1) <= FLAWS_NAMED)
+                if bad == FLAWS_NAMED and good < 4 * bad:
+                    _, line, why = flaws[-bad]
+                    raise TrainloomError(f"Much of {path} cannot be read. Line {line}: {why}")
+            else:
+                good += 1
+        if bad > FLAWS_NAMED:
+            flaws.append((file, 0, f"{bad - FLAWS_NAMED:,} more lines like those above."))
+        writer.end_document()
+    return {"layouts": Counter(filter(None, layouts)), "flaws": flaws, "blocks": writer.finish()}
+
+
+def _in_parts(events: Iterator[Event]) -> Iterator[Event]:
+    """So that an invalid byte costs little of a long line."""
+    for line, text in events:
+        for part in sentences.parts(text) if isinstance(text, str) else [text]:
+            yield line, part
+
+
+class _Writer:
+    def __init__(self, out: Appender) -> None:
+        self.out, self.waiting, self.size, self.blocks = out, bytearray(), 0, [0]
+        self.columns = {name: array("Q") for name in ("starts", "digests", "files", "lines")}
+        self.hash: xxhash.xxh3_64 | None = None  # of the open document
+
+    def add(self, file: int, line: int, text: str) -> Flaw | None:
+        if not (text := text.strip()):
+            return None
+        try:
+            raw = (text + "\n").encode()
+        except UnicodeEncodeError as error:
+            code, place = ord(error.object[error.start]), error.object[: error.start][-20:]
+            what = f"the byte 0x{code - 0xDC00:02x}" if code >> 8 == 0xDC else "half a character"
+            return Flaw(f"{what} after {place!r} is not text. {encoding_cure(ENCODING_FLAG)}")
+        if self.hash is None:
+            self.hash = xxhash.xxh3_64()
+            for name, value in (("starts", self.size), ("files", file), ("lines", line)):
+                self.columns[name].append(value)
+        self.hash.update(raw)
+        self.waiting += raw
+        self.size += len(raw)
+        if self.size - self.blocks[-1] >= 2 * BLOCK_BYTES:  # within an enormous document
+            self._end_block()
+        return None
+
+    def end_document(self) -> None:
+        if self.hash is not None:
+            self.columns["digests"].append(self.hash.intdigest())
+            self.hash = None
+            if self.size - self.blocks[-1] >= BLOCK_BYTES:
+                self._end_block()
+
+    def _end_block(self) -> None:
+        self.out.add("text", np.frombuffer(bytes(self.waiting), np.uint8))
+        self.waiting.clear()
+        self.blocks += [self.size] * (self.size > self.blocks[-1])
+
+    def finish(self) -> list[int]:
+        """The bounds of the blocks."""
+        self._end_block()
+        self.columns["starts"].append(self.size)
+        for name, column in self.columns.items():
+            self.out.add(name, np.array(column, np.uint64))
+        return self.blocks
