@@ -5,7 +5,7 @@ import soundfile
 import torch
 from hypothesis import settings
 
-from tests.support import make_corpus, make_voices, train
+from tests.support import make_corpus, make_prose, make_voices, train
 from trainloom.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -41,6 +41,11 @@ def voices(tmp_path_factory):
 def encoder(voices, tmp_path_factory):
     """A finished speaker run that has learnt `voices`. Do not change it."""
     return train("speaker", voices, tmp_path_factory.mktemp("encoder"), 120)
+
+
+@pytest.fixture(scope="session")
+def prose(tmp_path_factory):
+    return make_prose(tmp_path_factory.mktemp("prose"))
 
 
 @pytest.fixture

@@ -17,6 +17,12 @@ from trainloom.engine.saved import open_model
 
 PITCHES = {"a": 300, "b": 700, "c": 1300, "ö": 2200, " ": 3200}
 SPEAKERS = {"ann": 1, "bo": 1.35}  # factors on the pitches
+RHYMES = (
+    "Red foxes jump over fences.",
+    "Small birds sing at dawn.",
+    "Old ships sail to distant harbours.",
+    "Cold rain falls on empty streets today.",
+)
 TIMINGS = ("throughput", "examples_per_second", "data_seconds", "model_seconds")
 
 
@@ -56,6 +62,12 @@ def make_voices(folder, count):
             samples += rng.normal(0, 3e-3, len(samples))
             soundfile.write(folder / name / f"{index}.wav", samples, 16000)
     return folder
+
+
+def make_prose(folder):
+    """A document repeats one sentence, so that masks and pairs can both be learnt in seconds."""
+    lines = [" ".join([RHYMES[at % 4]] * (3 + at // 4)) for at in range(48)]
+    return make(folder, {"a.txt": "\n".join(lines)})
 
 
 def train(recipe, data, run, steps, *flags):

@@ -36,6 +36,18 @@ def test_voices(check, name, voices, tmp_path):
     check(recipes.recipe_class(name), resolve(name, recipes.presets(name), flags), tmp_path)
 
 
+CLASSIC = {"model.architecture": "classic", "optim.name": "adamw", "optim.lr": 3e-3, "steps": 500}
+
+
+@pytest.mark.parametrize(
+    "more", [{}, pytest.param(CLASSIC, marks=pytest.mark.full)], ids=["modern", "classic"]
+)
+@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
+def test_bert(check, more, prose, tmp_path):
+    flags = {"train": [str(prose)], "preset": "tiny", "steps": 80, "model.dropout": 0.05, **more}
+    check(recipes.recipe_class("bert"), resolve("bert", recipes.presets("bert"), flags), tmp_path)
+
+
 @pytest.fixture
 def config(tmp_path):
     return toy.configure(toy.numbers(tmp_path / "n.txt"), steps=80, model__width=9)

@@ -59,8 +59,9 @@ def resumed_equals_unbroken(kind: Kind, config: Config, folder: Path) -> None:
 def split_equals_whole(kind: Kind, config: Config, folder: Path) -> None:
     """Fails if an example's loss or count depends on its batch-mates, as through padding."""
     config = settings.override(config, {"hardware.precision": "fp32"})
-    split = prepare(kind, config, Reporter()).train
-    recipe = kind(config, kind.fit(config, split, Reporter()))
+    data = prepare(kind, config, quiet := Reporter())
+    recipe = kind(config, kind.fit(config, data.train, quiet))
+    split = data.encoded(kind, config, recipe.assets, quiet).train
     learner = Learner(recipe, recipe.build_model, set_up(config.hardware), World())
     for module in learner.model.modules():  # dropout and batch statistics are the exceptions
         module.training = isinstance(module, torch.nn.RNNBase)  # whose backward pass needs it
@@ -99,7 +100,7 @@ def model_folder_predicts_like_the_run(kind: Kind, config: Config, folder: Path)
         model.load_state_dict(saved.weights())
     except RuntimeError as error:
         raise AssertionError(f"model_sections does not describe the model: {error}") from None
-    valid = prepare(kind, config, Reporter()).valid
+    valid = prepare(kind, config, Reporter()).encoded(kind, config, saved.assets, Reporter()).valid
     records = evaluate(recipe, model.to(hardware.device).eval(), valid, hardware)
     scores = recipe.score(records, valid).metrics
     torch.testing.assert_close(scores, {name: last[f"valid/{name}"] for name in scores})

@@ -17,7 +17,7 @@ from trainloom import recipes
 from trainloom.cli import speech, voice
 from trainloom.cli.parser import parse
 from trainloom.cli.terminal import Terminal, format_metrics, print_findings, print_result, printable
-from trainloom.engine import settings
+from trainloom.engine import files, settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
 from trainloom.engine.prepare import prepare, read_sets
@@ -41,6 +41,7 @@ def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
         "segment": speech.segment,
         "lm": speech.lm,
         "speak": voice.speak,
+        "fill": _fill,
     }
     commands[args.command](args, Terminal(say), stop)
 
@@ -75,6 +76,10 @@ def _train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 def _prepare(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     kind, config = recipes.reading_class(args.recipe), _config(args)
     data = prepare(kind, config, terminal)
+    run = Run.to_fork(Path(config.parent)) if config.parent else args.out and Run(args.out)
+    begun = run and run.stored_settings()
+    assets = files.read_folder(run.assets) if begun else kind.fit(config, data.train, terminal)
+    data = data.encoded(kind, config, assets, terminal)
     skipped = [vars(one) for one in data.skipped]
     record = {"usable": len(data.train) + len(data.valid), "skipped": skipped}
     facts = {**data.summary(kind.unit), "skipped": f"{len(skipped):,}"}
@@ -108,17 +113,26 @@ def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     recipe, model, hardware = loaded = recipes.load_model(args.model, args.flags, terminal, wanted)
     judge = voice.judge(args, loaded, terminal) if args.judge else None
     (examples,) = read_sets(type(recipe), recipe.config, [args.data], "test", terminal)
-    split = Split([examples])
+    split = recipe.encode(recipe.config, recipe.assets, {"test": Split([examples])}, terminal)[
+        "test"
+    ]
     records = evaluate(recipe, model, split, hardware)
     scores, found = recipe.score(records, split), recipe.explain(records, split)
     terminal.outliers(scores)
     found = judge(split) if judge else found
     skipped = [vars(one) for one in examples.skipped]
-    count = f"{len(examples):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
-    found.record = {"count": len(examples), **scores.metrics, **found.record}
+    count = f"{len(split):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
+    found.record = {"count": len(split), **scores.metrics, **found.record}
     found.record |= {"skipped": skipped, "outliers": scores.outliers}
     found.facts = {"count": count, **format_metrics(scores.metrics), **found.facts}
     print_findings(args.json, found)
+
+
+def _fill(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    loaded = recipes.load_model(args.model, args.flags, terminal, ["bert"])
+    masks = recipes.part("bert", "infer").fill(*loaded, args.text, args.top)
+    lists = ("\n".join(f"{x['probability']:6.1%}  {x['token']}" for x in own) for own in masks)
+    print_result(args.json, {"masks": masks}, "\n\n".join(lists))
 
 
 def _average(args: Namespace, terminal: Terminal, stop: Stop) -> None:

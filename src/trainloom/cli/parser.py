@@ -14,7 +14,7 @@ from trainloom.errors import TrainloomError, suggest
 
 _SETTING = "setting:"  # prefix of the attributes that hold settings
 _OWN_ARGUMENTS = ("recipe", "train", "valid")
-_MODEL_HELP = "a run folder, its model/ or a checkpoint; or a .nemo, wav2vec2 or TTS-RWKV model"
+_MODEL_HELP = "a run folder, its model/ or a checkpoint; or another toolkit's model"
 _HARDWARE = ("hardware.device", "hardware.threads")
 _READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
 _CORPUS = tuple(f"corpus.{name}" for name in _READING)
@@ -33,6 +33,7 @@ _SETTINGS_OF = {
     "eval": (*_DECODING, *_CORPUS, "corpus.score_on", "validation.batch_size", *_HARDWARE),
     "transcribe": (*_DECODING, "corpus.encoding", *_HARDWARE),
     "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds", *_HARDWARE),
+    "fill": _HARDWARE,
     "average": ("validation.batch_size", *_HARDWARE),
     "lm": ("text.lowercase", "text.keep", *_CORPUS),
 }
@@ -92,6 +93,7 @@ COMMANDS = {
     "transcribe": "Write down what is said in recordings, as text or subtitles.",
     "segment": "Cut a long recording, and its text, into a corpus of sentences.",
     "speak": "Read a text aloud, into an audio file.",
+    "fill": "Guess the words that [MASK] hides in a text.",
     "lm": "Build a word n-gram model for --decode.lm.",
 }
 
@@ -196,6 +198,9 @@ def _using(name: str) -> _Parser:
             add("--voice", metavar="AUDIO", type=Path, help="a recording of the voice to take")
             add("--voice-text", metavar="TEXT", help="what is said in it, for rwkv-tts")
             add("--seed", metavar="N", type=_seed, default=0, help="[0]")
+        case "fill":
+            add("text", metavar="TEXT", help="with [MASK] in place of one token or more")
+            add("--top", metavar="N", type=_count, default=5, help="guesses for each mask [5]")
         case "average":
             add(
                 "checkpoints",
@@ -208,7 +213,7 @@ def _using(name: str) -> _Parser:
             add("--last", metavar="N", type=_count, help="take only the newest N")
             add("--data", action="append", help="for batch statistics, if the run's has moved")
         case "export":
-            add("--format", metavar="NAME", required=True, help="onnx, or rwkv for rwkv-tts")
+            add("--format", metavar="NAME", required=True, help="onnx, rwkv or transformers")
             add("--out", metavar="PATH", type=Path, required=True, help="a file or a folder")
         case "transcribe":
             add("audio", metavar="AUDIO", type=Path, nargs="+", help="files or folders")
@@ -230,4 +235,6 @@ def _using(name: str) -> _Parser:
         for recipe, keys in _SPEAKING.items():
             more = _SCORING_SPEECH[recipe] * (name == "eval")
             parser.add_settings(recipes.presets(recipe)["small"], [*keys, *more], recipe)
+    if name == "eval":
+        parser.add_settings(recipes.presets("bert")["small"], ["corpus.layout"], "bert")
     return parser

@@ -35,7 +35,7 @@ def setting(default: Any, help: str, *, free: bool = False, one_of: str | None =
 class BatchConfig:
     size: Count | None = setting(32, "Examples in one update.", one_of="bound")
     length: Positive | None = setting(
-        None, "Most data in one update, in the recipe's unit (seconds of audio).", one_of="bound"
+        None, "Most data in one update, in the recipe's unit (seconds, tokens).", one_of="bound"
     )
     bucket: bool = setting(False, "Batch examples of similar length together.")
     micro_size: Count | None = setting(None, "Most examples in one forward pass.", free=True)

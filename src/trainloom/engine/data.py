@@ -45,8 +45,9 @@ class Split:
     def __init__(self, sets: Sequence[Examples], chosen: np.ndarray | None = None) -> None:
         self.sets = sets
         self._starts = np.cumsum([0, *map(len, sets)])
-        every = np.arange(self._starts[-1], dtype=np.uint32)
-        self._rows = every if chosen is None else every[chosen]
+        self._rows = np.arange(self._starts[-1], dtype=np.uint32)
+        if chosen is not None:
+            self._rows = self._rows[chosen]
         self.lengths = self.column("lengths").astype(np.float32, copy=False)
 
     def __len__(self) -> int:
@@ -70,6 +71,12 @@ class Split:
         """Which data set each example comes from."""
         counts = np.diff(self._rows.searchsorted(self._starts.astype(np.uint32)))
         return np.repeat(np.arange(len(self.sets), dtype=np.uint16), counts)
+
+    def chosen(self) -> list[np.ndarray]:
+        """For each data set, whether each of its examples is in this split."""
+        every = np.zeros(self._starts[-1], bool)
+        every[self._rows] = True
+        return np.split(every, self._starts[1:-1])
 
     def _locate(self, index: int) -> tuple[Examples, int]:
         row = int(self._rows[index])

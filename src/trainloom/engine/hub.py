@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from trainloom.engine import files
 from trainloom.engine.cache import cache_folder, digest, read_memo
@@ -33,6 +33,15 @@ def fetch(name: str, kind: Literal["dataset", "model"], choose: Choose) -> Path:
         copy = {"root": root, "files": chosen}
         files.write_bytes(memo, json.dumps(copy).encode())
     return Path(copy["root"], *folder)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of a repository's files of settings. It is empty if absent or damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def _download(

@@ -26,38 +26,27 @@ class Plan:
         weights: tuple[float, ...] = (),
     ) -> None:
         self.lengths, self.config, self.seed = lengths, config, seed
-        by_length = config.bucket or config.length is not None
-        keys = _buckets(lengths) if by_length else np.zeros(len(lengths), np.uint8)
-        if weights and (extras := np.count_nonzero(sources == len(weights))):
-            # A recipe's made-up examples come last, and keep the share that they have by count.
-            weights = (*weights, sum(weights) * extras / (len(sources) - extras))
-        if weights:
-            keys = _compact(keys.astype(np.int32) * len(weights) + sources)
-        counts = np.bincount(keys)
-        counts = counts[counts > 0]
-        self._groups = np.split(_argsort(keys), np.cumsum(counts)[:-1])
-        self._quotas = counts
-        if weights:
-            self._quotas = _quotas(counts, sources[[group[0] for group in self._groups]], weights)
-
-        slots = np.repeat(_compact(np.arange(len(counts))), self._quotas)
-        if not config.bucket:
-            generator(seed, Stream.TEMPLATE).shuffle(slots)
-        self._slots_by_group = _argsort(slots)
-        ceilings = np.array([lengths[group].max() for group in self._groups])
-        self._bounds = _cut(ceilings[slots], config.size, config.length, config.bucket)
+        if config.bucket or config.length is not None or weights:
+            self._groups: _Groups | None = _Groups(lengths, sources, config, seed, weights)
+            ceilings = self._groups.ceilings()
+        else:  # one group, which needs no tables: an index of 100 million examples stays small
+            self._groups, ceilings = None, lengths
+        self._bounds = _cut(ceilings, config.size, config.length, config.bucket)
         self.steps_per_epoch = len(self._bounds) - 1
-        most = (config.size or len(lengths)) * float(ceilings.max())
-        self.largest_batch = min(most, max(config.length or most, float(ceilings.max())))
+        longest = float(lengths.max())
+        most = (config.size or len(lengths)) * longest
+        self.largest_batch = min(most, max(config.length or most, longest))
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
 
     def batch(self, step: int) -> np.ndarray:
         """The examples of update `step`, counting from 0."""
         epoch, place = divmod(step, self.steps_per_epoch)
         if self._epoch is None or self._epoch[0] != epoch:
-            filled = np.empty_like(self._slots_by_group)
-            draws = [self._draw(group, epoch) for group in range(len(self._groups))]
-            filled[self._slots_by_group] = np.concatenate(draws)
+            if self._groups:
+                filled = self._groups.fill(epoch)
+            else:
+                filled = np.arange(len(self.lengths), dtype=np.uint32)
+                generator(self.seed, Stream.SHUFFLE, 0, epoch).shuffle(filled)
             order = generator(self.seed, Stream.BATCH_ORDER, epoch).permutation(
                 self.steps_per_epoch
             )
@@ -80,6 +69,47 @@ class Plan:
             bounds = _cut(lengths[positions], config.micro_size, config.micro_length, config.bucket)
             dealt.append(np.split(positions, bounds[1:-1]) if share else [])
         return dealt
+
+
+class _Groups:
+    """The groups, and the row of slots that they fill."""
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        sources: np.ndarray,
+        config: BatchConfig,
+        seed: int,
+        weights: tuple[float, ...],
+    ) -> None:
+        self.lengths, self.seed = lengths, seed
+        by_length = config.bucket or config.length is not None
+        keys = _buckets(lengths) if by_length else np.zeros(len(lengths), np.uint8)
+        if weights and (extras := np.count_nonzero(sources == len(weights))):
+            # A recipe's made-up examples come last, and keep the share that they have by count.
+            weights = (*weights, sum(weights) * extras / (len(sources) - extras))
+        if weights:
+            keys = _compact(keys.astype(np.int32) * len(weights) + sources)
+        counts = np.bincount(keys)
+        counts = counts[counts > 0]
+        self._groups = np.split(_argsort(keys), np.cumsum(counts)[:-1])
+        self._quotas = counts
+        if weights:
+            self._quotas = _quotas(counts, sources[[group[0] for group in self._groups]], weights)
+        self._slots = np.repeat(_compact(np.arange(len(counts))), self._quotas)
+        if not config.bucket:
+            generator(seed, Stream.TEMPLATE).shuffle(self._slots)
+        self._slots_by_group = _argsort(self._slots)
+
+    def ceilings(self) -> np.ndarray:
+        """For each slot, the longest example that can fill it."""
+        return np.array([self.lengths[group].max() for group in self._groups])[self._slots]
+
+    def fill(self, epoch: int) -> np.ndarray:
+        filled = np.empty_like(self._slots_by_group)
+        draws = [self._draw(group, epoch) for group in range(len(self._groups))]
+        filled[self._slots_by_group] = np.concatenate(draws)
+        return filled
 
     def _draw(self, group: int, epoch: int) -> np.ndarray:
         """One epoch's stretch of the group's endless series of shuffles."""

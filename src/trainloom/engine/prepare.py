@@ -1,7 +1,7 @@
 """Reading a command's data sets, and saying what could not be used. It needs no PyTorch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,6 +15,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, counted
 
 C = TypeVar("C", bound=Config)
+Splits = Mapping[Purpose, Split]
 SHOWN = 20  # skipped examples named on the terminal, for each data set
 
 
@@ -32,6 +33,18 @@ class Reading(ABC, Generic[C]):
     def extras(cls, config: C, examples: int, reporter: Reporter) -> Examples | None:
         """Made-up examples that join so many real ones in training, and never in validation."""
         return None
+
+    @classmethod
+    def fit(cls, config: C, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
+        """Fit assets to the training data. Called once for a run, never on resuming."""
+        return {}
+
+    @classmethod
+    def encode(
+        cls, config: C, assets: Mapping[str, bytes], splits: Splits, reporter: Reporter
+    ) -> Splits:
+        """What the model gets, where that depends on the assets: documents become passages."""
+        return splits
 
     @classmethod
     def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
@@ -56,6 +69,12 @@ class Prepared:
     @property
     def splits(self) -> dict[str, Split]:
         return {"training": self.train, "validation": self.valid}
+
+    def encoded(
+        self, kind: type[Reading[C]], config: C, assets: Mapping[str, bytes], reporter: Reporter
+    ) -> "Prepared":
+        splits = kind.encode(config, assets, {"train": self.train, "valid": self.valid}, reporter)
+        return Prepared(splits["train"], splits["valid"], self.skipped)
 
     def summary(self, unit: str) -> dict[str, str]:
         return {

@@ -33,11 +33,6 @@ class Recipe(Reading[C]):
     def __init__(self, config: C, assets: Assets) -> None:
         self.config, self.assets = config, assets
 
-    @classmethod
-    def fit(cls, config: C, train: Split, reporter: Reporter) -> Assets:
-        """Fit assets to the training data. Called once for a run, never on resuming."""
-        return {}
-
     def check(self, train: Split) -> None:
         """For `--from`: refuse data that the parent's assets cannot represent."""
         return

@@ -57,14 +57,15 @@ class Starter:
             changes.check_settings(old, config, run)
             if config.steps is None and (config.epochs, config.budget) == (old.epochs, old.budget):
                 config = dataclasses.replace(config, steps=old.steps)
-        data = prepare(self.kind, config, reporter)
-        changes.check_ranks_agree(config, data, world)
+        read = prepare(self.kind, config, reporter)
+        changes.check_ranks_agree(config, read, world)
         if old:
-            world.lead(lambda: changes.check_data(data, run))
+            world.lead(lambda: changes.check_data(read, run))
             if config.steps == old.steps == world.lead(lambda: model_step(run.model)):
                 return None
 
-        origin, assets = world.lead(lambda: self._origin(config, data, resuming=bool(old)))
+        origin, assets = world.lead(lambda: self._origin(config, read, resuming=bool(old)))
+        data = read.encoded(self.kind, config, assets, reporter)
         done = origin.state["step"] if origin else 0
         config = self._sized(self.kind(config, assets), data, 0 if old else done)
         if old:
@@ -80,7 +81,7 @@ class Starter:
         record = self._restore(learner, origin) if origin else {}
         job = Job(data, self._steps(recipe, data, learner), learner, record)
         reporter.summary(summarize(job.steps, data, learner, done))
-        world.lead(lambda: self._record(job, None if old else origin, new=not old))
+        world.lead(lambda: self._record(job, read, None if old else origin, new=not old))
         if not world.leads:
             run.await_record(config.hardware.timeout_seconds)
         return job
@@ -168,13 +169,13 @@ class Starter:
             "tally": {**origin.state["tally"], "skipped_in_a_row": 0},
         }
 
-    def _record(self, job: Job, parent: Checkpoint | None, new: bool) -> None:
+    def _record(self, job: Job, read: Prepared, parent: Checkpoint | None, new: bool) -> None:
         run, recipe = self.run, job.steps.recipe
         with files.writing(run.folder):
             files.sweep(run.folder)
             files.sweep(run.checkpoints)
             if new:
-                run.begin(recipe.assets, changes.digests(job.data), job.data.skipped)
+                run.begin(recipe.assets, changes.digests(read), read.skipped)
             if parent:
                 copy_history(parent, job.state, run)
             run.store_settings(recipe.config)

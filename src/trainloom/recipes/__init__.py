@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from trainloom.engine.prepare import Reading
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.reporter import Reporter
+    from trainloom.engine.saved import SavedModel
 
 NAMES = {
     "asr": "speech recognition, from audio and transcripts",
     "flow-tts": "speech synthesis, from audio and transcripts",
     "rwkv-tts": "a speech language model, from audio and transcripts or ready tokens",
+    "bert": "a text encoder, from a folder of text",
     "speaker": "a speaker encoder, from audio and speakers' names",
 }
 VOICES = ("flow-tts", "rwkv-tts")  # the recipes that speak
@@ -55,11 +57,7 @@ def load_model(
     """A saved model of any recipe or of a `wanted` one, on its device and in evaluation mode."""
     from trainloom.engine import hardware, resolve, saved, settings
 
-    imported = (
-        recipe_class(name).import_model(path, presets(name)[resolve.DEFAULT_PRESET])
-        for name in wanted or NAMES
-    )
-    found = next(filter(None, imported), None) or saved.open_model(Path(path), reporter)
+    found = _import(path, wanted or list(NAMES)) or saved.open_model(Path(path), reporter)
     if found.unfit:
         raise TrainloomError(f"{path} {found.unfit}. Train from it first, with --init {path}.")
     name = found.settings["recipe"]
@@ -79,3 +77,20 @@ def load_model(
             f"The weights in {path} do not fit its settings. Copy the whole folder again, unedited."
         ) from None
     return recipe, model.to(machine.device).eval(), machine
+
+
+def _import(path: str, names: Sequence[str]) -> "SavedModel | None":
+    """Another toolkit's model, from the first of these recipes that reads it."""
+    from trainloom.engine.pretrained import OtherKind
+    from trainloom.engine.resolve import DEFAULT_PRESET
+
+    refusals = []
+    for name in names:
+        try:
+            if found := recipe_class(name).import_model(path, presets(name)[DEFAULT_PRESET]):
+                return found
+        except OtherKind as refusal:
+            refusals.append(f"{name}: {refusal}")
+    if refusals:
+        raise TrainloomError("\n".join(refusals))
+    return None

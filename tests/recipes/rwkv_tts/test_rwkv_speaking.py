@@ -27,6 +27,7 @@ def test_speakers_by_name_and_by_a_prompt(cli, speak, talker, voices, tmp_path):
         flags = "--voice", prompt, "--voice-text", prompt.with_suffix(".txt").read_text("utf-8")
         samples = speak(talker, "bb", *flags, "--sampling.greedy")[0]
         assert pitch(samples) / factor in [pytest.approx(own, 0.07) for own in (700, 3200)]
+    assert "give a shorter --voice" in speak(talker, "abc abc", *flags)[1]
     assert (
         "--voice-text"
         in cli("speak", talker, "b", *flags[:2], "--out", tmp_path / "b.wav", status=2)[1]

@@ -83,7 +83,14 @@ def test_tokens_are_learnt_without_their_codec_at_hand(cli, tmp_path):
 @given(tokens=st.lists(st.integers(0, 99), min_size=1, max_size=9))
 def test_tokens_read_alike_however_they_were_written(tokens):
     floats, texts = list(map(float, tokens)), [str(tokens), str([tokens]), str(np.array(tokens))]
-    for cell in (tokens, [tokens], floats, *texts, " ".join(map(str, tokens))):
+    for cell in (
+        tokens,
+        [tokens],
+        floats,
+        list(map(str, tokens)),
+        *texts,
+        " ".join(map(str, tokens)),
+    ):
         assert as_tokens(cell, 100).tolist() == tokens
 
 

@@ -14,8 +14,8 @@ from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
 from trainloom.audio.recordings import Recordings, refuse_overlong
-from trainloom.audio.store import mapped
 from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
+from trainloom.engine.arrays import mapped
 from trainloom.engine.cache import digest
 from trainloom.engine.data import Examples, Purpose, Skipped
 from trainloom.engine.reporter import Reporter

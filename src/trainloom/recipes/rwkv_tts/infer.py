@@ -19,6 +19,7 @@ from trainloom.recipes.rwkv_tts.recipe import RwkvTts
 BATCH = 16  # pieces that are written together
 PIECE_CHARACTERS = (20, 300)
 PROMPT_SECONDS = 15
+HASTE = 4  # speech that takes under one part in so many of its usual time has left words out
 
 
 class Voice(NamedTuple):
@@ -57,6 +58,13 @@ class RwkvSpeaker(Speaker[Voice]):
         return Voice(None, symbols, self._codec.tokens(encoder(samples)).tolist())
 
     def say(self, pieces: Sequence[str], voice: Voice, seed: int) -> Iterator[np.ndarray]:
+        vocabulary = self.recipe.vocabulary
+        together = len(voice.symbols) + max(map(len, pieces), default=0)
+        if voice.symbols and together > vocabulary.longest:
+            self.reporter.warn(
+                f"With --voice-text the model reads {together} symbols at once, and it has learnt "
+                f"texts of up to {vocabulary.longest}. It may stop early: give a shorter --voice."
+            )
         for first in range(0, len(pieces), BATCH):
             own = pieces[first : first + BATCH]
             seeds = [[seed, first + at] for at in range(len(own))]
@@ -65,6 +73,10 @@ class RwkvSpeaker(Speaker[Voice]):
                     self.reporter.warn(
                         f"The voice did not end by itself, and was cut off at {len(one.tokens):,} "
                         f'tokens: "{piece}". Try another --seed, or train for longer.'
+                    )
+                elif HASTE * len(one.tokens) < vocabulary.pace * len(piece):
+                    self.reporter.warn(
+                        f'The voice ended too soon to have said "{piece}". Try another --seed.'
                     )
                 yield limited(self._codec.decode(one.tokens))
 

@@ -60,6 +60,9 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
             if saved.settings["recipe"] != config.recipe:
                 raise TrainloomError(f"--init {config.init} is not a model of rwkv-tts. Give one.")
             before = saved.assets
+            if (old := saved.settings["codec"]["name"]) != config.codec.name:
+                kept = "are dropped" if FITTED in (old, config.codec.name) else "fit only that one"
+                reporter.warn(f"The --init model learnt the codec {old}. Its audio weights {kept}.")
         assets, size = {}, config.codec.size
         if config.codec.name == FITTED:
             shape = size or USUAL_SIZE, config.codec.frames

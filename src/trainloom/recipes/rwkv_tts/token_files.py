@@ -3,8 +3,7 @@
 import contextlib
 import itertools
 import json
-import os
-from collections.abc import Iterator
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ import numpy as np
 
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus.fields import speaker_of
-from trainloom.audio.corpus.splits import split_named
 from trainloom.engine import files
 from trainloom.engine.cache import built_once, cache_folder, content_digests, digest
 from trainloom.engine.data import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
+from trainloom.text.documents import listed
 from trainloom.text.records import is_records, read_records
+from trainloom.text.splits import split_named
 from trainloom.text.table import column_name
 
 TEXT_COLUMNS = ("text_normalized", "text")
@@ -43,21 +43,29 @@ class Converted(NamedTuple):
 
 def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Path]]:
     """By split. It is empty if `path` holds something else, such as a corpus of audio."""
-    every = [path] if path.is_file() else _walk(path)
+    every = [path] if path.is_file() else listed(path)
     found: dict[Purpose, list[Path]] = {}
     candidates = [file for file in every if is_records(file)]
     if any(_has_tokens(file, config) for file in candidates[:SNIFFED]):
         for file in candidates:
-            if file.suffix != ".json" or _has_tokens(file, config):
+            if (
+                file.suffix != ".json"
+                or _has_tokens(file, config)
+                or _mentions_tokens(file, config)
+            ):
                 split = split_named(file.relative_to(path).parts) or "train"
                 found.setdefault(split, []).append(file)
     return found
 
 
-def _walk(path: Path) -> Iterator[Path]:
-    for folder, inner, names in os.walk(path):
-        inner[:] = sorted(name for name in inner if not name.startswith("."))
-        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+def _mentions_tokens(file: Path, config: TokenCorpusConfig) -> bool:
+    """A .json file can be rows of tokens, or describe the data set."""
+    with file.open("rb") as stream:
+        return bool(
+            re.search(
+                rb'"%s":\s*\[' % re.escape(config.token_column.encode()), stream.read(1 << 20)
+            )
+        )
 
 
 def _has_tokens(file: Path, config: TokenCorpusConfig) -> bool:
@@ -108,6 +116,7 @@ def as_tokens(cell: Any, size: int) -> np.ndarray:
             spaced = cell.replace(",", " ").replace("[", " [ ").replace("]", " ] ").split()
             cell = json.loads(f"[{','.join(spaced).replace('[,', '[').replace(',]', ']')}]")
         values = np.array(cell if isinstance(cell, list) else None)
+        values = values.astype(float) if values.dtype.kind == "U" else values
     except (ValueError, RecursionError):
         values = np.array(None)
     if not values.size:

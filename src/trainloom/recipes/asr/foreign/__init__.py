@@ -2,19 +2,17 @@
 
 from pathlib import Path
 
-from trainloom.engine import hub
+from trainloom.engine import pretrained
 from trainloom.engine.saved import SavedModel
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.foreign import nemo, pth, transformers
 
 
 def import_model(name: str, config: AsrConfig) -> SavedModel | None:
-    path = (
-        hub.fetch(name, "model", transformers.files_needed) if hub.is_hub_name(name) else Path(name)
-    )
-    if path.is_file():
+    if (path := Path(name)).is_file():
         if path.suffix.lower() == ".nemo":
             return nemo.read(path)
         if path.suffix.lower() == ".pth":
             return pth.read(path, config.init_alphabet)
-    return transformers.read(path) if transformers.is_model(path) else None
+    folder = pretrained.locate(name, transformers.KINDS)
+    return transformers.read(folder) if folder else None

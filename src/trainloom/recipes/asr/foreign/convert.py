@@ -1,30 +1,18 @@
 """What the importers share: renaming tensors, and putting classes in our order."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from trainloom.engine.pretrained import Weights
 from trainloom.engine.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.asr.quartznet import UNITS
 from trainloom.text.alphabet import ALPHABET, Alphabet
 
-Weights = dict[str, Tensor]
 NEVER = -1e4  # the bias of a class that a model must have and has not learnt
-
-
-def renamed(weights: Weights, rules: Mapping[str, str]) -> Weights:
-    """Applies every rule, a pattern and its replacement, in order."""
-    result = {}
-    for name, tensor in weights.items():
-        for pattern, replacement in rules.items():
-            name = re.sub(pattern, replacement, name)
-        result[name] = tensor
-    return result
 
 
 def quartznet_rules(depth: int) -> dict[str, str]:

@@ -10,9 +10,10 @@ from typing import Any
 import yaml
 
 from trainloom.engine import tensors
+from trainloom.engine.pretrained import renamed
 from trainloom.engine.saved import SavedModel
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.foreign.convert import as_saved, quartznet_rules, renamed
+from trainloom.recipes.asr.foreign.convert import as_saved, quartznet_rules
 from trainloom.recipes.asr.quartznet import STAGES, UNITS
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"

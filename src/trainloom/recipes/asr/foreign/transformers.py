@@ -1,15 +1,14 @@
 """wav2vec 2.0 and its kin, as the transformers library saves them."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine import tensors
+from trainloom.engine.hub import read_json
+from trainloom.engine.pretrained import read_weights, renamed, require
 from trainloom.engine.saved import SavedModel
-from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.asr.config import PRESETS
-from trainloom.recipes.asr.foreign.convert import Weights, as_saved, renamed
+from trainloom.recipes.asr.foreign.convert import as_saved
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM
 from trainloom.text.alphabet import ALPHABET, Alphabet
 
@@ -62,27 +61,13 @@ _RULES = {
 }
 
 
-def files_needed(files: list[str]) -> list[str]:
-    own = [file for file in files if "/" not in file]
-    weights = [file for file in own if file.startswith("model") and file.endswith(".safetensors")]
-    weights = weights or [f for f in own if f.startswith("pytorch_model") and f.endswith(".bin")]
-    return weights and weights + [file for file in own if file.endswith(".json")]
-
-
-def is_model(folder: Path) -> bool:
-    return folder.is_dir() and "model_type" in _json(folder / "config.json")
-
-
 def read(folder: Path) -> SavedModel:
-    config, audio = _json(folder / "config.json"), _json(folder / "preprocessor_config.json")
-    audio = audio or _json(folder / "processor_config.json").get("feature_extractor", {})
-    if config["model_type"] not in KINDS:
-        raise TrainloomError(
-            f"{folder} is a {config['model_type']}. These are read: {abridge(KINDS)}."
-        )
-    for key, value in (_FIXED | {"sampling_rate": 16000}).items():
-        if (given := (config | audio).get(key, value)) != value:
-            raise TrainloomError(f"{folder} has {key} {given}, and only {value} is read.")
+    config, audio = (
+        read_json(folder / "config.json"),
+        read_json(folder / "preprocessor_config.json"),
+    )
+    audio = audio or read_json(folder / "processor_config.json").get("feature_extractor", {})
+    require(config | audio, _FIXED | {"sampling_rate": 16000}, folder)
     own = {ours: config[theirs] for ours, theirs in _SETTINGS.items() if theirs in config}
     settings = {
         "preset": "wav2vec2",
@@ -98,7 +83,7 @@ def read(folder: Path) -> SavedModel:
             "normalize": "all_features" if audio.get("do_normalize", True) else "no",
         },
     }
-    weights = renamed(_weights(folder), _RULES)
+    weights = renamed(read_weights(folder), _RULES)
     if "masked" not in weights and "norm.bias" in weights:  # only training uses it
         weights["masked"] = weights["norm.bias"].new_zeros(len(weights["norm.bias"]))
     if "head.bias" in weights and (classes := _classes(folder, config, len(weights["head.bias"]))):
@@ -109,28 +94,11 @@ def read(folder: Path) -> SavedModel:
     return SavedModel({"recipe": "asr", **settings}, assets, lambda: encoder, unfit)
 
 
-def _json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return content if isinstance(content, dict) else {}
-
-
-def _weights(folder: Path) -> Weights:
-    weights: Weights = {}
-    for name in files_needed(sorted(path.name for path in folder.iterdir())):
-        if name.endswith(".safetensors"):
-            weights |= tensors.load(folder / name)
-        elif name.endswith(".bin"):
-            weights |= tensors.load_foreign(folder / name, folder / name)
-    if not weights:
-        raise TrainloomError(f"{folder} has no model.safetensors. Copy the model's whole folder.")
-    return weights
-
-
 def _classes(folder: Path, config: dict[str, Any], count: int) -> list[str | None] | None:
-    vocabulary, tokenizer = _json(folder / "vocab.json"), _json(folder / "tokenizer_config.json")
+    vocabulary, tokenizer = (
+        read_json(folder / "vocab.json"),
+        read_json(folder / "tokenizer_config.json"),
+    )
     vocabulary = vocabulary.get(
         tokenizer.get("target_lang") or "", vocabulary
     )  # MMS has one a language

@@ -1,0 +1,113 @@
+"""BERT, PicoBERT and ModernBERT as one encoder over packed sequences."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainloom.ops.attention import Pattern, attend
+from trainloom.ops.cross_entropy import linear_cross_entropy
+from trainloom.ops.dropout import add_dropped, dropped
+from trainloom.ops.gelu import gelu
+from trainloom.ops.packing import Packing
+from trainloom.recipes.bert.config import ModelConfig
+from trainloom.recipes.bert.fresh import initialize
+
+EPS = {"classic": 1e-12, "pico": 1e-5, "modern": 1e-5}
+
+
+def _norm(config: ModelConfig, wanted: bool = True) -> nn.Module:
+    kind = config.architecture
+    return nn.LayerNorm(config.width, EPS[kind], bias=kind != "modern") if wanted else nn.Identity()
+
+
+class Block(nn.Module):
+    def __init__(self, config: ModelConfig, index: int) -> None:
+        super().__init__()
+        width, modern = config.width, config.architecture == "modern"
+        self.gated, self.norm_last = modern, config.architecture == "classic"
+        self.dropout, self.pattern = config.dropout, Pattern(config.heads)
+        if modern:
+            local = index % config.global_every > 0
+            self.pattern = Pattern(
+                config.heads, config.reach if local else None, config.theta[local]
+            )
+        self.first_norm = _norm(config, index > 0 or not modern)
+        self.qkv = nn.Linear(width, 3 * width, bias=not modern)
+        self.out = nn.Linear(width, width, bias=not modern)
+        self.second_norm = _norm(config)
+        self.up = nn.Linear(width, config.inner * (1 + modern), bias=not modern)
+        self.down = nn.Linear(config.inner, width, bias=not modern)
+
+    def forward(self, x: Tensor, packing: Packing, rows: Tensor | None) -> Tensor:
+        """With `rows`, only those are computed once attention has seen the rest."""
+        rate = self.dropout * self.training
+        qkv = self.qkv(x if self.norm_last else self.first_norm(x))
+        mixed = attend(qkv, packing, self.pattern, rate)
+        if rows is not None:
+            x, mixed = x.index_select(0, rows), mixed.index_select(0, rows)
+        x = add_dropped(x, self.out(mixed), rate)
+        x = self.first_norm(x) if self.norm_last else x
+        inner = gelu(self.up(x if self.norm_last else self.second_norm(x)), self.gated)
+        x = add_dropped(x, self.down(inner), rate)
+        return self.second_norm(x) if self.norm_last else x
+
+
+class Head(nn.Module):
+    """Predicts tokens. PicoBERT has a matrix of its own, and the others reuse the embeddings."""
+
+    def __init__(self, config: ModelConfig, vocabulary: int) -> None:
+        super().__init__()
+        self.tied, width = config.architecture != "pico", config.width
+        if self.tied:
+            self.dense = nn.Linear(width, width, bias=config.architecture == "classic")
+            self.norm = _norm(config)
+        else:
+            self.output = nn.Embedding(vocabulary, width)
+        self.bias = nn.Parameter(torch.zeros(vocabulary))
+
+    def forward(self, x: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The input, weight and bias of the last product."""
+        if self.tied:
+            return self.norm(gelu(self.dense(x)).float()), embeddings, self.bias
+        return x, self.output.weight, self.bias
+
+
+class Bert(nn.Module):
+    def __init__(self, config: ModelConfig, vocabulary: int, next_sentence: bool) -> None:
+        super().__init__()
+        self.dropout, self.rotary = config.dropout, config.architecture == "modern"
+        self.tokens = nn.Embedding(vocabulary, width := config.width)
+        if not self.rotary:
+            self.positions = nn.Embedding(config.positions, width)
+            self.segments = nn.Embedding(2, width)
+        self.first_norm = _norm(config, config.architecture != "pico")
+        self.blocks = nn.ModuleList(Block(config, index) for index in range(config.depth))
+        self.last_norm = _norm(config, config.architecture != "classic")
+        self.head = Head(config, vocabulary)
+        if next_sentence:
+            self.pooler, self.relation = nn.Linear(width, width), nn.Linear(width, 2)
+        initialize(self)
+
+    def layers(self) -> list[Block]:
+        return [block for block in self.blocks if isinstance(block, Block)]
+
+    def forward(self, tokens: Tensor, segments: Tensor, packing: Packing, rows: Tensor) -> Tensor:
+        """(tokens,) to the last states of `rows`, (rows, width)."""
+        x = self.tokens(tokens)
+        if not self.rotary:
+            x = x + self.segments(segments) + self.positions(packing.position)
+        x = dropped(self.first_norm(x), self.dropout * self.training)
+        for block in self.blocks:
+            x = block(x, packing, rows if block is self.blocks[-1] else None)
+        return self.last_norm(x)
+
+    def token_logits(self, states: Tensor) -> Tensor:
+        return F.linear(*self.head(states, self.tokens.weight))
+
+    def token_loss(self, states: Tensor, targets: Tensor) -> Tensor:
+        x, weight, bias = self.head(states, self.tokens.weight)
+        return linear_cross_entropy(x, weight, bias, targets)
+
+    def pair_logits(self, states: Tensor) -> Tensor:
+        """From the states of [CLS]."""
+        return self.relation(self.pooler(states).tanh())
