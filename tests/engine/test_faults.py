@@ -58,13 +58,10 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(data, run, processes, rank, 
     assert len(Checkpoint.open(run / "checkpoints" / "step-00000005").parts) == processes
 
 
+@full
 @pytest.mark.parametrize(
     ("send", "number"),
-    [
-        (os.killpg, signal.SIGINT),
-        pytest.param(os.killpg, signal.SIGTERM, marks=full),
-        pytest.param(os.kill, signal.SIGUSR1, marks=full),
-    ],
+    [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGTERM), (os.kill, signal.SIGUSR1)],
 )
 def test_a_signal_from_the_terminal_or_the_scheduler(data, run, send, number):
     command = Command("toy", data, "--out", run, ENDLESS, "--processes 2 --hardware.workers 1")
@@ -92,6 +89,7 @@ def test_a_second_ctrl_c_quits_at_once(data, run, processes):
     assert checkpoints(run) == []
 
 
+@full
 def test_killing_the_launcher_leaves_no_orphan(data, run):
     command = Command("toy", data, "--out", run, ENDLESS, "--processes 2 --hardware.workers 1")
     command.until(lambda: checkpoints(run))
@@ -144,7 +142,8 @@ def test_a_lost_process_is_named(data, run, flags, fault, message):
     assert "Traceback" not in said
 
 
-@pytest.mark.parametrize("victim", [2, pytest.param(0, marks=full)])
+@full
+@pytest.mark.parametrize("victim", [2, 0])
 def test_ranks_name_a_dead_one_without_a_launcher(data, run, victim):
     ranks = without_launcher(3, "toy", data, "--out", run, fault=f"{victim} step 3 SIGKILL")
     ranks.pop(victim).finish(-9)
@@ -199,7 +198,7 @@ def not_root():
         assert ctypes.CDLL(None).prctl(24, 1) == 0  # PR_CAPBSET_DROP, CAP_DAC_OVERRIDE
 
 
-@pytest.mark.parametrize("processes", [pytest.param(1, marks=full), 2])
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=full)])
 def test_a_full_disk_keeps_earlier_checkpoints(data, run, tmp_path, processes):
     flags = {"model__width": 64, "checkpoint__every_steps": 2}
     toy.train(data, tmp_path / "whole", **flags)

@@ -35,15 +35,16 @@ def test_sigkill_at_random_moments(corpus, tmp_path):
     assert result(run) == result(tmp_path / "whole")
 
 
+@full
 @pytest.mark.parametrize(
     "layout",
     [
         "--processes 2",
-        pytest.param("--processes 1", marks=full),
-        pytest.param("--processes 1 --hardware.workers 2", marks=full),
-        pytest.param("--processes 2 --hardware.workers 1 --hardware.shard", marks=full),
-        pytest.param("--processes 3", marks=full),
-        pytest.param("--processes 3 --hardware.workers 1", marks=full),
+        "--processes 1",
+        "--processes 1 --hardware.workers 2",
+        "--processes 2 --hardware.workers 1 --hardware.shard",
+        "--processes 3",
+        "--processes 3 --hardware.workers 1",
     ],
 )
 def test_sigkill_in_every_phase(corpus, tmp_path, layout):
@@ -76,6 +77,7 @@ def test_sigkill_in_every_phase(corpus, tmp_path, layout):
     assert not list(tmp_path.rglob(".tmp-*"))
 
 
+@full
 def test_torchrun_restarts_and_carries_on(tmp_path):
     data, flags = toy.numbers(tmp_path / "n.txt"), "--checkpoint.every-steps 2 --model.dropout 0.1"
     Command("toy", data, "--out", tmp_path / "whole", flags, "--processes 2").finish()

@@ -55,7 +55,7 @@ def test_a_run_passes_through_every_layout(data, tmp_path, optimizer):
             assert got[key] == pytest.approx(expected[key], rel=1e-4, abs=1e-7), key
 
 
-@pytest.mark.parametrize("layout", ["", "--hardware.shard"])
+@pytest.mark.parametrize("layout", [pytest.param("", marks=full), "--hardware.shard"])
 def test_fewer_examples_than_ranks_and_a_head_that_only_some_ranks_use(tmp_path, layout):
     data = tmp_path / "two.txt"
     data.write_bytes(b"0.1\n0.9\n")
@@ -75,6 +75,7 @@ def test_the_recogniser_on_two_ranks(cli, corpus, tmp_path, layout):
     assert distance(tmp_path / "run", tmp_path / "whole") < 1e-5
 
 
+@full
 def test_sharded_start_with_init_freezing_batch_statistics_and_a_budget(data, tmp_path):
     base, run = tmp_path / "base", tmp_path / "run"
     toy.train(data, base, model__norm=True)
@@ -91,6 +92,7 @@ def test_recomputing_changes_no_bit(data, tmp_path):
     assert result(tmp_path / "True") == result(tmp_path / "False")
 
 
+@full
 def test_a_mistake_is_reported_once(data, tmp_path):
     said = Command("toy", data, "--out", tmp_path / "run", "--processes 2 --freeze x").finish(2)
     assert said.splitlines() == [said.strip()]

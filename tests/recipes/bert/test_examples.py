@@ -91,11 +91,12 @@ def test_masks_follow_the_settings_and_spare_special_tokens(numbered):
         assert not subwords.special[new.targets].any()
         assert (np.delete(new.tokens, new.places) == np.delete(row.tokens, new.places)).all()
         now = new.tokens[new.places]
-        kinds["all"] += np.count_nonzero(~subwords.special[row.tokens])
+        assert abs(len(now) - 0.3 * np.count_nonzero(~subwords.special[row.tokens])) <= 0.5
+        kinds["all"] += len(now)
         kinds["hidden"] += np.count_nonzero(now == subwords.ids["mask"])
         kinds["kept"] += np.count_nonzero(now == new.targets)
         kinds["replaced"] += np.count_nonzero(~subwords.special[now] & (now != new.targets))
-    shares = [kinds[name] / kinds["all"] / 0.3 for name in ("hidden", "replaced", "kept")]
+    shares = [kinds[name] / kinds["all"] for name in ("hidden", "replaced", "kept")]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
 
 
