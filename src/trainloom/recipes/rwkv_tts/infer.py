@@ -74,7 +74,7 @@ class RwkvSpeaker(Speaker[Voice]):
                         f"The voice did not end by itself, and was cut off at {len(one.tokens):,} "
                         f'tokens: "{piece}". Try another --seed, or train for longer.'
                     )
-                elif HASTE * len(one.tokens) < vocabulary.pace * len(piece):
+                elif HASTE * len(one.tokens) < (vocabulary.pace or 0) * len(piece):
                     self.reporter.warn(
                         f'The voice ended too soon to have said "{piece}". Try another --seed.'
                     )
