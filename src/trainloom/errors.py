@@ -1,7 +1,9 @@
 """The errors that a caller is meant to see."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class TrainloomError(Exception):
@@ -23,6 +25,15 @@ class Stopped(BaseException):
 
 
 Ending = TrainloomError | Stopped
+
+
+def optional(module: str, purpose: str) -> Any:
+    """Import what only an extra installs. Its package on PyPI must have the module's name."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise TrainloomError(f"{purpose} needs {package}. Run `pip install {package}`.") from None
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from trainloom.engine import tensors
 from trainloom.engine.recipe import Assets
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.saved import open_model
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, optional
 from trainloom.nn.campplus import CamPlusPlus
 
 WEIGHTS, GRAPH = "speaker-encoder.safetensors", "speaker-encoder.onnx"  # names among assets
@@ -84,10 +84,7 @@ def _network(encoder: SpeakerEncoder) -> Callable[[np.ndarray], np.ndarray]:
             model = CamPlusPlus.holding(safetensors.torch.load(encoder.content))
         model.eval().requires_grad_(False)
         return lambda banks: model(torch.from_numpy(banks)).numpy()
-    try:
-        import onnxruntime
-    except ImportError:
-        raise TrainloomError("An ONNX encoder needs `pip install onnxruntime`.") from None
+    onnxruntime = optional("onnxruntime", "An ONNX encoder")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # clips are encoded side by side
     session = onnxruntime.InferenceSession(encoder.content, options, ["CPUExecutionProvider"])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, optional
 
 if TYPE_CHECKING:
     import onnx
@@ -21,10 +21,7 @@ def trace(
     module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], free: Sequence[str]
 ) -> "onnx.ModelProto":
     """The inputs and outputs named in `free` may have any length along their first axis."""
-    try:
-        import onnx
-    except ImportError:
-        raise TrainloomError("Exporting needs the export extra. Run `pip install onnx`.") from None
+    onnx = optional("onnx", "Exporting")
     if (size := sum(x.nbytes for x in module.state_dict().values())) > MOST_BYTES:
         raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
     buffer = io.BytesIO()

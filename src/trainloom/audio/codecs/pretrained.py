@@ -14,7 +14,7 @@ import numpy as np
 
 from trainloom.engine import hub
 from trainloom.engine.cache import content_digests, digest
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, optional
 
 _SEVERAL_CODEBOOKS = ("encodec", "dac", "mimi", "xcodec", "higgs_audio_v2_tokenizer")
 _KINDS = "Give fitted, or a WavTokenizer, X-Codec2 or FocalCodec by its Hub name or folder."
@@ -143,10 +143,7 @@ def _network(codec: PretrainedCodec) -> Any:
 
 
 def _transformers(folder: Path) -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise TrainloomError("This codec needs `pip install transformers`.") from None
+    transformers = optional("transformers", "This codec")
     transformers.logging.disable_progress_bar()
     network, report = transformers.AutoModel.from_pretrained(
         folder, trust_remote_code=False, output_loading_info=True

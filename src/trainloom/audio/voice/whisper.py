@@ -11,7 +11,7 @@ from trainloom.audio.decode import Sound
 from trainloom.engine import files
 from trainloom.engine.cache import cache_folder, content_digests, digest, read_memo
 from trainloom.engine.hardware import Hardware
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, optional
 
 RATE, SECONDS = 16_000, 30
 
@@ -27,10 +27,7 @@ class Whisper:
     """Greedy decoding of each sound's first 30 seconds."""
 
     def __init__(self, name: str, language: str | None, hardware: Hardware) -> None:
-        try:
-            import transformers
-        except ImportError:
-            raise TrainloomError("A Whisper judge needs `pip install transformers`.") from None
+        transformers = optional("transformers", "A Whisper judge")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
