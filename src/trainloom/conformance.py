@@ -95,9 +95,9 @@ def model_folder_predicts_like_the_run(kind: Kind, config: Config, folder: Path)
     saved = open_model(alone, Reporter())
     blank = type(config)(validation=config.validation)
     recipe = kind(saved_config(saved.settings, {"small": blank}), saved.assets)
-    model, hardware = recipe.build_model(), set_up(config.hardware)
+    hardware = set_up(config.hardware)
     try:
-        model.load_state_dict(saved.weights())
+        model = recipe.restored(saved.weights())
     except RuntimeError as error:
         raise AssertionError(f"model_sections does not describe the model: {error}") from None
     valid = prepare(kind, config, Reporter()).encoded(kind, config, saved.assets, Reporter()).valid

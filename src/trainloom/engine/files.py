@@ -70,6 +70,15 @@ def publish(draft: Path, path: Path) -> None:
     _delete(old)
 
 
+def link(path: Path, other: Path) -> None:
+    """Give a file a second name, or copy it where the file system cannot."""
+    try:
+        os.link(path, other)
+    except OSError:
+        shutil.copyfile(path, other)
+        sync(other)
+
+
 def remove(path: Path) -> None:
     """Delete a folder without ever leaving a part of it under its own name."""
     _delete(path.rename(temporary(path)))

@@ -23,10 +23,13 @@ def is_hub_name(name: str) -> bool:
     return bool(_NAME.fullmatch(name)) and not Path(name.split("/")[0]).exists()
 
 
-def fetch(name: str, kind: Literal["dataset", "model"], choose: Choose) -> Path:
-    """A local copy. Once it is whole it is used as it is, so a run needs no network to resume."""
+def fetch(name: str, kind: Literal["dataset", "model"], choose: Choose, *part: str) -> Path:
+    """A local copy. Once it is whole it is used as it is, so a run needs no network to resume.
+
+    `part` names the choice, where one repository is fetched in several.
+    """
     owner, repository, *folder = _PREFIX.sub("", name, 1).split("/")
-    memo = cache_folder() / "hub" / f"{digest(kind, owner, repository, folder):016x}.json"
+    memo = cache_folder() / "hub" / f"{digest(kind, owner, repository, folder, *part):016x}.json"
     copy = read_memo(memo)
     if not (copy and all(Path(copy["root"], file).is_file() for file in copy["files"])):
         root, chosen = _download(name, f"{owner}/{repository}", "/".join(folder), kind, choose)

@@ -48,6 +48,12 @@ class Recipe(Reading[C]):
     @abstractmethod
     def build_model(self) -> nn.Module: ...
 
+    def restored(self, weights: Mapping[str, Tensor]) -> nn.Module:
+        """A model with these weights, for use. A large one can take them without a copy."""
+        model = self.build_model()
+        model.load_state_dict(weights)
+        return model
+
     def frozen(self) -> Sequence[str]:
         """The module paths to hold fixed."""
         return self.config.freeze

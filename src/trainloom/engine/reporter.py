@@ -24,6 +24,7 @@ class Findings:
     record: dict[str, Any] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)  # labelled lines
     lists: dict[str, list[str]] = field(default_factory=dict)  # lines under titles
+    files: dict[str, Callable[[], bytes]] = field(default_factory=dict)  # made if asked for
 
     def add(
         self, key: str, title: str, rows: list[dict[str, Any]], line: str, most: int = 10

@@ -30,6 +30,11 @@ def model_entries(learner: Learner) -> dict[str, Entry]:
     }
 
 
+def frozen_names(learner: Learner) -> list[str]:
+    weights = learner.model.named_parameters(remove_duplicate=False)
+    return [f"model/{name}" for name, weight in weights if not weight.requires_grad]
+
+
 def _is_weight(tensor: Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) and tensor.ndim > 0
 

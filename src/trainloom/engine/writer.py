@@ -1,5 +1,9 @@
-"""Writing checkpoints in the background, one at a time, each rank its own part."""
+"""Writing checkpoints in the background, one at a time, each rank its own part.
 
+Frozen weights have files of their own, which each checkpoint shares with the one before it.
+"""
+
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,9 +13,12 @@ from typing import Any
 from torch import Tensor
 
 from trainloom.engine import checkpoint, files, state, tensors
+from trainloom.engine.cache import digest
 from trainloom.engine.learner import Learner
 from trainloom.engine.run import Run
 from trainloom.errors import TrainloomError
+
+Copies = dict[str, dict[str, Tensor]]  # by the stem of their file
 
 
 class Writer:
@@ -26,13 +33,18 @@ class Writer:
         self.wait()
         self.world.doing("copying a checkpoint", order=1)
         wanted = state.entries(self.learner)
-        copies = state.copy_out(self.learner, wanted, self._buffers, self.world.size)
+        frozen = {name: wanted.pop(name) for name in state.frozen_names(self.learner)}
+        stem = f"frozen-{digest(*frozen):016x}"
+        copies = {"tensors": state.copy_out(self.learner, wanted, self._buffers, self.world.size)}
+        earlier = self.world.lead(lambda: self._earlier(stem)) if frozen else {}
+        if frozen and not earlier:
+            copies[stem] = state.copy_out(self.learner, frozen, {}, self.world.size)
         flight = self._flight = Future()
         self._part_done.clear()
 
         def write() -> None:
             try:
-                self._write(record, copies)
+                self._write(record, copies, earlier)
                 flight.set_result(None)
             except BaseException as error:
                 flight.set_exception(error)
@@ -53,13 +65,22 @@ class Writer:
             self.world.doing("completing a checkpoint", order=-1 if self.world.leads else 0)
             flight.result()
 
-    def _write(self, record: dict[str, Any], copies: dict[str, Tensor]) -> None:
+    def _earlier(self, stem: str) -> dict[Path, str]:
+        """The newest checkpoint's files of these frozen weights, and their checksums."""
+        for folder in list(checkpoint.by_step(self.run.checkpoints).values())[-1:]:
+            with contextlib.suppress(files.Damaged):
+                parts = files.read_record(folder / "state.json")["files"]
+                own = {folder / name: x for name, x in parts.items() if name.startswith(stem)}
+                return own if all(path.is_file() for path in own) else {}
+        return {}
+
+    def _write(self, record: dict[str, Any], copies: Copies, earlier: dict[Path, str]) -> None:
         final = checkpoint.path_for(self.run.checkpoints, record["step"])
         draft = final.with_name(files.TEMPORARY + final.name)
-        part = draft / f"tensors-{self.world.rank:05d}.safetensors"
         try:
-            parts = self._together(final, lambda: self._write_part(part, copies))
-            self._together(final, lambda: self._commit(draft, final, record, dict(parts)))
+            written = self._together(final, lambda: self._write_parts(draft, copies, earlier))
+            parts = {name: checksum for own in written for name, checksum in own.items()}
+            self._together(final, lambda: self._commit(draft, final, record, parts))
         except TrainloomError:
             if self.world.leads and not self.run.lock_lost():
                 files.sweep(self.run.checkpoints)  # give the room back
@@ -78,12 +99,18 @@ class Writer:
                 raise result
         return results
 
-    def _write_part(self, part: Path, copies: dict[str, Tensor]) -> tuple[str, str]:
+    def _write_parts(self, draft: Path, copies: Copies, earlier: dict[Path, str]) -> dict[str, str]:
         try:
-            part.parent.mkdir(parents=True, exist_ok=True)
-            tensors.save(copies, part)
-            files.sync(part)
-            return part.name, checkpoint.checksum(part)
+            draft.mkdir(parents=True, exist_ok=True)
+            parts = {}
+            for stem, own in copies.items():
+                tensors.save(own, path := draft / f"{stem}-{self.world.rank:05d}.safetensors")
+                files.sync(path)
+                parts[path.name] = checkpoint.checksum(path)
+            for path, checksum in earlier.items() if self.world.leads else ():
+                files.link(path, draft / path.name)
+                parts[path.name] = checksum
+            return parts
         finally:
             self._part_done.set()
 
