@@ -1,0 +1,1 @@
+"""Robot data, and simulated robots."""

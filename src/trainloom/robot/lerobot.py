@@ -1,0 +1,210 @@
+"""What a LeRobot data set's `meta` folder says, for versions 2.0, 2.1 and 3.0."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainloom.errors import TrainloomError
+
+T = TypeVar("T")
+VERSIONS = ("v2.0", "v2.1", "v3.0")
+STATE, ACTION = "observation.state", "action"
+_PLACEHOLDER = re.compile(r"\{(\w+)(:0?\d?d)?\}")
+
+
+class Feature(msgspec.Struct):
+    dtype: str
+    shape: list[int]
+    names: Any = None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each value, which is its position where the data set gives none."""
+        names, count = self.names, self.width
+        if isinstance(names, dict):  # as {"motors": [...]}
+            names = [name for own in names.values() if isinstance(own, list) for name in own]
+        given = isinstance(names, list) and len(names) == count
+        return list(map(str, names if given else range(count)))
+
+
+class Info(msgspec.Struct):
+    codebase_version: str
+    fps: Annotated[float, msgspec.Meta(gt=0)]
+    features: dict[str, Feature]
+    data_path: str
+    video_path: str | None = None
+    robot_type: str | None = None
+    chunks_size: Annotated[int, msgspec.Meta(gt=0)] = 1000
+    total_episodes: int | None = None
+    total_frames: int | None = None
+
+
+class Slice(msgspec.Struct):
+    start: int
+    end: int
+    original_key: str | None = None
+
+
+class Modality(msgspec.Struct):
+    """The named slices of GR00T's and starVLA's `modality.json`."""
+
+    state: dict[str, Slice] = {}
+    action: dict[str, Slice] = {}
+
+
+class _Task(msgspec.Struct):
+    task_index: int
+    task: str
+
+
+class _Listed(msgspec.Struct):
+    episode_index: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Episode:
+    index: int
+    length: int
+    table: Path
+    videos: dict[str, tuple[Path, float]]  # by camera: the file, and when in it the episode starts
+
+
+@dataclass(frozen=True)
+class Metadata:
+    root: Path
+    info: Info
+    modality: Modality
+    tasks: dict[int, str]
+    episodes: list[Episode]
+
+    @property
+    def robot(self) -> str:
+        return self.info.robot_type or "unknown"
+
+    @property
+    def cameras(self) -> list[str]:
+        return [key for key, one in self.info.features.items() if one.dtype in ("video", "image")]
+
+    def has_pictures(self, camera: str) -> bool:
+        """A camera can be declared and never recorded."""
+        embedded = self.info.features[camera].dtype == "image"
+        return embedded or any(one.videos[camera][0].is_file() for one in self.episodes)
+
+
+def read_metadata(root: Path) -> Metadata:
+    path = root / "meta" / "info.json"
+    if not path.is_file():
+        raise TrainloomError(
+            f"{root} has no meta/info.json. Give the folder of a LeRobot data set, "
+            "which holds meta/ and data/."
+        )
+    raw = _parsed(_text(path), path)
+    version = raw.get("codebase_version") if isinstance(raw, dict) else None
+    if version not in VERSIONS:
+        raise TrainloomError(
+            f"{path} has codebase_version {version}. Convert it to one of {', '.join(VERSIONS)}."
+        )
+    info, named = _typed(raw, Info, path), root / "meta" / "modality.json"
+    modality = _typed(_parsed(_text(named), named) if named.is_file() else {}, Modality, named)
+    tasks = {}
+    for where, row in _rows(root, "tasks.parquet" if version == "v3.0" else "tasks.jsonl"):
+        task = _typed({"task": row.get("__index_level_0__"), **row}, _Task, where)
+        tasks[task.task_index] = task.task
+    listing = "episodes/*/*.parquet" if version == "v3.0" else "episodes.jsonl"
+    episodes: dict[int, Episode] = {}
+    for where, row in _rows(root, listing):
+        episode = _episode(root, info, row, where)
+        if episodes.setdefault(episode.index, episode) != episode:
+            raise TrainloomError(f"{where} lists episode {episode.index} again. Keep one.")
+    return Metadata(root, info, modality, tasks, [episodes[index] for index in sorted(episodes)])
+
+
+def _episode(root: Path, info: Info, row: dict[str, Any], where: str) -> Episode:
+    listed, packed = _typed(row, _Listed, where), info.codebase_version == "v3.0"
+    index = listed.episode_index
+
+    def given(key: str, kind: type[T]) -> T:
+        return _typed(row.get(key), kind, f"{where}, {key},")
+
+    def file(template: str | None, prefix: str, **values: Any) -> Path:
+        values |= {"episode_index": index, "episode_chunk": index // info.chunks_size}
+        if packed:
+            values |= {key: given(f"{prefix}/{key}", int) for key in ("chunk_index", "file_index")}
+        return _filled(root, template, values)
+
+    videos = {
+        key: (
+            file(info.video_path, f"videos/{key}", video_key=key),
+            given(f"videos/{key}/from_timestamp", float) if packed else 0.0,
+        )
+        for key, feature in info.features.items()
+        if feature.dtype == "video"
+    }
+    return Episode(index, listed.length, file(info.data_path, "data"), videos)
+
+
+def _filled(root: Path, template: str | None, values: dict[str, Any]) -> Path:
+    """Not `str.format`, whose templates can reach into objects. The file must be in the set."""
+    try:
+        name = _PLACEHOLDER.sub(lambda m: format(values[m[1]], (m[2] or "")[1:]), template or "{")
+    except (KeyError, ValueError):
+        name = "{"
+    if "{" in name or ".." in Path(name).parts or Path(name).anchor:
+        raise TrainloomError(
+            f"{root / 'meta' / 'info.json'} has the path {template}, which names no file inside "
+            "the data set. Correct its data_path or video_path."
+        )
+    return root / name
+
+
+def _rows(root: Path, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    paths = sorted((root / "meta").glob(pattern))
+    if not paths:
+        raise TrainloomError(f"{root / 'meta' / pattern} is missing. Copy the whole data set.")
+    for path in paths:
+        if path.suffix == ".jsonl":
+            lines = enumerate(_text(path).split("\n"), 1)
+            rows = [(n, _parsed(line, f"{path}:{n}")) for n, line in lines if line.strip()]
+        else:
+            try:
+                wanted = [name for name in pq.read_schema(path).names if name[:6] != "stats/"]
+                rows = list(enumerate(pq.read_table(path, columns=wanted).to_pylist(), 1))
+            except (OSError, pa.ArrowException):
+                raise TrainloomError(f"{path} is damaged. Copy it again.") from None
+        for number, row in rows:
+            yield f"{path}:{number}", _typed(row, dict[str, Any], f"{path}:{number}")
+
+
+def _text(path: Path) -> str:
+    raw = path.read_bytes()
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        raise TrainloomError(f"{path} is not Unicode. Save it as UTF-8.") from None
+
+
+def _parsed(text: str, where: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise TrainloomError(f"{where} is not JSON ({error}). Mend it or copy it again.") from None
+
+
+def _typed(raw: Any, kind: type[T], where: object) -> T:
+    try:
+        return msgspec.convert(raw, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise TrainloomError(f"{where} is not as LeRobot writes it: {error}. Mend it.") from None

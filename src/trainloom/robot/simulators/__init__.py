@@ -1,0 +1,18 @@
+"""Simulated robots with scripted experts, to record data from and to judge a policy in."""
+
+from trainloom.errors import TrainloomError, suggest
+from trainloom.robot.simulators.base import Simulator
+from trainloom.robot.simulators.blocks import Blocks
+from trainloom.robot.simulators.metaworld import TASKS, MetaWorld
+
+NAMES = (Blocks.robot, MetaWorld.robot)
+
+
+def open_simulator(name: str) -> Simulator:
+    """`blocks`, `metaworld`, or the latter with its tasks, as in `metaworld:reach,push`."""
+    kind, _, tasks = name.partition(":")
+    if kind == MetaWorld.robot:
+        return MetaWorld(tasks.split(",") if tasks else TASKS)
+    if name != Blocks.robot:
+        raise TrainloomError(f"There is no environment {name}. {suggest(name, NAMES)}")
+    return Blocks()
