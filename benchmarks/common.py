@@ -61,6 +61,14 @@ def measured(*words):
     return text, time.perf_counter() - start, int(kilobytes) / 1000
 
 
+def lerobot(*words):
+    """Run a job of `lerobot_peer.py`, and return the JSON that it ends with."""
+    python = peer_python("lerobot[pi,dataset]==0.7.1", "torch==2.13.0", at_least=(3, 12))
+    command = [python, Path(__file__).with_name("lerobot_peer.py"), *map(str, words)]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    return json.loads(subprocess.check_output(command, env=offline).splitlines()[-1])
+
+
 def clips_of(corpus, split):
     return Corpus(corpus, CorpusConfig(), Reporter()).part_for(split).clips
 
@@ -72,12 +80,15 @@ def write_manifest(path, rows):
     return path
 
 
-def peer_python(*requirements):
+def peer_python(*requirements, at_least=(3, 11)):
     """The Python of an environment that has a peer from PyPI, made on first use."""
     folder = PEERS / re.split(r"[^\w-]", requirements[0])[0]
     python, done = folder / "bin" / "python", folder / "requirements.txt"
     if not done.exists() or done.read_text(encoding="utf-8").split() != list(requirements):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        version = ".".join(map(str, at_least))
+        base = sys.executable if sys.version_info >= at_least else f"python{version}"
+        chosen = os.environ | {"PYENV_VERSION": version}
+        subprocess.run([base, "-m", "venv", folder], check=True, env=chosen)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         done.write_text("\n".join(requirements), encoding="utf-8")
     return python

@@ -48,6 +48,14 @@ def prose(tmp_path_factory):
     return make_prose(tmp_path_factory.mktemp("prose"))
 
 
+@pytest.fixture(scope="session")
+def episodes(tmp_path_factory):
+    """Six episodes of the blocks simulator. Do not change them."""
+    folder = tmp_path_factory.mktemp("episodes") / "blocks"
+    assert main(["record", "blocks", "--out", str(folder), "--episodes", "6"]) == 0
+    return folder
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process, check its status, and return (stdout, stderr)."""

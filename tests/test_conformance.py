@@ -48,6 +48,14 @@ def test_bert(check, more, prose, tmp_path):
     check(recipes.recipe_class("bert"), resolve("bert", recipes.presets("bert"), flags), tmp_path)
 
 
+@pytest.mark.parametrize("variant", ["pi0", pytest.param("pi05", marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
+def test_pi0(check, variant, episodes, tmp_path):
+    flags = {"train": [str(episodes)], "preset": "tiny", "steps": 200, "model.variant": variant}
+    flags |= {"dataset.episodes": "0:2", "augment.crop": 0.05, "augment.colour": "0.1,0.1,0.1"}
+    check(recipes.recipe_class("pi0"), resolve("pi0", recipes.presets("pi0"), flags), tmp_path)
+
+
 @pytest.fixture
 def config(tmp_path):
     return toy.configure(toy.numbers(tmp_path / "n.txt"), steps=80, model__width=9)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom import recipes
-from trainloom.cli import speech, voice
+from trainloom.cli import robot, speech, voice
 from trainloom.cli.parser import parse
 from trainloom.cli.terminal import Terminal, format_metrics, print_findings, print_result, printable
 from trainloom.engine import files, settings
@@ -42,6 +42,9 @@ def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
         "lm": speech.lm,
         "speak": voice.speak,
         "fill": _fill,
+        "record": robot.record,
+        "rollout": robot.rollout,
+        "serve": robot.serve,
     }
     commands[args.command](args, Terminal(say), stop)
 
@@ -109,6 +112,8 @@ def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     from trainloom.engine.validation import evaluate
 
+    if args.out:
+        files.require_unused(args.out)
     wanted = recipes.VOICES if args.judge else ()
     recipe, model, hardware = loaded = recipes.load_model(args.model, args.flags, terminal, wanted)
     judge = voice.judge(args, loaded, terminal) if args.judge else None
@@ -125,6 +130,12 @@ def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     found.record = {"count": len(split), **scores.metrics, **found.record}
     found.record |= {"skipped": skipped, "outliers": scores.outliers}
     found.facts = {"count": count, **format_metrics(scores.metrics), **found.facts}
+    if args.out and not found.files:
+        terminal.warn(f"The {recipe.config.recipe} recipe has no plots to put in --out.")
+    elif args.out:
+        with files.atomically(args.out) as draft:
+            files.write_folder(draft, {name: make() for name, make in found.files.items()})
+        found.record["plots"] = found.facts["plots"] = str(args.out)
     print_findings(args.json, found)
 
 
@@ -150,11 +161,12 @@ def _average(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def _export(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    recipe, model, _ = recipes.load_model(args.model, {"hardware.device": "cpu"}, terminal)
+    wanted, own = (["pi0"], [args.robot]) if args.robot else ([], [])
+    recipe, model, _ = recipes.load_model(args.model, {"hardware.device": "cpu"}, terminal, wanted)
     formats = recipes.part(recipe.config.recipe, "export").FORMATS
     if args.format not in formats:
         raise TrainloomError(f"There is no format {args.format}. {suggest(args.format, formats)}")
-    written = formats[args.format](recipe, model, args.out)
+    written = formats[args.format](recipe, model, args.out, *own)
     print_result(args.json, {"path": str(written)}, f"The model is in {written}")
 
 

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +15,8 @@ from trainloom.errors import TrainloomError, suggest
 _SETTING = "setting:"  # prefix of the attributes that hold settings
 _OWN_ARGUMENTS = ("recipe", "train", "valid")
 _MODEL_HELP = "a run folder, its model/ or a checkpoint; or another toolkit's model"
+_ENV_HELP = "blocks, metaworld, or the latter with its tasks, as metaworld:reach,push"
+_ROBOT_DATA = ("dataset.cameras", "dataset.episodes", "dataset.cache_gb")
 _HARDWARE = ("hardware.device", "hardware.threads")
 _READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
 _CORPUS = tuple(f"corpus.{name}" for name in _READING)
@@ -34,6 +36,8 @@ _SETTINGS_OF = {
     "transcribe": (*_DECODING, "corpus.encoding", *_HARDWARE),
     "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds", *_HARDWARE),
     "fill": _HARDWARE,
+    "rollout": _HARDWARE,
+    "serve": _HARDWARE,
     "average": ("validation.batch_size", *_HARDWARE),
     "lm": ("text.lowercase", "text.keep", *_CORPUS),
 }
@@ -94,6 +98,9 @@ COMMANDS = {
     "segment": "Cut a long recording, and its text, into a corpus of sentences.",
     "speak": "Read a text aloud, into an audio file.",
     "fill": "Guess the words that [MASK] hides in a text.",
+    "record": "Record a simulated robot's scripted expert as a LeRobot data set.",
+    "rollout": "Let a policy drive a simulated robot, and count its successes.",
+    "serve": "Serve a policy to a robot, over openpi's websocket protocol.",
     "lm": "Build a word n-gram model for --decode.lm.",
 }
 
@@ -111,10 +118,18 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 256:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 256")
-    return int(text)
+def _between(least: int, most: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to {most:,}"
+            )
+        return int(text)
+
+    return read
+
+
+_count, _episodes = _between(1, 256), _between(1, 100_000)
 
 
 def _seed(text: str) -> int:
@@ -183,7 +198,7 @@ def _using(name: str) -> _Parser:
         add("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
         add("--budget", default="60s", help="time to train for [60s]")
         return parser
-    if name not in ("average", "lm"):
+    if name not in ("average", "lm", "record"):
         add("model", metavar="MODEL", help=_MODEL_HELP)
     match name:
         case "eval":
@@ -191,13 +206,27 @@ def _using(name: str) -> _Parser:
             add("--judge", metavar="MODEL", help="for a voice: an asr model or Whisper, to hear it")
             add("--language", metavar="CODE", help="for a Whisper judge, which else guesses it")
             add("--speaker-encoder", metavar="PATH", help="for the judge [the voice's own]")
+            add(
+                "--out", metavar="DIR", type=Path, help="for a robot policy: a new folder for plots"
+            )
+        case "record":
+            add("env", metavar="ENV", help=_ENV_HELP)
+            add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
+            add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
+        case "rollout":
+            add("--env", metavar="NAME", help=f"{_ENV_HELP} [that of the model's robot]")
+            add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
+            add("--shuffle", action="store_true", help="give each scene another one's instruction")
+            add("--video", metavar="FILE", type=Path, help="an .mp4 of the first ten episodes")
+        case "serve":
+            add("--host", metavar="ADDRESS", default="127.0.0.1", help="to listen on [127.0.0.1]")
+            add("--port", metavar="N", type=_between(0, 65_535), default=8000, help="[8000]")
         case "speak":
             add("text", metavar="TEXT", help="the words, a text file, or - for stdin")
             add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac")
             add("--speaker", metavar="NAME", help="one that the model has learnt [its first]")
             add("--voice", metavar="AUDIO", type=Path, help="a recording of the voice to take")
             add("--voice-text", metavar="TEXT", help="what is said in it, for rwkv-tts")
-            add("--seed", metavar="N", type=_seed, default=0, help="[0]")
         case "fill":
             add("text", metavar="TEXT", help="with [MASK] in place of one token or more")
             add("--top", metavar="N", type=_count, default=5, help="guesses for each mask [5]")
@@ -213,7 +242,12 @@ def _using(name: str) -> _Parser:
             add("--last", metavar="N", type=_count, help="take only the newest N")
             add("--data", action="append", help="for batch statistics, if the run's has moved")
         case "export":
-            add("--format", metavar="NAME", required=True, help="onnx, rwkv or transformers")
+            add(
+                "--format",
+                metavar="NAME",
+                required=True,
+                help="lerobot, onnx, rwkv or transformers",
+            )
             add("--out", metavar="PATH", type=Path, required=True, help="a file or a folder")
         case "transcribe":
             add("audio", metavar="AUDIO", type=Path, nargs="+", help="files or folders")
@@ -229,6 +263,10 @@ def _using(name: str) -> _Parser:
             add("text", metavar="TEXT", type=Path, nargs="+", help="text files, or corpora")
             add("--out", metavar="FILE", type=Path, required=True, help="an .arpa or .arpa.gz")
             add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
+    if name in ("speak", "record", "rollout", "serve"):
+        add("--seed", metavar="N", type=_seed, default=0, help="[0]")
+    if name in ("serve", "export"):
+        add("--robot", metavar="TYPE", help="for a policy that has learnt several")
     add("--json", action="store_true", help="print the result as one JSON object")
     parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
     if name in ("speak", "eval"):
@@ -237,4 +275,7 @@ def _using(name: str) -> _Parser:
             parser.add_settings(recipes.presets(recipe)["small"], [*keys, *more], recipe)
     if name == "eval":
         parser.add_settings(recipes.presets("bert")["small"], ["corpus.layout"], "bert")
+    if name in ("eval", "rollout", "serve"):
+        own = ("flow.steps", *_ROBOT_DATA * (name == "eval"))
+        parser.add_settings(recipes.presets("pi0")["small"], own, "pi0")
     return parser

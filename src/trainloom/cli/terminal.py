@@ -25,8 +25,9 @@ def printable(text: str) -> str:
 
 
 def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
-    """Losses are plain numbers. All other metrics are fractions."""
-    return {name: f"{v:.3f}" if "loss" in name else f"{v:.2%}" for name, v in metrics.items()}
+    """Losses and errors are plain numbers. All other metrics are fractions."""
+    plain = {name for name in metrics if "loss" in name or name.endswith("_error")}
+    return {name: f"{v:.3f}" if name in plain else f"{v:.2%}" for name, v in metrics.items()}
 
 
 def aligned(facts: Mapping[str, str]) -> str:

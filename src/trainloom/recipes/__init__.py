@@ -23,6 +23,7 @@ NAMES = {
     "flow-tts": "speech synthesis, from audio and transcripts",
     "rwkv-tts": "a speech language model, from audio and transcripts or ready tokens",
     "bert": "a text encoder, from a folder of text",
+    "pi0": "a robot policy, from LeRobot data sets",
     "speaker": "a speaker encoder, from audio and speakers' names",
 }
 VOICES = ("flow-tts", "rwkv-tts")  # the recipes that speak
@@ -69,9 +70,8 @@ def load_model(
     machine = hardware.set_up(config.hardware)
     recipe = recipe_class(name)(config, found.assets)
     recipe.warm_up(reporter)
-    model = recipe.build_model()
     try:
-        model.load_state_dict(found.weights())
+        model = recipe.restored(found.weights())
     except RuntimeError:
         raise TrainloomError(
             f"The weights in {path} do not fit its settings. Copy the whole folder again, unedited."

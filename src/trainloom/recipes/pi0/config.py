@@ -1,0 +1,205 @@
+"""Settings and presets of the pi0 recipe."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+from msgspec import Meta
+
+from trainloom.engine import hub
+from trainloom.engine.config import (
+    BatchConfig,
+    BelowOne,
+    Config,
+    Count,
+    HardwareConfig,
+    NonNegative,
+    OptimConfig,
+    ScheduleConfig,
+    ValidationConfig,
+    setting,
+)
+from trainloom.errors import TrainloomError
+from trainloom.robot.space import SpaceConfig, parse_range
+
+TRAINED = "bpe"
+PALIGEMMA = "google/paligemma-3b-pt-224"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    variant: Literal["pi0", "pi05"] = setting("pi0", "pi05 has time in its norms, state as text.")
+    depth: Count = setting(3, "Blocks, of both the language model and the expert.")
+    heads: Count = setting(4, "Their query heads, which share one key and value.")
+    head_size: Count = setting(16, "Channels of each.")
+    horizon: Count = setting(6, "Actions in a chunk.")
+    dimensions: Count = setting(32, "Room for the state, and for the action.")
+    lora: Annotated[int, Meta(ge=0)] = setting(0, "Freeze the backbone, and adapt it at this rank.")
+    frozen_bf16: bool = setting(False, "Hold frozen weights in bf16.")
+
+
+@dataclass(frozen=True)
+class VisionConfig:
+    size: Count = setting(64, "Pixels along the side of a picture.")
+    patch: Count = setting(16, "And of a patch.")
+    depth: Count = setting(1, "Blocks.")
+    width: Count = setting(96, "Channels.")
+    heads: Count = setting(3, "Attention heads.")
+    inner: Count = setting(192, "Channels of the feed-forward layer.")
+
+
+@dataclass(frozen=True)
+class StreamConfig:
+    width: Count = setting(96, "Channels.")
+    inner: Count = setting(192, "Channels of the feed-forward layer, after its gate.")
+
+
+@dataclass(frozen=True)
+class PromptConfig:
+    tokenizer: str = setting(TRAINED, "bpe trains one on the tasks. Or a folder, or a Hub name.")
+    words: Annotated[int, Meta(ge=300)] = setting(1024, "Rows of the token embedding.")
+    length: Annotated[int, Meta(ge=8)] = setting(200, "Most tokens in a prompt.")
+    state: bool = setting(True, "For pi05: write the state into it. Else the state is not used.")
+
+
+@dataclass(frozen=True)
+class DatasetConfig:
+    cameras: tuple[str, ...] = setting(("all",), "Those to use, in order; or all, or none.")
+    episodes: tuple[str, ...] = setting((), "Only these of each data set, as 0:40,45.")
+    cache_gb: NonNegative = setting(20.0, "Disk for each data set's decoded pictures.", free=True)
+
+
+@dataclass(frozen=True)
+class AugmentConfig:
+    crop: BelowOne = setting(0.0, "Share of a picture's side to cut off. Not for a wrist camera.")
+    degrees: NonNegative = setting(0.0, "Largest rotation. Not for a wrist camera.")
+    colour: tuple[BelowOne, BelowOne, BelowOne] = setting(
+        (0.0, 0.0, 0.0), "Largest change of brightness, contrast and saturation."
+    )
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    draws: Count = setting(1, "Noisy chunks for each frame, which share its prefix.")
+    steps: Count = setting(10, "Euler steps that sample a chunk.", free=True)
+
+
+@dataclass(frozen=True)
+class Pi0Config(Config):
+    model_sections: ClassVar[tuple[str, ...]] = (
+        *("model", "vision", "language", "expert", "prompt"),
+        *("space", "flow"),
+    )
+
+    model: ModelConfig = ModelConfig()
+    vision: VisionConfig = VisionConfig()
+    language: StreamConfig = StreamConfig()
+    expert: StreamConfig = StreamConfig()
+    prompt: PromptConfig = PromptConfig()
+    space: SpaceConfig = SpaceConfig()
+    dataset: DatasetConfig = DatasetConfig()
+    augment: AugmentConfig = AugmentConfig()
+    flow: FlowConfig = FlowConfig()
+
+    def completed(self) -> Self:
+        """With a path that holds from any folder."""
+        if (name := self.prompt.tokenizer) == TRAINED or hub.is_hub_name(name):
+            return self
+        return replace(self, prompt=replace(self.prompt, tokenizer=os.path.abspath(name)))
+
+    def check(self) -> None:
+        super().check()
+        self.space.check()
+        if self.vision.width % self.vision.heads or self.vision.size % self.vision.patch:
+            raise TrainloomError(
+                "--vision.width must be a multiple of --vision.heads, and --vision.size of "
+                "--vision.patch."
+            )
+        if self.model.head_size % 2 or self.expert.width % 2:
+            raise TrainloomError("--model.head-size and --expert.width must be even.")
+        if self.model.lora and not (self.init or self.parent):
+            raise TrainloomError(
+                "LoRA adapts a trained backbone. Name one with --init, or set --model.lora 0."
+            )
+        for item in self.dataset.episodes:
+            if not parse_range(item):
+                raise TrainloomError(
+                    f"--dataset.episodes cannot have {item}. Give numbers, or ranges such as 0:40, "
+                    "which ends before 40."
+                )
+
+
+def _schedule(warmup_steps: int, stable_ratio: float) -> ScheduleConfig:
+    return ScheduleConfig(
+        name="warmup-stable-cosine",
+        warmup_steps=warmup_steps,
+        stable_steps=None,
+        stable_ratio=stable_ratio,
+    )
+
+
+_SMALL = Pi0Config(
+    budget="20m",
+    flow=FlowConfig(draws=2),
+    batch=BatchConfig(size=64),
+    optim=OptimConfig(name="muon", lr=3e-3, weight_decay=0.05, betas=(0.9, 0.98)),
+    schedule=_schedule(30, 0.4),
+    validation=ValidationConfig(share=0.05, max_examples=500, batch_size=64),
+)
+_PI0 = Pi0Config(
+    steps=30_000,
+    model=ModelConfig(depth=18, heads=8, head_size=256, horizon=50),
+    vision=VisionConfig(size=224, patch=14, depth=27, width=1152, heads=16, inner=4304),
+    language=StreamConfig(2048, 16_384),
+    expert=StreamConfig(1024, 4096),
+    prompt=PromptConfig(words=257_152, length=48),
+    augment=AugmentConfig(crop=0.05, degrees=5.0, colour=(0.3, 0.4, 0.5)),
+    batch=BatchConfig(size=32),
+    optim=OptimConfig(lr=2.5e-5, betas=(0.9, 0.95)),
+    schedule=_schedule(1000, 0.1),
+    validation=ValidationConfig(share=0.05, max_examples=500, batch_size=8),
+    hardware=HardwareConfig(recompute=True),
+)
+_PI05 = replace(
+    _PI0,
+    model=replace(_PI0.model, variant="pi05"),
+    prompt=replace(_PI0.prompt, length=200),
+    space=SpaceConfig(scaling="quantiles"),
+)
+
+PRESETS = {
+    "tiny": replace(
+        _SMALL,
+        budget=None,
+        steps=20,
+        model=ModelConfig(depth=2, heads=2, horizon=4),
+        vision=VisionConfig(size=16, patch=8, width=32, heads=2, inner=32),
+        language=StreamConfig(32, 32),
+        expert=StreamConfig(64, 64),
+        prompt=PromptConfig(words=400),
+        batch=BatchConfig(size=16),
+        schedule=ScheduleConfig(warmup_steps=5),
+    ),
+    "small": _SMALL,
+    "base": replace(
+        _PI0,
+        steps=100_000,
+        model=ModelConfig(depth=8, heads=8, head_size=64, horizon=30),
+        vision=VisionConfig(size=224, patch=16, depth=6, width=384, heads=6, inner=1536),
+        language=StreamConfig(512, 1536),
+        expert=StreamConfig(512, 1536),
+        prompt=PromptConfig(words=4096),
+        flow=FlowConfig(draws=4),
+        batch=BatchConfig(size=64),
+        optim=OptimConfig(lr=2e-4, weight_decay=0.01, betas=(0.9, 0.95)),
+        hardware=HardwareConfig(),
+    ),
+    "pi0": _PI0,
+    "pi05": _PI05,
+    "pi05-24gb": replace(
+        _PI05,
+        model=replace(_PI05.model, lora=16, frozen_bf16=True),
+        batch=BatchConfig(size=32, micro_size=8),
+        optim=replace(_PI05.optim, lr_by_module={"language": 1e-4}),
+    ),
+}

@@ -1,0 +1,46 @@
+"""A trained policy, from observations to actions in the robot's own units."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from trainloom.engine.hardware import Hardware
+from trainloom.errors import TrainloomError, suggest
+from trainloom.recipes.pi0.model import Pi0
+from trainloom.recipes.pi0.recipe import Pi0Recipe
+from trainloom.robot.observation import Observation
+from trainloom.robot.scaling import placed
+from trainloom.robot.video import fitted
+
+
+def choose_robot(recipe: Pi0Recipe, name: str | None) -> str:
+    if name is None and len(recipe.robots) > 1:
+        raise TrainloomError(f"Choose one of {', '.join(recipe.robots)} with --robot.")
+    if name is not None and name not in recipe.robots:
+        raise TrainloomError(f"The model has not learnt {name}. {suggest(name, recipe.robots)}")
+    return name or next(iter(recipe.robots))
+
+
+class Policy:
+    def __init__(
+        self, recipe: Pi0Recipe, model: Pi0, hardware: Hardware, robot: str | None = None
+    ) -> None:
+        self.recipe, self.model, self.hardware = recipe, model, hardware
+        self.name = choose_robot(recipe, robot)
+        self.robot, self.horizon = recipe.robots[self.name], recipe.config.model.horizon
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((self.horizon, len(self.robot.action.centre)), np.float32)
+
+    @torch.inference_mode()
+    def act(self, observation: Observation, noise: np.ndarray) -> np.ndarray:
+        """[horizon, the robot's action], from noise of that shape."""
+        recipe, robot, config = self.recipe, self.robot, self.recipe.config
+        pictures, state, task = observation
+        small = {k: fitted(Image.fromarray(x), config.vision.size) for k, x in pictures.items()}
+        wide = torch.from_numpy(placed(noise[None], robot.layout.action, config.model.dimensions))
+        batch = recipe.gather([recipe.see(robot, small, state, task)])
+        batch = self.hardware.move(batch | {"noise": wide})
+        given = batch["state"], batch["noise"], batch["used"], config.flow.steps
+        scaled = self.model.sample(recipe.prefix(self.model, batch), *given)[0].cpu().numpy()
+        return robot.own_actions(scaled[:, robot.layout.action.places], state)

@@ -1,0 +1,99 @@
+"""The prompt: a task's text and, for π0.5, the state, as tokens."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from trainloom.engine import hub
+from trainloom.errors import TrainloomError
+from trainloom.recipes.pi0.config import PALIGEMMA, Pi0Config
+
+TOKENIZER = "tokenizer.json"
+PAD, END, BEGIN = SPECIAL = "<pad>", "<eos>", "<bos>"  # numbered as PaliGemma's are
+BINS = 256
+LONGEST_TASK = 10_000  # characters
+
+
+def prompt(config: Pi0Config, task: str, state: np.ndarray) -> str:
+    """`state` is scaled, and has no padding."""
+    task = task.strip().replace("_", " ").replace("\n", " ")
+    if config.model.variant == "pi0" or not config.prompt.state:
+        return task + "\n"
+    bins = np.floor((state.astype(np.float64) + 1) * (BINS / 2)).clip(-1, BINS - 1).astype(int)
+    return f"Task: {task}, State: {' '.join(map(str, bins))};\nAction: "
+
+
+class Prompter:
+    def __init__(self, config: Pi0Config, tokenizer: bytes) -> None:
+        self.config, self._source = config, tokenizer
+        self.tokenizer = Tokenizer.from_buffer(tokenizer)
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self.tokenizer.encode_special_tokens = True  # a task is text, whatever it spells
+        self._begin = self.tokenizer.token_to_id(BEGIN)
+
+    def __reduce__(self) -> tuple[type, tuple[Pi0Config, bytes]]:
+        return Prompter, (self.config, self._source)
+
+    def tokens(self, task: str, state: np.ndarray) -> list[int]:
+        text, most = prompt(self.config, task[:LONGEST_TASK], state), self.config.prompt.length
+        ids = self.tokenizer.encode(text, add_special_tokens=False).ids
+        if len(ids) >= most or len(task) > LONGEST_TASK:
+            raise TrainloomError(
+                f"The prompt for {task[:40]!r} has more than {most} tokens. "
+                "Shorten the task, or raise --prompt.length."
+            )
+        return [self._begin, *ids]
+
+
+def train_tokenizer(config: Pi0Config, tasks: Iterable[str]) -> bytes:
+    """BPE over bytes, so that any later instruction can be spelt."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=config.prompt.words,
+        special_tokens=list(SPECIAL),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    texts = [prompt(config, task, np.zeros(0)) for task in sorted(set(tasks))]
+    texts.append(prompt(config, "", np.arange(-1, BINS) / (BINS / 2) - 1))
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        f"{BEGIN} $A", special_tokens=[(BEGIN, SPECIAL.index(BEGIN))]
+    )
+    return str(tokenizer.to_str()).encode()
+
+
+def read_tokenizer(name: str, words: int) -> bytes:
+    """From a file, a folder or the Hub."""
+    path = Path(name)
+    if hub.is_hub_name(name):
+        try:
+            path = hub.fetch(
+                name, "model", lambda files: [x for x in files if x == TOKENIZER], TOKENIZER
+            )
+        except TrainloomError as error:
+            if name != PALIGEMMA:
+                raise
+            raise TrainloomError(
+                f"This model reads prompts with PaliGemma's tokenizer, which is gated. Accept the "
+                f"licence at https://huggingface.co/{name} and set HF_TOKEN, or give a folder with "
+                f"its {TOKENIZER} as --prompt.tokenizer. No weights have been downloaded.\n{error}"
+            ) from None
+    path = path / TOKENIZER if path.is_dir() else path
+    try:
+        tokenizer = Tokenizer.from_buffer(content := path.read_bytes())
+    except (OSError, ValueError):
+        raise TrainloomError(f"{path} is no tokenizer. Give a folder with a {TOKENIZER}.") from None
+    # Tokens that a processor has added are special, and so never come from a task's text.
+    own = tokenizer.get_vocab_size(with_added_tokens=False)
+    if tokenizer.token_to_id(BEGIN) is None or own > words:
+        raise TrainloomError(
+            f"{path} must have {BEGIN}, and at most the {words:,} entries of --prompt.words. "
+            "Give the model's own tokenizer."
+        )
+    return content

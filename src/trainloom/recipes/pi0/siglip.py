@@ -1,0 +1,55 @@
+"""SigLIP's vision tower, without its pooling head, and PaliGemma's projection of it."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from trainloom.nn.lora import Linear, linear
+from trainloom.recipes.pi0.config import VisionConfig
+
+
+class LayerNorm(nn.LayerNorm):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, eps=1e-6)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, x.shape[-1:], self.weight.float(), self.bias.float(), self.eps)
+
+
+class Block(nn.Module):
+    def __init__(self, config: VisionConfig) -> None:
+        super().__init__()
+        width, self.heads = config.width, config.heads
+        self.norm1, self.norm2 = LayerNorm(width), LayerNorm(width)
+        self.q, self.k, self.v, self.out = (Linear(width, width) for _ in range(4))
+        self.up, self.down = Linear(width, config.inner), Linear(config.inner, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = self.norm1(x)
+        q, k, v = (
+            layer(normed).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for layer in (self.q, self.k, self.v)
+        )
+        x = x + self.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        return x + self.down(F.gelu(self.up(self.norm2(x)), approximate="tanh"))
+
+
+class Siglip(nn.Module):
+    def __init__(self, config: VisionConfig, outputs: int) -> None:
+        super().__init__()
+        self.side = config.size // config.patch
+        self.patches = nn.Conv2d(3, config.width, config.patch, config.patch)
+        self.positions = nn.Embedding(self.side**2, config.width)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
+        self.norm = LayerNorm(config.width)
+        self.projector = Linear(config.width, outputs)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """From [pictures, height, width, 3] in -1 to 1, to [pictures, patches, channels]."""
+        grid = pictures.unflatten(2, (self.side, -1)).unflatten(1, (self.side, -1))
+        patches = grid.transpose(2, 3).flatten(3).flatten(1, 2)
+        # A product of matrices is much faster than the same convolution on a CPU.
+        x = linear(patches, self.patches.weight.permute(0, 2, 3, 1).flatten(1), self.patches.bias)
+        x = x.float() + self.positions.weight
+        for block in self.blocks:
+            x = block(x)
+        return self.projector(self.norm(x))

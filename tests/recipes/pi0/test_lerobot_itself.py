@@ -1,0 +1,67 @@
+"""Data and policies go to the real lerobot and come from it."""
+
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks.common import lerobot
+from tests.robots import TOP, WRIST, read
+from tests.support import train
+from trainloom import recipes
+from trainloom.engine.reporter import Reporter
+from trainloom.recipes.pi0 import export
+from trainloom.recipes.pi0.infer import Policy
+from trainloom.robot.observation import Observation
+
+GEMMA = {"depth": 2, "num_heads": 8, "num_kv_heads": 1, "head_dim": 16}
+SIZES = {
+    "gemma_2b": {**GEMMA, "width": 32, "mlp_dim": 32},
+    "gemma_300m": {**GEMMA, "width": 64, "mlp_dim": 64},
+    "vision": {
+        **dict.fromkeys(("hidden_size", "intermediate_size", "projection_dim"), 32),
+        **{"num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8},
+    },
+}
+
+
+def test_a_size_that_lerobot_cannot_build_is_refused(policy, tmp_path, cli):
+    words = "export", policy, "--format", "lerobot", "--out", tmp_path / "out"
+    assert "only the published sizes" in cli(*words, status=2)[1]
+
+
+@pytest.mark.full
+def test_it_reads_ours_and_we_read_its_av1(episodes, tmp_path):
+    ours, theirs = read(episodes, vision__size=64), lerobot("read", episodes, 40)
+    assert (theirs["task"], theirs["action"]) == (ours.task(40), ours.vectors()[1][40].tolist())
+    (picture,) = ours.pictures(ours[40]).values()
+    assert theirs["colour"] == pytest.approx(picture.mean((0, 1)), abs=0.01)
+
+    assert lerobot("write", tmp_path / "set", 3, 12, 64, 64) == 36
+    for room in (0, 1):
+        frames = read(tmp_path / "set", dataset__cache_gb=room, dataset__episodes="1:3")
+        assert len(frames) == 24
+        for row, (episode, _, shade) in enumerate(frames.vectors()[1]):
+            assert frames.task(row) == f"task {episode % 2:.0f}"
+            assert frames.pictures(frames[row])[TOP][3, 3, 0] == pytest.approx(shade, abs=4)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("variant", "scaling"), [("pi0", "mean-std"), ("pi05", "quantiles")])
+def test_an_export_acts_alike_in_robot_units(arm, tmp_path, cli, monkeypatch, variant, scaling):
+    monkeypatch.setattr(export, "lerobot_builds", lambda config: True)
+    flags = f"--model.variant {variant} --space.scaling {scaling} --space.delta 0:3"
+    flags += " --prompt.words 257152 --model.heads 8 --optim.lr 0.02"
+    run = train("pi0", arm, tmp_path / "run", 10, *flags.split())
+    cli("export", run, "--format", "lerobot", "--out", tmp_path / "out")
+    rng = np.random.default_rng(0)
+    pictures = {name: rng.integers(256, size=(16, 16, 3), dtype=np.uint8) for name in (TOP, WRIST)}
+    seen = Observation(pictures, np.float32([1, 9, 22, 30]), "در را ببند")
+    noise = rng.standard_normal((4, 32), np.float32)
+    given = seen._asdict() | {"noise": noise, "sizes": SIZES}
+    (file := tmp_path / "given.json").write_text(json.dumps(given, default=np.ndarray.tolist))
+    ours = Policy(*recipes.load_model(str(run), {"hardware.device": "cpu"}, Reporter()))
+    theirs = np.array(lerobot("act", tmp_path / "out", file))
+    assert theirs == pytest.approx(ours.act(seen, noise[:, :4]), abs=2e-3)
+    again = "--init", tmp_path / "out", "--preset", "tiny", "--steps", 1, *flags.split()
+    cli("train", "pi0", arm, "--out", tmp_path / "again", *again)

@@ -1,0 +1,123 @@
+"""Fine-tuning a policy, and judging it."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tests.processes import Command
+from tests.support import distance, train
+from trainloom import recipes
+from trainloom.engine.modules import freeze
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.saved import open_model
+from trainloom.recipes.pi0 import augment
+from trainloom.recipes.pi0.config import AugmentConfig
+from trainloom.recipes.pi0.rollout import rollout, wilson
+from trainloom.robot.observation import Observation
+from trainloom.robot.simulators import Blocks
+from trainloom.robot.simulators.blocks import COLOURS, TRAYS
+from trainloom.robot.video import frame_times
+
+LORA = "--model.lora", 2, "--model.frozen-bf16"
+
+
+def test_lora_holds_the_backbone_in_bf16_and_saves_it_once(arm, policy, tmp_path):
+    run = tmp_path / "run"
+    for steps in (2, 4):
+        train("pi0", arm, run, steps, "--init", policy, *LORA, "--checkpoint.every-steps", 1)
+    frozen = list(run.glob("checkpoints/*/frozen-*"))
+    assert len(frozen) > 1
+    assert len({path.stat().st_ino for path in frozen}) == 1
+    before, after = (open_model(x, Reporter()).weights() for x in (policy, frozen[-1].parent))
+    for name, weight in before.items():
+        if name.startswith("expert."):
+            assert after[name].dtype == torch.float32
+        else:
+            assert torch.equal(after[name], weight.bfloat16())
+    assert after["language.blocks.0.q.lora.up"].any()
+
+
+def test_a_frozen_backbone_has_no_backward_pass(policy):
+    recipe, model, hardware = recipes.load_model(str(policy), {}, Reporter())
+    seen = recipe.see(recipe.robots["arm"], {}, np.zeros(4, np.float32), "wave")
+    batch = hardware.move(recipe.gather([seen]))
+    assert recipe.prefix(model, batch).memory[0][0].requires_grad
+    freeze(model, ["vision", "language"])
+    assert not any(x.requires_grad for pair in recipe.prefix(model, batch).memory for x in pair)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("more", [(), LORA], ids=["whole", "lora"])
+@pytest.mark.parametrize("layout", ["", "--hardware.shard --hardware.recompute"])
+def test_two_ranks_equal_one(arm, policy, tmp_path, layout, more):
+    flags = "--init", policy, "--optim.name", "sgd", "--hardware.precision", "fp32", *more
+    whole = train("pi0", arm, tmp_path / "whole", 6, *flags)
+    words = "pi0", arm, "--out", tmp_path / "run", *flags, "--preset tiny --steps 6 --processes 2"
+    Command(*words, layout, fault="0 step 3 SIGTERM").finish(75)
+    Command(*words, layout).finish()
+    assert distance(tmp_path / "run", whole) < (1e-3 if more else 1e-5)
+
+
+def test_augmentation_leaves_a_wrist_in_place():
+    config, rng = AugmentConfig(0.2, 10), np.random.default_rng(0)
+    pictures = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8)
+    draws = torch.tensor(
+        [augment.draw(config, name, rng) for name in ("top", "left_wrist")]
+    ).float()
+    moved = augment.prepared(pictures, config, draws) - (pictures / 127.5 - 1)
+    assert moved[1].abs().max() < 1e-4 < 0.5 < moved[0].abs().max()
+
+
+def test_eval_gives_errors_in_the_robots_units_and_plots(arm, policy, tmp_path, cli):
+    found = json.loads(cli("eval", policy, arm, "--json", "--out", tmp_path / "plots")[0])
+    scaled = [row["error"] / row["spread"] for row in found["dimensions"]]
+    assert found["count"] == 24
+    assert np.mean(scaled) == pytest.approx(found["action_error"], rel=1e-4)
+    assert Image.open(tmp_path / "plots/episode-2.png").width > 600
+
+
+class Obedient:
+    """The expert, for whichever block and tray it is told."""
+
+    horizon = 1
+
+    def __init__(self, simulator, robot):
+        self.simulator, self.robot = simulator, robot
+
+    def noise(self, rng):
+        return None
+
+    def act(self, seen: Observation, noise):
+        told = Blocks()
+        vars(told).update(vars(self.simulator))
+        told.wanted = [colour in seen.task for colour in COLOURS].index(True)
+        (told.tray,) = (tray for tray in TRAYS if tray in seen.task)
+        return [told.expert()]
+
+
+def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path, cli):
+    run = train("pi0", episodes, tmp_path / "run", 2)
+    flags = "--episodes", 1, "--video", tmp_path / "a.mp4", "--flow.steps", 1, "--json"
+    assert json.loads(cli("rollout", run, *flags)[0])["success_rate"] == 0
+    assert len(frame_times(tmp_path / "a.mp4")[0]) > 5
+    robot = recipes.load_model(str(run), {}, Reporter())[0].robots["blocks"]
+    expert = Obedient(simulator := Blocks(), robot)
+    rates = [
+        rollout(expert, simulator, 60, Reporter(), shuffle=shuffle).record["success_rate"]
+        for shuffle in (False, True)
+    ]
+    assert rates[0] == 1
+    assert 0 < rates[1] < 0.2
+
+
+def test_the_interval_is_wilsons():
+    assert wilson(80, 100) == pytest.approx((0.7112, 0.8666), abs=1e-4)
+    assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+
+
+def test_a_real_robot_has_no_simulator(policy, cli):
+    assert "trainloom serve" in cli("rollout", policy, status=2)[1]
+    assert "has not learnt blocks" in cli("rollout", policy, "--env", "blocks", status=2)[1]

@@ -1,0 +1,143 @@
+"""`trainloom serve`, over real sockets on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import msgspec
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+from benchmarks.common import peer_python
+from tests.robots import TOP, WRIST
+from trainloom import recipes
+from trainloom.engine.reporter import Reporter
+from trainloom.recipes.pi0.infer import Policy
+from trainloom.robot.observation import Observation
+from trainloom.serve import server
+from trainloom.serve.openpi import read_observation
+
+KEY = "open sesame"
+PICTURE = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
+STATE = np.array([1.0, 9, 22, 30])
+GOOD = {"observation/state": STATE, "observation/top": PICTURE, "prompt": "wave"}
+
+
+def packed(message):
+    def array(x):
+        return {
+            b"__ndarray__": True,
+            b"data": x.tobytes(),
+            b"dtype": x.dtype.str,
+            b"shape": x.shape,
+        }
+
+    return msgspec.msgpack.encode(message, enc_hook=array)
+
+
+@pytest.fixture(scope="module")
+def loaded(policy):
+    return Policy(*recipes.load_model(str(policy), {}, Reporter()))
+
+
+@pytest.fixture(scope="module")
+def address(policy):
+    command = [sys.executable, "-m", "trainloom", "serve", policy, "--port", "0", "--json"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env=os.environ | {server.KEY: KEY}
+    ) as own:
+        try:
+            yield json.loads(own.stdout.readline())["address"]
+        finally:
+            own.send_signal(signal.SIGTERM)
+            assert own.wait(30) == 75
+
+
+def opened(address, key=KEY):
+    headers = {"Authorization": f"Api-Key {key}"}
+    return connect(f"ws://{address}", additional_headers=headers, proxy=None)
+
+
+def test_the_server_answers_refuses_and_lives_on(address, loaded):
+    assert address.startswith("127.0.0.1:")
+    with pytest.raises(InvalidStatus, match="403"):
+        opened(address, "guess").__enter__()
+    with opened(address) as socket:
+        assert msgspec.msgpack.decode(socket.recv())["cameras"] == [TOP, WRIST]
+        socket.send(packed(GOOD))
+        actions = msgspec.msgpack.decode(socket.recv())["actions"]
+        faults = {
+            "one msgpack map": b"\xc1",
+            "binary frame": "hello",
+            "needs a prompt": packed(GOOD | {"prompt": 3}),
+            "more than 200 tokens": packed(GOOD | {"prompt": "z " * 10**6}),
+            "must have 4 values": packed(GOOD | {"observation/state": STATE[:3]}),
+            "not finite": packed(GOOD | {"observation/state": STATE * np.inf}),
+            "not an array of numbers": packed(GOOD | {"observation/state": STATE.astype(object)}),
+            "one RGB picture": packed(GOOD | {"observation/top": PICTURE[0]}),
+            "floats from 0 to 1": packed(GOOD | {"observation/top": PICTURE * 1.0}),
+            f"has no {WRIST}": packed(GOOD | {"wirst": PICTURE}),
+        }
+        for why, message in faults.items():
+            socket.send(message)
+            assert why in socket.recv()
+        socket.send(packed(GOOD))
+        assert "prev_total_ms" in msgspec.msgpack.decode(socket.recv())["server_timing"]
+        with pytest.raises(ConnectionClosed):  # noqa: PT012
+            socket.send(bytes(server.LARGEST + 1))
+            socket.recv()
+    seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
+    expected = loaded.act(seen, loaded.noise(np.random.default_rng(0)))
+    found = np.frombuffer(actions[b"data"], actions[b"dtype"]).reshape(actions[b"shape"])
+    assert found == pytest.approx(expected, abs=1e-4)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    assert direct.open(f"http://{address}/healthz").read() == b"OK\n"
+
+
+def test_without_a_key_a_browsers_page_is_refused():
+    guard = server.Guard(None, "")
+    assert guard.admits({})
+    assert not guard.admits({"origin": "https://example.org"})
+
+
+def test_alohas_nested_keys_and_channels_first_read_the_same(loaded):
+    aloha = {"state": STATE.tolist(), "images": {"top": PICTURE.transpose(2, 0, 1) / 255}}
+    for message in (GOOD, aloha | {"prompt": "wave"}):
+        pictures, state, _ = read_observation(packed(message), loaded.robot)
+        assert (pictures[TOP] == PICTURE).all()
+        assert (state == STATE).all()
+
+
+CLIENT = """
+import sys, numpy as np
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+client = WebsocketClientPolicy("127.0.0.1", int(sys.argv[1]), api_key=sys.argv[2])
+assert client.get_server_metadata()["robot"] == "arm"
+seen = {"state": np.arange(4) * 10.0, "images": {"top": np.zeros((3, 9, 9), np.uint8)}}
+try:
+    client.infer(seen)
+except RuntimeError as error:
+    print(error)
+for _ in range(2):
+    reply = client.infer(seen | {"prompt": "wave"})
+print(reply["actions"].shape, sorted(reply["server_timing"]), sorted(reply["policy_timing"]))
+"""
+
+
+@pytest.mark.full
+def test_the_real_openpi_client(address):
+    command = [
+        peer_python("openpi-client==0.1.2", "typing-extensions"),
+        "-c",
+        CLIENT,
+        address.split(":")[1],
+        KEY,
+    ]
+    said = subprocess.check_output(command, text=True, env={"no_proxy": "*"}, timeout=60)
+    assert "needs a prompt" in said
+    assert "(4, 4) ['infer_ms', 'prev_total_ms'] ['infer_ms']" in said
