@@ -1,0 +1,107 @@
+"""The published π0.5 with random weights: the peak memory of sampling, and of fine-tuning.
+
+`sample` loads bf16 weights and samples a chunk from three cameras. `train` takes two updates of
+the `pi05-24gb` preset on one micro-batch, with three cameras and a full prompt. Each runs in a
+process of its own. On a GPU the figure is what PyTorch reserves, and else the resident memory.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from benchmarks.common import machine
+from trainloom import recipes
+from trainloom.engine.hardware import set_up
+from trainloom.engine.learner import Learner
+from trainloom.engine.loader import Work
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.saved import WEIGHTS, write_model
+from trainloom.engine.settings import override
+from trainloom.engine.world import World
+from trainloom.recipes.pi0.config import PRESETS
+from trainloom.recipes.pi0.data import ROBOTS
+from trainloom.recipes.pi0.infer import Policy
+from trainloom.recipes.pi0.prompts import TOKENIZER, train_tokenizer
+from trainloom.recipes.pi0.recipe import Item, Pi0Recipe
+from trainloom.robot.observation import Observation
+from trainloom.robot.scaling import Robot, Scale
+from trainloom.robot.space import Channel, Layout
+
+PICTURES = dict.fromkeys(("base", "left_wrist", "right_wrist"), np.zeros((224, 224, 3), np.uint8))
+SEEN = Observation(PICTURES, np.zeros(32, np.float32), "fold the shirt")
+
+
+def recipe_of(preset, **flags):
+    config = override(PRESETS[preset], {"recipe": "pi0", "preset": preset, **flags})
+    every, scale = list(range(32)), Scale([0.0] * 32, [1.0] * 32)
+    channel = Channel([("values", 32)], list(map(str, every)), every, every)
+    robot = Robot(30, list(PICTURES), Layout(channel, channel, []), scale, scale)
+    assets = {ROBOTS: msgspec.json.encode({"arm": robot}), TOKENIZER: train_tokenizer(config, [])}
+    return Pi0Recipe(config, assets)
+
+
+def peak():
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_reserved() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def write(folder):
+    recipe = recipe_of("pi05", freeze="vision,language,expert", **{"model.frozen_bf16": True})
+    weights = {
+        name: x.normal_(std=0.01) if not x.any() else x
+        for name, x in recipe.build_model().state_dict().items()
+    }
+    write_model(folder, recipe, weights)
+
+
+def sample(folder):
+    policy = Policy(*recipes.load_model(str(folder), {}, Reporter()))
+    start, size = time.perf_counter(), (folder / WEIGHTS).stat().st_size / 1e9
+    assert np.isfinite(policy.act(SEEN, policy.noise(np.random.default_rng(0)))).all()
+    seconds, most = time.perf_counter() - start, peak()
+    print(f"sampled in {seconds:.0f} s: {most:.2f} GB, {most / size:.2f}x {size:.2f} GB of weights")
+
+
+def train(count):
+    recipe = recipe_of("pi05-24gb")
+    learner = Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+    seen = recipe.see(recipe.robots["arm"], *SEEN)._replace(
+        tokens=[5] * recipe.config.prompt.length
+    )
+    noise = np.random.default_rng(0).standard_normal((2, 50, 32), np.float32)
+    batch = recipe.collate([Item(seen, noise[0], 50, noise[1:], np.float32([0.5]), None)] * count)
+    # The second update has the optimizer's moments, and two micro-batches' gradients.
+    for step in range(2):
+        learner.update(Work(step, [(batch, 0, 1.0)] * (step + 1), recipe.counts(batch)), 1)
+    print(f"trained on micro-batches of {count} in {learner.hardware.precision}: {peak():.2f} GB")
+
+
+def alone(job, argument):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(job, argument).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=("sample", "train"))
+    parser.add_argument("--micro-size", type=int, default=PRESETS["pi05-24gb"].batch.micro_size)
+    args = parser.parse_args()
+    print(machine(), flush=True)
+    if args.what == "train":
+        return alone(train, args.micro_size)
+    with tempfile.TemporaryDirectory() as scratch:
+        alone(write, folder := Path(scratch, "model"))
+        return alone(sample, folder)
+
+
+if __name__ == "__main__":
+    main()
