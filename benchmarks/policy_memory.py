@@ -43,7 +43,7 @@ def recipe_of(preset, **flags):
     config = override(PRESETS[preset], {"recipe": "pi0", "preset": preset, **flags})
     every, scale = list(range(32)), Scale([0.0] * 32, [1.0] * 32)
     channel = Channel([("values", 32)], list(map(str, every)), every, every)
-    robot = Robot(30, list(PICTURES), Layout(channel, channel, []), scale, scale)
+    robot = Robot(30, list(PICTURES), [], Layout(channel, channel, []), scale, scale)
     assets = {ROBOTS: msgspec.json.encode({"arm": robot}), TOKENIZER: train_tokenizer(config, [])}
     return Pi0Recipe(config, assets)
 

@@ -23,7 +23,7 @@ space:
       right_hand: right_hand
       neck: neck
       waist: waist
-    reachy2:  # ranges need quotes, or YAML may read them as minutes and seconds
+    reachy2:  # ranges, which end before their second number
       left_arm: "0:7"
       left_gripper: "7"
       right_arm: "8:15"

@@ -132,3 +132,8 @@ def test_the_example_space_trains_two_robots(tmp_path, cli):
     places = robots["reachy2"]["layout"]["action"]["places"]
     assert places == [*range(7), 14, *range(7, 14), 15, 28, 29, 30]
     assert robots["GR1ArmsOnly"]["layout"]["action"]["places"][-3:] == [31, 32, 33]
+
+
+def test_memory_is_probed_with_the_most_cameras(sets):
+    recipe, split, items = begin(*reversed(sets))
+    assert len(items[recipe.largest(split)].seen.pictures) == 2

@@ -214,7 +214,7 @@ def _using(name: str) -> _Parser:
             add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
             add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
         case "rollout":
-            add("--env", metavar="NAME", help=f"{_ENV_HELP} [that of the model's robot]")
+            add("--env", metavar="NAME", help=f"{_ENV_HELP} [what the model learnt]")
             add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
             add("--shuffle", action="store_true", help="give each scene another one's instruction")
             add("--video", metavar="FILE", type=Path, help="an .mp4 of the first ten episodes")

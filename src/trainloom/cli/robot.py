@@ -31,13 +31,14 @@ def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     loaded = recipes.load_model(args.model, args.flags, terminal, ["pi0"])
     policy = recipes.part("pi0", "infer").Policy
     if not simulator:
-        known = [name for name in getattr(loaded[0], "robots", ()) if name in simulators.NAMES]
+        robots = getattr(loaded[0], "robots", {})
+        known = [name for name in robots if name in simulators.NAMES]
         if not known:
             raise TrainloomError(
                 f"No simulator has the robot of {args.model}. "
                 "Score it with `trainloom eval`, or drive the real one with `trainloom serve`."
             )
-        simulator = simulators.open_simulator(known[0])
+        simulator = simulators.simulator_for(known[0], robots[known[0]].tasks)
     given = args.episodes, terminal, args.seed, args.shuffle, args.video
     judge = recipes.part("pi0", "rollout").rollout
     print_findings(args.json, judge(policy(*loaded, simulator.robot), simulator, *given))

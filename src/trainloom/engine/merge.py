@@ -45,18 +45,21 @@ def write_mean(
     kind: type[Recipe[Any]], config: Config, folders: Sequence[Path], out: Path, reporter: Reporter
 ) -> None:
     files.require_unused(out)
-    sums: dict[str, torch.Tensor] = {}
-    for folder in folders:
-        saved = open_model(folder, reporter)
-        sums = {name: sums.get(name, 0) + x.double() for name, x in saved.weights().items()}
+    saved = open_model(folders[-1], reporter)
     recipe = kind(dataclasses.replace(config, steps=int(folders[-1].name[5:])), saved.assets)
-    model, hardware = recipe.build_model(), set_up(config.hardware)
-    model.load_state_dict({name: total / len(folders) for name, total in sums.items()})
+    weights, frozen = saved.weights(), recipe.frozen()
+    sums = {name: x.double() for name, x in weights.items() if not deepest(name, frozen)}
+    for folder in folders[:-1]:
+        for name, x in open_model(folder, reporter).weights().items():
+            if name in sums:
+                sums[name] += x
+    for name in list(sums):
+        weights[name] = (sums.pop(name) / len(folders)).to(weights[name].dtype)
+    model, hardware = recipe.restored(weights), set_up(config.hardware)
     norms = [
         module
         for name, module in model.to(hardware.device).eval().named_modules()
-        if isinstance(module, nn.modules.batchnorm._BatchNorm)
-        and not deepest(name, recipe.frozen())
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) and not deepest(name, frozen)
     ]
     if norms:
         _estimate(norms, model, recipe, prepare(kind, config, reporter).train, hardware, reporter)

@@ -29,8 +29,9 @@ class Optimizers:
     ) -> None:
         """`weights` are this rank's parts of the model's trainable ones."""
         self.weights = weights
-        require_paths(config.lr_by_module, self.weights, "--optim.lr-by-module")
-        require_paths(config.weight_decay_by_module, self.weights, "--optim.weight-decay-by-module")
+        every = dict(model.named_parameters())  # a preset may name what the user then freezes
+        require_paths(config.lr_by_module, every, "--optim.lr-by-module")
+        require_paths(config.weight_decay_by_module, every, "--optim.weight-decay-by-module")
 
         grouped: dict[tuple[str, float, float], list[Tensor]] = defaultdict(list)
         for name, weight in self.weights.items():

@@ -33,7 +33,7 @@ def largest_count(peak_for: Callable[[int], float], wanted: int, room: float) ->
 def probe_micro_length(throwaway: Learner, steps: Steps) -> float:
     """The most data for one forward pass, tried on a batch of the longest example."""
     world, device, plan = throwaway.world, throwaway.hardware.device, steps.plan
-    index = int(plan.lengths.argmax())
+    index = steps.recipe.largest(steps.split)
     longest = float(plan.lengths[index])
     wanted = int(plan.largest_batch / world.size / longest) + 2  # a rank's share, dealt unevenly
     throwaway.update(steps.repeated(index, 1), lr_factor=0)  # allocates the optimizers' state

@@ -54,6 +54,10 @@ class Recipe(Reading[C]):
         model.load_state_dict(weights)
         return model
 
+    def largest(self, split: Split) -> int:
+        """The example that takes the most memory, among the longest."""
+        return int(split.lengths.argmax())
+
     def frozen(self) -> Sequence[str]:
         """The module paths to hold fixed."""
         return self.config.freeze

@@ -86,6 +86,9 @@ class Frames(Examples):
     def task(self, row: int) -> str:
         return self.meta.tasks[int(self.arrays["tasks"][row])]
 
+    def tasks(self) -> list[str]:
+        return [self.meta.tasks[index] for index in np.unique(self.arrays["tasks"]).tolist()]
+
     def numbers(self) -> np.ndarray:
         """Of each frame's picture in each camera's source."""
         return self.arrays["numbers"].reshape(len(self), len(self.cameras))

@@ -9,6 +9,7 @@ from trainloom.robot.episodes import Frames
 from trainloom.robot.space import Channel, Layout
 
 SAMPLE = 200_000  # frames of each data set that statistics are taken from
+TASKS = 50  # that a model remembers
 FARTHEST = 10  # no value in the data is scaled past this
 FLOOR = 0.01  # of the median spread, which is the least that a dimension gets
 
@@ -25,6 +26,7 @@ class Robot(msgspec.Struct, frozen=True):
 
     fps: float
     cameras: list[str]
+    tasks: list[str]  # the first few that it was trained on
     layout: Layout
     state: Scale
     action: Scale
@@ -36,6 +38,7 @@ class Robot(msgspec.Struct, frozen=True):
         return {
             "fps": self.fps,
             "cameras": self.cameras,
+            "tasks": self.tasks,
             "state": [state.names[pick] for pick in state.picks],
             "actions": names,
             "delta": [name for name, at in zip(names, action.places, strict=True) if at in delta],
@@ -91,7 +94,8 @@ def fit_robot(sets: Sequence[tuple[Frames, np.ndarray]], horizon: int, scaling: 
         actions.append(relative(layout, action[ahead], state[rows]))
     cameras = list(dict.fromkeys(name for frames, _ in sets for name in frames.cameras))
     scales = (fit_scale(np.concatenate(own), scaling) for own in (states, actions))
-    return Robot(sets[0][0].meta.info.fps, cameras, layout, *scales)
+    tasks = list(dict.fromkeys(task for frames, _ in sets for task in frames.tasks()))[:TASKS]
+    return Robot(sets[0][0].meta.info.fps, cameras, tasks, layout, *scales)
 
 
 def fit_scale(values: np.ndarray, scaling: str) -> Scale:

@@ -1,6 +1,7 @@
 """Fine-tuning a policy, and judging it."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,13 +9,16 @@ import torch
 from PIL import Image
 
 from tests.processes import Command
+from tests.robots import TOP, configure, make_arm
 from tests.support import distance, train
 from trainloom import recipes
 from trainloom.engine.modules import freeze
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.saved import open_model
+from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0 import augment
 from trainloom.recipes.pi0.config import AugmentConfig
+from trainloom.recipes.pi0.prompts import Prompter, train_tokenizer
 from trainloom.recipes.pi0.rollout import rollout, wilson
 from trainloom.robot.observation import Observation
 from trainloom.robot.simulators import Blocks
@@ -59,6 +63,45 @@ def test_two_ranks_equal_one(arm, policy, tmp_path, layout, more):
     Command(*words, layout, fault="0 step 3 SIGTERM").finish(75)
     Command(*words, layout).finish()
     assert distance(tmp_path / "run", whole) < (1e-3 if more else 1e-5)
+
+
+@pytest.mark.full
+def test_a_rank_without_pictures_keeps_step_when_sharded(arm, tmp_path, cli):
+    words = "pi0", arm, make_arm(tmp_path / "blind", "crane", 3, ()), "--preset", "tiny"
+    words += "--optim.name", "sgd", "--hardware.precision", "fp32", "--batch.size", 2, "--steps", 8
+    cli("train", *words, "--out", tmp_path / "whole")
+    Command(*words, "--out", tmp_path / "run", "--processes 2 --hardware.shard").finish()
+    assert distance(tmp_path / "run", tmp_path / "whole") < 1e-5
+
+
+def test_what_is_frozen_may_have_a_rate_and_survives_averaging(arm, tmp_path, cli):
+    flags = "--freeze", "language", "--optim.lr-by-module", "language=1"
+    run = train("pi0", arm, tmp_path / "run", 2, *flags, "--checkpoint.every-steps", 1)
+    cli("average", run, "--out", tmp_path / "mean")
+    folders = *sorted(run.glob("checkpoints/step-*")), tmp_path / "mean"
+    *own, mean = (open_model(folder, Reporter()).weights() for folder in folders)
+    for name, weight in mean.items():
+        torch.testing.assert_close(weight, sum(one[name] for one in own) / len(own))
+
+
+def test_a_prompt_that_some_state_makes_too_long_is_refused_beforehand():
+    config = configure("none", model__variant="pi05", prompt__words=1024, prompt__length=60)
+    prompter = Prompter(config, train_tokenizer(config, ["wave"]))
+    assert len(prompter.tokens("wave", np.ones(32))) < 60
+    with pytest.raises(TrainloomError, match="more than 60 tokens"):
+        prompter.require_room(["wave"], 32)
+
+
+def test_eval_reads_only_the_cameras_that_were_learnt(tmp_path, cli):
+    shutil.rmtree(make_arm(arm := tmp_path / "arm", cameras=[TOP]) / "videos")
+    run = train("pi0", arm, tmp_path / "run", 1, "--dataset.cameras", "none")
+    assert json.loads(cli("eval", run, arm, "--json")[0])["count"] == 24
+
+
+def test_eval_refuses_other_cameras(policy, tmp_path, cli):
+    info = make_arm(tmp_path / "arm", cameras=[TOP]) / "meta/info.json"
+    info.write_bytes(info.read_bytes().replace(b"images.top", b"images.side"))
+    assert "none of the model's cameras" in cli("eval", policy, tmp_path / "arm", status=2)[1]
 
 
 def test_augmentation_leaves_a_wrist_in_place():

@@ -48,6 +48,8 @@ def test_a_seed_repeats_and_the_cap_is_reported(speak, talker, monkeypatch):
     hot = "--sampling.temperature", 2, "--sampling.top-p", 1
     first, same, other = (speak(talker, "abc\nab", *hot, "--seed", seed)[0] for seed in (1, 1, 2))
     assert (np.array_equal(first, same), np.array_equal(first, other)) == (True, False)
+    monkeypatch.setattr("trainloom.recipes.rwkv_tts.infer.HASTE", 0.01)
+    assert "ended too soon" in speak(talker, "abc ab")[1]
     monkeypatch.setattr("trainloom.recipes.rwkv_tts.recipe.SLOWEST", 0.05)
     samples, said = speak(talker, "abc ab")
     assert ("cut off at 2 tokens" in said, len(samples)) == (True, 2 * 4 * 256)

@@ -7,7 +7,7 @@ import numpy as np
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError, abridge, counted
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import MissingVideos, Pi0Reading, require_room, tasks_of
+from trainloom.recipes.pi0.data import MissingVideos, Pi0Reading, require_room
 from trainloom.robot.episodes import Frames
 
 
@@ -40,7 +40,7 @@ def check(config: Pi0Config, reporter: Reporter) -> Findings:
             f"{len(layout.action.names)} action values, at {meta.info.fps:g} frames a second",
             "usable": f"{counted(len(frames.episodes), 'episode')}, {len(frames):,} frames",
             "cameras": abridge(frames.cameras) or "none",
-            "tasks": abridge(map(repr, tasks_of(frames)), 3),
+            "tasks": abridge(map(repr, frames.tasks()), 3),
         }
         found.facts |= {f"{key} {number}" if len(sets) > 1 else key: x for key, x in facts.items()}
     found.record["usable"] = sum(map(len, sets))

@@ -157,7 +157,7 @@ _PI0 = Pi0Config(
     batch=BatchConfig(size=32),
     optim=OptimConfig(lr=2.5e-5, betas=(0.9, 0.95)),
     schedule=_schedule(1000, 0.1),
-    validation=ValidationConfig(share=0.05, max_examples=500, batch_size=8),
+    validation=ValidationConfig(share=0.05, max_examples=2000, batch_size=8),
     hardware=HardwareConfig(recompute=True),
 )
 _PI05 = replace(

@@ -30,10 +30,6 @@ def sets_of(split: Split) -> list[tuple[Frames, np.ndarray]]:
     return [(frames, chosen) for frames, chosen in pairs if isinstance(frames, Frames)]
 
 
-def tasks_of(frames: Frames) -> list[str]:
-    return [frames.meta.tasks[index] for index in np.unique(frames.arrays["tasks"]).tolist()]
-
-
 class Pi0Reading(Reading[Pi0Config]):
     unit = "frames"
 
@@ -74,7 +70,7 @@ class Pi0Reading(Reading[Pi0Config]):
             return initial_tokenizer(config)
         if config.prompt.tokenizer != TRAINED:
             return read_tokenizer(config.prompt.tokenizer, config.prompt.words)
-        return train_tokenizer(config, (x for own, _ in sets_of(train) for x in tasks_of(own)))
+        return train_tokenizer(config, (x for own, _ in sets_of(train) for x in own.tasks()))
 
     @classmethod
     def encode(
@@ -90,13 +86,13 @@ class Pi0Reading(Reading[Pi0Config]):
                     f"{abridge(robots)}. Train on it, with the model as --init."
                 )
             _require_alike(frames, robot.layout, "the training data")
-            if robot.cameras and frames.cameras and not {*frames.cameras} & {*robot.cameras}:
+            sighted = robot.cameras and frames.meta.cameras and config.dataset.cameras
+            if sighted and not {*frames.cameras} & {*robot.cameras}:
                 raise TrainloomError(
                     f"{frames.meta.root} has none of the model's cameras, "
-                    f"{abridge(robot.cameras)}. Rename its own."
+                    f"{abridge(robot.cameras)}. Rename its own, or add them to --dataset.cameras."
                 )
-            for task in tasks_of(frames):  # the longest prompt that each can give
-                prompter.tokens(task, np.ones(len(robot.layout.state.picks)))
+            prompter.require_room(frames.tasks(), len(robot.layout.state.picks))
         for frames in sets.values():
             frames.decode(config.vision.size, config.dataset.cache_gb * 1e9, reporter)
         return splits

@@ -109,8 +109,9 @@ class Pi0(nn.Module):
         self.expert = Expert(config)
 
     def prefix(self, pictures: Tensor, tokens: Tensor, places: Tensor, valid: Tensor) -> Prefix:
-        patches = self.vision(pictures) if len(pictures) else pictures.new_zeros(0)
-        return self.language(patches, tokens, places, valid)
+        # When sharded, every rank must run every block, with or without pictures of its own.
+        some = pictures if len(pictures) else pictures.new_zeros(1, *pictures.shape[1:])
+        return self.language(self.vision(some)[: len(pictures)], tokens, places, valid)
 
     def velocity(self, prefix: Prefix, state: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
         return self.expert(prefix, self.expert.view(prefix, time.shape[1]), state, noisy, time)

@@ -13,6 +13,7 @@ from trainloom.recipes.pi0.config import PALIGEMMA, Pi0Config
 TOKENIZER = "tokenizer.json"
 PAD, END, BEGIN = SPECIAL = "<pad>", "<eos>", "<bos>"  # numbered as PaliGemma's are
 BINS = 256
+_EDGES = np.arange(-1, BINS) / (BINS / 2) - 1  # a value in each bin, and one below them
 LONGEST_TASK = 10_000  # characters
 
 
@@ -47,6 +48,12 @@ class Prompter:
             )
         return [self._begin, *ids]
 
+    def require_room(self, tasks: Iterable[str], width: int) -> None:
+        """For each task, with the state that takes the most tokens."""
+        worst = max(_EDGES, key=lambda x: len(self.tokens("", np.array([x]))))
+        for task in tasks:
+            self.tokens(task, np.full(width, worst))
+
 
 def train_tokenizer(config: Pi0Config, tasks: Iterable[str]) -> bytes:
     """BPE over bytes, so that any later instruction can be spelt."""
@@ -60,7 +67,7 @@ def train_tokenizer(config: Pi0Config, tasks: Iterable[str]) -> bytes:
         show_progress=False,
     )
     texts = [prompt(config, task, np.zeros(0)) for task in sorted(set(tasks))]
-    texts.append(prompt(config, "", np.arange(-1, BINS) / (BINS / 2) - 1))
+    texts.append(prompt(config, "", _EDGES))
     tokenizer.train_from_iterator(texts, trainer)
     tokenizer.post_processor = processors.TemplateProcessing(
         f"{BEGIN} $A", special_tokens=[(BEGIN, SPECIAL.index(BEGIN))]

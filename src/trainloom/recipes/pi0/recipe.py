@@ -1,6 +1,7 @@
 """The pi0 recipe: flow matching over chunks of a robot's actions."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from trainloom.engine.reporter import Findings, Scores
 from trainloom.engine.saved import SavedModel
 from trainloom.recipes.pi0 import augment, foreign
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import Pi0Reading, robots_in
+from trainloom.recipes.pi0.data import ALL, Pi0Reading, robots_in, sets_of
 from trainloom.recipes.pi0.fresh import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
@@ -45,8 +46,11 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
     metric = "action_error"
 
     def __init__(self, config: Pi0Config, assets: Assets) -> None:
-        super().__init__(config, assets)
         self.robots, self.prompter = robots_in(assets), Prompter(config, assets[TOKENIZER])
+        if not config.train and config.dataset.cameras == ALL:  # a saved model reads only its own
+            own = dict.fromkeys(name for robot in self.robots.values() for name in robot.cameras)
+            config = replace(config, dataset=replace(config.dataset, cameras=tuple(own)))
+        super().__init__(config, assets)
         state = ["expert.state"] if config.model.variant == "pi0" else []
         self.outer_modules = ("vision.patches", *state, "expert.actions", "expert.velocity")
 
@@ -79,6 +83,10 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
         model = self._skeleton()
         model.load_state_dict(weights, assign=True)
         return model
+
+    def largest(self, split: Split) -> int:
+        cameras = np.array([len(frames.cameras) for frames, _ in sets_of(split)])
+        return int(cameras[split.sources].argmax())
 
     def frozen(self) -> Sequence[str]:
         """Also what no action depends on, which would only decay."""

@@ -1,5 +1,7 @@
 """Simulated robots with scripted experts, to record data from and to judge a policy in."""
 
+from collections.abc import Sequence
+
 from trainloom.errors import TrainloomError, suggest
 from trainloom.robot.simulators.base import Simulator
 from trainloom.robot.simulators.blocks import Blocks
@@ -16,3 +18,10 @@ def open_simulator(name: str) -> Simulator:
     if name != Blocks.robot:
         raise TrainloomError(f"There is no environment {name}. {suggest(name, NAMES)}")
     return Blocks()
+
+
+def simulator_for(robot: str, tasks: Sequence[str]) -> Simulator:
+    """The one that gives these instructions."""
+    if robot == MetaWorld.robot:
+        return MetaWorld([task.replace(" ", "-") for task in tasks])
+    return open_simulator(robot)
