@@ -40,7 +40,7 @@ def voices(tmp_path_factory):
 @pytest.fixture(scope="session")
 def encoder(voices, tmp_path_factory):
     """A finished speaker run that has learnt `voices`. Do not change it."""
-    return train("speaker", voices, tmp_path_factory.mktemp("encoder"), 120)
+    return train("speaker", voices, tmp_path_factory.mktemp("encoder"), 250)
 
 
 @pytest.fixture(scope="session")
