@@ -1,0 +1,25 @@
+"""Meta-World, where it is installed. OpenGL stays in processes of its own."""
+
+import importlib.util
+import json
+
+import pytest
+
+from benchmarks.common import trainloom
+from tests.support import train
+
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.skipif(not importlib.util.find_spec("metaworld"), reason="needs metaworld"),
+]
+
+
+def test_a_rollout_takes_the_tasks_that_were_recorded(tmp_path):
+    data = tmp_path / "episodes"
+    trainloom("record", "metaworld:reach,door-open", "--out", data, "--episodes", 4)
+    run = train("pi0", data, tmp_path / "run", 2)
+    found = json.loads(trainloom("rollout", run, "--episodes", 2, "--flow.steps", 1, "--json"))
+    assert [(row["task"], row["episodes"]) for row in found["tasks"]] == [
+        ("door open", 1),
+        ("reach", 1),
+    ]
