@@ -180,4 +180,5 @@ def _demo(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         run(parse(line), stop, terminal.ending)
 
     folder = args.out or Path("runs") / f"demo-{args.recipe}"
-    recipes.part(args.recipe, "demo").demo(folder, args.budget, command, terminal)
+    part = recipes.part(args.recipe, "demo")
+    part.demo(folder, args.budget or part.BUDGET, command, terminal)

@@ -196,7 +196,7 @@ def _using(name: str) -> _Parser:
     if name == "demo":
         add("recipe", metavar="RECIPE", nargs="?", default="asr", help="[asr]")
         add("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
-        add("--budget", default="60s", help="time to train for [60s]")
+        add("--budget", help="time to train for [60s, or 5m for pi0]")
         return parser
     if name not in ("average", "lm", "record"):
         add("model", metavar="MODEL", help=_MODEL_HELP)

@@ -6,6 +6,7 @@ from pathlib import Path
 from trainloom.audio.synthetic import VOICES, made_up, record
 from trainloom.engine.reporter import Reporter
 
+BUDGET = "60s"
 TRAIN, TEST, SHOWN = 600, 40, 4
 
 

@@ -8,6 +8,7 @@ from pydoc_data.topics import topics
 from trainloom.engine import files
 from trainloom.engine.reporter import Reporter
 
+BUDGET = "60s"
 QUESTIONS = ("If the key is not found, an exception is [MASK].", "Return a [MASK] of the string.")
 
 

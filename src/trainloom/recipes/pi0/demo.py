@@ -5,6 +5,8 @@ from pathlib import Path
 
 from trainloom.engine.reporter import Reporter
 
+BUDGET = "5m"
+
 
 def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Reporter) -> None:
     data, run = folder / "episodes", folder / "run"

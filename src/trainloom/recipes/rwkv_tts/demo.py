@@ -7,6 +7,7 @@ from trainloom.audio.synthetic import made_up
 from trainloom.audio.voice.demo import demonstrate
 from trainloom.engine.reporter import Reporter
 
+BUDGET = "60s"
 PHRASES = 200
 
 
