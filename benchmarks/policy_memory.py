@@ -1,25 +1,31 @@
 """The published π0.5 with random weights: the peak memory of sampling, and of fine-tuning.
 
 `sample` loads bf16 weights and samples a chunk from three cameras. `train` takes two updates of
-the `pi05-24gb` preset on one micro-batch, with three cameras and a full prompt. Each runs in a
-process of its own. On a GPU the figure is what PyTorch reserves, and else the resident memory.
+the `pi05-24gb` preset, with three cameras and a full prompt. Each runs in a process of its own. On
+a GPU the figure is what PyTorch reserves, and else the resident memory. `count` takes the same
+updates on the meta device, which computes nothing, and adds up the tensors that are alive at once.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import resource
 import tempfile
 import time
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import machine
 from trainloom import recipes
-from trainloom.engine.hardware import set_up
+from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Work
 from trainloom.engine.reporter import Reporter
@@ -71,9 +77,27 @@ def sample(folder):
     print(f"sampled in {seconds:.0f} s: {most:.2f} GB, {most / size:.2f}x {size:.2f} GB of weights")
 
 
-def train(count):
-    recipe = recipe_of("pi05-24gb")
-    learner = Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+class Ledger(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.sizes, self.now, self.most = {}, 0, 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        # Fused AdamW works in place, and has no meta kernel.
+        result = None if "_fused_adam" in str(operation) else operation(*args, **kwargs or {})
+        for storage in (x.untyped_storage() for x in tree_leaves(result) if torch.is_tensor(x)):
+            if storage.device.type == "meta" and id(storage) not in self.sizes:
+                self.sizes[id(storage)] = storage.nbytes()
+                self.now += storage.nbytes()
+                weakref.finalize(storage, self.free, id(storage))
+        self.most = max(self.most, self.now)
+        return result
+
+    def free(self, key):
+        self.now -= self.sizes.pop(key)
+
+
+def updates(recipe, learner, count):
     seen = recipe.see(recipe.robots["arm"], *SEEN)._replace(
         tokens=[5] * recipe.config.prompt.length
     )
@@ -82,7 +106,31 @@ def train(count):
     # The second update has the optimizer's moments, and two micro-batches' gradients.
     for step in range(2):
         learner.update(Work(step, [(batch, 0, 1.0)] * (step + 1), recipe.counts(batch)), 1)
+
+
+def train(count):
+    recipe = recipe_of("pi05-24gb")
+    learner = Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+    updates(recipe, learner, count)
     print(f"trained on micro-batches of {count} in {learner.hardware.precision}: {peak():.2f} GB")
+
+
+def counted(count):
+    """The meta device has no autocast, so each product is in the type of its weight."""
+    recipe, meta = recipe_of("pi05-24gb"), torch.device("meta")
+    with (
+        Ledger() as ledger,
+        patch("trainloom.engine.learner.seed_torch"),
+        patch("torch.optim.adam._device_dtype_check_for_fused"),
+        patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()),
+        patch("torch.is_autocast_enabled", return_value=False),
+    ):
+        with meta:
+            model = recipe.build_model()
+        learner, ledger.most = Learner(recipe, lambda: model, Hardware(meta), World()), 0
+        updates(recipe, learner, count)
+    most, kept = ledger.most / 1e9, ledger.now / 1e9
+    print(f"micro-batches of {count}: {most:.1f} GB at most, and {kept:.1f} GB between updates")
 
 
 def alone(job, argument):
@@ -92,12 +140,12 @@ def alone(job, argument):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=("sample", "train"))
+    parser.add_argument("what", choices=("sample", "train", "count"))
     parser.add_argument("--micro-size", type=int, default=PRESETS["pi05-24gb"].batch.micro_size)
     args = parser.parse_args()
     print(machine(), flush=True)
-    if args.what == "train":
-        return alone(train, args.micro_size)
+    if args.what != "sample":
+        return alone(train if args.what == "train" else counted, args.micro_size)
     with tempfile.TemporaryDirectory() as scratch:
         alone(write, folder := Path(scratch, "model"))
         return alone(sample, folder)
