@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-full pins
+.PHONY: install demo docs lint test test-quick test-full pins
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,export,media,robot,serve,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[demo,export,media,robot,serve,trackers,dev]'
 	touch $@
 
 demo: install
 	$(BIN)/trainloom demo
 	@echo "(First run \`source .venv/bin/activate\`, which puts trainloom on your PATH.)"
+
+docs: install
+	$(BIN)/python docs/settings.py
 
 lint: install
 	$(BIN)/ruff check
@@ -21,7 +24,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# Side by side, since mypy uses only one core.
+test: install
+	$(MAKE) -j2 lint test-quick
+
+test-quick: install
 	$(BIN)/pytest --numprocesses 2 -m 'not full'
 
 test-full: lint

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from trainloom import Stopped
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import Corpus
 from trainloom.engine.reporter import Reporter
@@ -59,6 +61,20 @@ def measured(*words):
     out = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
     text, _, kilobytes = out.strip().rpartition("\n")
     return text, time.perf_counter() - start, int(kilobytes) / 1000
+
+
+@contextlib.contextmanager
+def serving(*words, key=""):
+    """The process of `trainloom serve` on a free port of loopback, with its `address`."""
+    command = [sys.executable, "-m", "trainloom", "serve", *words, "--port", "0", "--json"]
+    locked = os.environ | {"TRAINLOOM_API_KEY": key}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=locked) as server:
+        try:
+            server.address = json.loads(server.stdout.readline())["address"]
+            yield server
+        finally:
+            server.terminate()
+            assert server.wait(30) == Stopped.status
 
 
 def lerobot(*words):

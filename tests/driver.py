@@ -2,8 +2,8 @@
 
     FAULT="RANK PLACE COUNT ACTION" python -m tests.driver train toy ...
 
-On rank RANK, the COUNT-th arrival at PLACE does ACTION: a signal's name, `hang`, `dawdle` or
-`oom`. Ranks and loader workers import this module again, so the fault reaches them too.
+On rank RANK, the COUNT-th arrival at PLACE does ACTION: a signal's name, `hang`, `dawdle`,
+`linger` or `oom`. Ranks and loader workers import this module again, so the fault reaches them too.
 """
 
 import functools
@@ -29,6 +29,7 @@ PLACES = {
     "saving": "engine.tensors:save",
     "sealing": "engine.checkpoint:seal",
     "pruning": "engine.files:remove",
+    "tracking": "engine.trackers:TensorBoard.log",
     "final": "engine.files:write_folder",
 }
 
@@ -59,6 +60,10 @@ def act(action):
     elif action == "dawdle":
         print("dawdling", flush=True)
         time.sleep(30)
+    elif action == "linger":
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(8)
+        print("lingered", flush=True)
     elif action == "oom":
         raise sys.modules["torch"].OutOfMemoryError("CUDA out of memory.")
     else:

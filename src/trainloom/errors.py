@@ -27,13 +27,14 @@ class Stopped(BaseException):
 Ending = TrainloomError | Stopped
 
 
-def optional(module: str, purpose: str) -> Any:
-    """Import what only an extra installs. Its package on PyPI must have the module's name."""
+def optional(module: str, purpose: str, packages: str = "") -> Any:
+    """Import what only an extra installs: from `packages`, or the package of the module's name."""
     try:
         return importlib.import_module(module)
     except ImportError:
-        package = module.partition(".")[0]
-        raise TrainloomError(f"{purpose} needs {package}. Run `pip install {package}`.") from None
+        name = module.partition(".")[0]
+        cure = f"Run `pip install {packages or name}`."
+        raise TrainloomError(f"{purpose} needs {name}. {cure}") from None
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -109,6 +109,7 @@ def test_help_does_not_import_torch(words):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "usage: trainloom" in done.stdout
     assert "torch" not in done.stderr
+    assert words or "numpy" not in done.stderr
 
 
 def test_init_keeps_the_rows_of_shared_characters(cli, trained, tmp_path):

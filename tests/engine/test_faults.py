@@ -72,6 +72,13 @@ def test_a_signal_from_the_terminal_or_the_scheduler(data, run, send, number):
     assert "Traceback" not in said
 
 
+@full
+def test_stopped_ranks_wait_for_a_slow_tracker(data, run):
+    flags = "--processes 2 --log.tensorboard true"
+    command = Command("toy", data, "--out", run, ENDLESS, flags, fault="0 tracking 1 linger")
+    assert "lingered" in command.finish(75)
+
+
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=full)])
 def test_a_second_ctrl_c_quits_at_once(data, run, processes):
     command = Command("toy", data, "--out", run, "--processes", processes, fault="0 step 2 hang")
@@ -164,6 +171,7 @@ def test_waiting_for_data_never_times_out_and_it_is_prepared_once(corpus, tmp_pa
     assert sum(command.finish().count("dawdling") for command in commands) == 1
 
 
+@full
 def test_out_of_memory_names_the_setting_and_resumes(data, run):
     flags = "--processes 2 --checkpoint.every-steps 2 --batch.micro-length 30"
     said = Command("toy", data, "--out", run, flags, fault="1 gradients 6 oom").finish(2)
@@ -173,6 +181,7 @@ def test_out_of_memory_names_the_setting_and_resumes(data, run):
     assert [line["step"] for line in metrics(run)] == [4, 8, 12]
 
 
+@full
 def test_non_finite_updates_are_skipped_by_all_ranks_and_many_stop_the_run(tmp_path, run):
     data = toy.numbers(tmp_path / "numbers.txt", extra=["nan"])
     flags = {"epochs": 2, "validation__share": 0, "optim__name": "sgd"}

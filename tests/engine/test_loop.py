@@ -225,4 +225,14 @@ def test_model_folder_holds_no_paths_and_no_pickles(data, run):
     stored = json.loads((run / "model" / "config.json").read_bytes())["settings"]
     assert set(stored) == {"recipe", "preset", "model"}
     suffixes = {path.suffix for path in contents(run)}
-    assert suffixes <= {"", ".json", ".jsonl", ".yaml", ".safetensors", ".npz", ".txt"}
+    assert suffixes <= {
+        "",
+        ".json",
+        ".jsonl",
+        ".yaml",
+        ".safetensors",
+        ".npz",
+        ".txt",
+        ".md",
+        ".html",
+    }

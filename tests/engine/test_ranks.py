@@ -16,9 +16,8 @@ def words(flags):
     return " ".join(f"--{key.replace('__', '.')} {value}" for key, value in flags.items())
 
 
-@pytest.mark.parametrize(
-    "optimizer", ["muon", *(pytest.param(name, marks=full) for name in ("sgd", "adam", "novograd"))]
-)
+@full
+@pytest.mark.parametrize("optimizer", ["muon", "sgd", "adam", "novograd"])
 def test_a_run_passes_through_every_layout(data, tmp_path, optimizer):
     flags = {
         **FLAGS,

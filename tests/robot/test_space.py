@@ -66,6 +66,7 @@ def test_a_change_from_the_state_has_its_own_statistics_and_comes_back(sets, sca
     assert back == pytest.approx(actions[2:6], abs=1e-4)
 
 
+@pytest.mark.full
 def test_a_wide_space_needs_a_choice_which_names_what_is_lost(tmp_path, cli):
     wide = make_arm(tmp_path / "wide", width=34, cameras=())
     words = "train", "pi0", wide, "--preset", "tiny", "--steps", 1, "--out"

@@ -21,6 +21,7 @@ NAMES_AUDIO = re.compile(rf"\.(?i:{_ENDINGS})\b")
 _ENDS_AS_AUDIO = re.compile(rf"\.(?i:{_ENDINGS})\Z")
 _HEADERLESS = {"samplerate": 16_000, "channels": 1, "subtype": "PCM_16", "format": "RAW"}
 _SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
+_UNKNOWN = 2**63 - 1  # its SF_COUNT_MAX: the length of a FLAC that was written to a pipe
 _CUT_OFF = "the file is cut off. Copy or export it again."
 _NOT_AUDIO = "not readable as audio. Convert it to WAV, FLAC, MP3 or OGG."
 
@@ -87,7 +88,7 @@ def stated_seconds(path: str | Path) -> float:
     with contextlib.suppress(soundfile.LibsndfileError):
         if os.path.isfile(path):
             with _open(Path(path)) as file:
-                return float(file.frames / file.samplerate)
+                return float(file.frames / file.samplerate) * (file.frames != _UNKNOWN)
     return 0.0
 
 
@@ -145,6 +146,9 @@ def _frames(
         yield from _container_frames(path, start, seconds)
         return
     with _open(path) as file:
+        if file.frames == _UNKNOWN and file.format == "FLAC":
+            yield from _container_frames(path, start, seconds)
+            return
         # libsndfile only logs a WAV that is cut off. Streaming writers declare a huge size.
         sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
         if sizes and int(sizes[2]) + 1024 < int(sizes[1]) < 0x7FF00000:
@@ -179,7 +183,7 @@ def _container_frames(
             "this format needs PyAV. Run `pip install av`, or convert the file to WAV or FLAC."
         ) from None
     try:
-        options = {"format_whitelist": "mov,mp4,m4a,matroska,webm,asf,amr,aac"}
+        options = {"format_whitelist": "mov,mp4,m4a,matroska,webm,asf,amr,aac,flac"}
         with path.open("rb") as raw, av.open(raw, "r", options=options) as container:
             to_float, at = av.AudioResampler("fltp"), 0
             for decoded in container.decode(audio=0):

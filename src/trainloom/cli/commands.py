@@ -9,23 +9,22 @@ import os
 import shlex
 import subprocess
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from trainloom import recipes
-from trainloom.cli import robot, speech, voice
+from trainloom.cli import robot, serving, speech, voice
 from trainloom.cli.parser import parse
-from trainloom.cli.terminal import Terminal, format_metrics, print_findings, print_result, printable
 from trainloom.engine import files, settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
 from trainloom.engine.prepare import prepare, read_sets
-from trainloom.engine.reporter import Findings, Reporter
-from trainloom.engine.resolve import DEFAULT_PRESET, resolve
+from trainloom.engine.reporter import Findings, format_metrics
+from trainloom.engine.resolve import DEFAULT_PRESET
 from trainloom.engine.run import Run
 from trainloom.engine.stop import Stop
 from trainloom.errors import Ending, TrainloomError, suggest
+from trainloom.terminal import Terminal, print_findings, print_result, printable
 
 
 def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
@@ -44,23 +43,15 @@ def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
         "fill": _fill,
         "record": robot.record,
         "rollout": robot.rollout,
-        "serve": robot.serve,
+        "serve": serving.serve,
+        "report": _report,
     }
     commands[args.command](args, Terminal(say), stop)
 
 
 def _config(args: Namespace) -> Config:
-    def init_settings(asked: Config) -> Mapping[str, Any]:
-        from trainloom.engine.saved import open_or_import
-
-        kind = recipes.recipe_class(args.recipe)
-        return open_or_import(kind, asked.init or "", asked, Reporter()).settings
-
     flags = {**args.flags, "train": args.data, **({"valid": args.valid} if args.valid else {})}
-    folder = Run(args.out) if args.out else None
-    return resolve(
-        args.recipe, recipes.presets(args.recipe), flags, args.config, folder, init_settings
-    )
+    return recipes.configure(args.recipe, flags, args.config, Run(args.out) if args.out else None)
 
 
 def _train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
@@ -73,7 +64,19 @@ def _train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         raise TrainloomError("A launcher has started the ranks already. Drop --processes.")
     loop.train(recipes.recipe_class(args.recipe), _config(args), folder, terminal, stop)
     if place.rank == 0:
+        terminal.note(f"Curves and samples are in {folder.report}")
         print_result(args.json, {"model": str(folder.model)}, f"The model is in {folder.model}")
+
+
+def _report(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.engine.report.page import Story, write_page
+
+    runs = [Run(folder) for folder in args.runs]
+    out = args.out or (runs[0].report if len(runs) == 1 else Path("report.html"))
+    write_page(stories := list(map(Story, runs)), out)
+    remarks = [f"{story.name}: {remark}" for story in stories for remark in story.remarks]
+    said = "\n".join([*remarks, f"The report is in {out}"])
+    print_result(args.json, {"path": str(out), "remarks": remarks}, said)
 
 
 def _prepare(args: Namespace, terminal: Terminal, stop: Stop) -> None:
@@ -90,6 +93,9 @@ def _prepare(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def _check(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    if args.recipe not in recipes.NAMES and not args.model:
+        _prepare(args, terminal, stop)  # which names and counts the bad examples
+        return
     config, judge, module = _config(args), None, recipes.part(args.recipe, "check")
     if args.model:
         if not hasattr(module, "rank"):
@@ -114,7 +120,7 @@ def _eval(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
     if args.out:
         files.require_unused(args.out)
-    wanted = recipes.VOICES if args.judge else ()
+    wanted = recipes.VOICES if args.judge else [args.recipe] if args.recipe else ()
     recipe, model, hardware = loaded = recipes.load_model(args.model, args.flags, terminal, wanted)
     judge = voice.judge(args, loaded, terminal) if args.judge else None
     (examples,) = read_sets(type(recipe), recipe.config, [args.data], "test", terminal)

@@ -55,7 +55,7 @@ def _run(words: Sequence[str], say: Callable[[Ending], None]) -> int:
 
 
 def _print_ending(ending: Ending) -> None:
-    from trainloom.cli.terminal import printable
+    from trainloom.terminal import printable
 
     prefix = "" if isinstance(ending, Stopped) else "error: "
     print(prefix + printable(str(ending)), file=sys.stderr, flush=True)

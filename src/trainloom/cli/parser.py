@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -37,7 +36,7 @@ _SETTINGS_OF = {
     "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds", *_HARDWARE),
     "fill": _HARDWARE,
     "rollout": _HARDWARE,
-    "serve": _HARDWARE,
+    "serve": (*_DECODING, *_HARDWARE),
     "average": ("validation.batch_size", *_HARDWARE),
     "lm": ("text.lowercase", "text.keep", *_CORPUS),
 }
@@ -57,14 +56,12 @@ class _Parser(argparse.ArgumentParser):
             section, kind = title or key.rpartition(".")[0] or "run", known[key].core
             if section not in groups:
                 groups[section] = self.add_argument_group(section)
-            choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-            about = known[key].help + (f" One of: {', '.join(choices)}." if choices else "")
             groups[section].add_argument(
                 settings.flag(key),
                 dest=_SETTING + key,
                 default=argparse.SUPPRESS,
                 metavar="true|false" if kind is bool else "VALUE",
-                help=f"{about} [{settings.show(values[key])}]".replace("%", "%%"),
+                help=f"{known[key].about} [{settings.show(values[key])}]".replace("%", "%%"),
                 **({"nargs": "?", "const": "true"} if kind is bool else {}),
             )
 
@@ -100,7 +97,8 @@ COMMANDS = {
     "fill": "Guess the words that [MASK] hides in a text.",
     "record": "Record a simulated robot's scripted expert as a LeRobot data set.",
     "rollout": "Let a policy drive a simulated robot, and count its successes.",
-    "serve": "Serve a policy to a robot, over openpi's websocket protocol.",
+    "report": "Write a page with the curves and samples of a run, or compare several.",
+    "serve": "Serve models to a browser, to OpenAI's clients and to robots.",
     "lm": "Build a word n-gram model for --decode.lm.",
 }
 
@@ -115,6 +113,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _training(name, rest) if name in ("train", "prepare", "check") else _using(name)
     args = parser.parse(rest)
     args.command = name
+    if getattr(args, "recipe", None):
+        args.recipe = recipes.admit(args.recipe)
     return args
 
 
@@ -164,7 +164,7 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
     parser = _Parser(
         name, COMMANDS[name], f"%(prog)s RECIPE DATA... {out} [--SECTION.KEY VALUE]..."
     )
-    parser.add_argument("recipe", metavar="RECIPE", help=", ".join(recipes.NAMES))
+    parser.add_argument("recipe", metavar="RECIPE", help=", ".join([*recipes.NAMES, "or FILE.py"]))
     parser.add_argument("data", metavar="DATA", nargs="+", help="a folder, a listing or a Hub name")
     parser.add_argument(
         "--out", metavar="RUN", type=Path, required=name == "train", help="run folder"
@@ -181,7 +181,7 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     positional = words[:1] if words and not words[0].startswith("-") else []
     if named := positional or [word for word in words if word in recipes.NAMES]:
-        presets = recipes.presets(named[0])
+        presets = recipes.presets(recipes.admit(named[0]))
         keys = [key for key in settings.values(presets["small"]) if key not in _OWN_ARGUMENTS]
         parser.add_settings(presets["small"], keys)
         parser.epilog = f"Presets: {', '.join(presets)}. Values in brackets are those of small."
@@ -198,7 +198,7 @@ def _using(name: str) -> _Parser:
         add("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
         add("--budget", help="time to train for [60s, or 5m for pi0]")
         return parser
-    if name not in ("average", "lm", "record"):
+    if name not in ("average", "lm", "record", "report", "serve"):
         add("model", metavar="MODEL", help=_MODEL_HELP)
     match name:
         case "eval":
@@ -218,7 +218,11 @@ def _using(name: str) -> _Parser:
             add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
             add("--shuffle", action="store_true", help="give each scene another one's instruction")
             add("--video", metavar="FILE", type=Path, help="an .mp4 of the first ten episodes")
+        case "report":
+            add("runs", metavar="RUN", type=Path, nargs="+", help="run folders, finished or not")
+            add("--out", metavar="FILE", type=Path, help="[report.html, in the run if only one]")
         case "serve":
+            add("models", metavar="MODEL", nargs="+", help=_MODEL_HELP)
             add("--host", metavar="ADDRESS", default="127.0.0.1", help="to listen on [127.0.0.1]")
             add("--port", metavar="N", type=_between(0, 65_535), default=8000, help="[8000]")
         case "speak":
@@ -265,11 +269,13 @@ def _using(name: str) -> _Parser:
             add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
     if name in ("speak", "record", "rollout", "serve"):
         add("--seed", metavar="N", type=_seed, default=0, help="[0]")
+    if name in ("eval", "average", "export"):
+        add("--recipe", metavar="FILE.py", help="for a model of your own recipe")
     if name in ("serve", "export"):
         add("--robot", metavar="TYPE", help="for a policy that has learnt several")
     add("--json", action="store_true", help="print the result as one JSON object")
     parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
-    if name in ("speak", "eval"):
+    if name in ("speak", "eval", "serve"):
         for recipe, keys in _SPEAKING.items():
             more = _SCORING_SPEECH[recipe] * (name == "eval")
             parser.add_settings(recipes.presets(recipe)["small"], [*keys, *more], recipe)

@@ -1,18 +1,15 @@
-"""The commands for robots: record, rollout and serve."""
+"""The commands for simulated robots: record and rollout."""
 
-import threading
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from trainloom import recipes
-from trainloom.cli.terminal import Terminal, print_findings, print_result
+from trainloom.engine import files
+from trainloom.engine.reporter import Findings
+from trainloom.engine.run import Run
 from trainloom.engine.stop import Stop
-from trainloom.errors import TrainloomError, counted, optional
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from trainloom.robot.observation import Observation
+from trainloom.errors import TrainloomError, counted
+from trainloom.terminal import Terminal, print_findings, print_result
 
 
 def record(args: Namespace, terminal: Terminal, stop: Stop) -> None:
@@ -41,27 +38,28 @@ def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         simulator = simulators.simulator_for(known[0], robots[known[0]].tasks)
     given = args.episodes, terminal, args.seed, args.shuffle, args.video
     judge = recipes.part("pi0", "rollout").rollout
-    print_findings(args.json, judge(policy(*loaded, simulator.robot), simulator, *given))
+    found = judge(policy(*loaded, simulator.robot), simulator, *given)
+    print_findings(args.json, found)
+    if not args.shuffle:
+        try:
+            folder = Path(args.model)
+            run = Run(folder.parent if folder.name == "model" else folder)
+            _add_to_report(run, simulator.robot, found, args.video)
+        except TrainloomError as error:
+            terminal.warn(f"The run's report does not show this rollout. {error}")
 
 
-def serve(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    for module in ("fastapi", "uvicorn", "websockets"):
-        optional(module, "Serving")
-    import numpy as np
+def _add_to_report(run: Run, env: str, found: Findings, video: Path | None) -> None:
+    """Among the last samples, if the model was that of a finished run."""
+    from trainloom.engine.report.page import Story, write_page
+    from trainloom.engine.saved import model_step
 
-    from trainloom.serve import openpi, server
-
-    loaded = recipes.load_model(args.model, args.flags, terminal, ["pi0"])
-    policy = recipes.part("pi0", "infer").Policy(*loaded, args.robot)
-    rng, turn = np.random.default_rng(args.seed), threading.Lock()
-
-    def act(observation: "Observation") -> "np.ndarray":
-        with turn:
-            return np.asarray(policy.act(observation, policy.noise(rng)))
-
-    def ready(address: str) -> None:
-        said = f"Serving the policy for {policy.name} at ws://{address}"
-        print_result(args.json, {"address": address}, said)
-
-    routes = openpi.routes(policy.name, policy.robot, act)
-    server.serve(routes, args.host, args.port, terminal, ready)
+    if (stored := run.stored_settings()) and model_step(run.model) == stored["steps"]:
+        text = run.samples_at(stored["steps"]) / f"{env}.txt"
+        said = f"Success in {env}: {found.facts['success']} ({found.facts['95% interval']})"
+        files.write_bytes(text, said.encode())
+        if video:
+            files.write_bytes(text.with_suffix(".mp4"), video.read_bytes())
+        else:
+            text.with_suffix(".mp4").unlink(missing_ok=True)
+        write_page([Story(run)], run.report)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from trainloom import recipes
 from trainloom.audio.decode import audio_files
-from trainloom.cli.terminal import Terminal, print_findings, print_result, printable
 from trainloom.engine import files, settings
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
+from trainloom.terminal import Terminal, print_findings, print_result, printable
 
 if TYPE_CHECKING:
     from trainloom.recipes.asr.infer import Transcriber

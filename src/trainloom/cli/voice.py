@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from trainloom import recipes
-from trainloom.cli.terminal import Terminal, print_result
 from trainloom.engine.data import Split
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
+from trainloom.terminal import Terminal, print_result
 from trainloom.text.decoding import decode_lines, read_lines
 
 

@@ -106,6 +106,11 @@ class ValidationConfig:
 @dataclass(frozen=True)
 class LogConfig:
     every_steps: Count = setting(10, "Updates between lines of metrics.jsonl.", free=True)
+    tensorboard: bool = setting(False, "Log to RUN/tensorboard too.", free=True)
+    wandb_project: str | None = setting(None, "Log to this Weights & Biases project.", free=True)
+    wandb_entity: str | None = setting(None, "The user or team that owns it.", free=True)
+    wandb_group: str | None = setting(None, "The run's group there.", free=True)
+    wandb_name: str | None = setting(None, "The run's name. If none: its folder's.", free=True)
 
 
 @dataclass(frozen=True)

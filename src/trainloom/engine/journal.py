@@ -93,13 +93,19 @@ class Journal:
             "model_seconds": round((elapsed - pace.data_seconds) / pace.steps, 6),
         }
 
-    def write(self, line: dict[str, Any], scores: Scores | None) -> None:
+    def write(self, line: dict[str, Any], scores: Scores | None) -> dict[str, Any]:
+        """Returns the whole line."""
         if scores:
             line = line | {f"valid/{name}": value for name, value in scores.metrics.items()}
             line |= {"valid/samples": scores.samples, "valid/outliers": scores.outliers}
+            line |= {"valid/remarks": scores.remarks} if scores.remarks else {}
         if self.steps.rank == 0:
             with files.writing(self.path), self.path.open("ab") as file:
                 file.write(files.to_json(line).encode(errors="backslashreplace") + b"\n")
+        return line
+
+    def restart_clock(self) -> None:
+        """What comes between a line and the next update is no part of the throughput."""
         self._pace = _Pace()
 
     def _report_skip(self, step: int, what: str) -> None:

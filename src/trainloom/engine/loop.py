@@ -4,15 +4,18 @@ import contextlib
 import dataclasses
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
-from trainloom.engine import checkpoint, state
+from trainloom.engine import state
 from trainloom.engine.config import Config
 from trainloom.engine.hardware import set_up
 from trainloom.engine.journal import Journal, Tally
 from trainloom.engine.memory import out_of_memory, training_cure
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.rendezvous import Place
+from trainloom.engine.report.history import History, scores_in
+from trainloom.engine.report.page import Story, write_page
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.run import Run
 from trainloom.engine.saved import write_model
@@ -20,10 +23,11 @@ from trainloom.engine.schedules import lr_factor
 from trainloom.engine.start import Job, Starter
 from trainloom.engine.stop import Stop
 from trainloom.engine.summary import describe_machine
+from trainloom.engine.trackers import tracking
 from trainloom.engine.validation import validate, validation_interval
 from trainloom.engine.world import joined
 from trainloom.engine.writer import Writer
-from trainloom.errors import Stopped, TrainloomError
+from trainloom.errors import Stopped, TrainloomError, suggest
 
 
 def train(
@@ -55,31 +59,44 @@ class _Loop:
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
         tally = Tally(**job.state.get("tally", {}))
         self.journal = Journal(run.metrics, job.steps, tally, reporter)
-        self.writer = Writer(run, job.learner)
+        self.writer, self.history = Writer(run, job.learner), History(run.metrics)
         self.saved_at = time.monotonic()
 
     def run_to_end(self) -> None:
-        try:
-            self._take_steps()
-        except TrainloomError:
-            with contextlib.suppress(TrainloomError):
-                self.writer.wait()  # the checkpoint in flight is a good one
-            raise
-        self.writer.wait()
+        self.journal.rewind(self.step)
+        tracked = self.config if self.world.leads else Config()
+        with tracking(tracked, self.run, self.step, self.reporter) as track:
+            try:
+                self._take_steps(track)
+            except (TrainloomError, KeyboardInterrupt):
+                with contextlib.suppress(TrainloomError):
+                    self.writer.wait()  # the checkpoint in flight is a good one
+                raise
+            finally:
+                self._report()
+            self.writer.wait()
+            if self.step == self.config.steps:
+                self._write_model()
+            self.world.doing("closing the trackers", patient=True)
+        self.world.any(True)  # a rank that left now would have rank 0 killed
         if self.step < self.config.steps:
             raise Stopped(
                 f"Stopped and saved at step {self.step:,} of {self.config.steps:,}. "
                 "Run the same command to go on."
             )
+
+    def _write_model(self) -> None:
         self.world.doing("writing the model", patient=True)
         with self.learner.evaluating():
             weights = state.copy_out(self.learner, state.model_entries(self.learner), {}, owners=1)
-        self.world.lead(lambda: write_model(self.run.model, self.recipe, weights))
+        facts = {key: self.job.facts[key] for key in (*self.job.data.splits, "model", "hardware")}
+        last = self.history.update().validation if self.world.leads else {}
+        scores = scores_in(last) if last.get("step") == self.step else {}
+        self.world.lead(lambda: write_model(self.run.model, self.recipe, weights, facts, scores))
 
-    def _take_steps(self) -> None:
+    def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:
         config, journal, world = self.config, self.journal, self.world
         validate_every = validation_interval(config, config.steps)
-        journal.rewind(self.step)
         detail = ""
         with (
             self.job.steps.stream(range(self.step, config.steps), self.learner.hardware) as stream,
@@ -105,7 +122,10 @@ class _Loop:
                     detail = f"loss {line['loss']:.3f}, {pace}"
                     scores = self._validate() if validating else None
                     improved = scores is not None and self._is_best(scores)
-                    journal.write(line, scores)
+                    track(journal.write(line, scores))
+                    if validating and not last:
+                        self._report()
+                    journal.restart_clock()
                 advance(self.step, detail)
 
                 # A signal or a clock reaches one rank, and all must act at the same step.
@@ -116,14 +136,25 @@ class _Loop:
                     return
 
     def _validate(self) -> Scores:
-        folder = checkpoint.path_for(self.run.samples, self.step)
+        folder = self.run.samples_at(self.step)
         with self.learner.evaluating():
             scores = validate(self.recipe, self.learner, self.job.data.valid, folder)
         self.reporter.scores(f"Validation at step {self.step:,}", scores)
         return scores
 
+    def _report(self) -> None:
+        if self.world.leads and not self.run.lock_lost():
+            try:
+                write_page([Story(self.run, self.history)], self.run.report)
+            except Exception as error:  # no fault of the page is worth a run
+                self.reporter.warn(f"The report is not up to date. {error}")
+
     def _is_best(self, scores: Scores) -> bool:
-        value = scores.metrics[self.recipe.metric]
+        if (value := scores.metrics.get(self.recipe.metric)) is None:
+            raise TrainloomError(
+                f"The recipe's `metric` is {self.recipe.metric}, which its `score` does not give. "
+                f"{suggest(self.recipe.metric, scores.metrics)}"
+            )
         sign = -1 if self.recipe.higher_is_better else 1
         # Of two equal scores the later wins, having trained for longer.
         if not math.isfinite(value) or (self.best and sign * value > sign * self.best["value"]):

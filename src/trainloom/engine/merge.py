@@ -63,7 +63,8 @@ def write_mean(
     ]
     if norms:
         _estimate(norms, model, recipe, prepare(kind, config, reporter).train, hardware, reporter)
-    write_model(out, recipe, {name: x.cpu() for name, x in model.state_dict().items()})
+    facts = {"weights": "the mean of " + ", ".join(folder.name for folder in folders)}
+    write_model(out, recipe, {name: x.cpu() for name, x in model.state_dict().items()}, facts)
 
 
 @torch.no_grad()

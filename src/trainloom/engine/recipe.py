@@ -29,6 +29,9 @@ class Recipe(Reading[C]):
     higher_is_better: ClassVar[bool] = False
     # Module paths of input and output layers, which Muon leaves to AdamW.
     outer_modules: Sequence[str] = ()
+    # For the model card: the Hub's name of the task, and a command that uses the model.
+    task: ClassVar[str] = ""
+    usage: ClassVar[str] = "trainloom eval MODEL DATA --recipe {recipe}"
 
     def __init__(self, config: C, assets: Assets) -> None:
         self.config, self.assets = config, assets
@@ -104,6 +107,10 @@ class Recipe(Reading[C]):
         self, model: nn.Module, split: Split, hardware: "Hardware"
     ) -> Mapping[str, bytes]:
         """Files, such as sounds and pictures, that a validation saves. One rank makes them."""
+        return {}
+
+    def plot(self, records: Sequence[Any], split: Split) -> Mapping[str, bytes]:
+        """More such files, where the records are enough to make them."""
         return {}
 
     def explain(self, records: Sequence[Any], split: Split) -> Findings:

@@ -15,6 +15,11 @@ class Scores:
     metrics: dict[str, float]
     samples: list[dict[str, str]] = field(default_factory=list)  # a few predictions to look at
     outliers: list[dict[str, str]] = field(default_factory=list)  # each with `where` and `why`
+    remarks: list[str] = field(default_factory=list)  # for the top of the report
+
+    def __post_init__(self) -> None:
+        plain = {k: v.item() if hasattr(v, "item") else v for k, v in self.metrics.items()}
+        self.metrics.update(plain)  # JSON takes neither NumPy's numbers nor tensors
 
 
 @dataclass
@@ -34,6 +39,17 @@ class Findings:
         if rows:
             more = [f"and {len(rows) - most:,} more, which --json lists"] * (len(rows) > most)
             self.lists[title] = [line.format_map(row) for row in rows[:most]] + more
+
+
+def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
+    """Losses and errors are plain numbers. All other metrics are fractions."""
+    plain = {name for name in metrics if "loss" in name or name.endswith("_error")}
+    return {name: f"{v:.3f}" if name in plain else f"{v:.2%}" for name, v in metrics.items()}
+
+
+def aligned(facts: Mapping[str, str]) -> str:
+    width = max(map(len, facts), default=0)
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
 
 
 class Reporter:

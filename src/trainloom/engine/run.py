@@ -31,6 +31,10 @@ class Run:
         self.model = folder / "model"
         self.samples = folder / "samples"
         self.parent = folder / "parent.json"
+        self.summary = folder / "summary.json"
+        self.report = folder / "report.html"
+        self.tensorboard = folder / "tensorboard"
+        self.wandb = folder / "wandb.json"
         self._lock = folder / ".lock"
         self.lock_lost: Callable[[], bool] = lambda: False
 
@@ -48,6 +52,9 @@ class Run:
                 "or use --init to start from a model's weights."
             )
         return run
+
+    def samples_at(self, step: int) -> Path:
+        return self.samples / f"step-{step:08d}"
 
     def stored_settings(self) -> dict[str, Any] | None:
         """None until the run has begun."""

@@ -1,14 +1,14 @@
 """Trained models on disk: a `model/` folder, or the run or checkpoint that stands for one."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine import checkpoint, files, tensors
+from trainloom.engine import card, checkpoint, files, tensors
 from trainloom.engine.config import Config
 from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
@@ -26,13 +26,31 @@ class SavedModel:
     unfit: str = ""  # why it can only be trained from, as in "has no output layer"
 
 
-def write_model(folder: Path, recipe: Recipe[Any], weights: dict[str, Tensor]) -> None:
+def checked_assets(assets: Assets) -> Assets:
+    for name, content in assets.items():
+        if name in (CONFIG, WEIGHTS) or Path(name).name != name or not isinstance(content, bytes):
+            raise TrainloomError(
+                f"The recipe's `fit` cannot give this {name}. An asset is bytes, under a plain "
+                f"file name other than {CONFIG} and {WEIGHTS}."
+            )
+    return assets
+
+
+def write_model(
+    folder: Path,
+    recipe: Recipe[Any],
+    weights: dict[str, Tensor],
+    facts: Mapping[str, str] | None = None,
+    metrics: Mapping[str, float] | None = None,
+) -> None:
+    """The `facts` and `metrics` are for its card."""
     config = recipe.config
     every = dataclasses.asdict(config)
     chosen = {name: every[name] for name in ("recipe", "preset", *config.model_sections)}
     record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
     with files.atomically(folder) as draft:
-        files.write_folder(draft, recipe.assets)
+        text = card.model_card(recipe, facts or {}, metrics or {}).encode(errors="replace")
+        files.write_folder(draft, {card.NAME: text, **recipe.assets})
         files.write_record(draft / CONFIG, record)
         tensors.save(weights, draft / WEIGHTS)
 

@@ -34,6 +34,13 @@ class Setting(NamedTuple):
         """The type without `| None`."""
         return typing.get_args(self.type)[0] if self.optional else self.type
 
+    @property
+    def about(self) -> str:
+        """The help, with the choices."""
+        if typing.get_origin(self.core) is not typing.Literal:
+            return self.help
+        return f"{self.help} One of: {', '.join(typing.get_args(self.core))}."
+
 
 def describe(section: type, prefix: str = "") -> dict[str, Setting]:
     """Every setting of a config class, by dotted key."""
@@ -73,9 +80,18 @@ def show(value: Any) -> str:
     """A value as it would be typed after its flag."""
     if isinstance(value, dict):
         value = tuple(f"{key}={item}" for key, item in value.items())
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return ",".join(map(str, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def as_flags(stored: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Nested settings as they would be typed, without the need for their recipe."""
+    found: dict[str, str] = {}
+    for key, value in stored.items():
+        nested = isinstance(value, dict) and value
+        found |= as_flags(value, f"{prefix}{key}.") if nested else {flag(prefix + key): show(value)}
+    return found
 
 
 def override(config: C, layer: Mapping[str, Any], origin: Path | None = None) -> C:

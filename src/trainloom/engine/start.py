@@ -26,7 +26,7 @@ from trainloom.engine.randomness import Stream, seed_torch
 from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.run import Run
-from trainloom.engine.saved import model_step, open_or_import
+from trainloom.engine.saved import checked_assets, model_step, open_or_import
 from trainloom.engine.summary import describe_machine, summarize
 from trainloom.engine.world import World
 from trainloom.errors import TrainloomError, abridge
@@ -38,6 +38,7 @@ class Job:
     steps: Steps
     learner: Learner
     state: dict[str, Any]  # of the checkpoint that it goes on from; empty at step 0
+    facts: dict[str, str]  # the start-up summary
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,9 @@ class Starter:
         recipe.warm_up(reporter)
         learner = self._learner(recipe, None if origin else config.init, reporter)
         record = self._restore(learner, origin) if origin else {}
-        job = Job(data, self._steps(recipe, data, learner), learner, record)
-        reporter.summary(summarize(job.steps, data, learner, done))
+        steps = self._steps(recipe, data, learner)
+        job = Job(data, steps, learner, record, summarize(steps, data, learner, done))
+        reporter.summary(job.facts)
         world.lead(lambda: self._record(job, read, None if old else origin, new=not old))
         if not world.leads:
             run.await_record(config.hardware.timeout_seconds)
@@ -100,7 +102,7 @@ class Starter:
                 )
             return newest, files.read_folder(run.assets)
         if not config.parent:
-            return None, self.kind.fit(config, data.train, self.reporter)
+            return None, checked_assets(self.kind.fit(config, data.train, self.reporter))
         parent, found = open_parent(Path(config.parent), self.reporter)
         assets = files.read_folder(parent.assets)
         for line in changes.data_differences(data, parent):
@@ -178,6 +180,8 @@ class Starter:
                 run.begin(recipe.assets, changes.digests(read), read.skipped)
             if parent:
                 copy_history(parent, job.state, run)
+            best_by = {"metric": recipe.metric, "higher": recipe.higher_is_better}
+            files.write_record(run.summary, {"facts": job.facts, "unit": recipe.unit, **best_by})
             run.store_settings(recipe.config)
             checkpoint.set_aside_after(run.checkpoints, job.state.get("step", 0))
             best = job.state.get("best", {}).get("step")

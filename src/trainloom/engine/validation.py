@@ -46,7 +46,7 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
 
     def conclude() -> Scores:
         with torch.no_grad():
-            shown = recipe.illustrate(model, split, hardware)
+            shown = {**recipe.illustrate(model, split, hardware), **recipe.plot(records, split)}
         if shown:
             files.sweep(folder.parent)
             with files.atomically(folder) as draft:

@@ -1,4 +1,4 @@
-"""The registry of recipes. Each is a package here, imported only when it is named."""
+"""The registry of recipes. Each is a package here or a user's module, imported when named."""
 
 import importlib.util
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from trainloom.engine import plugins, settings
 from trainloom.engine.config import Config
+from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, suggest
 
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from trainloom.engine.hardware import Hardware
     from trainloom.engine.prepare import Reading
     from trainloom.engine.recipe import Recipe
-    from trainloom.engine.reporter import Reporter
+    from trainloom.engine.run import Run
     from trainloom.engine.saved import SavedModel
 
 NAMES = {
@@ -27,36 +29,82 @@ NAMES = {
     "speaker": "a speaker encoder, from audio and speakers' names",
 }
 VOICES = ("flow-tts", "rwkv-tts")  # the recipes that speak
+_OWN: dict[str, ModuleType] = {}  # the user's recipes that this process has imported
+_OWN_PARTS = {"config": "PRESETS", "data": "RECIPE", "recipe": "RECIPE", "export": "FORMATS"}
+
+
+def admit(recipe: str) -> str:
+    """The name under which runs record what a caller has named. Only this runs a recipe's file."""
+    if not recipe.endswith(".py"):
+        return recipe
+    _OWN[Path(recipe).name] = plugins.import_file(Path(recipe).expanduser())
+    return Path(recipe).name
 
 
 def part(recipe: str, name: str) -> ModuleType:
     """One of a recipe's core modules: config, data, recipe, infer, check, export or demo."""
-    if recipe not in NAMES:
-        raise TrainloomError(f"There is no recipe {recipe}. {suggest(recipe, NAMES)}")
-    if not importlib.util.find_spec(path := f"{__name__}.{recipe.replace('-', '_')}.{name}"):
-        raise TrainloomError(f"The {recipe} recipe has no {name}. See `trainloom --help`.")
-    return importlib.import_module(path)
+    if recipe in NAMES:
+        if importlib.util.find_spec(path := f"{__name__}.{recipe.replace('-', '_')}.{name}"):
+            return importlib.import_module(path)
+    elif hasattr(module := _own(recipe), _OWN_PARTS.get(name, name)):
+        return module
+    raise TrainloomError(f"The {recipe} recipe has no {name}. See `trainloom --help`.")
+
+
+def _own(recipe: str) -> ModuleType:
+    if recipe in _OWN:
+        return _OWN[recipe]
+    if recipe.endswith(".py"):
+        raise TrainloomError(
+            f"This model needs its recipe's file, and a model never runs code by itself. "
+            f"If you trust {recipe}, give its path as --recipe."
+        )
+    if recipe not in (installed := plugins.installed()):
+        hint = suggest(recipe, [*NAMES, *installed])
+        raise TrainloomError(f"There is no recipe {recipe}. {hint}")
+    return _OWN.setdefault(recipe, plugins.import_recipe(installed[recipe]))
 
 
 def presets(recipe: str) -> Mapping[str, Config]:
-    """Does not import torch."""
+    """Built-in ones do not import torch."""
     return part(recipe, "config").PRESETS
 
 
 def reading_class(recipe: str) -> "type[Reading[Any]]":
-    """Does not import torch."""
-    return part(recipe, "data").READING
+    """A built-in one does not import torch."""
+    return part(recipe, "data").READING if recipe in NAMES else recipe_class(recipe)
 
 
 def recipe_class(recipe: str) -> "type[Recipe[Any]]":
     return part(recipe, "recipe").RECIPE
 
 
+def configure(
+    recipe: str, flags: Mapping[str, Any], file: Path | None, run: "Run | None"
+) -> Config:
+    """The settings of a training command."""
+    from trainloom.engine.resolve import resolve
+
+    def init_settings(asked: Config) -> Mapping[str, Any]:
+        from trainloom.engine.saved import open_or_import
+
+        return open_or_import(recipe_class(recipe), asked.init or "", asked, Reporter()).settings
+
+    return resolve(recipe, presets(recipe), flags, file, run, init_settings)
+
+
 def load_model(
-    path: str, flags: Mapping[str, Any], reporter: "Reporter", wanted: Sequence[str] = ()
+    path: str,
+    flags: Mapping[str, Any],
+    reporter: Reporter,
+    wanted: Sequence[str] = (),
+    only_known: bool = False,
 ) -> "tuple[Recipe[Any], nn.Module, Hardware]":
-    """A saved model of any recipe or of a `wanted` one, on its device and in evaluation mode."""
-    from trainloom.engine import hardware, resolve, saved, settings
+    """A saved model of any recipe or of a `wanted` one, on its device and in evaluation mode.
+
+    With `only_known`, flags that are for other recipes are passed over.
+    """
+    from trainloom.engine import hardware, resolve, saved
 
     found = _import(path, wanted or list(NAMES)) or saved.open_model(Path(path), reporter)
     if found.unfit:
@@ -65,8 +113,10 @@ def load_model(
     if wanted and name not in wanted:
         needed = " or ".join(wanted)
         raise TrainloomError(f"{path} is a model of the {name} recipe. This needs one of {needed}.")
-    config = settings.override(resolve.saved_config(found.settings, presets(name)), flags)
-    config = config.completed()
+    config = resolve.saved_config(found.settings, presets(name))
+    if only_known:
+        flags = {key: flags[key] for key in flags.keys() & settings.describe(type(config)).keys()}
+    config = settings.override(config, flags).completed()
     machine = hardware.set_up(config.hardware)
     recipe = recipe_class(name)(config, found.assets)
     recipe.warm_up(reporter)

@@ -146,6 +146,8 @@ def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path
     flags = "--episodes", 1, "--video", tmp_path / "a.mp4", "--flow.steps", 1, "--json"
     assert json.loads(cli("rollout", run, *flags)[0])["success_rate"] == 0
     assert len(frame_times(tmp_path / "a.mp4")[0]) > 5
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert all(part in page for part in ("Success in blocks: 0.0%", "<video", "actions.png"))
     robot = recipes.load_model(str(run), {}, Reporter())[0].robots["blocks"]
     expert = Obedient(simulator := Blocks(), robot)
     rates = [

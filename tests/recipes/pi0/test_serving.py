@@ -1,10 +1,6 @@
 """`trainloom serve`, over real sockets on loopback."""
 
-import json
-import os
-import signal
 import subprocess
-import sys
 import urllib.request
 
 import msgspec
@@ -13,13 +9,14 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from benchmarks.common import peer_python
+import trainloom
+from benchmarks.common import peer_python, serving
 from tests.robots import TOP, WRIST
 from trainloom import recipes
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.pi0.infer import Policy
 from trainloom.robot.observation import Observation
-from trainloom.serve import server
+from trainloom.serve import limits
 from trainloom.serve.openpi import read_observation
 
 KEY = "open sesame"
@@ -47,15 +44,8 @@ def loaded(policy):
 
 @pytest.fixture(scope="module")
 def address(policy):
-    command = [sys.executable, "-m", "trainloom", "serve", policy, "--port", "0", "--json"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, env=os.environ | {server.KEY: KEY}
-    ) as own:
-        try:
-            yield json.loads(own.stdout.readline())["address"]
-        finally:
-            own.send_signal(signal.SIGTERM)
-            assert own.wait(30) == 75
+    with serving(policy, key=KEY) as server:
+        yield server.address
 
 
 def opened(address, key=KEY):
@@ -89,7 +79,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
         socket.send(packed(GOOD))
         assert "prev_total_ms" in msgspec.msgpack.decode(socket.recv())["server_timing"]
         with pytest.raises(ConnectionClosed):  # noqa: PT012
-            socket.send(bytes(server.LARGEST + 1))
+            socket.send(bytes(limits.MESSAGE_BYTES + 1))
             socket.recv()
     seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
     expected = loaded.act(seen, loaded.noise(np.random.default_rng(0)))
@@ -99,10 +89,10 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
     assert direct.open(f"http://{address}/healthz").read() == b"OK\n"
 
 
-def test_without_a_key_a_browsers_page_is_refused():
-    guard = server.Guard(None, "")
-    assert guard.admits({})
-    assert not guard.admits({"origin": "https://example.org"})
+def test_the_python_api_acts_alike(policy, loaded):
+    seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
+    expected = loaded.act(seen, loaded.noise(np.random.default_rng(0)))
+    assert (trainloom.load(policy).act(GOOD) == expected).all()
 
 
 def test_alohas_nested_keys_and_channels_first_read_the_same(loaded):

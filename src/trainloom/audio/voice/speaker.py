@@ -49,7 +49,14 @@ class Speaker(ABC, Generic[V]):
         """Add to a judge's report."""
         return
 
+    def pace(self, speed: float) -> None:
+        """Speak so many times as fast as the settings say, from now on."""
+        if speed != 1:
+            raise TrainloomError("This voice has only its own speed. Leave that at 1.")
+
     def voice(self, name: str | None, recording: Path | None, transcript: str | None = None) -> V:
+        if recording and name is not None:
+            raise TrainloomError("Give a speaker or a voice, not both.")
         if recording:
             return self.heard(recording, transcript)
         known = self.names
@@ -90,6 +97,14 @@ class Speaker(ABC, Generic[V]):
         kept = self.alphabet.decode(self.alphabet.encode(word))
         return kept if has_words(kept) or kept == word else word[-1] * kept.endswith(word[-1])
 
+    def whole(self, lines: Sequence[str], voice: V, seed: int) -> np.ndarray:
+        spoken = self._spaced(self.pieces(lines), voice, seed)
+        return np.concatenate(list(spoken), dtype=np.float32)
+
+    def _spaced(self, pieces: Sequence[str], voice: V, seed: int) -> Iterator[np.ndarray]:
+        for done, samples in enumerate(self.say(pieces, voice, seed)):
+            yield np.pad(samples, (round(GAP_SECONDS * self.rate) * bool(done), 0))
+
     def write(self, lines: Sequence[str], voice: V, seed: int, out: Path) -> float:
         """A WAV or FLAC file. Returns its seconds."""
         pieces, kind = self.pieces(lines), out.suffix[1:].upper()
@@ -99,10 +114,10 @@ class Speaker(ABC, Generic[V]):
             soundfile.SoundFile(raw, "w", self.rate, 1, "PCM_16", format=kind) as file,
             self.reporter.task("Speaking", len(pieces)) as advance,
         ):
-            for done, samples in enumerate(self.say(pieces, voice, seed)):
+            for done, samples in enumerate(self._spaced(pieces, voice, seed)):
                 if kind == "WAV" and 2 * file.frames > MOST_WAV_BYTES:
                     raise TrainloomError(f"{out} would be over WAV's 4 GB. Make it a .flac.")
-                file.write(np.pad(samples, (round(GAP_SECONDS * self.rate) * bool(done), 0)))
+                file.write(samples)
                 advance(done + 1, "")
             return float(file.frames / self.rate)
 

@@ -42,8 +42,15 @@ class Item(NamedTuple):
     noises: Sequence[np.ndarray] = ()  # for each view: what disturbs the model's inner layers
 
 
+ALL_BLANK = (
+    "The recogniser's output is all blanks, or nearly. CTC starts so. If that lasts past a third "
+    "of the run, lower --optim.lr, and check that the transcripts belong to their clips."
+)
+
+
 class Asr(AsrReading, Recipe[AsrConfig]):
     metric = "cer"
+    task, usage = "automatic-speech-recognition", "trainloom transcribe MODEL recording.wav"
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
@@ -225,7 +232,8 @@ class Asr(AsrReading, Recipe[AsrConfig]):
             for index, record in enumerate(records)
             if (why := self._oddity(record))
         ]
-        return Scores(scoring.metrics(records), samples, outliers)
+        silent = sum(10 * len(one.prediction) - len(one.reference) for one in records) < 0
+        return Scores(scoring.metrics(records), samples, outliers, [ALL_BLANK] * silent)
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return scoring.explain(records, split)

@@ -37,6 +37,7 @@ class Record(NamedTuple):
 
 class BertRecipe(BertReading, Recipe[BertConfig]):
     metric = "masked_loss"
+    task, usage = "fill-mask", 'trainloom fill MODEL "A text with a [MASK]."'
     outer_modules = ("relation",)
 
     def __init__(self, config: BertConfig, assets: Assets) -> None:

@@ -1,6 +1,7 @@
 """Speaking with a trained flow-tts voice."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,10 @@ class FlowSpeaker(Speaker[np.ndarray]):
         self.names, self.rate = list(recipe.fitted.speakers), recipe.config.mels.sample_rate
         self.piece_characters = int(np.clip(2 * recipe.fitted.usual_characters, *PIECE_CHARACTERS))
         self._device, self._vocoder = hardware.device, recipe.vocoder(hardware.device)
+        self._sampling = recipe.sampling
+
+    def pace(self, speed: float) -> None:
+        self._sampling = replace(self.recipe.sampling, rate=self.recipe.sampling.rate * speed)
 
     def named(self, name: str) -> np.ndarray:
         return self.recipe.fitted.voice(name)
@@ -41,7 +46,7 @@ class FlowSpeaker(Speaker[np.ndarray]):
         return encoder(opening(recording, encoder.sample_rate, LONGEST_SECONDS))[0]
 
     def say(self, pieces: Sequence[str], voice: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-        who, sampling = torch.tensor(voice).to(self._device), self.recipe.sampling
+        who, sampling = torch.tensor(voice).to(self._device), self._sampling
         for number, piece in enumerate(pieces):
             tokens = torch.from_numpy(self.recipe.tokens(piece)).to(self._device)
             mels = sample(self.model, tokens, who, sampling, np.random.default_rng([seed, number]))

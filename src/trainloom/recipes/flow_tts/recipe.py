@@ -45,6 +45,7 @@ class Record(NamedTuple):
 
 
 class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
+    task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
     outer_modules = (
         "timing",
         *(f"{name}.head" for name in ("text", "durations", "frames", "flow")),

@@ -19,7 +19,7 @@ from trainloom.recipes.pi0.data import ALL, Pi0Reading, robots_in, sets_of
 from trainloom.recipes.pi0.fresh import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
-from trainloom.recipes.pi0.report import Record, explain
+from trainloom.recipes.pi0.report import Record, explain, first_episode
 from trainloom.robot.episodes import Frame
 from trainloom.robot.scaling import Robot, placed
 
@@ -44,6 +44,7 @@ class Item(NamedTuple):
 
 class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
     metric = "action_error"
+    task, usage = "robotics", "trainloom serve MODEL"
 
     def __init__(self, config: Pi0Config, assets: Assets) -> None:
         self.robots, self.prompter = robots_in(assets), Prompter(config, assets[TOKENIZER])
@@ -201,6 +202,9 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
                 "action_error": sum(float(one.errors.sum()) for one in records) / count,
             }
         )
+
+    def plot(self, records: Sequence[Record], split: Split) -> dict[str, bytes]:
+        return first_episode(self.robots, records, split)
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return explain(self.robots, records, split)

@@ -1,6 +1,7 @@
-"""What `eval` says of a policy in open loop: errors in the robot's units, and plots."""
+"""A policy in open loop: errors in the robot's units, and plots."""
 
 import functools
+import importlib.util
 import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -28,7 +29,7 @@ def explain(robots: Mapping[str, Robot], records: Sequence[Record], split: Split
     ((frames, _),) = sets_of(split)
     robot, found = robots[frames.meta.robot], Findings()
     channel = robot.layout.action
-    _, errors, counts, first = (np.array(own) for own in zip(*records, strict=True))
+    _, errors, counts, _ = (np.array(own) for own in zip(*records, strict=True))
     scaled = errors.sum(0)[channel.places] / counts.sum(0)[channel.places]
     rows = [
         {"name": channel.names[pick], "error": float(own * spread), "spread": spread}
@@ -37,16 +38,30 @@ def explain(robots: Mapping[str, Robot], records: Sequence[Record], split: Split
     rows.sort(key=lambda row: -row["error"] / row["spread"])  # type: ignore[operator]
     line = "{name}: {error:.3g}, where the spread is {spread:.3g}"
     found.add("dimensions", "Mean error in the robot's units, worst first", rows, line)
-    predicted = robot.own_actions(first[:, channel.places], frames.vectors()[0])
     for at, episode in enumerate(frames.episodes[:PLOTTED]):
+        own = records[frames.starts[at] :]
         found.files[f"episode-{episode.index}.png"] = functools.partial(
-            _plot, frames, at, predicted
+            _plot, robot, frames, at, own
         )
     return found
 
 
-def _plot(frames: Frames, episode: int, predicted: np.ndarray) -> bytes:
-    channel, rows = frames.layout.action, np.arange(*frames.starts[episode : episode + 2])
+def first_episode(
+    robots: Mapping[str, Robot], records: Sequence[Record], split: Split
+) -> dict[str, bytes]:
+    """A validation's plot, where matplotlib is installed."""
+    if not importlib.util.find_spec("matplotlib"):
+        return {}
+    frames, chosen = next(pair for pair in sets_of(split) if pair[1].any())
+    episode = int(frames.starts.searchsorted(chosen.argmax()))
+    return {"actions.png": _plot(robots[frames.meta.robot], frames, episode, records)}
+
+
+def _plot(robot: Robot, frames: Frames, episode: int, records: Sequence[Record]) -> bytes:
+    """The `records` start with those of this episode."""
+    channel, rows = robot.layout.action, np.arange(*frames.starts[episode : episode + 2])
+    first = np.array([record.first for record in records[: len(rows)]])
+    predicted = robot.own_actions(first[:, channel.places], frames.vectors()[0][rows])
     across = min(ACROSS, len(channel.picks))
     down = -(-len(channel.picks) // across)
     figure = optional("matplotlib.figure", "Plotting").Figure(
@@ -55,9 +70,7 @@ def _plot(frames: Frames, episode: int, predicted: np.ndarray) -> bytes:
     seconds, recorded = (rows - rows[0]) / frames.meta.info.fps, frames.vectors()[1][rows]
     for at, pick in enumerate(channel.picks):
         panel = figure.add_subplot(down, across, at + 1)
-        lines = panel.plot(
-            seconds, predicted[rows, at], "C1", seconds, recorded[:, pick], "k", lw=1
-        )
+        lines = panel.plot(seconds, predicted[:, at], "C1", seconds, recorded[:, pick], "k", lw=1)
         panel.set_title(channel.names[pick], size=9, parse_math=False)
     title = f"Episode {frames.episodes[episode].index}: {frames.task(rows[0])}"
     figure.suptitle(title, parse_math=False)

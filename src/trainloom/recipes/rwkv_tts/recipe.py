@@ -42,6 +42,7 @@ class Item(NamedTuple):
 
 
 class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
+    task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
     outer_modules = ("head",)
 
     def __init__(self, config: RwkvTtsConfig, assets: Assets) -> None:

@@ -26,6 +26,8 @@ MOST_SCORED = 4000  # clips, all of whose pairs are trials
 
 class Speaker(SpeakerReading, Recipe[SpeakerConfig]):
     metric = "eer"
+    task = "feature-extraction"
+    usage = "trainloom train flow-tts DATA --speaker-encoder MODEL --out RUN"
 
     def __init__(self, config: SpeakerConfig, assets: Assets) -> None:
         super().__init__(config, assets)

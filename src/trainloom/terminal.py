@@ -12,7 +12,7 @@ from rich import progress
 from rich.console import Console
 
 from trainloom.engine.files import to_json
-from trainloom.engine.reporter import Advance, Findings, Reporter, Scores
+from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_metrics
 from trainloom.errors import Ending
 
 LINE_SECONDS = 10  # between plain progress lines
@@ -22,17 +22,6 @@ OUTLIERS_SHOWN = 5
 def printable(text: str) -> str:
     """Users' text stays text: control characters in it must not reach the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
-
-
-def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
-    """Losses and errors are plain numbers. All other metrics are fractions."""
-    plain = {name for name in metrics if "loss" in name or name.endswith("_error")}
-    return {name: f"{v:.3f}" if name in plain else f"{v:.2%}" for name, v in metrics.items()}
-
-
-def aligned(facts: Mapping[str, str]) -> str:
-    width = max(map(len, facts))
-    return "\n".join(f"{name:<{width}}  {value}" for name, value in facts.items())
 
 
 def print_result(as_json: bool, record: Mapping[str, Any], text: str) -> None:
@@ -45,33 +34,45 @@ def print_findings(as_json: bool, found: Findings) -> None:
 
 
 class Terminal(Reporter):
-    def __init__(self, say: Callable[[Ending], None]) -> None:
-        self._say = say
+    def __init__(self, say: Callable[[Ending], None] | None = None, quiet: bool = False) -> None:
+        """`say` takes last words. If `quiet`, it only warns."""
+        self._say, self._quiet = say, quiet
         self.console = Console(
-            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+            stderr=True,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            soft_wrap=True,
+            force_jupyter=False,
         )
         self._named: set[str] = set()
 
     def note(self, text: str) -> None:
-        self.console.print(printable(text))
+        if not self._quiet:
+            self.console.print(printable(text))
 
     def warn(self, text: str) -> None:
         self.console.print(f"warning: {printable(text)}", style="yellow")
 
     def ending(self, ending: Ending) -> None:
-        self._say(ending)
+        if self._say:
+            self._say(ending)
+        else:
+            self.warn(str(ending))
 
     def summary(self, facts: Mapping[str, str]) -> None:
         self.note(aligned(facts))
 
     def scores(self, title: str, scores: Scores) -> None:
+        if self._quiet:
+            return self.outliers(scores)
         figures = ", ".join(f"{name} {v}" for name, v in format_metrics(scores.metrics).items())
         self.console.print(f"{title}: {figures}", style="bold")
         for sample in scores.samples:
             self.console.print(
                 printable(aligned({f"  {k}": v for k, v in sample.items()})), style="dim"
             )
-        self.outliers(scores)
+        return self.outliers(scores)
 
     def outliers(self, scores: Scores) -> None:
         """Those that have not been named before."""
@@ -84,7 +85,7 @@ class Terminal(Reporter):
 
     @contextlib.contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
-        if not (sys.stderr.isatty() and self.console.is_interactive):
+        if self._quiet or not (sys.stderr.isatty() and self.console.is_interactive):
             yield self._lines(label, total, done)
             return
         columns = (

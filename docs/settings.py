@@ -1,0 +1,42 @@
+"""Writes `settings.md` from the settings' own declarations. `make docs` runs it."""
+
+from pathlib import Path
+
+from trainloom import Config, recipes
+from trainloom.engine import settings
+
+PAGE = Path(__file__).with_suffix(".md")
+OPENING = """# Settings
+
+`make docs` writes this page from the code. [Training](training.md#settings) says how settings layer. Those marked ◇ may change when a run resumes. `trainloom train RECIPE --help` lists one recipe's.
+"""  # noqa: E501
+
+
+def table(config, keys, heading):
+    known, values = settings.describe(type(config)), settings.values(config)
+    rows = [f"| Flag | {heading} | Meaning |", "| --- | --- | --- |"]
+    for key in keys:
+        flag, about = f"`{settings.flag(key)}`" + " ◇" * known[key].free, known[key].about
+        about = about.replace("|", r"\|").replace("<", r"\<")
+        rows.append(f"| {flag} | `{settings.show(values[key]) or 'none'}` | {about} |")
+    return "\n".join(rows) + "\n"
+
+
+def page():
+    plain = settings.values(Config())
+    shared = [key for key in plain if key not in ("recipe", "train", "valid")]
+    parts = [OPENING, "## Every recipe\n", table(Config(), shared, "Default")]
+    for name in recipes.NAMES:
+        presets = recipes.presets(name)
+        values = settings.values(presets["small"])
+        changed = [key for key in shared if values[key] != plain[key]]
+        flags = " ".join(f"{settings.flag(key)} {settings.show(values[key])}" for key in changed)
+        listed = ", ".join(f"`{preset}`" for preset in presets)
+        parts += [f"## {name}\n", f"Presets: {listed}. `small` sets `{flags}`.\n"]
+        own = [key for key in values if key not in plain]
+        parts.append(table(presets["small"], own, "`small`"))
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,83 @@
+"""Reading `metrics.jsonl` into curves whose size does not grow with the run."""
+
+import contextlib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+POINTS = 400  # of a curve, at most
+BLOCK_BYTES = 2**20
+
+_decoder = msgspec.json.Decoder(dict[str, Any])
+
+
+class Curve:
+    """Each point stands for a stretch of steps. The stretches double as the curve grows."""
+
+    def __init__(self) -> None:
+        self.steps, self.sums, self.counts, self.lows, self.highs = np.zeros((5, 0))
+        self._width = 1
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.sums / self.counts
+
+    def extend(self, steps: np.ndarray, values: np.ndarray) -> None:
+        steps = np.append(self.steps, steps)
+        while len(firsts := np.unique((steps - 1) // self._width, return_index=True)[1]) > POINTS:
+            self._width *= 2
+        self.steps = np.maximum.reduceat(steps, firsts)
+        self.sums = np.add.reduceat(np.append(self.sums, values), firsts)
+        self.counts = np.add.reduceat(np.append(self.counts, np.ones(len(values))), firsts)
+        self.lows = np.minimum.reduceat(np.append(self.lows, values), firsts)
+        self.highs = np.maximum.reduceat(np.append(self.highs, values), firsts)
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self.path, self.step, self._end = path, 0, 0
+        self.curves: dict[str, Curve] = defaultdict(Curve)
+        self.validation: dict[str, Any] = {}  # the newest line that has one
+
+    def update(self) -> "History":
+        """Read the lines that were added since the last time."""
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self._end)
+            while block := file.readlines(BLOCK_BYTES):
+                whole = block if block[-1].endswith(b"\n") else block[:-1]
+                self._end += sum(map(len, whole))
+                self._add([line for line in map(_parsed, whole) if line])
+                if whole is not block:  # the rest is being written
+                    break
+        return self
+
+    def _add(self, lines: list[dict[str, Any]]) -> None:
+        if not lines:
+            return
+        steps = np.array([line["step"] for line in lines], float)
+        for key in sorted(set().union(*lines) - {"step"}):
+            column = [line.get(key) for line in lines]
+            with contextlib.suppress(TypeError, ValueError):  # samples are no numbers
+                values = np.array(column, float)
+                if values.ndim == 1 and (known := np.isfinite(values)).any():
+                    self.curves[key].extend(steps[known], values[known])
+        self.step = lines[-1]["step"]
+        validations = (line for line in reversed(lines) if "valid/samples" in line)
+        self.validation = next(validations, self.validation)
+
+
+def _parsed(text: bytes) -> dict[str, Any] | None:
+    try:
+        line = _decoder.decode(text)
+    except ValueError:
+        return None
+    return line if isinstance(line.get("step"), int) else None
+
+
+def scores_in(line: dict[str, Any]) -> dict[str, float]:
+    """A line's validation metrics."""
+    found = {key[6:]: value for key, value in line.items() if key.startswith("valid/")}
+    return {name: value for name, value in found.items() if isinstance(value, int | float)}

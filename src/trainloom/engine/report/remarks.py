@@ -1,0 +1,56 @@
+"""What a practitioner would say on seeing the curves."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from trainloom.engine.report.history import Curve, History
+from trainloom.errors import counted
+
+WORSE, IN_A_ROW = 0.02, 3  # by this share of the best score, in so many validations
+STARVED = 0.2  # share of the time spent waiting for data
+
+
+def remarks(history: History, metric: str, higher_is_better: bool) -> Iterator[str]:
+    curves = history.curves
+    yield from history.validation.get("valid/remarks", ())
+    if step := _overfits_after(curves, metric, higher_is_better):
+        yield (
+            f"The model overfits: its validation {metric} was best at about step {step:,}, and "
+            "only the training loss has improved since. That checkpoint is kept. More data, more "
+            "dropout or a shorter run would help."
+        )
+    if {"data_seconds", "model_seconds"} <= curves.keys():
+        waiting, working = (np.median(curves[f"{own}_seconds"].means) for own in ("data", "model"))
+        if waiting > STARVED * (waiting + working):
+            yield (
+                f"The model waits for data {waiting / (waiting + working):.0%} of the time. Raise "
+                "--hardware.workers if there are cores to spare, or put TRAINLOOM_CACHE on a "
+                "faster disk."
+            )
+    if "skipped_updates" in curves and (skipped := int(curves["skipped_updates"].sums.sum())):
+        yield (
+            f"Skipped {counted(skipped, 'update')} for not being finite. A few early ones are "
+            "usual in fp16. Otherwise lower --optim.lr, or check the examples that `train` named."
+        )
+
+
+def _overfits_after(curves: Mapping[str, Curve], metric: str, higher_is_better: bool) -> int | None:
+    if not {f"valid/{metric}", "loss"} <= curves.keys():
+        return None
+    scores, training = curves[f"valid/{metric}"], curves["loss"]
+    best = _turn(-scores.means if higher_is_better else scores.means)
+    # An error rate on a small set is noisy, so the validation loss has to agree.
+    if best is None or ("valid/loss" in curves and _turn(curves["valid/loss"].means) is None):
+        return None
+    later = training.means[training.steps >= scores.steps[best]]
+    halves = np.array_split(later, 2)
+    fell = len(later) > 1 and halves[1].mean() < halves[0].mean()
+    return int(scores.steps[best]) if fell else None
+
+
+def _turn(values: np.ndarray) -> int | None:
+    """Where they were lowest, if the last ones are all clearly above that."""
+    best = int(values.argmin())
+    above = values[-IN_A_ROW:] > values[best] + WORSE * abs(values[best])
+    return best if above.all() else None

@@ -1,0 +1,82 @@
+"""The models that a server holds, and the one thread that runs them."""
+
+import asyncio
+import functools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from starlette.requests import Request
+
+from trainloom import recipes
+from trainloom.engine import settings
+from trainloom.engine.reporter import Reporter
+from trainloom.errors import TrainloomError, abridge
+from trainloom.serve.refusal import Refusal
+
+T = TypeVar("T")
+TASKS = {"asr": "transcribe", "bert": "fill", "pi0": "act"} | dict.fromkeys(recipes.VOICES, "speak")
+# What programs written for OpenAI ask for. They get the first model that does the task.
+ALIASES = {
+    "transcribe": ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe"),
+    "speak": ("tts-1", "tts-1-hd", "gpt-4o-mini-tts"),
+}
+
+
+class Models:
+    def __init__(
+        self, paths: Sequence[str], flags: Mapping[str, Any], robot: str | None, reporter: Reporter
+    ) -> None:
+        self.by_task: dict[str, dict[str, Any]] = {task: {} for task in TASKS.values()}
+        self.started, flags_known = int(time.time()), set[str]()
+        # The CPU kernels must not run on two threads at once, and one at a time bounds memory.
+        self._thread, self._turn = ThreadPoolExecutor(1), asyncio.Lock()
+        for name, path in _named(paths).items():
+            loaded = recipes.load_model(path, flags, reporter, list(TASKS), only_known=True)
+            task = TASKS[recipe := loaded[0].config.recipe]
+            infer = recipes.part(recipe, "infer")
+            match task:
+                case "transcribe":
+                    model = infer.Transcriber(*loaded, Reporter())
+                case "speak":
+                    model = infer.SPEAKER(*loaded, Reporter())
+                case "act":
+                    model = infer.Policy(*loaded, robot)
+                case _:
+                    model = functools.partial(infer.fill, *loaded)
+            self.by_task[task][name] = model
+            flags_known |= settings.describe(type(loaded[0].config)).keys()
+        if unused := [settings.flag(key) for key in flags if key not in flags_known]:
+            raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")
+
+    def find(self, task: str, name: str | None) -> Any:
+        able = self.by_task[task]
+        if name in able:
+            return able[name]
+        if able and name in (None, *ALIASES.get(task, ())):
+            return next(iter(able.values()))
+        cure = f"Choose from: {abridge(able, 12)}." if able else "This server has none."
+        message = f"There is no model {name!r:.100} that can {task}. {cure}"
+        raise Refusal(404, message, "model", "model_not_found")
+
+    async def run(self, work: Callable[[], T], request: Request | None = None) -> T:
+        """In the order of arrival. Nothing is done for a client that has left."""
+        async with self._turn:
+            if request and await request.is_disconnected():
+                raise Refusal(408, "The client has left.")
+            return await asyncio.wrap_future(self._thread.submit(work))
+
+
+def _named(paths: Sequence[str]) -> dict[str, str]:
+    """A model has its folder's name, or its run's."""
+    named: dict[str, str] = {}
+    for path in paths:
+        place = Path(os.path.abspath(path))
+        name = place.parent.name if place.name == "model" else place.name
+        if (name := name.encode(errors="replace").decode()) in named:
+            raise TrainloomError(f"{named[name]} and {path} are both named {name}. Rename one.")
+        named[name] = path
+    return named

@@ -1,0 +1,141 @@
+"""OpenAI's audio routes, the list of models, filling masks, and the try-it page."""
+
+import base64
+import hashlib
+import re
+import shutil
+import tempfile
+import typing
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.requests import ClientDisconnect
+from starlette.responses import HTMLResponse, JSONResponse
+
+from trainloom.serve import audio, limits
+from trainloom.serve.models import Models
+from trainloom.serve.refusal import Refusal
+
+T = TypeVar("T")
+Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_CHARACTERS)]
+
+
+class Transcription(msgspec.Struct):
+    model: str | None = None
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    language: str = ""
+    stream: Literal["false", "False"] = "false"
+
+
+class Speech(msgspec.Struct):
+    input: Text
+    model: str | None = None
+    voice: str | None = None
+    response_format: Literal["mp3", "opus", "flac", "wav", "pcm"] = "mp3"
+    speed: Annotated[float, msgspec.Meta(ge=0.25, le=4)] = 1.0
+    stream_format: Literal["audio"] = "audio"
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+
+
+class Masked(msgspec.Struct):
+    input: Text
+    model: str | None = None
+    top: Annotated[int, msgspec.Meta(ge=1, le=100)] = 5
+
+
+def routes(models: Models) -> APIRouter:
+    router, page = APIRouter(), Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    policy = _content_policy(page)
+    listed = {
+        name: {"id": name, "object": "model", "created": models.started, "owned_by": "trainloom"}
+        | {"task": task, **({"voices": model.names} if task == "speak" else {})}
+        for task, able in models.by_task.items()
+        for name, model in able.items()
+    }
+
+    @router.get("/")
+    async def try_it() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+
+    @router.get("/v1/models")
+    async def every_model() -> Response:
+        return JSONResponse({"object": "list", "data": list(listed.values())})
+
+    @router.get("/v1/models/{name}")
+    async def one_model(name: str) -> Response:
+        if name not in listed:
+            raise Refusal(404, f"There is no model {name!r:.100}.", "model", "model_not_found")
+        return JSONResponse(listed[name])
+
+    @router.post("/v1/audio/transcriptions")
+    async def transcribe(request: Request) -> Response:
+        try:
+            form = await request.form(max_files=1, max_fields=32, max_part_size=limits.JSON_BYTES)
+        except (ClientDisconnect, ValueError, LookupError):
+            raise Refusal(400, "The request is not a whole multipart form.") from None
+        try:
+            if not isinstance(upload := form.get("file"), UploadFile):
+                raise Refusal(400, "Upload the recording itself, as the form's file.", "file")
+            asked = _checked({key: form[key] for key in form if key != "file"}, Transcription)
+            transcriber = models.find("transcribe", asked.model)
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "upload")  # the client's name for it plays no part
+                seconds = await run_in_threadpool(_stored, upload, path)
+                phrases = await models.run(lambda: list(transcriber.listen(path)), request)
+        finally:
+            await form.close()
+        return audio.transcript(phrases, asked.response_format, seconds, asked.language)
+
+    @router.post("/v1/audio/speech")
+    async def speak(request: Request) -> Response:
+        asked = await _body(request, Speech)
+        given = asked.input, asked.voice, asked.speed, asked.seed, asked.response_format
+        speaker = models.find("speak", asked.model)
+        return await models.run(lambda: audio.speech(speaker, *given), request)
+
+    @router.post("/v1/fill-mask")
+    async def fill(request: Request) -> Response:
+        asked = await _body(request, Masked)
+        guess = models.find("fill", asked.model)
+        masks = await models.run(lambda: guess(asked.input, asked.top), request)
+        return JSONResponse({"masks": masks})
+
+    return router
+
+
+def _stored(upload: UploadFile, path: Path) -> float:
+    with path.open("wb") as file:
+        shutil.copyfileobj(upload.file, file)
+    return audio.seconds_within_limits(path)
+
+
+async def _body(request: Request, kind: type[T]) -> T:
+    try:
+        return _checked(msgspec.json.decode(await request.body()), kind)
+    except (ClientDisconnect, ValueError, RecursionError):
+        raise Refusal(400, "The request is not JSON in UTF-8.") from None
+
+
+def _checked(given: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        found = re.search(r"`\$\.(\w+)`$|field `(\w+)`$", str(error))
+        param = found and (found[1] or found[2])
+        choices = typing.get_args(hint := typing.get_type_hints(kind).get(param or ""))
+        cure = f" Choose from: {', '.join(choices)}." if typing.get_origin(hint) is Literal else ""
+        raise Refusal(400, f"{str(error).replace('$.', '')}.{cure}", param) from None
+
+
+def _content_policy(page: str) -> str:
+    """Only the page's own script runs, and it reaches only this server."""
+    script = page.partition("<script>")[2].partition("</script>")[0]
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "connect-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
+    )

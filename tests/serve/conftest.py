@@ -1,0 +1,23 @@
+import shutil
+
+import pytest
+
+from benchmarks.common import serving
+from tests.serve.names import KEY
+from tests.support import train
+
+
+@pytest.fixture(scope="session")
+def served(trained, voices, prose, tmp_path_factory):
+    """The folder of the runs `ears`, `mouth` and `mind`."""
+    folder = tmp_path_factory.mktemp("served")
+    shutil.copytree(trained, folder / "ears")
+    train("flow-tts", voices, folder / "mouth", 30)
+    train("bert", prose, folder / "mind", 2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def site(served):
+    with serving(served / "ears", served / "mouth" / "model", served / "mind", key=KEY) as server:
+        yield f"http://{server.address}"

@@ -1,0 +1,175 @@
+"""The HTTP routes, through OpenAI's own client, over real sockets on loopback."""
+
+import asyncio
+import io
+import json
+
+import numpy as np
+import openai
+import pytest
+import soundfile
+
+import trainloom
+from tests.serve.names import KEY
+from tests.support import tones
+from trainloom.audio.decode import wav_bytes
+from trainloom.serve import limits
+from trainloom.serve.guard import Guard
+from trainloom.serve.refusal import Refusal
+
+SAID = wav_bytes(tones("ab c"), 16000)
+
+
+def connect(site, key=KEY):
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{site}/v1", api_key=key, max_retries=0, http_client=direct)
+
+
+@pytest.fixture
+def client(site):
+    with connect(site) as client:
+        yield client
+
+
+def hear(client, file=SAID, model="ears", **more):
+    return client.audio.transcriptions.create(model=model, file=("../a.pcm", file), **more)
+
+
+def say(client, input="ab c. cab", model="mouth", voice="bo", **more):
+    return client.audio.speech.create(model=model, input=input, voice=voice, **more)
+
+
+def fill(client, **body):
+    return client.post("/fill-mask", body=body, cast_to=object)
+
+
+def encoded(samples, rate, kind):
+    soundfile.write(file := io.BytesIO(), samples, rate, format=kind)
+    return file.getvalue()
+
+
+def test_models(client):
+    assert [model.id for model in client.models.list()] == ["ears", "mind", "mouth"]
+    assert client.models.retrieve("mouth").voices == ["ann", "bo"]
+
+
+def test_transcripts_equal_the_models_own(client, served, tmp_path):
+    (tmp_path / "a.wav").write_bytes(SAID)
+    text = trainloom.load(served / "ears").transcribe(tmp_path / "a.wav")
+    assert hear(client).text == hear(client, model="whisper-1").text == text != ""
+    piped = bytearray(encoded(tones("ab c"), 16000, "FLAC"))
+    piped[22:26] = bytes(4)  # its length is unknown
+    assert hear(client, bytes(piped)).text == text
+    assert hear(client, response_format="text") == text + "\n"
+    assert hear(client, response_format="srt").startswith("1\n00:00:00,")
+    assert hear(client, response_format="vtt").startswith("WEBVTT")
+    whole = hear(client, response_format="verbose_json", timestamp_granularities=["word"])
+    assert " ".join(one.word for one in whole.words) == whole.segments[0].text == text
+    assert whole.duration == pytest.approx(0.6)
+
+
+def test_speech_equals_the_models_own(client, served):
+    samples, rate = trainloom.load(served / "mouth").speak("ab c. cab", speaker="bo")
+    heard = soundfile.read(io.BytesIO(say(client, response_format="wav").content))
+    assert heard == (pytest.approx(samples, abs=1e-4), rate)
+    seconds = pytest.approx(len(samples) / rate, abs=0.01)
+    assert len(say(client, response_format="pcm").content) / 2 / 24_000 == seconds
+    for kind in ("mp3", "opus", "flac"):
+        assert (
+            soundfile.info(io.BytesIO(say(client, response_format=kind).content)).duration
+            == seconds
+        )
+    slow = say(client, response_format="wav", speed=0.5).content
+    assert soundfile.info(io.BytesIO(slow)).duration > 1.3 * len(samples) / rate
+    (warning,) = json.loads(say(client, "ab ж").response.headers["X-Trainloom-Warnings"])
+    assert "ж" in warning
+
+
+def test_masks_equal_the_models_own(client, served):
+    masks = trainloom.load(served / "mind").fill("Red [MASK] jump", top=2)
+    assert fill(client, input="Red [MASK] jump", top=2) == {"masks": masks}
+
+
+FAULTS = [
+    (404, "Choose from: ears", lambda c: hear(c, model="mouth")),
+    (404, "There is no model", lambda c: say(c, model="../ears")),
+    (404, "There is no model", lambda c: c.models.retrieve("other")),
+    (404, "Not Found", lambda c: c.embeddings.create(model="mind", input="a")),
+    (400, "not readable as audio", lambda c: hear(c, b"#EXTM3U\nother.wav\n")),
+    (400, "cut off", lambda c: hear(c, SAID[:5000])),
+    (400, "its rate", lambda c: hear(c, wav_bytes(tones("a"), 10**9))),
+    (400, "Choose from: json", lambda c: hear(c, response_format="diarized_json")),
+    (400, "stream", lambda c: hear(c, stream=True)),
+    (400, "Upload", lambda c: c.post("/audio/transcriptions", body={"file": "a"}, cast_to=object)),
+    (413, "bytes", lambda c: hear(c, bytes(limits.UPLOAD_BYTES))),
+    (413, "over 600 s", lambda c: hear(c, encoded(np.zeros(601 * 8000), 8000, "FLAC"))),
+    (400, "4096", lambda c: say(c, "a" * 4097)),
+    (413, "bytes", lambda c: say(c, "a" * 70_000)),
+    (400, "no words", lambda c: say(c, " ")),
+    (400, "Nothing of the text", lambda c: say(c, "ж")),
+    (400, "Choose from: ann, bo", lambda c: say(c, voice="someone.wav")),
+    (400, "Choose from: mp3", lambda c: say(c, response_format="aac")),
+    (400, "speed", lambda c: say(c, speed=0)),
+    (400, "no [MASK]", lambda c: fill(c, input="Red")),
+    (400, "input", lambda c: fill(c, text="[MASK]")),
+    (400, "not JSON", lambda c: c.post("/fill-mask", content=b'{"input": "\xff', cast_to=object)),
+]
+
+
+def test_faults_get_openais_errors(client, site):
+    for status, message, request in FAULTS:
+        with pytest.raises(openai.APIStatusError) as caught:
+            request(client)
+        assert (caught.value.status_code, caught.value.type) == (status, "invalid_request_error")
+        assert message in caught.value.body["message"]
+    with pytest.raises(openai.AuthenticationError):
+        hear(connect(site, "guess"))
+    assert hear(client).text
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "admitted"),
+    [
+        ("models:8000", None, True),
+        ("localhost:8000", "http://localhost:8000", True),
+        ("[::1]:8000", "http://[::1]:8000", True),
+        ("127.0.0.1:8000", "http://127.0.0.1:3000", False),
+        ("127.0.0.1:8000", "null", False),
+        ("example.org:8000", "http://example.org:8000", False),
+    ],
+)
+def test_without_a_key_other_sites_pages_are_refused(host, origin, admitted):
+    headers = {"host": host} | ({"origin": origin} if origin else {})
+    assert (Guard(None, "").objection(headers) is None) == admitted
+
+
+def test_the_queue_and_the_bodys_size_and_time_are_bounded(monkeypatch):
+    monkeypatch.setattr(limits, "ARRIVAL_SECONDS", 0.05)
+    scope, statuses = {"type": "http", "method": "POST", "path": "/v1/a", "headers": []}, []
+
+    async def app(scope, receive, send):
+        try:
+            while True:
+                await receive()
+        except Refusal as refusal:
+            statuses.append(refusal.status)
+
+    async def send(message):
+        statuses.extend([message["status"]] if "status" in message else [])
+
+    async def endless():
+        return {"type": "http.request", "body": bytes(1000), "more_body": True}
+
+    async def crowd(guard):
+        silent = asyncio.Event().wait
+        await asyncio.gather(*(guard(scope, silent, send) for _ in range(limits.QUEUE + 1)))
+        await guard(scope, endless, send)
+
+    asyncio.run(crowd(Guard(app, "")))
+    assert statuses == [503, *[408] * limits.QUEUE, 413]
+
+
+def test_mistakes_in_the_command(cli, served):
+    ears = served / "ears"
+    assert "both named ears" in cli("serve", ears, ears / "model", status=2)[1]
+    assert "None of these models" in cli("serve", ears, "--flow.steps", 2, status=2)[1]

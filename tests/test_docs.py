@@ -1,0 +1,128 @@
+"""The docs' commands, links and settings reference."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from benchmarks.common import serving
+from tests.support import make, make_corpus, tones, train
+from trainloom import recipes
+from trainloom.cli.parser import parse
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These need a download or another toolkit's file, so their commands are only parsed.
+ELSEWHERE = re.compile(r"(google-bert|facebook|lerobot|openai)/|\.nemo|\.pth|published-|lerobot ")
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    own = (line for line in lines if line.startswith("trainloom "))
+    return [shlex.split(x, comments=True)[1:] for x in own if not re.search("RECIPE|--help", x)]
+
+
+def test_every_command_parses(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(recipes, "_OWN", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert len([parse(words) for page in PAGES for words in commands(page)]) > 40
+
+
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, ROOT / "benchmarks" / "README.md"]:
+        for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text(encoding="utf-8")):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            assert target.exists(), (page, link)
+            if anchor:
+                titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+                slugs = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
+                assert anchor in slugs, (page, link)
+
+
+def test_the_settings_reference_is_current():
+    made = runpy.run_path(str(ROOT / "docs" / "settings.py"))["page"]()
+    assert made == (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), "run `make docs`"
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, corpus, voices, prose, episodes, trained):
+    """What the docs take a reader to have."""
+    desk = tmp_path_factory.mktemp("desk")
+    owned = {
+        corpus: "my-corpus my-test-corpus my-data kazakh common-voice/mn untranscribed",
+        make_corpus(desk / ".other", 20, seed=1): "mbspeech",
+        voices: "many-speakers",
+        prose: "my-texts",
+        episodes: "my-episodes my-test-episodes",
+        ROOT / "examples": "examples",
+        trained: "runs/base runs/tuned",
+    }
+    for source, names in owned.items():
+        for name in names.split():
+            shutil.copytree(source, desk / name)
+    for name in ("interview.mp3", "chapter.mp3", "someone.wav"):
+        soundfile.write(desk / name, tones("ab c cab"), 16000)
+    rows = "text\tlabel\n" + "".join(f"text {n}\t{n % 2}\n" for n in range(40))
+    make(desk, dict.fromkeys(("words.txt", "chapter.txt", "wikipedia.txt"), "ab c cab"))
+    make(desk, {"train.tsv": rows, "test.tsv": rows})
+    keep = "--checkpoint.keep", 5, "--checkpoint.every-steps", 50
+    train("asr", corpus, desk / "runs/mine", 250, *keep)
+    train("asr", corpus, desk / "runs/mongolian", 1, "--model.depth", 4)
+    for recipe, data, name in [
+        ("flow-tts", corpus, "voice"),
+        ("bert", prose, "encoder"),
+        ("pi0", episodes, "arm"),
+    ]:
+        train(recipe, data, desk / "runs" / name, 2)
+    return desk
+
+
+def shortened(words):
+    """On `tiny` for two steps, with few episodes, and in the language of tones."""
+    line = re.sub(r" --budget \S+| --log.wandb-project \S+", "", shlex.join(words))
+    words = shlex.split(re.sub(r"--episodes \d+", "", line))
+    if words[0] == "train":
+        tiny = words[1] in recipes.NAMES and "--init" not in words
+        return [*words, "--steps", 2, *["--preset", "tiny"] * tiny]
+    if words[0] == "speak":
+        words[2] = "ab c"
+    return words + ["--episodes", 4] * (words[0] in ("record", "rollout"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
+def test_the_commands_run(page, desk, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    monkeypatch.setattr(recipes, "_OWN", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "topics", raising=False)
+    for words in commands(page):
+        if ELSEWHERE.search(shlex.join(words)):
+            continue
+        if words[0] == "serve":
+            with serving(*words[1:]) as server:
+                assert server.address.startswith("127.0.0.1:")
+            continue
+        if words[0] == "train":
+            shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
+        assert cli(*shortened(words))[0]
+    sys.modules.pop("topics", None)
+
+
+@pytest.mark.full
+def test_the_python_example_runs(desk, tmp_path):
+    code = blocks(ROOT / "docs" / "python.md", "python")[0].replace("runs/mine", str(tmp_path))
+    code = code.replace('budget="10m"', 'preset="tiny", steps=250')
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=desk) == b"ab c cab\n"
