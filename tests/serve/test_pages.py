@@ -47,6 +47,7 @@ def test_trying_each_model(page, site, tmp_path):
     page.goto(site)
     page.fill("#key", KEY)
     page.click("#unlock button")
+    expect(page.locator("#unlock")).to_be_hidden()
     page.set_input_files("#file", tmp_path / "a.wav")
     expect(page.locator("#transcript")).to_have_text("ab c")
 
