@@ -36,7 +36,7 @@ class _CpuLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
         logits, losses = x @ weight.T, torch.empty(len(x))
-        _softmax(flat(logits), flat(bias), targets.numpy(), losses.numpy())
+        _softmax(flat(logits), flat(bias.clone()), targets.numpy(), losses.numpy())
         ctx.save_for_backward(x, weight, logits)
         return losses.sum()
 

@@ -45,7 +45,8 @@ def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: in
 
 def _convolve(x: Tensor, weight: Tensor, packing: Packing, dilation: int) -> Tensor:
     blocks = len(weight) // LANES
-    by_block = weight.float().reshape(blocks, LANES, -1).mT.contiguous().view(blocks, -1)
+    taps = weight.float().reshape(blocks, LANES, -1).mT
+    by_block = taps.clone(memory_format=torch.contiguous_format).view(blocks, -1)
     y = torch.empty_like(x)
     longest = packing.lengths.max()
     depthwise_cpu.convolve(flat(x), by_block.numpy(), packing.offsets, longest, dilation, flat(y))

@@ -56,6 +56,9 @@ def suits_lanes(x: Tensor, channels: int) -> bool:
 
 
 def flat(x: Tensor) -> np.ndarray:
-    """A flat view of a contiguous CPU tensor. NumPy has no bfloat16, so its bits go as int16."""
+    """A flat view of a contiguous CPU tensor. NumPy has no bfloat16, so its bits go as int16.
+
+    Never give it a weight itself: FSDP2 cannot free storage that NumPy has seen.
+    """
     x = x.detach().view(-1)
     return (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy()
