@@ -81,7 +81,7 @@ class Model:
     def transcribe(self, audio: Place) -> str:
         """What is said in a file of any length."""
         transcriber = self._infer("transcribe", "asr").Transcriber(*self._loaded, self._reporter)
-        return " ".join(word.text for word in transcriber.transcribe(Path(audio)))
+        return transcriber.text(Path(audio))
 
     def speak(
         self,

@@ -71,10 +71,6 @@ def newest_whole(folder: Path, reporter: Reporter) -> Checkpoint | None:
     return None
 
 
-def path_for(folder: Path, step: int) -> Path:
-    return folder / f"step-{step:08d}"
-
-
 def checksum(path: Path) -> str:
     return f"{file_digest(path):016x}"
 

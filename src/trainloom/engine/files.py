@@ -18,6 +18,10 @@ FORMAT = 1  # of run folders, checkpoints and models
 TEMPORARY = ".tmp-"  # whatever has this prefix is unfinished, and safe to delete under the lock
 
 
+def at_step(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:08d}"
+
+
 def temporary(path: Path) -> Path:
     return path.with_name(f"{TEMPORARY}{uuid.uuid4().hex[:8]}-{path.name}")
 

@@ -25,7 +25,7 @@ def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
 def copy_history(parent: Checkpoint, state: dict[str, Any], run: Run) -> None:
     """Give the fork a checkpoint and metrics of its own, so that it outlives its parent."""
     source, step = Run.to_fork(parent.folder), state["step"]
-    with files.atomically(checkpoint.path_for(run.checkpoints, step)) as draft:
+    with files.atomically(files.at_step(run.checkpoints, step)) as draft:
         draft.mkdir()
         for name in parent.parts:
             shutil.copyfile(parent.folder / name, draft / name)

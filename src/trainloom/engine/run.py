@@ -54,7 +54,7 @@ class Run:
         return run
 
     def samples_at(self, step: int) -> Path:
-        return self.samples / f"step-{step:08d}"
+        return files.at_step(self.samples, step)
 
     def stored_settings(self) -> dict[str, Any] | None:
         """None until the run has begun."""

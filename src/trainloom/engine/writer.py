@@ -75,7 +75,7 @@ class Writer:
         return {}
 
     def _write(self, record: dict[str, Any], copies: Copies, earlier: dict[Path, str]) -> None:
-        final = checkpoint.path_for(self.run.checkpoints, record["step"])
+        final = files.at_step(self.run.checkpoints, record["step"])
         draft = final.with_name(files.TEMPORARY + final.name)
         try:
             written = self._together(final, lambda: self._write_parts(draft, copies, earlier))

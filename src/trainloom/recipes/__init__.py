@@ -30,7 +30,7 @@ NAMES = {
 }
 VOICES = ("flow-tts", "rwkv-tts")  # the recipes that speak
 _OWN: dict[str, ModuleType] = {}  # the user's recipes that this process has imported
-_OWN_PARTS = {"config": "PRESETS", "data": "RECIPE", "recipe": "RECIPE", "export": "FORMATS"}
+_OWN_PARTS = {"config": "PRESETS", "recipe": "RECIPE", "export": "FORMATS"}
 
 
 def admit(recipe: str) -> str:

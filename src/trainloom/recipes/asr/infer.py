@@ -65,13 +65,16 @@ class Transcriber:
     def transcribe(self, path: Path) -> list[Timed]:
         return [word for phrase in self.listen(path) for word in phrase.words]
 
+    def text(self, path: Path) -> str:
+        return " ".join(word.text for word in self.transcribe(path))
+
     def texts(self, sounds: Sequence[Sound]) -> list[str]:
         """As the judge of a voice."""
         found = []
         with tempfile.TemporaryDirectory() as folder:
             for sound in sounds:
                 (path := Path(folder, "a.wav")).write_bytes(wav_bytes(sound.samples, sound.rate))
-                found.append(" ".join(word.text for word in self.transcribe(path)))
+                found.append(self.text(path))
         return found
 
     def listen(self, path: Path, limit: float = LONGEST_PHRASE_SECONDS) -> Iterator[Phrase]:
