@@ -15,7 +15,7 @@ import transformers
 from benchmarks.bert_peer import CLASSIC, ours, padded, trainer
 from benchmarks.common import machine
 from trainloom.engine.config import parse_seconds
-from trainloom.engine.schedules import lr_factor
+from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.validation import evaluate
 
 SHARED = {"text.size": CLASSIC["text.size"], "validation.share": 0.05}

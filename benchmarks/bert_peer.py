@@ -11,9 +11,9 @@ from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Steps
 from trainloom.engine.plan import Plan
 from trainloom.engine.prepare import prepare
+from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.resolve import resolve
-from trainloom.engine.world import World
 from trainloom.recipes.bert.export import their_config
 
 # The 4-layer, 256-wide BERT with 16,000 words.

@@ -11,13 +11,13 @@ import torch
 
 from benchmarks.common import machine, ratio
 from tests import toy
-from trainloom.engine import state
 from trainloom.engine.hardware import set_up
+from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
+from trainloom.engine.runs import state
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.writer import Writer
 from trainloom.engine.start import Starter
-from trainloom.engine.world import World
-from trainloom.engine.writer import Writer
 
 
 def main():

@@ -19,15 +19,15 @@ import torch
 from benchmarks.common import machine, ratio
 from trainloom.engine import loop
 from trainloom.engine.hardware import set_up
-from trainloom.engine.optim import Optimizers
-from trainloom.engine.parallel import Layout
+from trainloom.engine.optim.optimizers import Optimizers
 from trainloom.engine.plan import Plan
 from trainloom.engine.prepare import prepare
+from trainloom.engine.ranks.parallel import Layout
+from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.resolve import resolve
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 from trainloom.engine.stop import Stop
-from trainloom.engine.world import World
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.recipe import Asr
 

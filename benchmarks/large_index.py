@@ -16,11 +16,11 @@ from benchmarks.common import machine
 from tests import toy
 from trainloom.engine.data import Examples
 from trainloom.engine.hardware import set_up
+from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.writer import Writer
 from trainloom.engine.start import Starter
-from trainloom.engine.world import World
-from trainloom.engine.writer import Writer
 
 EXAMPLES, LATE = 10_000_000, 1_000_000
 BATCHES = {

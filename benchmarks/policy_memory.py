@@ -28,10 +28,10 @@ from trainloom import recipes
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Work
+from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.saved import WEIGHTS, write_model
+from trainloom.engine.runs.saved import WEIGHTS, write_model
 from trainloom.engine.settings import override
-from trainloom.engine.world import World
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.data import ROBOTS
 from trainloom.recipes.pi0.infer import Policy

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.common import machine, measured, race, trainloom
 from trainloom.engine.report.history import History
 from trainloom.engine.report.page import Story, write_page
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 
 STEPS = 1_000_000
 

@@ -12,14 +12,14 @@ from torch import nn
 
 from tests.support import Listener
 from trainloom.engine import loop
-from trainloom.engine.cache import digest
 from trainloom.engine.config import BatchConfig, Config, HardwareConfig, LogConfig, OptimConfig
 from trainloom.engine.data import Examples
+from trainloom.engine.disk.cache import digest
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Scores
 from trainloom.engine.resolve import resolve
-from trainloom.engine.run import Run
-from trainloom.engine.saved import open_or_import
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved import open_or_import
 from trainloom.engine.stop import Stop
 
 

@@ -25,16 +25,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from trainloom.api import Model, load, train
-    from trainloom.engine.cache import digest
     from trainloom.engine.config import Config, setting
     from trainloom.engine.data import Examples, Skipped
+    from trainloom.engine.disk.cache import digest
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.reporter import Scores
     from trainloom.engine.settings import override
 else:
     _HOMES = {
         "api": ("Model", "load", "train"),
-        "engine.cache": ("digest",),
+        "engine.disk.cache": ("digest",),
         "engine.config": ("Config", "setting"),
         "engine.data": ("Examples", "Skipped"),
         "engine.recipe": ("Recipe",),

@@ -16,7 +16,7 @@ from trainloom.engine import loop
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
 from trainloom.terminal import Terminal

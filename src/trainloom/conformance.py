@@ -25,14 +25,14 @@ from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Steps, Work
 from trainloom.engine.plan import Plan
 from trainloom.engine.prepare import prepare
+from trainloom.engine.ranks.world import World
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Advance, Reporter
 from trainloom.engine.resolve import saved_config
-from trainloom.engine.run import Run
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved import open_model
 from trainloom.engine.stop import Stop
 from trainloom.engine.validation import evaluate
-from trainloom.engine.world import World
 from trainloom.errors import Stopped
 
 __all__ = ["CHECKS"]

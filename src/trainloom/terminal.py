@@ -11,7 +11,7 @@ from typing import Any
 from rich import progress
 from rich.console import Console
 
-from trainloom.engine.files import to_json
+from trainloom.engine.disk.files import to_json
 from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_metrics
 from trainloom.errors import Ending
 

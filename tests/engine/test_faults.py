@@ -15,7 +15,7 @@ from tests import toy
 from tests.processes import ROOT, Command
 from tests.support import checkpoints, contents, metrics, result
 from trainloom import Stopped
-from trainloom.engine.checkpoint import Checkpoint
+from trainloom.engine.runs.checkpoint import Checkpoint
 
 full = pytest.mark.full
 ENDLESS = "--steps 1000000 --checkpoint.every-steps 20"

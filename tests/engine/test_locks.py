@@ -10,13 +10,13 @@ import time
 import pytest
 
 from tests.processes import ROOT
-from trainloom.engine import locks
+from trainloom.engine.disk import locks
 
 HOLDER = """
 import socket, sys, time
 from pathlib import Path
 socket.gethostname = lambda: sys.argv[2]
-from trainloom.engine import locks
+from trainloom.engine.disk import locks
 locks.LEASE_SECONDS, locks.RENEW_SECONDS = 3.0, 0.1
 with locks.waiting_for(Path(sys.argv[1])):
     print(flush=True)

@@ -13,7 +13,7 @@ from trainloom import Stopped, TrainloomError
 from trainloom.engine.config import ValidationConfig
 from trainloom.engine.data import Split, hold_out
 from trainloom.engine.reporter import Scores
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 
 EVERYTHING = {"model__dropout": 0.2, "model__norm": True, "optim__ema_decay": 0.9}
 

@@ -5,12 +5,12 @@ import torch
 from torch import nn
 
 from trainloom import TrainloomError
-from trainloom.engine.average import Average
 from trainloom.engine.config import OptimConfig
-from trainloom.engine.muon import _iterate, orthogonalize
-from trainloom.engine.optim import Optimizers
-from trainloom.engine.parallel import Layout
-from trainloom.engine.world import World
+from trainloom.engine.optim.average import Average
+from trainloom.engine.optim.muon import _iterate, orthogonalize
+from trainloom.engine.optim.optimizers import Optimizers
+from trainloom.engine.ranks.parallel import Layout
+from trainloom.engine.ranks.world import World
 
 GO, SKIP = torch.tensor(0.0), torch.tensor(1.0)
 PEERS = {

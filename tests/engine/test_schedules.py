@@ -3,7 +3,7 @@ import math
 import pytest
 
 from trainloom.engine.config import Config, OptimConfig, ScheduleConfig
-from trainloom.engine.schedules import lr_factor
+from trainloom.engine.optim.schedules import lr_factor
 
 HALF_WAY = 0.1 + 0.9 * 0.5
 CASES = [

@@ -14,7 +14,7 @@ from tests import toy
 from tests.support import contents, metrics, tones
 from trainloom import Stopped
 from trainloom.audio.decode import wav_bytes
-from trainloom.engine import trackers
+from trainloom.engine.report import trackers
 from trainloom.engine.reporter import Scores
 
 SECRET = "0123456789abcdef" * 2 + "01234567"

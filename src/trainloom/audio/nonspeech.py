@@ -11,8 +11,8 @@ from trainloom.audio.decode import audio_files, stated_seconds
 from trainloom.audio.features import RATE, Waveform
 from trainloom.audio.noise import coloured_noise
 from trainloom.audio.store import ClipStore
-from trainloom.engine.cache import digest
 from trainloom.engine.data import Examples, Skipped
+from trainloom.engine.disk.cache import digest
 from trainloom.engine.reporter import Reporter
 
 NOISE_SECONDS, BACKGROUND_SECONDS = (2, 5), 10

@@ -12,8 +12,8 @@ from trainloom.audio.audit import Entry, audit, find_unlisted
 from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.store import ClipStore, Encoder, audio_digests
-from trainloom.engine.cache import digest
 from trainloom.engine.data import Examples, Purpose, Skipped
+from trainloom.engine.disk.cache import digest
 from trainloom.engine.prepare import C, Reading
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import counted

@@ -12,10 +12,10 @@ import torch
 import xxhash
 
 from trainloom.audio.fbank import BINS, RATE, Fbank, excerpt
-from trainloom.engine import tensors
+from trainloom.engine.disk import tensors
 from trainloom.engine.recipe import Assets
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.errors import TrainloomError, optional
 from trainloom.nn.campplus import CamPlusPlus
 

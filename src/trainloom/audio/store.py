@@ -18,9 +18,9 @@ import xxhash
 
 from trainloom.audio.corpus import Clip
 from trainloom.audio.decode import BadAudio, Inaccessible, Sound, read_sound
-from trainloom.engine import files
-from trainloom.engine.arrays import mapped
-from trainloom.engine.cache import built_once, cache_folder, content_digests, digest
+from trainloom.engine.disk import files
+from trainloom.engine.disk.arrays import mapped
+from trainloom.engine.disk.cache import built_once, cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 
 SHARD_CLIPS = 512

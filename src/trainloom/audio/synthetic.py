@@ -8,7 +8,7 @@ from pathlib import Path
 import soundfile
 
 from trainloom.audio.espeak import speak
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
 
 VOICES = ("en-us", "en-us+m3", "en-us+f2", "en-us+f4")

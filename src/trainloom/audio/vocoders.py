@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from trainloom.audio.mel import Mel
-from trainloom.engine import hub
+from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 
 GRIFFIN_LIM = "griffin-lim"

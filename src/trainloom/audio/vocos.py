@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from trainloom.audio.mel import Mel
 from trainloom.audio.vocoders import VOCOS_WEIGHTS, vocos_folder
-from trainloom.engine import tensors
+from trainloom.engine.disk import tensors
 from trainloom.errors import TrainloomError
 
 TAPS, EPS, LOUDEST = 7, 1e-6, 100

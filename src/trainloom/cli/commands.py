@@ -15,13 +15,14 @@ from pathlib import Path
 from trainloom import recipes
 from trainloom.cli import robot, serving, speech, voice
 from trainloom.cli.parser import parse
-from trainloom.engine import files, settings
+from trainloom.engine import settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
+from trainloom.engine.disk import files
 from trainloom.engine.prepare import prepare, read_sets
 from trainloom.engine.reporter import Findings, format_metrics
 from trainloom.engine.resolve import DEFAULT_PRESET
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 from trainloom.engine.stop import Stop
 from trainloom.errors import Ending, TrainloomError, suggest
 from trainloom.terminal import Terminal, print_findings, print_result, printable
@@ -56,7 +57,7 @@ def _config(args: Namespace) -> Config:
 
 def _train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     from trainloom.engine import loop
-    from trainloom.engine.rendezvous import Place
+    from trainloom.engine.ranks.rendezvous import Place
 
     folder = Run(args.out)
     place = Place.from_environment()
@@ -153,7 +154,7 @@ def _fill(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def _average(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    from trainloom.engine import merge
+    from trainloom.engine.runs import merge
 
     run, folders = merge.choose_checkpoints(args.checkpoints, args.last)
     stored = run.stored_settings() or {}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from trainloom.engine import children
+from trainloom.engine.ranks import children
 from trainloom.engine.stop import Stop
 from trainloom.errors import Ending, Fault
 

@@ -11,7 +11,7 @@ from types import FrameType
 
 from trainloom.cli.launch import launch
 from trainloom.cli.parser import parse
-from trainloom.engine import children
+from trainloom.engine.ranks import children
 from trainloom.engine.stop import Stop
 from trainloom.errors import Ending, Stopped, TrainloomError
 

@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from trainloom import recipes
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Findings
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError, counted
 from trainloom.terminal import Terminal, print_findings, print_result
@@ -52,7 +52,7 @@ def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 def _add_to_report(run: Run, env: str, found: Findings, video: Path | None) -> None:
     """Among the last samples, if the model was that of a finished run."""
     from trainloom.engine.report.page import Story, write_page
-    from trainloom.engine.saved import model_step
+    from trainloom.engine.runs.saved import model_step
 
     if (stored := run.stored_settings()) and model_step(run.model) == stored["steps"]:
         text = run.samples_at(stored["steps"]) / f"{env}.txt"

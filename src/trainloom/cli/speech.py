@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from trainloom import recipes
 from trainloom.audio.decode import audio_files
-from trainloom.engine import files, settings
+from trainloom.engine import settings
+from trainloom.engine.disk import files
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
 from trainloom.terminal import Terminal, print_findings, print_result, printable

@@ -8,15 +8,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from trainloom.engine.average import Average
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.loader import Work
 from trainloom.engine.modules import freeze, training_mode
-from trainloom.engine.optim import Optimizers
-from trainloom.engine.parallel import Layout, Sharded, blocks_of, recompute_blocks
+from trainloom.engine.optim.average import Average
+from trainloom.engine.optim.optimizers import Optimizers
 from trainloom.engine.randomness import Stream, seed_torch
+from trainloom.engine.ranks.parallel import Layout, Sharded, blocks_of, recompute_blocks
+from trainloom.engine.ranks.world import World
 from trainloom.engine.recipe import Batch, Recipe
-from trainloom.engine.world import World
 from trainloom.errors import TrainloomError
 
 FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 1000

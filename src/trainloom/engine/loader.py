@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
-from trainloom.engine.children import born_deaf, die_with_parent
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.plan import Plan
 from trainloom.engine.randomness import Stream, generator
+from trainloom.engine.ranks.children import born_deaf, die_with_parent
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.errors import Fault
 

@@ -7,26 +7,26 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainloom.engine import state
 from trainloom.engine.config import Config
 from trainloom.engine.hardware import set_up
-from trainloom.engine.journal import Journal, Tally
 from trainloom.engine.memory import out_of_memory, training_cure
+from trainloom.engine.optim.schedules import lr_factor
+from trainloom.engine.ranks.rendezvous import Place
+from trainloom.engine.ranks.world import joined
 from trainloom.engine.recipe import Recipe
-from trainloom.engine.rendezvous import Place
 from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.page import Story, write_page
+from trainloom.engine.report.trackers import tracking
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.run import Run
-from trainloom.engine.saved import write_model
-from trainloom.engine.schedules import lr_factor
+from trainloom.engine.runs import state
+from trainloom.engine.runs.journal import Journal, Tally
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved import write_model
+from trainloom.engine.runs.writer import Writer
 from trainloom.engine.start import Job, Starter
 from trainloom.engine.stop import Stop
 from trainloom.engine.summary import describe_machine
-from trainloom.engine.trackers import tracking
 from trainloom.engine.validation import validate, validation_interval
-from trainloom.engine.world import joined
-from trainloom.engine.writer import Writer
 from trainloom.errors import Stopped, TrainloomError, suggest
 
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from trainloom.engine import hub
 from trainloom.engine.config import Config
 from trainloom.engine.data import Examples, Purpose, Skipped, Split, hold_out
+from trainloom.engine.disk import hub
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, counted
 

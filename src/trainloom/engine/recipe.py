@@ -13,7 +13,7 @@ from trainloom.engine.reporter import Findings, Reporter, Scores
 
 if TYPE_CHECKING:
     from trainloom.engine.hardware import Hardware
-    from trainloom.engine.saved import SavedModel
+    from trainloom.engine.runs.saved import SavedModel
 
 # File name to content: an alphabet, a tokenizer, statistics. Stored in the run and in `model/`.
 Assets = Mapping[str, bytes]

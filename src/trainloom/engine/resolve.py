@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine import hub, settings
+from trainloom.engine import settings
 from trainloom.engine.config import Config
-from trainloom.engine.run import Run
+from trainloom.engine.disk import hub
+from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, suggest
 
 DEFAULT_PRESET = "small"

@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainloom.engine import changes, checkpoint, files, settings, state
+from trainloom.engine import settings
 from trainloom.engine.budget import steps_within_budget
-from trainloom.engine.checkpoint import Checkpoint
 from trainloom.engine.config import Config
-from trainloom.engine.fork import copy_history, open_parent
+from trainloom.engine.disk import files
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Steps
@@ -23,12 +22,15 @@ from trainloom.engine.plan import Plan
 from trainloom.engine.prepare import Prepared, prepare
 from trainloom.engine.probe import probe_micro_length
 from trainloom.engine.randomness import Stream, seed_torch
+from trainloom.engine.ranks.world import World
 from trainloom.engine.recipe import Assets, Recipe
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
-from trainloom.engine.saved import checked_assets, model_step, open_or_import
+from trainloom.engine.runs import changes, checkpoint, state
+from trainloom.engine.runs.checkpoint import Checkpoint
+from trainloom.engine.runs.fork import copy_history, open_parent
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved import checked_assets, model_step, open_or_import
 from trainloom.engine.summary import describe_machine, summarize
-from trainloom.engine.world import World
 from trainloom.errors import TrainloomError, abridge
 
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from trainloom.engine.hardware import Hardware
     from trainloom.engine.prepare import Reading
     from trainloom.engine.recipe import Recipe
-    from trainloom.engine.run import Run
-    from trainloom.engine.saved import SavedModel
+    from trainloom.engine.runs.run import Run
+    from trainloom.engine.runs.saved import SavedModel
 
 NAMES = {
     "asr": "speech recognition, from audio and transcripts",
@@ -86,7 +86,7 @@ def configure(
     from trainloom.engine.resolve import resolve
 
     def init_settings(asked: Config) -> Mapping[str, Any]:
-        from trainloom.engine.saved import open_or_import
+        from trainloom.engine.runs.saved import open_or_import
 
         return open_or_import(recipe_class(recipe), asked.init or "", asked, Reporter()).settings
 
@@ -104,7 +104,8 @@ def load_model(
 
     With `only_known`, flags that are for other recipes are passed over.
     """
-    from trainloom.engine import hardware, resolve, saved
+    from trainloom.engine import hardware, resolve
+    from trainloom.engine.runs import saved
 
     found = _import(path, wanted or list(NAMES)) or saved.open_model(Path(path), reporter)
     if found.unfit:
@@ -131,8 +132,8 @@ def load_model(
 
 def _import(path: str, names: Sequence[str]) -> "SavedModel | None":
     """Another toolkit's model, from the first of these recipes that reads it."""
-    from trainloom.engine.pretrained import OtherKind
     from trainloom.engine.resolve import DEFAULT_PRESET
+    from trainloom.nn.pretrained import OtherKind
 
     refusals = []
     for name in names:

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from trainloom.engine.arrays import Appender, Arrays
-from trainloom.engine.cache import cache_folder, content_digests, digest
 from trainloom.engine.data import Examples, Skipped
+from trainloom.engine.disk.arrays import Appender, Arrays
+from trainloom.engine.disk.cache import cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 from trainloom.robot.lerobot import Episode, Metadata
 from trainloom.robot.pictures import Pictures, Source

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from trainloom.engine.arrays import Appender, Arrays
-from trainloom.engine.cache import cache_folder, content_digests, digest
+from trainloom.engine.disk.arrays import Appender, Arrays
+from trainloom.engine.disk.cache import cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 from trainloom.robot.video import Unreadable, fitted, frames_at
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.robot.lerobot import ACTION, STATE

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.errors import TrainloomError
 from trainloom.text.ngram import END, SPECIALS, START, UNKNOWN, Level, NGrams
 

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from trainloom.engine.arrays import Appender, Arrays
-from trainloom.engine.cache import cache_folder, content_digests, digest
 from trainloom.engine.data import Examples, Skipped, Split
+from trainloom.engine.disk.arrays import Appender, Arrays
+from trainloom.engine.disk.cache import cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.text import sentences

@@ -24,8 +24,8 @@ from tokenizers import (
     trainers,
 )
 
-from trainloom.engine import hub
 from trainloom.engine.config import setting
+from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 from trainloom.text.decoding import read_lines
 

@@ -15,7 +15,7 @@ from tests.support import Listener, listing, metrics
 from trainloom import recipes
 from trainloom.audio.decode import read_sound
 from trainloom.audio.features import standardize
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.foreign import nemo, pth
 from trainloom.recipes.asr.quartznet import STAGES, QuartzNet

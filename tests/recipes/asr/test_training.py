@@ -3,7 +3,7 @@ import json
 import torch
 
 from tests.support import Listener, listing, make_corpus, unchanged
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.text.pieces import Pieces
 
 TINY = ("--preset", "tiny")

@@ -8,7 +8,7 @@ import transformers
 from tests.support import RHYMES, distance, make, train
 from trainloom import recipes
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.bert.objective import framed
 

@@ -13,9 +13,9 @@ import transformers
 from tests.robots import TOP, WRIST, configure
 from tests.support import train
 from trainloom import recipes
-from trainloom.engine import hub
+from trainloom.engine.disk import hub
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.export import transformers_config

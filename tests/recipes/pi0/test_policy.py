@@ -14,7 +14,7 @@ from tests.support import distance, train
 from trainloom import recipes
 from trainloom.engine.modules import freeze
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0 import augment
 from trainloom.recipes.pi0.config import AugmentConfig

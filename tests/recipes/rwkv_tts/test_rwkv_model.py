@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
-from trainloom.engine.world import World
+from trainloom.engine.ranks.world import World
 from trainloom.ops.packing import Packing
 from trainloom.recipes.rwkv_tts import generate
 from trainloom.recipes.rwkv_tts.config import PRESETS, ModelConfig, SamplingConfig

@@ -10,7 +10,7 @@ from tests.support import Listener, listing, tones
 from trainloom import TrainloomError
 from trainloom.audio.fbank import Fbank
 from trainloom.audio.speakers import SpeakerEncoder
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.nn.campplus import CamPlusPlus
 from trainloom.recipes.speaker.recipe import equal_error_rate
 

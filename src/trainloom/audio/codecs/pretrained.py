@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from trainloom.engine import hub
-from trainloom.engine.cache import content_digests, digest
+from trainloom.engine.disk import hub
+from trainloom.engine.disk.cache import content_digests, digest
 from trainloom.errors import TrainloomError, optional
 
 _SEVERAL_CODEBOOKS = ("encodec", "dac", "mimi", "xcodec", "higgs_audio_v2_tokenizer")

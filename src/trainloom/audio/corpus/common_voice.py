@@ -11,9 +11,9 @@ from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
 from trainloom.audio.corpus.fields import text_field, to_clip
 from trainloom.audio.corpus.finder import Finder
 from trainloom.audio.decode import NAMES_AUDIO, stated_seconds
-from trainloom.engine import files
-from trainloom.engine.cache import cache_folder, digest, read_memo
 from trainloom.engine.data import Skipped
+from trainloom.engine.disk import files
+from trainloom.engine.disk.cache import cache_folder, digest, read_memo
 from trainloom.errors import TrainloomError, counted
 from trainloom.text.normalize import normalize
 from trainloom.text.table import Table

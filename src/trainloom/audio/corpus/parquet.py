@@ -11,8 +11,8 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Rows
 from trainloom.audio.corpus.fields import AUDIO, TIMES, text_field, to_clip
 from trainloom.audio.corpus.finder import Finder
-from trainloom.engine import files, locks
-from trainloom.engine.cache import cache_folder, content_digests
+from trainloom.engine.disk import files, locks
+from trainloom.engine.disk.cache import cache_folder, content_digests
 from trainloom.errors import TrainloomError
 from trainloom.text.records import BATCH_ROWS, READ_BYTES
 from trainloom.text.table import column_name

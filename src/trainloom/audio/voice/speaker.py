@@ -10,7 +10,7 @@ import soundfile
 
 from trainloom.audio.decode import BadAudio, Sound, stream_sound
 from trainloom.audio.voice.symbols import TextConfig, symbols_of
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError, abridge, suggest
 from trainloom.text import oddities

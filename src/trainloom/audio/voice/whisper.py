@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from trainloom.audio.decode import Sound
-from trainloom.engine import files
-from trainloom.engine.cache import cache_folder, content_digests, digest, read_memo
+from trainloom.engine.disk import files
+from trainloom.engine.disk.cache import cache_folder, content_digests, digest, read_memo
 from trainloom.engine.hardware import Hardware
 from trainloom.errors import TrainloomError, optional
 

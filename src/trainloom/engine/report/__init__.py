@@ -1,1 +1,1 @@
-"""`report.html`: one page about one run or several, which needs no other file and no script."""
+"""What a run shows of itself: `report.html`, trackers and the model card."""

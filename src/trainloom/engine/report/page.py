@@ -11,12 +11,13 @@ from typing import Any
 
 import jinja2
 
-from trainloom.engine import files, settings
+from trainloom.engine import settings
+from trainloom.engine.disk import files
 from trainloom.engine.report import charts, samples
 from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.remarks import remarks
 from trainloom.engine.reporter import format_metrics
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 
 LISTED = 50  # skipped examples, and outliers

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from trainloom import __version__
 from trainloom.audio import features
 from trainloom.audio.features import FEWEST_SAMPLES, FFT, FULL_SCALE, HOP, RATE, LogMel
-from trainloom.engine import files
-from trainloom.engine.onnx import trace
+from trainloom.engine.disk import files
 from trainloom.errors import TrainloomError
+from trainloom.nn.onnx import trace
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
 

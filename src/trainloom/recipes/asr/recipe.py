@@ -15,7 +15,7 @@ from trainloom.engine.data import Split
 from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Findings, Reporter, Scores
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.ctc import ctc_loss
 from trainloom.recipes.asr import augment, foreign, scoring

@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 from trainloom.audio.corpus.clip import lines_of
 from trainloom.audio.decode import is_audio, stated_seconds, stream_sound, wav_bytes
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
 from trainloom.recipes.asr.infer import LONGEST_PHRASE_SECONDS, Phrase, Timed, Transcriber, joined

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from trainloom.engine.files import to_json
+from trainloom.engine.disk.files import to_json
 from trainloom.recipes.asr.infer import Timed, joined
 
 CUE_CHARACTERS, CUE_SECONDS, CUE_PAUSE = 80, 7.0, 0.6  # a cue ends at any of these

@@ -6,7 +6,6 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.engine import hub
 from trainloom.engine.config import (
     BatchConfig,
     BelowOne,
@@ -19,6 +18,7 @@ from trainloom.engine.config import (
     ValidationConfig,
     setting,
 )
+from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 from trainloom.text.documents import DocumentsConfig
 from trainloom.text.tokenizer import TRAINED, TokenizerConfig

@@ -7,9 +7,9 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from trainloom.engine import files
-from trainloom.engine.cache import cache_folder, digest, read_memo
 from trainloom.engine.data import Purpose, Skipped, Split
+from trainloom.engine.disk import files
+from trainloom.engine.disk.cache import cache_folder, digest, read_memo
 from trainloom.engine.prepare import Reading, Splits
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, counted
@@ -124,8 +124,8 @@ def _is_content(name: PurePath) -> bool:
 def _inherited(config: BertConfig) -> Mapping[str, bytes]:
     """The tokenizer of the --init model, unless the settings ask for another."""
     from trainloom import recipes
-    from trainloom.engine.changes import model_differences
-    from trainloom.engine.saved import open_or_import
+    from trainloom.engine.runs.changes import model_differences
+    from trainloom.engine.runs.saved import open_or_import
 
     saved = open_or_import(recipes.recipe_class("bert"), config.init or "", config, Reporter())
     if TOKENIZER not in saved.assets or saved.settings["recipe"] != "bert":

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
 
 BUDGET = "60s"

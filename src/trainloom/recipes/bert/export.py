@@ -6,7 +6,7 @@ from typing import Any
 
 import safetensors.torch
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.errors import TrainloomError
 from trainloom.recipes.bert.foreign import FIXED, SIZES, their_names
 from trainloom.recipes.bert.model import Bert

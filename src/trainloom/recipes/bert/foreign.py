@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from trainloom.engine import hub, pretrained
-from trainloom.engine.pretrained import Weights
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.disk import hub
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
+from trainloom.nn import pretrained
+from trainloom.nn.pretrained import Weights
 from trainloom.recipes.bert.config import PRESETS, ModelConfig
 from trainloom.recipes.bert.model import EPS, Bert
 from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainloom.engine.arrays import Appender, Arrays
-from trainloom.engine.cache import cache_folder, digest
 from trainloom.engine.data import Examples
+from trainloom.engine.disk.arrays import Appender, Arrays
+from trainloom.engine.disk.cache import cache_folder, digest
 from trainloom.engine.reporter import Reporter
 from trainloom.text import sentences
 from trainloom.text.store import Documents

@@ -13,7 +13,7 @@ from trainloom.engine.data import Split
 from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Scores
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.ops.cross_entropy import IGNORED
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ROUNDING, BertConfig, ObjectiveConfig

@@ -11,7 +11,6 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.audio.mel import Mel
 from trainloom.audio.vocoders import GRIFFIN_LIM, mel_for
 from trainloom.audio.voice.symbols import TextConfig
-from trainloom.engine import hub
 from trainloom.engine.config import (
     BatchConfig,
     BelowOne,
@@ -23,6 +22,7 @@ from trainloom.engine.config import (
     Whole,
     setting,
 )
+from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 
 

@@ -9,8 +9,8 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.recordings import Recordings, refuse_overlong
 from trainloom.audio.store import ClipStore
 from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
-from trainloom.engine.cache import digest
 from trainloom.engine.data import Purpose
+from trainloom.engine.disk.cache import digest
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
 

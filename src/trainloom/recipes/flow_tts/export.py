@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from trainloom.audio.mel import unmixed
 from trainloom.audio.vocoders import GRIFFIN_LIM
 from trainloom.audio.vocos import Vocos
-from trainloom.engine import files
-from trainloom.engine.onnx import trace
+from trainloom.engine.disk import files
+from trainloom.nn.onnx import trace
 from trainloom.recipes.flow_tts.model import Voice
 from trainloom.recipes.flow_tts.recipe import FlowTts
 from trainloom.recipes.flow_tts.sampling import times

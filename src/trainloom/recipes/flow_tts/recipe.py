@@ -23,7 +23,7 @@ from trainloom.engine.hardware import Hardware
 from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.saved import open_model
+from trainloom.engine.runs.saved import open_model
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
 from trainloom.recipes.flow_tts.data import FlowTtsReading, Speech

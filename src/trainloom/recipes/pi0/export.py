@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from trainloom.engine import files, tensors
+from trainloom.engine.disk import files, tensors
 from trainloom.errors import TrainloomError, abridge
 from trainloom.nn.lora import merged
 from trainloom.recipes.pi0 import names

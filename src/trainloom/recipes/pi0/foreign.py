@@ -8,13 +8,14 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainloom.engine import hub, pretrained, tensors
+from trainloom.engine.disk import hub, tensors
 from trainloom.engine.modules import deepest
-from trainloom.engine.pretrained import OtherKind
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.saved import SavedModel, open_model
+from trainloom.engine.runs.saved import SavedModel, open_model
 from trainloom.errors import TrainloomError, abridge
+from trainloom.nn import pretrained
 from trainloom.nn.lora import merged
+from trainloom.nn.pretrained import OtherKind
 from trainloom.recipes.pi0.config import PALIGEMMA, PRESETS, TRAINED, Pi0Config
 from trainloom.recipes.pi0.names import our_weights
 from trainloom.recipes.pi0.prompts import TOKENIZER, read_tokenizer

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from trainloom.engine import hub
+from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0.config import PALIGEMMA, Pi0Config
 

@@ -12,7 +12,7 @@ from trainloom.engine.data import Split
 from trainloom.engine.modules import deepest
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.recipes.pi0 import augment, foreign
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.data import ALL, Pi0Reading, robots_in, sets_of

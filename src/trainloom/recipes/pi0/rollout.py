@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError, counted
 from trainloom.recipes.pi0.infer import Policy

@@ -10,7 +10,6 @@ from msgspec import Meta
 from trainloom.audio.codecs import FITTED, CodecConfig
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.voice.symbols import TextConfig
-from trainloom.engine import hub
 from trainloom.engine.config import (
     BatchConfig,
     BelowOne,
@@ -22,6 +21,7 @@ from trainloom.engine.config import (
     Whole,
     setting,
 )
+from trainloom.engine.disk import hub
 
 HEAD = 64  # channels
 

@@ -15,9 +15,9 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
 from trainloom.audio.recordings import Recordings, refuse_overlong
 from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
-from trainloom.engine.arrays import mapped
-from trainloom.engine.cache import digest
 from trainloom.engine.data import Examples, Purpose, Skipped
+from trainloom.engine.disk.arrays import mapped
+from trainloom.engine.disk.cache import digest
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig

@@ -4,8 +4,8 @@ import dataclasses
 import string
 from pathlib import Path
 
-from trainloom.engine import tensors
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.disk import tensors
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError
 from trainloom.recipes.rwkv_tts.config import HEAD, PRESETS, ModelConfig
 from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary

@@ -22,7 +22,7 @@ from trainloom.engine.hardware import Hardware
 from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Assets, Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.saved import SavedModel, open_or_import
+from trainloom.engine.runs.saved import SavedModel, open_or_import
 from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.packing import Packing
 from trainloom.recipes.rwkv_tts import foreign

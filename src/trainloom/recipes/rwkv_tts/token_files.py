@@ -11,9 +11,9 @@ import numpy as np
 
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus.fields import speaker_of
-from trainloom.engine import files
-from trainloom.engine.cache import built_once, cache_folder, content_digests, digest
 from trainloom.engine.data import Purpose
+from trainloom.engine.disk import files
+from trainloom.engine.disk.cache import built_once, cache_folder, content_digests, digest
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
 from trainloom.text.documents import listed

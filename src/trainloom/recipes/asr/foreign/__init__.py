@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from trainloom.engine import pretrained
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.runs.saved import SavedModel
+from trainloom.nn import pretrained
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.foreign import nemo, pth, transformers
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from trainloom.engine.pretrained import Weights
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
+from trainloom.nn.pretrained import Weights
 from trainloom.recipes.asr.quartznet import UNITS
 from trainloom.text.alphabet import ALPHABET, Alphabet
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from trainloom.engine import tensors
-from trainloom.engine.pretrained import renamed
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.disk import tensors
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError
+from trainloom.nn.pretrained import renamed
 from trainloom.recipes.asr.foreign.convert import as_saved, quartznet_rules
 from trainloom.recipes.asr.quartznet import STAGES, UNITS
 

@@ -5,10 +5,10 @@ import os
 import unicodedata
 from pathlib import Path
 
-from trainloom.engine import tensors
-from trainloom.engine.pretrained import renamed
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.disk import tensors
+from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError
+from trainloom.nn.pretrained import renamed
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.foreign.convert import as_saved, quartznet_rules
 from trainloom.text.decoding import read_lines

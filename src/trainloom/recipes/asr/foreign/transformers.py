@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine.hub import read_json
-from trainloom.engine.pretrained import read_weights, renamed, require
-from trainloom.engine.saved import SavedModel
+from trainloom.engine.disk.hub import read_json
+from trainloom.engine.runs.saved import SavedModel
+from trainloom.nn.pretrained import read_weights, renamed, require
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.foreign.convert import as_saved
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM

@@ -10,7 +10,7 @@ from typing import Any
 import platformdirs
 import xxhash
 
-from trainloom.engine import files, locks
+from trainloom.engine.disk import files, locks
 
 
 def cache_folder() -> Path:

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 from trainloom.engine.learner import Outcome
 from trainloom.engine.loader import Steps
+from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.schedules import lr_factor
 from trainloom.errors import TrainloomError, abridge
 
 

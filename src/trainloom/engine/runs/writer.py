@@ -12,10 +12,11 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine import checkpoint, files, state, tensors
-from trainloom.engine.cache import digest
+from trainloom.engine.disk import files, tensors
+from trainloom.engine.disk.cache import digest
 from trainloom.engine.learner import Learner
-from trainloom.engine.run import Run
+from trainloom.engine.runs import checkpoint, state
+from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 
 Copies = dict[str, dict[str, Tensor]]  # by the stem of their file

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine import hub, tensors
+from trainloom.engine.disk import hub, tensors
 from trainloom.errors import TrainloomError, abridge
 
 Weights = dict[str, Tensor]

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from trainloom.engine.world import World
+from trainloom.engine.ranks.world import World
 
 
 def blocks_of(model: nn.Module) -> Iterator[nn.Module]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine import files, tensors
-from trainloom.engine.cache import digest, file_digest
-from trainloom.engine.files import Damaged
+from trainloom.engine.disk import files, tensors
+from trainloom.engine.disk.cache import digest, file_digest
+from trainloom.engine.disk.files import Damaged
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 

@@ -15,10 +15,11 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from trainloom.engine import files, settings
+from trainloom.engine import settings
 from trainloom.engine.config import Config
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
+from trainloom.engine.runs.run import Run
 from trainloom.errors import optional
 
 BACKLOG = 10_000  # lines that a tracker may be behind

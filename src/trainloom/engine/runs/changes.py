@@ -10,10 +10,10 @@ import xxhash
 from trainloom.engine import settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
+from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.prepare import Prepared
-from trainloom.engine.run import Run
-from trainloom.engine.schedules import lr_factor
-from trainloom.engine.world import World
+from trainloom.engine.ranks.world import World
+from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, abridge
 
 _LENGTH = ("steps", "epochs", "budget")

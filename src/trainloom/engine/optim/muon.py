@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainloom.engine.parallel import Layout
+from trainloom.engine.ranks.parallel import Layout
 
 # The quintic of Jordan et al. (2024). Five rounds bring singular values to about 0.7 to 1.2.
 A, B, C, ROUNDS = 3.4445, -4.7750, 2.0315, 5

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from trainloom.engine.config import OptimConfig
 from trainloom.engine.modules import deepest, require_paths
-from trainloom.engine.muon import Muon
-from trainloom.engine.novograd import NovoGrad
-from trainloom.engine.parallel import Layout
+from trainloom.engine.optim.muon import Muon
+from trainloom.engine.optim.novograd import NovoGrad
+from trainloom.engine.ranks.parallel import Layout
 
 
 class Optimizers:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from trainloom import __version__
-from trainloom.engine import files, locks, settings
+from trainloom.engine import settings
 from trainloom.engine.config import Config
 from trainloom.engine.data import Skipped
+from trainloom.engine.disk import files, locks
 from trainloom.errors import TrainloomError
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from trainloom.engine import files
+from trainloom.engine.disk import files
 
 LEASE_SECONDS, RENEW_SECONDS = 15.0, 0.5
 

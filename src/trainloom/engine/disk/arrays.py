@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from trainloom.engine import files
-from trainloom.engine.cache import built_once
+from trainloom.engine.disk import files
+from trainloom.engine.disk.cache import built_once
 
 
 @functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256

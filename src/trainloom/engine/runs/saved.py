@@ -8,11 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine import card, checkpoint, files, tensors
 from trainloom.engine.config import Config
+from trainloom.engine.disk import files, tensors
 from trainloom.engine.recipe import Assets, Recipe
+from trainloom.engine.report import card
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
+from trainloom.engine.runs import checkpoint
+from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

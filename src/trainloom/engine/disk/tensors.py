@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from trainloom.engine.files import Damaged
+from trainloom.engine.disk.files import Damaged
 from trainloom.errors import TrainloomError
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from trainloom.engine.parallel import Layout
+from trainloom.engine.ranks.parallel import Layout
 
 
 class NovoGrad(torch.optim.Optimizer):

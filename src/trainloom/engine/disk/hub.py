@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from trainloom.engine import files
-from trainloom.engine.cache import cache_folder, digest, read_memo
+from trainloom.engine.disk import files
+from trainloom.engine.disk.cache import cache_folder, digest, read_memo
 from trainloom.errors import TrainloomError
 
 _PREFIX = re.compile(r"hf://(datasets/)?")

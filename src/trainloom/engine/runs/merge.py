@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainloom.engine import checkpoint, files
 from trainloom.engine.config import Config
 from trainloom.engine.data import Split
+from trainloom.engine.disk import files
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.modules import deepest
 from trainloom.engine.prepare import prepare
 from trainloom.engine.randomness import Stream, generator
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
-from trainloom.engine.saved import open_model, write_model
+from trainloom.engine.runs import checkpoint
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved import open_model, write_model
 from trainloom.errors import TrainloomError, counted
 
 

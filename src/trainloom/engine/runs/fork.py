@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine import checkpoint, files
-from trainloom.engine.checkpoint import Checkpoint
-from trainloom.engine.journal import rewind
+from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.run import Run
+from trainloom.engine.runs import checkpoint
+from trainloom.engine.runs.checkpoint import Checkpoint
+from trainloom.engine.runs.journal import rewind
+from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 
 

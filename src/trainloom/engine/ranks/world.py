@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from trainloom.engine.rendezvous import Place, meet
+from trainloom.engine.ranks.rendezvous import Place, meet
+from trainloom.engine.ranks.watchdog import Watchdog
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.watchdog import Watchdog
 from trainloom.errors import Fault, Stopped, TrainloomError
 
 T = TypeVar("T")
