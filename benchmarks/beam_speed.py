@@ -16,12 +16,12 @@ import torch
 
 from benchmarks.common import machine, peer_python, race, ratio, write_manifest
 from benchmarks.common import trainloom as command
-from trainloom import recipes
 from trainloom.engine import settings
 from trainloom.engine.data import Split
 from trainloom.engine.prepare import prepare, read_sets
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.decode import USUAL_BEAM, Decoder
+from trainloom.recipes.loading import load_model
 
 GRID = {"alpha": (0.1, 0.3, 0.5), "beta": (0.0, 1.5, 3.0), "unk_score_offset": (-10.0, -3.0, 0.0)}
 
@@ -38,7 +38,7 @@ def main():
     parser.add_argument("corpus", help="the run's own, with train/ and test/")
     args, quiet = parser.parse_args(), Reporter()
     print(machine())
-    recipe, model, _ = recipes.load_model(args.run, {"hardware.device": "cpu"}, quiet)
+    recipe, model, _ = load_model(args.run, {"hardware.device": "cpu"}, quiet)
     config = settings.override(recipe.config, {"train": [args.corpus]})
     data = prepare(type(recipe), config, quiet)
     splits = {

@@ -17,10 +17,10 @@ import numpy as np
 import soundfile
 
 from benchmarks.common import clips_of, machine, trainloom
-from trainloom import recipes
 from trainloom.audio.decode import read_sound
 from trainloom.audio.voice.whisper import Whisper
 from trainloom.engine.reporter import Findings, Reporter
+from trainloom.recipes.loading import load_model
 from trainloom.recipes.rwkv_tts.infer import RwkvSpeaker
 from trainloom.text.edits import edits_and_sizes
 from trainloom.text.normalize import normalize
@@ -54,7 +54,7 @@ def spelt(text):
 
 
 def judge(run, corpus):
-    recipe, _, hardware = loaded = recipes.load_model(str(run), {}, quiet := Reporter())
+    recipe, _, hardware = loaded = load_model(str(run), {}, quiet := Reporter())
     examples = list(recipe.read(recipe.config, corpus, "test", quiet))
     speaker, listen = RwkvSpeaker(*loaded, quiet), Whisper("openai/whisper-small", "en", hardware)
     sounds = speaker.imitate(examples, seed=0)

@@ -24,7 +24,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import machine
-from trainloom import recipes
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Work
@@ -32,6 +31,7 @@ from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved import WEIGHTS, write_model
 from trainloom.engine.settings import override
+from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.data import ROBOTS
 from trainloom.recipes.pi0.infer import Policy
@@ -70,7 +70,7 @@ def write(folder):
 
 
 def sample(folder):
-    policy = Policy(*recipes.load_model(str(folder), {}, Reporter()))
+    policy = Policy(*load_model(str(folder), {}, Reporter()))
     start, size = time.perf_counter(), (folder / WEIGHTS).stat().st_size / 1e9
     assert np.isfinite(policy.act(SEEN, policy.noise(np.random.default_rng(0)))).all()
     seconds, most = time.perf_counter() - start, peak()

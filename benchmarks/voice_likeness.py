@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import clips_of, machine, peer_python, trainloom
-from trainloom import recipes
 from trainloom.audio.decode import Sound, read_sound
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.flow_tts.infer import FlowSpeaker
+from trainloom.recipes.loading import load_model
 
 
 def embed(sounds, scratch):
@@ -45,7 +45,7 @@ def main():
         flags = "--speaker-encoder", encoder, "--budget", args.budgets[1]
         trainloom("train", "flow-tts", args.corpus, "--out", run, *flags)
 
-        speaker = FlowSpeaker(*recipes.load_model(str(run), {}, quiet), quiet)
+        speaker = FlowSpeaker(*load_model(str(run), {}, quiet), quiet)
         train, test = (clips_of(args.corpus, split) for split in ("train", "test"))
         names, spoken = sorted({clip.speaker for clip in train}), []
         for seed, clip in enumerate(test):

@@ -10,10 +10,10 @@ from huggingface_hub import hf_hub_download
 from piper import PiperVoice
 
 from benchmarks.common import clips_of, machine, race, ratio
-from trainloom import recipes
 from trainloom.audio.synthetic import made_up
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.flow_tts.infer import FlowSpeaker
+from trainloom.recipes.loading import load_model
 
 PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
@@ -24,7 +24,7 @@ def main():
     parser.add_argument("corpus", type=Path, help="whose first ten test sentences are spoken")
     args, quiet = parser.parse_args(), Reporter()
     print(machine())
-    speaker = FlowSpeaker(*recipes.load_model(args.run, {"hardware.device": "cpu"}, quiet), quiet)
+    speaker = FlowSpeaker(*load_model(args.run, {"hardware.device": "cpu"}, quiet), quiet)
     lines, voice = (
         [clip.text for clip in clips_of(args.corpus, "test")[:10]],
         speaker.voice(None, None),

@@ -72,7 +72,7 @@ def sound_of(folder, about, mels):
     magnitudes, *given = run(folder, "spectrum")(mels=mels)
     phases = given[0] if given else np.random.default_rng(0).uniform(0, 7, magnitudes.shape)
     before = 0
-    for _ in range(0 if given else about["sampling"]["phase_steps"]):  # fast Griffin-Lim
+    for _ in range(0 if given else 32):  # fast Griffin-Lim
         now = np.fft.rfft(samples(phases)[places] * window)
         phases, before = np.angle(now - before / 2), now
     return samples(phases)[fft // 2 : -fft // 2]

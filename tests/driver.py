@@ -20,17 +20,17 @@ from trainloom.cli.main import main
 
 PLACES = {
     "preparing": "audio.store:read_sound",
-    "beginning": "engine.run:Run.begin",
+    "beginning": "engine.runs.run:Run.begin",
     "loading": "engine.loader:Steps._collate",
     "worker": "engine.loader:Steps._collate",
     "step": "engine.learner:Learner.update",
     "gradients": "engine.learner:Learner.take_gradients",
     "validating": "engine.loop:validate",
-    "saving": "engine.tensors:save",
-    "sealing": "engine.checkpoint:seal",
-    "pruning": "engine.files:remove",
-    "tracking": "engine.trackers:TensorBoard.log",
-    "final": "engine.files:write_folder",
+    "saving": "engine.disk.tensors:save",
+    "sealing": "engine.runs.checkpoint:seal",
+    "pruning": "engine.disk.files:remove",
+    "tracking": "engine.report.trackers:TensorBoard.log",
+    "final": "engine.disk.files:fill",
 }
 
 

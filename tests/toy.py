@@ -19,7 +19,7 @@ from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Scores
 from trainloom.engine.resolve import resolve
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved import open_or_import
+from trainloom.engine.runs.saved import open_initial
 from trainloom.engine.stop import Stop
 
 
@@ -144,7 +144,7 @@ def configure(data, out=None, file=None, **flags):
     flags = {"train": [str(data)], **flags}
 
     def init_settings(asked):
-        return open_or_import(Toy, asked.init, asked, Listener()).settings
+        return open_initial(Toy, asked, Listener()).settings
 
     return resolve("toy", PRESETS, flags, file, out and Run(out), init_settings)
 

@@ -6,24 +6,19 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 
 from trainloom import recipes
 from trainloom.engine import loop
-from trainloom.engine.hardware import Hardware
-from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
+from trainloom.recipes.loading import Loaded, load_model
 from trainloom.terminal import Terminal
-
-if TYPE_CHECKING:
-    from trainloom.audio.voice.speaker import Speaker
-    from trainloom.recipes.pi0.infer import Policy
 
 Place = str | os.PathLike[str]
 
@@ -65,23 +60,20 @@ def load(path: Place, *, recipe: Place | None = None, **settings: Any) -> "Model
     wanted = [recipes.admit(os.fspath(recipe))] if recipe else []
     name, reporter = os.path.expanduser(path), Terminal(quiet=True)
     with _leaving_no_trace():
-        return Model(*recipes.load_model(name, _plain(settings), reporter, wanted), reporter)
+        return Model(load_model(name, _plain(settings), reporter, wanted), reporter)
 
 
 class Model:
     """What `load` returns. Use it from one thread at a time."""
 
-    def __init__(
-        self, recipe: Recipe[Any], module: torch.nn.Module, hardware: Hardware, reporter: Reporter
-    ) -> None:
-        self.recipe, self.module = recipe, module
-        self._loaded, self._reporter = (recipe, module, hardware), reporter
+    def __init__(self, loaded: Loaded, reporter: Reporter) -> None:
+        self.recipe, self.module = loaded.recipe, loaded.model
+        self._inference = functools.cache(functools.partial(loaded.inference, reporter))
         self._noise = np.random.default_rng(0)
 
     def transcribe(self, audio: Place) -> str:
         """What is said in a file of any length."""
-        transcriber = self._infer("transcribe", "asr").Transcriber(*self._loaded, self._reporter)
-        return transcriber.text(Path(audio))
+        return self._able_to("transcribe").text(Path(audio))
 
     def speak(
         self,
@@ -93,31 +85,27 @@ class Model:
         seed: int = 0,
     ) -> Speech:
         """As a `speaker` that the model has learnt, or in the `voice` of a recording."""
-        own = self._speaker
+        own = self._able_to("speak")
         chosen = own.voice(speaker, Path(voice) if voice else None, voice_text)
         return Speech(own.whole(text.splitlines(), chosen, seed), own.rate)
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         """For each [MASK], the likeliest guesses, each with its `token` and `probability`."""
-        return self._infer("fill masks", "bert").fill(*self._loaded, text, top)
+        return self._able_to("fill")(text, top)
 
     def act(self, observation: Mapping[str, Any], *, robot: str | None = None) -> np.ndarray:
         """A chunk of actions in the robot's units, from its pictures, `state` and `prompt`."""
         from trainloom.robot.observation import observed
 
-        policy: Policy = self._infer("act", "pi0").Policy(*self._loaded, robot)
+        policy = self._able_to("act", name=robot)
         return policy.act(observed(observation, policy.robot), policy.noise(self._noise))
 
-    @functools.cached_property
-    def _speaker(self) -> "Speaker[Any]":
-        return self._infer("speak", *recipes.VOICES).SPEAKER(*self._loaded, self._reporter)
-
-    def _infer(self, verb: str, *able: str) -> Any:
-        if (name := self.recipe.config.recipe) not in able:
+    def _able_to(self, task: str, **options: Any) -> Any:
+        if (name := self.recipe.config.recipe) not in (able := recipes.TASKS[task]):
             raise TrainloomError(
-                f"A model of the {name} recipe cannot {verb}. Load one of {' or '.join(able)}."
+                f"A model of the {name} recipe cannot {task}. Load one of {' or '.join(able)}."
             )
-        return recipes.part(name, "infer")
+        return self._inference(**options)
 
 
 def _plain(value: Any) -> Any:

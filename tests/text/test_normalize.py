@@ -36,5 +36,5 @@ def test_options():
 def test_normalising_twice_changes_nothing_and_the_alphabet_spells_it(text):
     once = normalize(text)
     assert normalize(once) == once
-    alphabet = Alphabet.from_json(Alphabet.fit([once]).to_json())
+    alphabet = Alphabet.among(Alphabet.fit([once]).asset())
     assert alphabet.decode(alphabet.encode(once)) == once

@@ -13,6 +13,7 @@ from trainloom.audio.decode import is_audio
 from trainloom.engine.reporter import Findings
 from trainloom.errors import abridge, counted
 from trainloom.text import oddities
+from trainloom.text.alphabet import described
 
 SILENT_PEAK = 1e-3  # -60 dBFS
 CLIPPED_SHARE = 1e-3
@@ -120,8 +121,7 @@ def _sizes(entries: Sequence[Entry], found: Findings) -> None:
 
 def _characters(entries: Sequence[Entry], found: Findings) -> None:
     counts = oddities.count_characters(one.text for one in entries)
-    shown = " ".join(sorted(counts)[:120]) + " ..." * (len(counts) > 120)
-    found.facts["alphabet"] = f"space and {len(counts):,} more: {shown}"
+    found.facts["alphabet"] = described(sorted(counts))
     found.record["alphabet"] = dict(counts.most_common())
     first: dict[str, str] = {}
     for one in entries:

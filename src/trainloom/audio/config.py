@@ -9,6 +9,9 @@ from trainloom.engine.config import Positive, setting
 from trainloom.engine.data import Purpose
 
 NO_TEXT = "-"  # as the text column: transcripts are not needed
+_READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
+READING_SETTINGS = tuple(f"corpus.{name}" for name in _READING)
+SCORING_SETTINGS = (*READING_SETTINGS, "corpus.score_on")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from trainloom.audio.filters import mel_filters
 if TYPE_CHECKING:
     from torch import Tensor
 
-MOMENTUM, UNMIXING_STEPS = 0.99, 30
+MOMENTUM, PHASE_STEPS, UNMIXING_STEPS = 0.99, 32, 30
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Mel:
         return mels.clamp(min=self.floor).log().half().numpy()
 
 
-def griffin_lim(mels: "Tensor", mel: Mel, iterations: int) -> "Tensor":
+def griffin_lim(mels: "Tensor", mel: Mel, iterations: int = PHASE_STEPS) -> "Tensor":
     """Samples for (frames, bins), by fast Griffin-Lim (Perraudin et al., 2013), on the CPU."""
     import torch
     import torch.nn.functional as F

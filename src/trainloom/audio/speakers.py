@@ -12,8 +12,8 @@ import torch
 import xxhash
 
 from trainloom.audio.fbank import BINS, RATE, Fbank, excerpt
+from trainloom.engine.assets import Assets
 from trainloom.engine.disk import tensors
-from trainloom.engine.recipe import Assets
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved import open_model
 from trainloom.errors import TrainloomError, optional

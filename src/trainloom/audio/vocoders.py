@@ -22,10 +22,8 @@ _CLASSES = {
 
 
 def vocos_folder(name: str) -> Path:
-    if hub.is_hub_name(name):
-        wanted = (VOCOS_CONFIG, VOCOS_WEIGHTS)
-        return hub.fetch(name, "model", lambda files: [file for file in files if file in wanted])
-    return Path(name)
+    wanted = (VOCOS_CONFIG, VOCOS_WEIGHTS)
+    return hub.model_path(name, lambda files: [file for file in files if file in wanted])
 
 
 def vocos_mel(name: str) -> Mel:

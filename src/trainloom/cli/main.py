@@ -36,7 +36,8 @@ def _run(words: Sequence[str], say: Callable[[Ending], None]) -> int:
             with stop.deferred():  # an exception inside torch's import can abort the process
                 from trainloom.cli import commands
 
-                if args.command not in ("prepare", "check", "lm"):
+                commands.find(args.command)
+                if args.command == "train":
                     importlib.import_module("torch")
             if stop.requested:
                 stop.request()

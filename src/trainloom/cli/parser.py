@@ -1,105 +1,68 @@
 """The commands and their flags. Nothing here imports torch, so `--help` is quick."""
 
 import argparse
-import contextlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NamedTuple
 
 from trainloom import __version__, recipes
+from trainloom.cli.arguments import Parser, between, count, episodes, seed, share
 from trainloom.engine import settings
 from trainloom.engine.config import Config
 from trainloom.errors import TrainloomError, suggest
 
-_SETTING = "setting:"  # prefix of the attributes that hold settings
 _OWN_ARGUMENTS = ("recipe", "train", "valid")
 _MODEL_HELP = "a run folder, its model/ or a checkpoint; or another toolkit's model"
 _ENV_HELP = "blocks, metaworld, or the latter with its tasks, as metaworld:reach,push"
-_ROBOT_DATA = ("dataset.cameras", "dataset.episodes", "dataset.cache_gb")
 _HARDWARE = ("hardware.device", "hardware.threads")
-_READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
-_CORPUS = tuple(f"corpus.{name}" for name in _READING)
-_DECODING = tuple(
-    f"decode.{name}"
-    for name in ("lm", "beam", "lm_weight", "prior_share", "word_bonus", "blank_penalty")
-)
-_FLOW = ("steps", "solver", "grid", "guidance", "temperature", "rate", "phase_steps")
-_SPEAKING = {
-    "flow-tts": ("vocoder", *(f"sampling.{name}" for name in _FLOW)),
-    "rwkv-tts": ("codec.name", "sampling.top_k", "sampling.top_p", "sampling.greedy"),
-}
-_SCORING_SPEECH = {"flow-tts": ("speakers",), "rwkv-tts": ("corpus.token_column",)}
-_SETTINGS_OF = {
-    "speak": ("corpus.encoding", *_HARDWARE),
-    "eval": (*_DECODING, *_CORPUS, "corpus.score_on", "validation.batch_size", *_HARDWARE),
-    "transcribe": (*_DECODING, "corpus.encoding", *_HARDWARE),
-    "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds", *_HARDWARE),
-    "fill": _HARDWARE,
-    "rollout": _HARDWARE,
-    "serve": (*_DECODING, *_HARDWARE),
-    "average": ("validation.batch_size", *_HARDWARE),
-    "lm": ("text.lowercase", "text.keep", *_CORPUS),
-}
+_SCORING = ("validation.batch_size", *_HARDWARE)
+_WITHOUT_MODEL = ("average", "lm", "record", "report", "serve")
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, about: str, usage: str | None = None) -> None:
-        super().__init__(f"trainloom {name}", usage, about, allow_abbrev=False)
-
-    def error(self, message: str) -> NoReturn:
-        raise TrainloomError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
-
-    def add_settings(self, defaults: Config, keys: Sequence[str], title: str = "") -> None:
-        known, values = settings.describe(type(defaults)), settings.values(defaults)
-        groups: dict[str, Any] = {}
-        for key in keys:
-            section, kind = title or key.rpartition(".")[0] or "run", known[key].core
-            if section not in groups:
-                groups[section] = self.add_argument_group(section)
-            groups[section].add_argument(
-                settings.flag(key),
-                dest=_SETTING + key,
-                default=argparse.SUPPRESS,
-                metavar="true|false" if kind is bool else "VALUE",
-                help=f"{known[key].about} [{settings.show(values[key])}]".replace("%", "%%"),
-                **({"nargs": "?", "const": "true"} if kind is bool else {}),
-            )
-
-    def parse(self, words: Sequence[str]) -> argparse.Namespace:
-        # --batch.micro_size, as config.yaml spells it, means --batch.micro-size.
-        words = [
-            "=".join([word.split("=")[0].replace("_", "-"), *word.split("=")[1:]])
-            if word.startswith("--")
-            else word
-            for word in words
-        ]
-        known = [flag for action in self._actions for flag in action.option_strings]
-        for word in words[: words.index("--") if "--" in words else None]:
-            if word.startswith("--") and (flag := word.split("=")[0]) not in known:
-                raise TrainloomError(f"There is no setting {flag}. {settings.nearest(flag, known)}")
-        args = self.parse_intermixed_args(words)
-        found = vars(args).items()
-        args.flags = {k.removeprefix(_SETTING): v for k, v in found if k.startswith(_SETTING)}
-        return args
+class Command(NamedTuple):
+    handler: str  # its module here, and its function
+    about: str
+    settings: tuple[str, ...] = ()  # that it takes for any recipe
 
 
 COMMANDS = {
-    "demo": "Train a model on made-up data, to see how it all works.",
-    "check": "Report on a data set, and name what is wrong with it.",
-    "train": "Train a model, or go on with a run that was stopped.",
-    "prepare": "Do the data work of `train` ahead of time. Needs no GPU.",
-    "eval": "Score a model on a data set.",
-    "average": "Make one model from the mean of a run's checkpoints.",
-    "export": "Write a model in another format.",
-    "transcribe": "Write down what is said in recordings, as text or subtitles.",
-    "segment": "Cut a long recording, and its text, into a corpus of sentences.",
-    "speak": "Read a text aloud, into an audio file.",
-    "fill": "Guess the words that [MASK] hides in a text.",
-    "record": "Record a simulated robot's scripted expert as a LeRobot data set.",
-    "rollout": "Let a policy drive a simulated robot, and count its successes.",
-    "report": "Write a page with the curves and samples of a run, or compare several.",
-    "serve": "Serve models to a browser, to OpenAI's clients and to robots.",
-    "lm": "Build a word n-gram model for --decode.lm.",
+    "demo": Command("commands.demo", "Train a model on made-up data, to see how it all works."),
+    "check": Command("training.check", "Report on a data set, and name what is wrong with it."),
+    "train": Command("training.train", "Train a model, or go on with a run that was stopped."),
+    "prepare": Command(
+        "training.prepare", "Do the data work of `train` ahead of time. Needs no GPU."
+    ),
+    "eval": Command("models.score", "Score a model on a data set.", _SCORING),
+    "average": Command(
+        "models.average", "Make one model from the mean of a run's checkpoints.", _SCORING
+    ),
+    "export": Command("models.export", "Write a model in another format."),
+    "transcribe": Command(
+        "speech.transcribe",
+        "Write down what is said in recordings, as text or subtitles.",
+        _HARDWARE,
+    ),
+    "segment": Command(
+        "speech.segment",
+        "Cut a long recording, and its text, into a corpus of sentences.",
+        _HARDWARE,
+    ),
+    "speak": Command("voice.speak", "Read a text aloud, into an audio file.", _HARDWARE),
+    "fill": Command("models.fill", "Guess the words that [MASK] hides in a text.", _HARDWARE),
+    "record": Command(
+        "robot.record", "Record a simulated robot's scripted expert as a LeRobot data set."
+    ),
+    "rollout": Command(
+        "robot.rollout", "Let a policy drive a simulated robot, and count its successes.", _HARDWARE
+    ),
+    "report": Command(
+        "training.report", "Write a page with the curves and samples of a run, or compare several."
+    ),
+    "serve": Command(
+        "serving.serve", "Serve models to a browser, to OpenAI's clients and to robots.", _HARDWARE
+    ),
+    "lm": Command("lm.lm", "Build a word n-gram model for --decode.lm."),
 }
 
 
@@ -118,40 +81,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def _between(least: int, most: int) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(
-                f"{text!r} is not a whole number from {least} to {most:,}"
-            )
-        return int(text)
-
-    return read
-
-
-_count, _episodes = _between(1, 256), _between(1, 100_000)
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
-
-
-def _share(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= float(text) <= 1:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
-
-
 def _overview() -> str:
     return "\n".join(
         [
             "usage: trainloom COMMAND ...\n",
             "Train your own models with one command that you can kill at any moment.\n",
             "commands:",
-            *(f"  {name:<12}{about}" for name, about in COMMANDS.items()),
+            *(f"  {name:<12}{own.about}" for name, own in COMMANDS.items()),
             "\nrecipes:",
             *(f"  {name:<12}{about}" for name, about in recipes.NAMES.items()),
             "\n`trainloom train RECIPE --help` lists a recipe's settings.",
@@ -159,10 +95,10 @@ def _overview() -> str:
     )
 
 
-def _training(name: str, words: Sequence[str]) -> _Parser:
+def _training(name: str, words: Sequence[str]) -> Parser:
     out = "--out RUN" if name == "train" else "[--out RUN]"
-    parser = _Parser(
-        name, COMMANDS[name], f"%(prog)s RECIPE DATA... {out} [--SECTION.KEY VALUE]..."
+    parser = Parser(
+        name, COMMANDS[name].about, f"%(prog)s RECIPE DATA... {out} [--SECTION.KEY VALUE]..."
     )
     parser.add_argument("recipe", metavar="RECIPE", help=", ".join([*recipes.NAMES, "or FILE.py"]))
     parser.add_argument("data", metavar="DATA", nargs="+", help="a folder, a listing or a Hub name")
@@ -173,7 +109,7 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
         "--valid", metavar="DATA", action="append", help="validation data; else some is held out"
     )
     parser.add_argument(
-        "--processes", metavar="N", type=_count, default=1, help="ranks to start on this machine"
+        "--processes", metavar="N", type=count, default=1, help="ranks to start on this machine"
     )
     if name == "check":
         parser.add_argument("--model", help="rank the transcripts by this model's doubt")
@@ -190,15 +126,15 @@ def _training(name: str, words: Sequence[str]) -> _Parser:
     return parser
 
 
-def _using(name: str) -> _Parser:
-    parser = _Parser(name, COMMANDS[name])
+def _using(name: str) -> Parser:
+    parser = Parser(name, COMMANDS[name].about)
     add = parser.add_argument
     if name == "demo":
         add("recipe", metavar="RECIPE", nargs="?", default="asr", help="[asr]")
         add("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
         add("--budget", help="time to train for [60s, or 5m for pi0]")
         return parser
-    if name not in ("average", "lm", "record", "report", "serve"):
+    if name not in _WITHOUT_MODEL:
         add("model", metavar="MODEL", help=_MODEL_HELP)
     match name:
         case "eval":
@@ -212,10 +148,10 @@ def _using(name: str) -> _Parser:
         case "record":
             add("env", metavar="ENV", help=_ENV_HELP)
             add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
-            add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
+            add("--episodes", metavar="N", type=episodes, default=100, help="[100]")
         case "rollout":
             add("--env", metavar="NAME", help=f"{_ENV_HELP} [what the model learnt]")
-            add("--episodes", metavar="N", type=_episodes, default=100, help="[100]")
+            add("--episodes", metavar="N", type=episodes, default=100, help="[100]")
             add("--shuffle", action="store_true", help="give each scene another one's instruction")
             add("--video", metavar="FILE", type=Path, help="an .mp4 of the first ten episodes")
         case "report":
@@ -224,7 +160,7 @@ def _using(name: str) -> _Parser:
         case "serve":
             add("models", metavar="MODEL", nargs="+", help=_MODEL_HELP)
             add("--host", metavar="ADDRESS", default="127.0.0.1", help="to listen on [127.0.0.1]")
-            add("--port", metavar="N", type=_between(0, 65_535), default=8000, help="[8000]")
+            add("--port", metavar="N", type=between(0, 65_535), default=8000, help="[8000]")
         case "speak":
             add("text", metavar="TEXT", help="the words, a text file, or - for stdin")
             add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac")
@@ -233,7 +169,7 @@ def _using(name: str) -> _Parser:
             add("--voice-text", metavar="TEXT", help="what is said in it, for rwkv-tts")
         case "fill":
             add("text", metavar="TEXT", help="with [MASK] in place of one token or more")
-            add("--top", metavar="N", type=_count, default=5, help="guesses for each mask [5]")
+            add("--top", metavar="N", type=count, default=5, help="guesses for each mask [5]")
         case "average":
             add(
                 "checkpoints",
@@ -243,7 +179,7 @@ def _using(name: str) -> _Parser:
                 help="or some of its checkpoints",
             )
             add("--out", metavar="DIR", type=Path, required=True, help="a new model folder")
-            add("--last", metavar="N", type=_count, help="take only the newest N")
+            add("--last", metavar="N", type=count, help="take only the newest N")
             add("--data", action="append", help="for batch statistics, if the run's has moved")
         case "export":
             add(
@@ -261,27 +197,30 @@ def _using(name: str) -> _Parser:
             add("audio", metavar="AUDIO", type=Path, help="a recording")
             add("text", metavar="TEXT", type=Path, nargs="?", help="without it, text is drafted")
             add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
-            add("--min-score", metavar="X", type=_share, default=0.7, help="of letters heard [0.7]")
+            add("--min-score", metavar="X", type=share, default=0.7, help="of letters heard [0.7]")
             add("--language", metavar="CODE", default="en", help="for its abbreviations [en]")
         case "lm":
             add("text", metavar="TEXT", type=Path, nargs="+", help="text files, or corpora")
             add("--out", metavar="FILE", type=Path, required=True, help="an .arpa or .arpa.gz")
             add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
     if name in ("speak", "record", "rollout", "serve"):
-        add("--seed", metavar="N", type=_seed, default=0, help="[0]")
+        add("--seed", metavar="N", type=seed, default=0, help="[0]")
     if name in ("eval", "average", "export"):
         add("--recipe", metavar="FILE.py", help="for a model of your own recipe")
     if name in ("serve", "export"):
         add("--robot", metavar="TYPE", help="for a policy that has learnt several")
     add("--json", action="store_true", help="print the result as one JSON object")
-    parser.add_settings(recipes.presets("asr")["small"], _SETTINGS_OF.get(name, ()))
-    if name in ("speak", "eval", "serve"):
-        for recipe, keys in _SPEAKING.items():
-            more = _SCORING_SPEECH[recipe] * (name == "eval")
-            parser.add_settings(recipes.presets(recipe)["small"], [*keys, *more], recipe)
-    if name == "eval":
-        parser.add_settings(recipes.presets("bert")["small"], ["corpus.layout"], "bert")
-    if name in ("eval", "rollout", "serve"):
-        own = ("flow.steps", *_ROBOT_DATA * (name == "eval"))
-        parser.add_settings(recipes.presets("pi0")["small"], own, "pi0")
+    parser.add_settings(Config(), COMMANDS[name].settings)
+    _add_recipes_settings(parser, name)
     return parser
+
+
+def _add_recipes_settings(parser: Parser, command: str) -> None:
+    """Each under the names of the recipes that have it, with the first one's value."""
+    owners = defaultdict(list)
+    for recipe in recipes.NAMES:
+        for key in recipes.part(recipe, "config").COMMAND_SETTINGS.get(command, ()):
+            owners[key].append(recipe)
+    for names in dict.fromkeys(map(tuple, owners.values())):
+        keys = [key for key, own in owners.items() if tuple(own) == names]
+        parser.add_settings(recipes.presets(names[0])["small"], keys, ", ".join(names))

@@ -22,13 +22,13 @@ def record(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    from trainloom.recipes.loading import load_model
     from trainloom.robot import simulators
 
     simulator = simulators.open_simulator(args.env) if args.env else None
-    loaded = recipes.load_model(args.model, args.flags, terminal, ["pi0"])
-    policy = recipes.part("pi0", "infer").Policy
+    loaded = load_model(args.model, args.flags, terminal, recipes.TASKS["act"])
     if not simulator:
-        robots = getattr(loaded[0], "robots", {})
+        robots = getattr(loaded.recipe, "robots", {})
         known = [name for name in robots if name in simulators.NAMES]
         if not known:
             raise TrainloomError(
@@ -38,7 +38,7 @@ def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
         simulator = simulators.simulator_for(known[0], robots[known[0]].tasks)
     given = args.episodes, terminal, args.seed, args.shuffle, args.video
     judge = recipes.part("pi0", "rollout").rollout
-    found = judge(policy(*loaded, simulator.robot), simulator, *given)
+    found = judge(loaded.inference(terminal, name=simulator.robot), simulator, *given)
     print_findings(args.json, found)
     if not args.shuffle:
         try:

@@ -1,34 +1,30 @@
-"""The commands of speech recognition."""
+"""The commands that use a recogniser: transcribe and segment."""
 
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trainloom import recipes
 from trainloom.audio.decode import audio_files
-from trainloom.engine import settings
 from trainloom.engine.disk import files
 from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
+from trainloom.recipes.asr.infer import Transcriber
+from trainloom.recipes.asr.transcripts import FORMATS, as_record
+from trainloom.recipes.loading import load_model
 from trainloom.terminal import Terminal, print_findings, print_result, printable
-
-if TYPE_CHECKING:
-    from trainloom.recipes.asr.infer import Transcriber
 
 ENDINGS = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 
 
-def _transcriber(args: Namespace, terminal: Terminal) -> "Transcriber":
-    loaded = recipes.load_model(args.model, args.flags, terminal, ["asr"])
-    return recipes.part("asr", "infer").Transcriber(*loaded, terminal)
+def _transcriber(args: Namespace, terminal: Terminal) -> Transcriber:
+    able = recipes.TASKS["transcribe"]
+    return load_model(args.model, args.flags, terminal, able).inference(terminal)
 
 
 def transcribe(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     """A file that cannot be read leaves an empty line, so that lines and files stay paired."""
-    from trainloom.recipes.asr.transcripts import FORMATS, as_record
-
     by_ending = {ending: name for name, ending in ENDINGS.items()}
     named = by_ending.get(args.out.suffix.lower()) if args.out and not args.out.is_dir() else None
     if args.out and args.out.suffix[1:].isalpha() and not (named or args.out.is_dir()):
@@ -101,18 +97,3 @@ def segment(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
     given = args.audio, args.text, args.out, args.language, args.min_score
     print_findings(args.json, segment(_transcriber(args, terminal), *given))
-
-
-def lm(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    from trainloom.recipes.asr.config import AsrConfig
-    from trainloom.recipes.asr.language import build_model
-    from trainloom.text.arpa import is_arpa, write_arpa
-
-    if args.out.is_dir() or (args.out.exists() and not is_arpa(args.out)):
-        raise TrainloomError(f"{args.out} exists, and is no ARPA file. Give another --out.")
-    config = settings.override(AsrConfig(), args.flags)
-    model = build_model(args.text, args.order, config.text, config.corpus, terminal)
-    write_arpa(model, args.out)
-    counts = [len(level.word) for level in model.levels]
-    sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(counts, 1))
-    print_result(args.json, {"path": str(args.out), "ngrams": counts}, f"{args.out} has {sizes}")

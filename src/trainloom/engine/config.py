@@ -4,7 +4,7 @@ Stored runs rely on these defaults for settings that they predate: tune presets,
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta
@@ -188,6 +188,11 @@ class Config:
             raise TrainloomError("noam-hold needs a warm-up. Set --schedule.warmup-steps.")
         if (schedule.min_lr or 0) > self.optim.lr:
             raise TrainloomError("--schedule.min-lr is above --optim.lr. Lower it.")
+
+
+def keys_of(name: str, section: type) -> tuple[str, ...]:
+    """The dotted keys of a whole section."""
+    return tuple(f"{name}.{one.name}" for one in fields(section))
 
 
 def parse_seconds(duration: str) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
+from trainloom.engine.assets import Assets
 from trainloom.engine.data import Split
 from trainloom.engine.prepare import C, Reading
 from trainloom.engine.reporter import Findings, Reporter, Scores
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
     from trainloom.engine.hardware import Hardware
     from trainloom.engine.runs.saved import SavedModel
 
-# File name to content: an alphabet, a tokenizer, statistics. Stored in the run and in `model/`.
-Assets = Mapping[str, bytes]
 # Tensors move to the device. Everything else, NumPy arrays included, stays on the host.
 # The engine adds "step", counting from 0, to a training batch.
 Batch = dict[str, Any]
@@ -36,7 +35,7 @@ class Recipe(Reading[C]):
     def __init__(self, config: C, assets: Assets) -> None:
         self.config, self.assets = config, assets
 
-    def check(self, train: Split) -> None:
+    def check_fork(self, train: Split) -> None:
         """For `--from`: refuse data that the parent's assets cannot represent."""
         return
 

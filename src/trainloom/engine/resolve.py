@@ -31,26 +31,24 @@ def resolve(
         layers.insert(0, (settings.read_yaml(file), file))
     blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
     asked = _apply(blank, layers)
-    _require_recipe(asked.recipe, recipe, file)
+    settings.require_recipe(asked.recipe, recipe, file)
     if asked.preset and asked.preset not in presets:
         raise TrainloomError(f"There is no preset {asked.preset}. {suggest(asked.preset, presets)}")
 
     if run and (stored := run.stored_settings()):
-        _require_recipe(stored["recipe"], recipe, run.folder)
+        settings.require_recipe(stored["recipe"], recipe, run.folder)
         base = settings.override(blank, stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, settings.read_yaml(run.config), run.config)
     elif asked.parent:
         parent = Run.to_fork(Path(asked.parent))
         stored = parent.stored_settings() or {}
-        _require_recipe(stored["recipe"], recipe, parent.folder)
+        settings.require_recipe(stored["recipe"], recipe, parent.folder)
         base = settings.override(blank, {**stored, "init": None, "init_modules": ()}, parent.record)
         if asked.preset not in ("", base.preset):
             raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
     elif asked.init and init_settings and not asked.preset:
-        start = init_settings(asked)
-        _require_recipe(start["recipe"], recipe, asked.init)
-        base = saved_config(start, presets)
+        base = saved_config(init_settings(asked), presets)
     else:
         name = asked.preset or DEFAULT_PRESET
         base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
@@ -83,8 +81,3 @@ def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) 
 
 def _absolute(path: str) -> str:
     return path if hub.is_hub_name(path) else str(Path(path).expanduser().absolute())
-
-
-def _require_recipe(found: str, wanted: str, where: object) -> None:
-    if found != wanted:
-        raise TrainloomError(f"{where} belongs to the {found} recipe, not to {wanted}.")

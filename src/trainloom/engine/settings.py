@@ -126,6 +126,11 @@ def differences(old: Config, new: Config) -> dict[str, str]:
     }
 
 
+def require_recipe(found: str, wanted: str, where: object) -> None:
+    if found != wanted:
+        raise TrainloomError(f"{where} belongs to the {found} recipe, not to {wanted}.")
+
+
 def to_yaml(config: Config) -> str:
     plain = msgspec.json.decode(msgspec.json.encode(config))
     return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)

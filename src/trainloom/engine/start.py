@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from trainloom.engine import settings
+from trainloom.engine.assets import Assets
 from trainloom.engine.budget import steps_within_budget
 from trainloom.engine.config import Config
 from trainloom.engine.disk import files
@@ -23,13 +24,13 @@ from trainloom.engine.prepare import Prepared, prepare
 from trainloom.engine.probe import probe_micro_length
 from trainloom.engine.randomness import Stream, seed_torch
 from trainloom.engine.ranks.world import World
-from trainloom.engine.recipe import Assets, Recipe
+from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import changes, checkpoint, state
 from trainloom.engine.runs.checkpoint import Checkpoint
 from trainloom.engine.runs.fork import copy_history, open_parent
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved import checked_assets, model_step, open_or_import
+from trainloom.engine.runs.saved import checked_assets, model_step, open_initial
 from trainloom.engine.summary import describe_machine, summarize
 from trainloom.errors import TrainloomError, abridge
 
@@ -109,7 +110,7 @@ class Starter:
         assets = files.read_folder(parent.assets)
         for line in changes.data_differences(data, parent):
             self.reporter.warn(f"The data differs from the parent's, and so will the order: {line}")
-        self.kind(config, assets).check(data.train)
+        self.kind(config, assets).check_fork(data.train)
         return found, assets
 
     def _sized(self, recipe: Recipe[Any], data: Prepared, forked_at: int) -> Config:
@@ -143,7 +144,7 @@ class Starter:
             seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
             model = recipe.build_model()
             if init:
-                saved = open_or_import(self.kind, init, recipe.config, reporter)
+                saved = open_initial(self.kind, recipe.config, reporter)
                 for line in changes.model_differences(saved.settings, recipe.config):
                     reporter.warn(f"Unlike in the --init model: {line}")
                 weights = recipe.adapt(saved.weights(), saved.assets, model.state_dict())

@@ -50,8 +50,7 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
             shown = {**recipe.illustrate(model, split, hardware), **recipe.plot(records, split)}
         if shown:
             files.sweep(folder.parent)
-            with files.atomically(folder) as draft:
-                files.write_folder(draft, shown)
+            files.write_folder(folder, shown)
         return recipe.score(records, split)
 
     records = _records(recipe, predict, split, learner.world)

@@ -19,7 +19,7 @@ class OtherKind(TrainloomError):
 
 def locate(name: str, kinds: Sequence[str]) -> Path | None:
     """The folder of a Hub name or a path, if transformers saved it."""
-    folder = hub.fetch(name, "model", _needed) if hub.is_hub_name(name) else Path(name)
+    folder = hub.model_path(name, _needed)
     if (kind := hub.read_json(folder / "config.json").get("model_type")) is None:
         return None
     if kind not in kinds:

@@ -1,24 +1,22 @@
 """The registry of recipes. Each is a package here or a user's module, imported when named."""
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from trainloom.engine import plugins, settings
+from trainloom.engine import plugins
+from trainloom.engine import settings as settings
 from trainloom.engine.config import Config
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, suggest
 
 if TYPE_CHECKING:
-    from torch import nn
-
-    from trainloom.engine.hardware import Hardware
+    from trainloom.engine.hardware import Hardware as Hardware
     from trainloom.engine.prepare import Reading
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.runs.run import Run
-    from trainloom.engine.runs.saved import SavedModel
 
 NAMES = {
     "asr": "speech recognition, from audio and transcripts",
@@ -28,7 +26,13 @@ NAMES = {
     "pi0": "a robot policy, from LeRobot data sets",
     "speaker": "a speaker encoder, from audio and speakers' names",
 }
-VOICES = ("flow-tts", "rwkv-tts")  # the recipes that speak
+# What a trained model can do, and the recipes whose `infer.INFERENCE` does it.
+TASKS = {
+    "transcribe": ("asr",),
+    "speak": ("flow-tts", "rwkv-tts"),
+    "fill": ("bert",),
+    "act": ("pi0",),
+}
 _OWN: dict[str, ModuleType] = {}  # the user's recipes that this process has imported
 _OWN_PARTS = {"config": "PRESETS", "recipe": "RECIPE", "export": "FORMATS"}
 
@@ -86,62 +90,8 @@ def configure(
     from trainloom.engine.resolve import resolve
 
     def init_settings(asked: Config) -> Mapping[str, Any]:
-        from trainloom.engine.runs.saved import open_or_import
+        from trainloom.engine.runs.saved import open_initial
 
-        return open_or_import(recipe_class(recipe), asked.init or "", asked, Reporter()).settings
+        return open_initial(recipe_class(recipe), asked, Reporter()).settings
 
     return resolve(recipe, presets(recipe), flags, file, run, init_settings)
-
-
-def load_model(
-    path: str,
-    flags: Mapping[str, Any],
-    reporter: Reporter,
-    wanted: Sequence[str] = (),
-    only_known: bool = False,
-) -> "tuple[Recipe[Any], nn.Module, Hardware]":
-    """A saved model of any recipe or of a `wanted` one, on its device and in evaluation mode.
-
-    With `only_known`, flags that are for other recipes are passed over.
-    """
-    from trainloom.engine import hardware, resolve
-    from trainloom.engine.runs import saved
-
-    found = _import(path, wanted or list(NAMES)) or saved.open_model(Path(path), reporter)
-    if found.unfit:
-        raise TrainloomError(f"{path} {found.unfit}. Train from it first, with --init {path}.")
-    name = found.settings["recipe"]
-    if wanted and name not in wanted:
-        needed = " or ".join(wanted)
-        raise TrainloomError(f"{path} is a model of the {name} recipe. This needs one of {needed}.")
-    config = resolve.saved_config(found.settings, presets(name))
-    if only_known:
-        flags = {key: flags[key] for key in flags.keys() & settings.describe(type(config)).keys()}
-    config = settings.override(config, flags).completed()
-    machine = hardware.set_up(config.hardware)
-    recipe = recipe_class(name)(config, found.assets)
-    recipe.warm_up(reporter)
-    try:
-        model = recipe.restored(found.weights())
-    except RuntimeError:
-        raise TrainloomError(
-            f"The weights in {path} do not fit its settings. Copy the whole folder again, unedited."
-        ) from None
-    return recipe, model.to(machine.device).eval(), machine
-
-
-def _import(path: str, names: Sequence[str]) -> "SavedModel | None":
-    """Another toolkit's model, from the first of these recipes that reads it."""
-    from trainloom.engine.resolve import DEFAULT_PRESET
-    from trainloom.nn.pretrained import OtherKind
-
-    refusals = []
-    for name in names:
-        try:
-            if found := recipe_class(name).import_model(path, presets(name)[DEFAULT_PRESET]):
-                return found
-        except OtherKind as refusal:
-            refusals.append(f"{name}: {refusal}")
-    if refusals:
-        raise TrainloomError("\n".join(refusals))
-    return None

@@ -1,7 +1,6 @@
 """The models that a server holds, and the one thread that runs them."""
 
 import asyncio
-import functools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,10 +14,11 @@ from trainloom import recipes
 from trainloom.engine import settings
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
+from trainloom.recipes.loading import load_model
 from trainloom.serve.refusal import Refusal
 
 T = TypeVar("T")
-TASKS = {"asr": "transcribe", "bert": "fill", "pi0": "act"} | dict.fromkeys(recipes.VOICES, "speak")
+TASKS = {recipe: task for task, able in recipes.TASKS.items() for recipe in able}
 # What programs written for OpenAI ask for. They get the first model that does the task.
 ALIASES = {
     "transcribe": ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe"),
@@ -35,20 +35,11 @@ class Models:
         # The CPU kernels must not run on two threads at once, and one at a time bounds memory.
         self._thread, self._turn = ThreadPoolExecutor(1), asyncio.Lock()
         for name, path in _named(paths).items():
-            loaded = recipes.load_model(path, flags, reporter, list(TASKS), only_known=True)
-            task = TASKS[recipe := loaded[0].config.recipe]
-            infer = recipes.part(recipe, "infer")
-            match task:
-                case "transcribe":
-                    model = infer.Transcriber(*loaded, Reporter())
-                case "speak":
-                    model = infer.SPEAKER(*loaded, Reporter())
-                case "act":
-                    model = infer.Policy(*loaded, robot)
-                case _:
-                    model = functools.partial(infer.fill, *loaded)
-            self.by_task[task][name] = model
-            flags_known |= settings.describe(type(loaded[0].config)).keys()
+            loaded = load_model(path, flags, reporter, list(TASKS), only_known=True)
+            task = TASKS[loaded.recipe.config.recipe]
+            options = {"name": robot} if task == "act" else {}
+            self.by_task[task][name] = loaded.inference(Reporter(), **options)
+            flags_known |= settings.describe(type(loaded.recipe.config)).keys()
         if unused := [settings.flag(key) for key in flags if key not in flags_known]:
             raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")
 

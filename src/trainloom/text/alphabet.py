@@ -1,14 +1,20 @@
 """Characters as classes, with class 0 reserved (CTC's blank) and the space as class 1."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from trainloom.errors import TrainloomError
+from trainloom.engine.assets import Assets, from_asset, to_asset
 
 ALPHABET = "alphabet.json"  # its name among a model's assets
 BLANK, SPACE = 0, 1
+SHOWN = 120
+
+
+def described(letters: Sequence[str]) -> str:
+    """For a summary: the symbols other than the space."""
+    shown = " ".join(letters[:SHOWN]) + " ..." * (len(letters) > SHOWN)
+    return f"space and {len(letters):,} more: {shown}"
 
 
 class Alphabet:
@@ -24,14 +30,11 @@ class Alphabet:
         return cls(["", " ", *sorted(seen - {" "})])
 
     @classmethod
-    def from_json(cls, content: bytes) -> "Alphabet":
-        try:
-            return cls(json.loads(content))
-        except (ValueError, TypeError):
-            raise TrainloomError("The model's alphabet.json is damaged. Copy it again.") from None
+    def among(cls, assets: Assets) -> "Alphabet":
+        return cls(from_asset(assets, ALPHABET, list[str]))
 
-    def to_json(self) -> bytes:
-        return json.dumps(self.symbols, ensure_ascii=False).encode()
+    def asset(self) -> Assets:
+        return {ALPHABET: to_asset(self.symbols)}
 
     def __len__(self) -> int:
         return len(self.symbols)

@@ -6,7 +6,6 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -131,9 +130,7 @@ def train_tokenizer(texts: Sequence[str], config: TokenizerConfig) -> bytes:
 
 def open_tokenizer(name: str) -> bytes:
     """From a Hub name, a folder or its tokenizer.json."""
-    path = Path(name)
-    if hub.is_hub_name(name):
-        path = hub.fetch(name, "model", lambda files: [file for file in files if file in _FILES])
+    path = hub.model_path(name, lambda files: [file for file in files if file in _FILES])
     path = path / "model" if (path / "model" / TOKENIZER).is_file() else path  # a run
     if (file := path if path.is_file() else path / TOKENIZER).is_file():
         return _completed(_parsed(file.read_bytes(), str(file)))

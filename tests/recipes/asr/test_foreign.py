@@ -19,10 +19,11 @@ from trainloom.engine.runs.saved import open_model
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.foreign import nemo, pth
 from trainloom.recipes.asr.quartznet import STAGES, QuartzNet
+from trainloom.recipes.loading import load_model
 
 
 def log_probs(model_name, paths):
-    recipe, model, _ = recipes.load_model(str(model_name), {"hardware.device": "cpu"}, Listener())
+    recipe, model, _ = load_model(str(model_name), {"hardware.device": "cpu"}, Listener())
     clips = [
         standardize(recipe.encoder(read_sound(p).samples), recipe.config.features) for p in paths
     ]

@@ -4,6 +4,7 @@ import torch
 
 from tests.support import Listener, listing, make_corpus, unchanged
 from trainloom.engine.runs.saved import open_model
+from trainloom.recipes.loading import load_model
 from trainloom.text.pieces import Pieces
 
 TINY = ("--preset", "tiny")
@@ -75,7 +76,6 @@ def test_freezing_the_first_blocks(cli, trained, corpus, tmp_path):
 
 
 def test_averaging_takes_the_mean_and_estimates_batch_statistics(cli, tmp_path):
-    from trainloom import recipes
     from trainloom.audio.decode import read_sound
     from trainloom.audio.features import standardize
 
@@ -109,7 +109,7 @@ def test_averaging_takes_the_mean_and_estimates_batch_statistics(cli, tmp_path):
         weights(out)["head.weight"], (one["head.weight"] + other["head.weight"]) / 2
     )
 
-    recipe, model, _ = recipes.load_model(str(out), {"hardware.device": "cpu"}, Listener())
+    recipe, model, _ = load_model(str(out), {"hardware.device": "cpu"}, Listener())
     clips = [
         standardize(recipe.encoder(read_sound(path).samples), recipe.config.features)
         for path in listing(data)

@@ -11,6 +11,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved import open_model
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.bert.objective import framed
+from trainloom.recipes.loading import load_model
 
 QUESTION = "Red foxes [MASK] over fences. [SEP] Small birds."
 
@@ -35,7 +36,7 @@ def test_an_export_equals_the_run_and_comes_back_whole(architecture, prose, cli,
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
     pairs = [(RHYMES[0], RHYMES[1] + " مي‌روم آب"), ("RED\u200f", RHYMES[2])]
     given = tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
-    recipe, model, _ = recipes.load_model(str(run), {}, Reporter())
+    recipe, model, _ = load_model(str(run), {}, Reporter())
     ours, firsts = logits(recipe, model, pairs)
     expected = theirs(**given).logits[given["attention_mask"].bool()]
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
@@ -79,7 +80,7 @@ def test_init_continues_a_published_model_with_its_tokenizer_or_a_new_one(
     cli(*start, "--out", tmp_path / "new", "--text.tokenizer", "bpe")
     embeddings = theirs.get_input_embeddings().weight
     for name in ("same", "new"):
-        recipe, model, _ = recipes.load_model(str(tmp_path / name), {}, Reporter())
+        recipe, model, _ = load_model(str(tmp_path / name), {}, Reporter())
         assert (recipe.subwords.pieces == pieces) == (name == "same")
         own = model.tokens.weight[recipe.subwords.pieces.index("foxes")]
         torch.testing.assert_close(own, embeddings[pieces.index("foxes")])
@@ -140,7 +141,7 @@ def test_multilingual_bert_equals_its_library():
     name, pair = "google-bert/bert-base-multilingual-cased", ("تهران پایتخت ایران است.", "Yes.")
     given = transformers.AutoTokenizer.from_pretrained(name)(*pair, return_tensors="pt")
     expected = transformers.AutoModelForMaskedLM.from_pretrained(name)(**given).logits[0]
-    recipe, model, _ = recipes.load_model(name, {"hardware.device": "cpu"}, Reporter())
+    recipe, model, _ = load_model(name, {"hardware.device": "cpu"}, Reporter())
     torch.testing.assert_close(logits(recipe, model, [pair])[0], expected, atol=1e-3, rtol=1e-3)
 
 

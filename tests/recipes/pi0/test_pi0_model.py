@@ -12,10 +12,10 @@ import transformers
 
 from tests.robots import TOP, WRIST, configure
 from tests.support import train
-from trainloom import recipes
 from trainloom.engine.disk import hub
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved import open_model
+from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.export import transformers_config
@@ -104,9 +104,7 @@ def test_an_export_acts_alike_in_transformers_with_lora_merged(arm, tmp_path, cl
     flags = "--init", base, "--model.lora", 2, "--optim.lr", 0.02, "--steps", 8
     cli("train", "pi0", arm, "--out", tmp_path / "run", *flags)
     cli("export", tmp_path / "run", "--format", "transformers", "--out", out := tmp_path / "out")
-    ours = Policy(
-        *recipes.load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter())
-    )
+    ours = Policy(*load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()))
     rng = np.random.default_rng(0)
     pictures = rng.integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
     state, noise = np.float32([1, 9, 22, 30]), rng.standard_normal((1, 4, 32), np.float32)

@@ -11,11 +11,11 @@ from PIL import Image
 from tests.processes import Command
 from tests.robots import TOP, configure, make_arm
 from tests.support import distance, train
-from trainloom import recipes
 from trainloom.engine.modules import freeze
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved import open_model
 from trainloom.errors import TrainloomError
+from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import augment
 from trainloom.recipes.pi0.config import AugmentConfig
 from trainloom.recipes.pi0.prompts import Prompter, train_tokenizer
@@ -45,7 +45,7 @@ def test_lora_holds_the_backbone_in_bf16_and_saves_it_once(arm, policy, tmp_path
 
 
 def test_a_frozen_backbone_has_no_backward_pass(policy):
-    recipe, model, hardware = recipes.load_model(str(policy), {}, Reporter())
+    recipe, model, hardware = load_model(str(policy), {}, Reporter())
     seen = recipe.see(recipe.robots["arm"], {}, np.zeros(4, np.float32), "wave")
     batch = hardware.move(recipe.gather([seen]))
     assert recipe.prefix(model, batch).memory[0][0].requires_grad
@@ -148,7 +148,7 @@ def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path
     assert len(frame_times(tmp_path / "a.mp4")[0]) > 5
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(part in page for part in ("Success in blocks: 0.0%", "<video", "actions.png"))
-    robot = recipes.load_model(str(run), {}, Reporter())[0].robots["blocks"]
+    robot = load_model(str(run), {}, Reporter())[0].robots["blocks"]
     expert = Obedient(simulator := Blocks(), robot)
     rates = [
         rollout(expert, simulator, 60, Reporter(), shuffle=shuffle).record["success_rate"]

@@ -12,8 +12,8 @@ from websockets.sync.client import connect
 import trainloom
 from benchmarks.common import peer_python, serving
 from tests.robots import TOP, WRIST
-from trainloom import recipes
 from trainloom.engine.reporter import Reporter
+from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0.infer import Policy
 from trainloom.robot.observation import Observation
 from trainloom.serve import limits
@@ -39,7 +39,7 @@ def packed(message):
 
 @pytest.fixture(scope="module")
 def loaded(policy):
-    return Policy(*recipes.load_model(str(policy), {}, Reporter()))
+    return Policy(*load_model(str(policy), {}, Reporter()))
 
 
 @pytest.fixture(scope="module")

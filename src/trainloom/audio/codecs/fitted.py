@@ -21,7 +21,7 @@ ASSET, USUAL_SIZE = "codec.safetensors", 1024
 MEL = Mel()
 CEPSTRA = 20  # of each frame, that decide its token
 MOST_FRAMES = 300_000  # that it is fitted on: 80 minutes
-ROUNDS, PHASE_STEPS = 12, 32
+ROUNDS = 12
 BLOCK = 4096  # vectors whose distances are held at once
 WIDTH, DEPTH, TAPS = 128, 4, 5  # of the decoder
 EPOCHS, BATCH_TOKENS, LEARNING_RATE = 6, 1500, 4e-3
@@ -82,7 +82,7 @@ class FittedCodec(nn.Module):
     @torch.no_grad()
     def decode(self, tokens: np.ndarray) -> np.ndarray:
         mels = self([torch.from_numpy(tokens)]).view(-1, MEL.bins)
-        return griffin_lim(torch.cat([mels, mels[-1:]]), MEL, PHASE_STEPS).numpy()
+        return griffin_lim(torch.cat([mels, mels[-1:]]), MEL).numpy()
 
     def forward(self, runs: Sequence[Tensor]) -> Tensor:
         """(tokens, frames * bins)"""

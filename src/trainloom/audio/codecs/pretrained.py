@@ -34,7 +34,7 @@ class PretrainedCodec:
 
     @classmethod
     def open(cls, name: str) -> "PretrainedCodec":
-        folder = hub.fetch(name, "model", _needed) if hub.is_hub_name(name) else Path(name)
+        folder = hub.model_path(name, _needed)
         try:
             config = json.loads((folder / "config.json").read_bytes())
             kind = "focalcodec" if "quantizer_name" in config else config["model_type"]

@@ -56,7 +56,7 @@ class Speaker(ABC, Generic[V]):
 
     def voice(self, name: str | None, recording: Path | None, transcript: str | None = None) -> V:
         if recording and name is not None:
-            raise TrainloomError("Give a speaker or a voice, not both.")
+            raise TrainloomError("Give --speaker or --voice, not both.")
         if recording:
             return self.heard(recording, transcript)
         known = self.names

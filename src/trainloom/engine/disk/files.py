@@ -168,6 +168,13 @@ def read_folder(folder: Path) -> dict[str, bytes]:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    folder.mkdir(exist_ok=True)
+    """All of it, or nothing."""
+    with atomically(folder) as draft:
+        fill(draft, files)
+
+
+def fill(draft: Path, files: Mapping[str, bytes]) -> None:
+    draft.mkdir()
     for name, content in files.items():
-        (folder / name).write_bytes(content)
+        (draft / name).parent.mkdir(exist_ok=True)
+        (draft / name).write_bytes(content)

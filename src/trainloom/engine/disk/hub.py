@@ -1,6 +1,7 @@
 """Data sets and models that are given by their name on the Hugging Face Hub."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +22,16 @@ def is_hub_name(name: str) -> bool:
     if prefix := _PREFIX.match(name):
         return bool(_NAME.fullmatch(name[prefix.end() :]))
     return bool(_NAME.fullmatch(name)) and not Path(name.split("/")[0]).exists()
+
+
+def anchored(name: str, *built_in: str) -> str:
+    """A path in a form that holds from any folder. Other names stay as they are."""
+    return name if name in built_in or is_hub_name(name) else os.path.abspath(name)
+
+
+def model_path(name: str, choose: Choose) -> Path:
+    """Of a model that is given by its Hub name or by its path."""
+    return fetch(name, "model", choose) if is_hub_name(name) else Path(name)
 
 
 def fetch(name: str, kind: Literal["dataset", "model"], choose: Choose, *part: str) -> Path:

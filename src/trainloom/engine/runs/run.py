@@ -126,8 +126,7 @@ class Run:
         for leftover in (self.checkpoints, self.metrics, self.parent, self.skipped):
             if leftover.exists():  # from a command that did
                 files.remove(leftover)
-        with files.atomically(self.assets) as draft:
-            files.write_folder(draft, assets)
+        files.write_folder(self.assets, assets)
         with files.atomically(self.digests) as draft:
             np.savez(draft, allow_pickle=False, **digests)
         if skipped:

@@ -8,9 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
+from trainloom.engine import settings
+from trainloom.engine.assets import Assets
 from trainloom.engine.config import Config
-from trainloom.engine.disk import files, tensors
-from trainloom.engine.recipe import Assets, Recipe
+from trainloom.engine.disk import files, hub, tensors
+from trainloom.engine.recipe import Recipe
 from trainloom.engine.report import card
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import checkpoint
@@ -52,7 +54,7 @@ def write_model(
     record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
     with files.atomically(folder) as draft:
         text = card.model_card(recipe, facts or {}, metrics or {}).encode(errors="replace")
-        files.write_folder(draft, {card.NAME: text, **recipe.assets})
+        files.fill(draft, {card.NAME: text, **recipe.assets})
         files.write_record(draft / CONFIG, record)
         tensors.save(weights, draft / WEIGHTS)
 
@@ -63,8 +65,20 @@ def model_step(folder: Path) -> int | None:
     return files.read_record(folder / CONFIG)["step"] if whole else None
 
 
-def open_or_import(kind: type[Recipe[Any]], name: str, config: Config, say: Reporter) -> SavedModel:
-    return kind.import_model(name, config) or open_model(Path(name), say)
+def is_own(path: Path) -> bool:
+    """Whether it is a run, a checkpoint or a model of Trainloom's, and no other toolkit's."""
+    marks = Run(path).record, path / "state.json"
+    return any(map(Path.is_file, marks)) or "settings" in hub.read_json(path / CONFIG)
+
+
+def open_initial(kind: type[Recipe[Any]], config: Config, reporter: Reporter) -> SavedModel:
+    """The --init model."""
+    assert config.init
+    path = Path(config.init)
+    imported = None if is_own(path) else kind.import_model(config.init, config)
+    saved = imported or open_model(path, reporter)
+    settings.require_recipe(saved.settings["recipe"], config.recipe, config.init)
+    return saved
 
 
 def open_model(path: Path, reporter: Reporter) -> SavedModel:

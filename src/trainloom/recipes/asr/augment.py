@@ -9,6 +9,7 @@ from trainloom.audio.features import FEWEST_FRAMES, FFT, FRAMES_PER_SECOND, HOP,
 from trainloom.audio.noise import coloured_noise
 from trainloom.recipes.asr.config import AugmentConfig
 
+NOISE_GAINS, MIX_GAINS = (1e-5, 1e-3), (0.05, 0.2)
 EQUALIZER_BANDS = 5
 HOLE = 8  # frames and mel bins
 NOISE_COLUMNS = 64  # classes beyond these share their noise, which keeps batches small
@@ -23,7 +24,7 @@ def happens(probability: float, rng: Rng) -> bool:
 
 def distortion(config: AugmentConfig, mel: LogMel, rng: Rng) -> Callable[[np.ndarray], np.ndarray]:
     """Noise and a frequency shift, for (frames, bins) magnitudes."""
-    gain = _within(config.noise_gains, rng) * happens(config.noise_probability, rng)
+    gain = rng.uniform(*NOISE_GAINS) * happens(config.noise_probability, rng)
     bins = _either_way(config.frequency_shift, config.frequency_shift_probability, rng)
 
     def distort(magnitudes: np.ndarray) -> np.ndarray:
@@ -64,7 +65,7 @@ def mixed(
 ) -> list[np.ndarray]:
     """With another clip's features added faintly, as far as both last."""
     faint = np.zeros_like(views[0])
-    faint[: len(other)] = other[: len(faint)] * _within(config.mix_gains, rng)
+    faint[: len(other)] = other[: len(faint)] * rng.uniform(*MIX_GAINS)
     return [view + faint for view in views]
 
 
@@ -109,10 +110,6 @@ def shifted(x: np.ndarray, by: int) -> np.ndarray:
     result = np.roll(x, by, 0)
     result[slice(by) if by > 0 else slice(by, None)] = 0
     return result
-
-
-def _within(ends: tuple[float, float], rng: Rng) -> float:
-    return rng.uniform(min(ends), max(ends))
 
 
 def _either_way(most: int, probability: float, rng: Rng) -> int:

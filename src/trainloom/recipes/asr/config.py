@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from trainloom.audio.config import CorpusConfig, FeatureConfig
+from trainloom.audio.config import READING_SETTINGS, SCORING_SETTINGS, CorpusConfig, FeatureConfig
 from trainloom.engine.config import (
     BatchConfig,
     BelowOne,
@@ -17,6 +17,7 @@ from trainloom.engine.config import (
     Share,
     ValidationConfig,
     Whole,
+    keys_of,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -74,7 +75,6 @@ class TextConfig:
 @dataclass(frozen=True)
 class AugmentConfig:
     noise_probability: Share = setting(0.0, "Share of clips that get white, pink or violet noise.")
-    noise_gains: tuple[NonNegative, NonNegative] = setting((1e-5, 1e-3), "Range of its gain.")
     frequency_shift: Annotated[int, Meta(ge=0, le=128)] = setting(25, "Largest shift, of 257 bins.")
     frequency_shift_probability: Share = setting(0.0, "Share of clips shifted in frequency.")
     cutout_holes: Whole = setting(10, "Holes of 8 frames by 8 mel bins.")
@@ -92,12 +92,10 @@ class AugmentConfig:
     time_shift: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.05, "Largest shift, as a share.")
     time_shift_probability: Share = setting(0.0, "Share of clips shifted in time.")
     mix_probability: Share = setting(0.0, "Share of clips with another added faintly.")
-    mix_gains: tuple[NonNegative, NonNegative] = setting((0.05, 0.2), "Range of its gain.")
     noise_clips: Whole | None = setting(
         0, "Clips of noise, as non-speech. If none: 5,000, or 100 for under 20,000 examples."
     )
     backgrounds: str | None = setting(None, "A folder of recordings without speech.", free=True)
-    background_clips: Count = setting(1000, "Most clips, of up to 10 s, to cut from them.")
     consistency: NonNegative = setting(
         0.0, "Train on two differently masked views, pulled together with this weight."
     )
@@ -253,4 +251,13 @@ PRESETS = {
             time_mask_seconds=0.3,
         ),
     ),
+}
+
+_DECODING = keys_of("decode", DecodeConfig)
+COMMAND_SETTINGS = {
+    "eval": (*_DECODING, *SCORING_SETTINGS),
+    "transcribe": (*_DECODING, "corpus.encoding"),
+    "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds"),
+    "serve": _DECODING,
+    "lm": ("text.lowercase", "text.keep", *READING_SETTINGS),
 }

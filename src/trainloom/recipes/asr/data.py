@@ -18,6 +18,7 @@ from trainloom.recipes.asr.frames import frames_needed, output_length
 from trainloom.text.normalize import normalize
 
 LARGE_CORPUS, MANY_NOISE_CLIPS, FEW_NOISE_CLIPS = 20_000, 5000, 100
+BACKGROUND_CLIPS = 1000  # at most
 
 
 class Utterance(NamedTuple):
@@ -71,7 +72,7 @@ class AsrReading(SpeechReading[AsrConfig]):
             noises = MANY_NOISE_CLIPS if examples >= LARGE_CORPUS else FEW_NOISE_CLIPS
         if not (noises or augment.backgrounds):
             return None
-        return Silences(noises, augment.backgrounds, augment.background_clips, reporter)
+        return Silences(noises, augment.backgrounds, BACKGROUND_CLIPS, reporter)
 
 
 def _refuse_unfit(config: AsrConfig, text: str, frames: int, seconds: float) -> None:

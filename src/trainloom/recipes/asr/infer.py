@@ -130,3 +130,6 @@ def _batches(
             batch, samples = [], 0
     if batch:
         yield batch
+
+
+INFERENCE = Transcriber

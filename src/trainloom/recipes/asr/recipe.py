@@ -1,6 +1,5 @@
 """The asr recipe: what the engine needs to train and score a CTC recogniser."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,23 +10,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
+from trainloom.audio.recipe import SpeechRecipe
+from trainloom.engine.assets import Assets, from_asset, to_asset
 from trainloom.engine.data import Split
 from trainloom.engine.modules import carry_rows
-from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Findings, Reporter, Scores
 from trainloom.engine.runs.saved import SavedModel
-from trainloom.errors import TrainloomError, abridge
+from trainloom.errors import abridge
 from trainloom.ops.ctc import ctc_loss
 from trainloom.recipes.asr import augment, foreign, scoring
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.data import AsrReading
+from trainloom.recipes.asr.data import AsrReading, Utterance
 from trainloom.recipes.asr.decode import Decoder
 from trainloom.recipes.asr.ensemble import Ensemble, in_members
 from trainloom.recipes.asr.frames import frames_needed, output_length, output_times
 from trainloom.recipes.asr.model import ARCHITECTURES, CLASS_ROWS
 from trainloom.recipes.asr.output import Output
 from trainloom.recipes.asr.scoring import Record
-from trainloom.text.alphabet import ALPHABET, Alphabet
+from trainloom.text.alphabet import Alphabet, described
 from trainloom.text.pieces import Pieces
 
 TOKENIZER, CLIPS = "tokenizer.json", "clips.json"
@@ -48,13 +49,13 @@ ALL_BLANK = (
 )
 
 
-class Asr(AsrReading, Recipe[AsrConfig]):
+class Asr(AsrReading, SpeechRecipe[AsrConfig]):
     metric = "cer"
     task, usage = "automatic-speech-recognition", "trainloom transcribe MODEL recording.wav"
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
-        self.alphabet = Alphabet.from_json(assets.get(ALPHABET, b""))
+        self.alphabet = Alphabet.among(assets)
         if TOKENIZER in assets:
             self.alphabet = Pieces(self.alphabet.symbols, assets[TOKENIZER])
         self.encoder = encoder_for(config.features)
@@ -66,19 +67,18 @@ class Asr(AsrReading, Recipe[AsrConfig]):
     def fit(cls, config: AsrConfig, train: Split, reporter: Reporter) -> Assets:
         texts = [train[index].text for index in range(len(train))]
         clips = {"usual_seconds": round(float(np.quantile(train.lengths, 0.9)), 2)}
-        assets = {ALPHABET: Alphabet.fit(texts).to_json(), CLIPS: json.dumps(clips).encode()}
+        assets = {**Alphabet.fit(texts).asset(), CLIPS: to_asset(clips)}
         if config.text.pieces:
             pieces = Pieces.learn(texts, config.text.pieces)
-            assets |= {ALPHABET: pieces.to_json(), TOKENIZER: pieces.tokenizer_json()}
+            assets |= {**pieces.asset(), TOKENIZER: pieces.tokenizer_json()}
         return assets
 
     @property
     def usual_seconds(self) -> float:
         """Nine in ten training clips were no longer."""
-        try:
-            return float(json.loads(self.assets[CLIPS])["usual_seconds"])
-        except (KeyError, ValueError, TypeError):
+        if CLIPS not in self.assets:
             return USUAL_SECONDS
+        return from_asset(self.assets, CLIPS, dict[str, float]).get("usual_seconds", USUAL_SECONDS)
 
     def warm_up(self, reporter: Reporter) -> None:
         self._decoder = Decoder(self.config, self.alphabet, reporter)
@@ -89,18 +89,12 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         packed = output.logits.float().softmax(-1).cpu().numpy()
         return [(own, self._decoder(own)) for own in np.split(packed, output.packing.offsets[1:-1])]
 
-    def check(self, train: Split) -> None:
-        for index in range(len(train)):
-            if unknown := self.alphabet.unknown(train[index].text):
-                raise TrainloomError(
-                    f"{train.name(index)}: the parent's alphabet lacks {abridge(unknown)}. "
-                    "Use --init in place of --from to learn new characters."
-                )
+    def unknown(self, example: Utterance) -> str | None:
+        lacking = self.alphabet.unknown(example.text)
+        return f"the alphabet lacks {abridge(lacking)}" if lacking else None
 
     def describe(self) -> dict[str, str]:
-        letters = self.alphabet.symbols[2:]
-        shown = " ".join(letters[:120]) + (" ..." if len(letters) > 120 else "")
-        return {"alphabet": f"space and {len(letters):,} more: {shown}"}
+        return {"alphabet": described(self.alphabet.symbols[2:])}
 
     def build_model(self) -> nn.Module:
         design, count = ARCHITECTURES[self.config.model.architecture], self.config.model.members
@@ -124,7 +118,7 @@ class Asr(AsrReading, Recipe[AsrConfig]):
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Keeps the rows of the characters that both alphabets have."""
-        theirs = Alphabet.from_json(assets.get(ALPHABET, b""))
+        theirs = Alphabet.among(assets)
         names = in_members(CLASS_ROWS, self.config.model.members)
         return carry_rows(weights, fresh, names, theirs.symbols, self.alphabet.symbols)
 

@@ -1,6 +1,5 @@
 """Settings and presets of the bert recipe."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -16,6 +15,7 @@ from trainloom.engine.config import (
     ScheduleConfig,
     Share,
     ValidationConfig,
+    keys_of,
     setting,
 )
 from trainloom.engine.disk import hub
@@ -70,10 +70,8 @@ class BertConfig(Config):
     corpus: DocumentsConfig = DocumentsConfig()
 
     def completed(self) -> Self:
-        """With a path that holds from any folder."""
-        if (name := self.text.tokenizer) in TRAINED or hub.is_hub_name(name):
-            return self
-        return replace(self, text=replace(self.text, tokenizer=os.path.abspath(name)))
+        tokenizer = hub.anchored(self.text.tokenizer, *TRAINED)
+        return replace(self, text=replace(self.text, tokenizer=tokenizer))
 
     def check(self) -> None:
         super().check()
@@ -173,3 +171,5 @@ PRESETS = {
         schedule=ScheduleConfig(name="linear", warmup_steps=None, warmup_ratio=0.06),
     ),
 }
+
+COMMAND_SETTINGS = {"eval": keys_of("corpus", DocumentsConfig)}

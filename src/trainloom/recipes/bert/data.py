@@ -125,11 +125,9 @@ def _inherited(config: BertConfig) -> Mapping[str, bytes]:
     """The tokenizer of the --init model, unless the settings ask for another."""
     from trainloom import recipes
     from trainloom.engine.runs.changes import model_differences
-    from trainloom.engine.runs.saved import open_or_import
+    from trainloom.engine.runs.saved import open_initial
 
-    saved = open_or_import(recipes.recipe_class("bert"), config.init or "", config, Reporter())
-    if TOKENIZER not in saved.assets or saved.settings["recipe"] != "bert":
-        raise TrainloomError(f"{config.init} is no model of the bert recipe. Give --init another.")
+    saved = open_initial(recipes.recipe_class("bert"), config, Reporter())
     changed = model_differences({"text": saved.settings["text"]}, config)
     return {} if any("--text.language" not in line for line in changed) else saved.assets
 

@@ -42,8 +42,7 @@ def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
         "tokenizer_config.json": json.dumps(tokenizer, indent=1).encode(),
         TOKENIZER: recipe.assets[TOKENIZER],
     }
-    with files.atomically(out) as draft:
-        files.write_folder(draft, content)
+    files.write_folder(out, content)
     return out
 
 

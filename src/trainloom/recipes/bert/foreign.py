@@ -123,7 +123,7 @@ def import_model(name: str) -> SavedModel | None:
         "recipe": "bert",
         "preset": PRESET,
         "model": dataclasses.asdict(model),
-        "text": {"tokenizer": name if hub.is_hub_name(name) else str(folder.absolute())},
+        "text": {"tokenizer": hub.anchored(name)},
         "objective": {
             "next_sentence": "relation.bias" in parts,
             "length": min(PRESETS[PRESET].objective.length, model.positions),

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.engine.assets import Assets
 from trainloom.engine.data import Split
 from trainloom.engine.modules import carry_rows
-from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Scores
 from trainloom.engine.runs.saved import SavedModel
 from trainloom.ops.cross_entropy import IGNORED

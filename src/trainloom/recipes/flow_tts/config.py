@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.audio.config import CorpusConfig
+from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
 from trainloom.audio.mel import Mel
 from trainloom.audio.vocoders import GRIFFIN_LIM, mel_for
 from trainloom.audio.voice.symbols import TextConfig
@@ -20,6 +20,7 @@ from trainloom.engine.config import (
     Positive,
     ScheduleConfig,
     Whole,
+    keys_of,
     setting,
 )
 from trainloom.engine.disk import hub
@@ -70,9 +71,6 @@ class SamplingConfig:
     )
     temperature: Annotated[float, Meta(ge=0, le=2)] = setting(0.5, "Scale of the noise.", free=True)
     rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
-    phase_steps: Annotated[int, Meta(ge=1, le=1000)] = setting(
-        32, "Iterations of Griffin-Lim.", free=True
-    )
 
 
 @dataclass(frozen=True)
@@ -111,11 +109,10 @@ class FlowTtsConfig(Config):
             raise TrainloomError(
                 "Some mel bins would be empty. Lower --mel.bins or raise --mel.fft."
             )
-        by_name = self.vocoder == GRIFFIN_LIM or hub.is_hub_name(self.vocoder)
         return replace(
             self,
             mel=MelConfig(**dataclasses.asdict(mel)),
-            vocoder=self.vocoder if by_name else os.path.abspath(self.vocoder),
+            vocoder=hub.anchored(self.vocoder, GRIFFIN_LIM),
             speaker_encoder=self.speaker_encoder and os.path.abspath(self.speaker_encoder),
         )
 
@@ -154,4 +151,11 @@ PRESETS = {
         optim=replace(_SMALL.optim, lr=1.5e-3, ema_decay=0.999),
         schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.02),
     ),
+}
+
+_SPEAKING = ("vocoder", *keys_of("sampling", SamplingConfig))
+COMMAND_SETTINGS = {
+    "eval": (*_SPEAKING, "speakers", *SCORING_SETTINGS),
+    "speak": (*_SPEAKING, "corpus.encoding"),
+    "serve": _SPEAKING,
 }

@@ -56,8 +56,7 @@ def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
     sections = {"mel": config.mel, "text": config.text, "sampling": recipe.sampling}
     about |= {name: vars(section) for name, section in sections.items()}
     content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
-    with files.atomically(out) as draft:
-        files.write_folder(draft, content | {"voice.json": json.dumps(about).encode()})
+    files.write_folder(out, content | {"voice.json": json.dumps(about).encode()})
     return out
 
 

@@ -1,14 +1,12 @@
 """What a voice takes from its data before step one: its symbols, speakers and mel statistics."""
 
 import dataclasses
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from trainloom.engine.data import Split
-from trainloom.errors import TrainloomError
 
 VOICE = "voice.json"
 SAMPLED_CLIPS = 500  # for the statistics
@@ -40,16 +38,6 @@ class Fitted:
             speakers=before.speakers | speakers,
             usual_characters=max(int(np.quantile(sizes, 0.9)), before.usual_characters),
         )
-
-    @classmethod
-    def from_json(cls, content: bytes) -> "Fitted":
-        try:
-            return cls(**json.loads(content))
-        except (ValueError, TypeError):
-            raise TrainloomError(f"The model's {VOICE} is damaged. Copy it again.") from None
-
-    def to_json(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self), ensure_ascii=False).encode()
 
     @property
     def embedding_size(self) -> int:

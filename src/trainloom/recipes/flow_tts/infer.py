@@ -60,4 +60,4 @@ class FlowSpeaker(Speaker[np.ndarray]):
         return [{"voice": Sound(samples, self.rate, 1)} for samples in spoken]
 
 
-SPEAKER = FlowSpeaker
+INFERENCE = FlowSpeaker

@@ -13,17 +13,19 @@ from torch import Tensor, nn
 from trainloom.audio import pictures
 from trainloom.audio.decode import read_sound, wav_bytes
 from trainloom.audio.mel import griffin_lim
+from trainloom.audio.recipe import SpeechRecipe
 from trainloom.audio.speakers import SpeakerEncoder
 from trainloom.audio.vocoders import GRIFFIN_LIM
 from trainloom.audio.vocos import Vocos
 from trainloom.audio.voice.reading import shown
 from trainloom.audio.voice.speaker import limited
+from trainloom.engine.assets import Assets, from_asset, to_asset
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.modules import carry_rows
-from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved import open_initial
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
 from trainloom.recipes.flow_tts.data import FlowTtsReading, Speech
@@ -31,7 +33,7 @@ from trainloom.recipes.flow_tts.fitted import VOICE, Fitted
 from trainloom.recipes.flow_tts.losses import Crop, Item, collate, counts, losses
 from trainloom.recipes.flow_tts.model import Voice
 from trainloom.recipes.flow_tts.sampling import sample
-from trainloom.text.alphabet import Alphabet
+from trainloom.text.alphabet import Alphabet, described
 
 DIAGONAL_PULL = 10.0  # at the first update
 LATEST_TIME = 0.999  # at 1 there is no noise left to remove
@@ -44,7 +46,7 @@ class Record(NamedTuple):
     counts: dict[str, float]
 
 
-class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
+class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
     task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
     outer_modules = (
         "timing",
@@ -53,7 +55,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
 
     def __init__(self, config: FlowTtsConfig, assets: Assets) -> None:
         super().__init__(config, assets)
-        self.fitted = Fitted.from_json(assets.get(VOICE, b""))
+        self.fitted = from_asset(assets, VOICE, Fitted)
         self.alphabet, self.encoder = Alphabet(self.fitted.symbols), SpeakerEncoder.among(assets)
         self._clips_of: dict[str, list[int]] = defaultdict(list)  # in the training split
         # Guidance makes speech clearer, but also overdoes how a speaker differs from the others.
@@ -68,10 +70,8 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         if encoder := _encoder(config):
             assets[encoder.asset] = encoder.content
         if config.init:
-            saved = open_model(Path(config.init), Reporter())
-            if saved.settings["recipe"] != config.recipe:
-                raise TrainloomError(f"--init {config.init} is not a voice. Give a flow-tts model.")
-            before = Fitted.from_json(saved.assets[VOICE])
+            saved = open_initial(cls, config, Reporter())
+            before = from_asset(saved.assets, VOICE, Fitted)
             if saved.settings["mel"] != vars(config.mel):
                 raise TrainloomError(f"{config.init} has other mels. Keep its --mel and --vocoder.")
             if SpeakerEncoder.among(saved.assets) != encoder:
@@ -79,16 +79,14 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
         fitted = Fitted.fit(train, before)
         if lacking := [name for name in config.speakers if name not in fitted.speakers]:
             raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
-        return assets | {VOICE: fitted.to_json()}
+        return assets | {VOICE: to_asset(fitted)}
 
-    def check(self, train: Split) -> None:
+    def check_fork(self, train: Split) -> None:
         if _encoder(self.config) != self.encoder:
             raise TrainloomError(
                 "A fork keeps its parent's --speaker-encoder. Use --init in place of --from."
             )
-        for index in range(len(train)):
-            if why := self._unknown(train[index]):
-                raise TrainloomError(f"{train.name(index)}: {why}. Use --init in place of --from.")
+        super().check_fork(train)
 
     def warm_up(self, reporter: Reporter) -> None:
         self.vocoder(torch.device("cpu"))
@@ -96,7 +94,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
     def describe(self) -> dict[str, str]:
         symbols, mel = self.fitted.symbols[2:], self.config.mels
         return {
-            "symbols": f"space and {len(symbols):,} more: {' '.join(symbols[:120])}",
+            "symbols": described(symbols),
             "speakers": abridge(self.fitted.speakers, 8)
             + ", by their embeddings" * bool(self.encoder),
             "sound": f"{mel.sample_rate:,} Hz, {mel.bins} mel bins, {self.config.vocoder}",
@@ -109,7 +107,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        theirs, ours = Fitted.from_json(assets[VOICE]), self.fitted
+        theirs, ours = from_asset(assets, VOICE, Fitted), self.fitted
         weights = carry_rows(weights, fresh, ["symbols.weight"], theirs.symbols, ours.symbols)
         if SpeakerEncoder.among(assets) != self.encoder:
             del weights["speakers"]  # its rows stood for other things
@@ -141,7 +139,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
             mels = (standardised.float() * self.fitted.deviation + mean).nan_to_num().clamp(max=10)
             if vocos:
                 return vocos.to(device).sound(mels).numpy()
-            return griffin_lim(mels, config.mels, config.sampling.phase_steps).numpy()
+            return griffin_lim(mels, config.mels).numpy()
 
         return sound
 
@@ -199,11 +197,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
             / sum(one.counts[name] for one in batches)
             for name in batches[0].sums
         }
-        outliers = [
-            {"where": split.name(index), "why": f"{why}."}
-            for index in range(len(split))
-            if (why := self._unknown(split[index]))
-        ]
+        outliers = list(self.unknowns(split))
         return Scores({"loss": sum(terms.values()), **terms}, outliers=outliers)
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
@@ -222,7 +216,7 @@ class FlowTts(FlowTtsReading, Recipe[FlowTtsConfig]):
             }
         return found
 
-    def _unknown(self, speech: Speech) -> str | None:
+    def unknown(self, speech: Speech) -> str | None:
         if unknown := self.alphabet.unknown(speech.symbols):
             return f"the voice has no {abridge(unknown)}"
         if not self.encoder and speech.speaker not in self.fitted.speakers:

@@ -1,6 +1,5 @@
 """Settings and presets of the pi0 recipe."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -16,6 +15,7 @@ from trainloom.engine.config import (
     OptimConfig,
     ScheduleConfig,
     ValidationConfig,
+    keys_of,
     setting,
 )
 from trainloom.engine.disk import hub
@@ -102,10 +102,8 @@ class Pi0Config(Config):
     flow: FlowConfig = FlowConfig()
 
     def completed(self) -> Self:
-        """With a path that holds from any folder."""
-        if (name := self.prompt.tokenizer) == TRAINED or hub.is_hub_name(name):
-            return self
-        return replace(self, prompt=replace(self.prompt, tokenizer=os.path.abspath(name)))
+        tokenizer = hub.anchored(self.prompt.tokenizer, TRAINED)
+        return replace(self, prompt=replace(self.prompt, tokenizer=tokenizer))
 
     def check(self) -> None:
         super().check()
@@ -202,4 +200,9 @@ PRESETS = {
         batch=BatchConfig(size=32, micro_size=8),
         optim=replace(_PI05.optim, lr_by_module={"language": 1e-4}),
     ),
+}
+
+COMMAND_SETTINGS = {
+    "eval": ("flow.steps", *keys_of("dataset", DatasetConfig)),
+    **dict.fromkeys(("rollout", "serve"), ("flow.steps",)),
 }

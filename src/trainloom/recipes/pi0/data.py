@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from trainloom.engine.assets import from_asset, to_asset
 from trainloom.engine.data import Purpose, Split
 from trainloom.engine.prepare import Reading, Splits
 from trainloom.engine.reporter import Reporter
@@ -22,7 +23,7 @@ ALL = ("all",)
 
 
 def robots_in(assets: Mapping[str, bytes]) -> dict[str, Robot]:
-    return msgspec.json.decode(assets[ROBOTS], type=dict[str, Robot])
+    return from_asset(assets, ROBOTS, dict[str, Robot])
 
 
 def sets_of(split: Split) -> list[tuple[Frames, np.ndarray]]:
@@ -60,7 +61,7 @@ class Pi0Reading(Reading[Pi0Config]):
                 raise TrainloomError(
                     f"No data set has the camera {camera}. {suggest(camera, seen)}"
                 )
-        return {ROBOTS: msgspec.json.encode(robots), TOKENIZER: cls.tokenizer(config, train)}
+        return {ROBOTS: to_asset(robots), TOKENIZER: cls.tokenizer(config, train)}
 
     @classmethod
     def tokenizer(cls, config: Pi0Config, train: Split) -> bytes:

@@ -233,11 +233,12 @@ def _write(
             "Use `trainloom serve`."
         )
     files.require_unused(out)
+    raw = {
+        k: x if isinstance(x, bytes) else json.dumps(x, indent=1).encode()
+        for k, x in content.items()
+    }
     with files.atomically(out) as draft:
-        for name, own in content.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            raw = own if isinstance(own, bytes) else json.dumps(own, indent=1).encode()
-            (draft / name).write_bytes(raw)
+        files.fill(draft, raw)
         tensors.save(weights, draft / "model.safetensors")
     return out
 

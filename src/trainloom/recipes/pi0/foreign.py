@@ -11,7 +11,8 @@ from torch import Tensor
 from trainloom.engine.disk import hub, tensors
 from trainloom.engine.modules import deepest
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved import SavedModel, open_model
+from trainloom.engine.runs.saved import SavedModel, is_own, open_model
+from trainloom.engine.settings import require_recipe
 from trainloom.errors import TrainloomError, abridge
 from trainloom.nn import pretrained
 from trainloom.nn.lora import merged
@@ -52,11 +53,9 @@ def _locate(name: str) -> tuple[Path, dict[str, Any]] | None:
         path = hub.fetch(name, "model", _small_files, "settings")
     elif path.is_file():
         return (path.parent, {}) if path.suffix in (".pt", ".safetensors") else None
-    elif not _listed(path):
+    elif is_own(path) or not _listed(path):
         return None
     given = hub.read_json(path / "config.json")
-    if "settings" in given:  # one of ours
-        return None
     if (kind := given.get("model_type", given.get("type", "pi0"))) not in _KINDS:
         raise OtherKind(f"{name} is a {kind}. These are read: {abridge(_KINDS)}.")
     return path, given
@@ -80,8 +79,7 @@ def initial_tokenizer(config: Pi0Config) -> bytes:
     if found := _locate(config.init):
         return read_tokenizer(_tokenizer(found[0], config), config.prompt.words)
     saved = open_model(Path(config.init), Reporter())
-    if saved.settings["recipe"] != "pi0":
-        raise TrainloomError(f"{config.init} is a model of another recipe. Give a robot policy.")
+    require_recipe(saved.settings["recipe"], config.recipe, config.init)
     return saved.assets[TOKENIZER]
 
 

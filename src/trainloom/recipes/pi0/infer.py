@@ -1,10 +1,13 @@
 """A trained policy, from observations to actions in the robot's own units."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from PIL import Image
 
 from trainloom.engine.hardware import Hardware
+from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, suggest
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.recipe import Pi0Recipe
@@ -21,13 +24,17 @@ def choose_robot(recipe: Pi0Recipe, name: str | None) -> str:
     return name or next(iter(recipe.robots))
 
 
+@dataclass
 class Policy:
-    def __init__(
-        self, recipe: Pi0Recipe, model: Pi0, hardware: Hardware, robot: str | None = None
-    ) -> None:
-        self.recipe, self.model, self.hardware = recipe, model, hardware
-        self.name = choose_robot(recipe, robot)
-        self.robot, self.horizon = recipe.robots[self.name], recipe.config.model.horizon
+    recipe: Pi0Recipe
+    model: Pi0
+    hardware: Hardware
+    reporter: Reporter = Reporter()
+    name: str | None = None  # of the robot, for a model that has learnt several
+
+    def __post_init__(self) -> None:
+        self.name = choose_robot(self.recipe, self.name)
+        self.robot, self.horizon = self.recipe.robots[self.name], self.recipe.config.model.horizon
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal((self.horizon, len(self.robot.action.centre)), np.float32)
@@ -44,3 +51,6 @@ class Policy:
         given = batch["state"], batch["noise"], batch["used"], config.flow.steps
         scaled = self.model.sample(recipe.prefix(self.model, batch), *given)[0].cpu().numpy()
         return robot.own_actions(scaled[:, robot.layout.action.places], state)
+
+
+INFERENCE = Policy

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainloom.engine.assets import Assets
 from trainloom.engine.data import Split
 from trainloom.engine.modules import deepest
-from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
 from trainloom.engine.runs.saved import SavedModel
 from trainloom.recipes.pi0 import augment, foreign

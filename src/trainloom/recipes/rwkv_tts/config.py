@@ -1,14 +1,13 @@
 """Settings and presets of the rwkv-tts recipe."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
 from trainloom.audio.codecs import FITTED, CodecConfig
-from trainloom.audio.config import CorpusConfig
+from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
 from trainloom.audio.voice.symbols import TextConfig
 from trainloom.engine.config import (
     BatchConfig,
@@ -19,6 +18,7 @@ from trainloom.engine.config import (
     OptimConfig,
     ScheduleConfig,
     Whole,
+    keys_of,
     setting,
 )
 from trainloom.engine.disk import hub
@@ -80,10 +80,7 @@ class RwkvTtsConfig(Config):
     sampling: SamplingConfig = SamplingConfig()
 
     def completed(self) -> Self:
-        """With a path that holds from any folder."""
-        if (name := self.codec.name) == FITTED or hub.is_hub_name(name):
-            return self
-        return replace(self, codec=replace(self.codec, name=os.path.abspath(name)))
+        return replace(self, codec=replace(self.codec, name=hub.anchored(self.codec.name, FITTED)))
 
 
 _SMALL = RwkvTtsConfig(
@@ -127,4 +124,11 @@ PRESETS = {
     ),
     "published-128": _PUBLISHED,
     "published-320": replace(_PUBLISHED, model=replace(_PUBLISHED.model, width=320)),
+}
+
+_SPEAKING = ("codec.name", *keys_of("sampling", SamplingConfig))
+COMMAND_SETTINGS = {
+    "eval": (*_SPEAKING, "speakers", *SCORING_SETTINGS, "corpus.token_column"),
+    "speak": (*_SPEAKING, "corpus.encoding"),
+    "serve": _SPEAKING,
 }

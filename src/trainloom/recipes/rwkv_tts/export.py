@@ -36,8 +36,7 @@ def export_rwkv(recipe: RwkvTts, model: Rwkv, out: Path) -> Path:
         "tokens.json": json.dumps(about, ensure_ascii=False, indent=1).encode(),
         **{name: own for name, own in recipe.assets.items() if name == ASSET},
     }
-    with files.atomically(out) as draft:
-        files.write_folder(draft, content)
+    files.write_folder(out, content)
     return out
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import string
 from pathlib import Path
 
+from trainloom.engine.assets import to_asset
 from trainloom.engine.disk import tensors
 from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError
@@ -47,4 +48,4 @@ def import_model(name: str) -> SavedModel | None:
         "codec": {"name": PRESETS[PRESET].codec.name, "size": outputs - 1},
     }
     vocabulary = Vocabulary(outputs - 1, SYMBOLS, ["corpus1"], PACE, LONGEST)
-    return SavedModel(settings, {VOCABULARY: vocabulary.to_json()}, lambda: weights)
+    return SavedModel(settings, {VOCABULARY: to_asset(vocabulary)}, lambda: weights)

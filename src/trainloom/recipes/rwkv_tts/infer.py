@@ -108,4 +108,4 @@ class RwkvSpeaker(Speaker[Voice]):
         return self._writer(requests)
 
 
-SPEAKER = RwkvSpeaker
+INFERENCE = RwkvSpeaker

@@ -15,14 +15,16 @@ from torch import Tensor, nn
 from trainloom.audio.codecs import FITTED, Codec
 from trainloom.audio.codecs.fitted import ASSET, USUAL_SIZE, FittedCodec
 from trainloom.audio.decode import wav_bytes
+from trainloom.audio.recipe import SpeechRecipe
 from trainloom.audio.voice.reading import shown
 from trainloom.audio.voice.speaker import limited
+from trainloom.engine.assets import Assets, from_asset, to_asset
 from trainloom.engine.data import Split
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.modules import carry_rows
-from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.runs.saved import SavedModel, open_or_import
+from trainloom.engine.runs.saved import SavedModel, open_initial
 from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.packing import Packing
 from trainloom.recipes.rwkv_tts import foreign
@@ -31,7 +33,7 @@ from trainloom.recipes.rwkv_tts.data import RwkvTtsReading, Utterance, pretraine
 from trainloom.recipes.rwkv_tts.generate import Request, Writer
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary, speaker_symbol
-from trainloom.text.alphabet import Alphabet
+from trainloom.text.alphabet import Alphabet, described
 
 SLOWEST, SPARE_SYMBOLS = 2, 8  # speech is capped at twice the usual time of a text so much longer
 
@@ -41,12 +43,12 @@ class Item(NamedTuple):
     targets: np.ndarray  # of the last positions
 
 
-class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
+class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
     task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
     outer_modules = ("head",)
 
     def __init__(self, config: RwkvTtsConfig, assets: Assets) -> None:
-        self.vocabulary = Vocabulary.from_json(assets.get(VOCABULARY, b""))
+        self.vocabulary = from_asset(assets, VOCABULARY, Vocabulary)
         self.alphabet, self._asked_stage = Alphabet(self.vocabulary.symbols), config.stage
         # A model folder does not hold its stage, so that --init can go on to the next.
         super().__init__(
@@ -57,9 +59,7 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
     def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Assets:
         before: Assets = {}
         if config.init:
-            saved = open_or_import(cls, config.init, config, Reporter())
-            if saved.settings["recipe"] != config.recipe:
-                raise TrainloomError(f"--init {config.init} is not a model of rwkv-tts. Give one.")
+            saved = open_initial(cls, config, Reporter())
             before = saved.assets
             if (old := saved.settings["codec"]["name"]) != config.codec.name:
                 kept = "are dropped" if FITTED in (old, config.codec.name) else "fit only that one"
@@ -73,11 +73,11 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
                 order = np.random.default_rng(0).permutation(len(train)).tolist()
                 codec = FittedCodec.fit((train[index].encoded for index in order), *shape)
             assets[ASSET], size = codec.to_bytes(), codec.size
-        known = Vocabulary.from_json(before[VOCABULARY]) if before else None
+        known = from_asset(before, VOCABULARY, Vocabulary) if before else None
         vocabulary = Vocabulary.fit(train, size or pretrained_codec(config).size, known)
         if vocabulary.pace and (lacking := sorted({*config.speakers} - {*vocabulary.speakers})):
             raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
-        return assets | {VOCABULARY: vocabulary.to_json()}
+        return assets | {VOCABULARY: to_asset(vocabulary)}
 
     @functools.cached_property
     def codec(self) -> Codec:
@@ -92,14 +92,12 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
         codec.decode(np.zeros(16, np.int64))  # so that a missing package shows now
         return codec
 
-    def check(self, train: Split) -> None:
+    def check_fork(self, train: Split) -> None:
         if self._asked_stage != self.config.stage:
             raise TrainloomError(
                 "A fork keeps its parent's --stage. Use --init in place of --from."
             )
-        for index in range(len(train)):
-            if why := self._unknown(train[index]):
-                raise TrainloomError(f"{train.name(index)}: {why}. Use --init in place of --from.")
+        super().check_fork(train)
 
     def describe(self) -> dict[str, str]:
         vocabulary, codec = self.vocabulary, self.config.codec.name
@@ -110,7 +108,7 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
             facts["no samples"] = str(error)
         if vocabulary.pace:
             letters = [symbol for symbol in vocabulary.symbols if len(symbol.strip()) == 1]
-            facts["symbols"] = f"space and {len(letters):,} more: {' '.join(letters[:120])}"
+            facts["symbols"] = described(letters)
             facts["speakers"] = abridge(vocabulary.speakers, 8)
         return facts
 
@@ -133,7 +131,7 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
             weights = {
                 k: x for k, x in weights.items() if not k.startswith(("audio_embed", "head"))
             }
-        theirs = Vocabulary.from_json(assets[VOCABULARY]).symbols
+        theirs = from_asset(assets, VOCABULARY, Vocabulary).symbols
         return carry_rows(weights, fresh, ["text_embed.weight"], theirs, self.vocabulary.symbols)
 
     def prompt(self, symbols: str, speaker: str | None) -> np.ndarray:
@@ -201,11 +199,7 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
 
     def score(self, records: Sequence[np.ndarray], split: Split) -> Scores:
         loss, right, count = np.sum(records, 0, float).tolist()
-        outliers = [
-            {"where": split.name(index), "why": f"{why}."}
-            for index in range(len(split))
-            if (why := self._unknown(split[index]))
-        ]
+        outliers = list(self.unknowns(split))
         return Scores({"loss": loss / count, "accuracy": right / count}, outliers=outliers)
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
@@ -229,13 +223,12 @@ class RwkvTts(RwkvTtsReading, Recipe[RwkvTtsConfig]):
                 found[name] = wav_bytes(limited(codec.decode(own)), codec.rate)
         return found
 
-    def _unknown(self, utterance: Utterance) -> str | None:
+    def unknown(self, utterance: Utterance) -> str | None:
         if unknown := self.alphabet.unknown(utterance.symbols):
             return f"the voice has no {abridge(unknown)}"
-        if len(known := self.vocabulary.speakers) > 1 and utterance.speaker not in known:
-            return f"the voice has not learnt the speaker {utterance.speaker}" * bool(
-                utterance.symbols
-            )
+        known = self.vocabulary.speakers
+        if utterance.symbols and len(known) > 1 and utterance.speaker not in known:
+            return f"the voice has not learnt the speaker {utterance.speaker}"
         return None
 
 

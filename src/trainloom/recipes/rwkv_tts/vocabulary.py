@@ -1,13 +1,11 @@
 """The text tokens of a model, and what else it takes from its data before step one."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
 
 import numpy as np
 
 from trainloom.engine.data import Split
-from trainloom.errors import TrainloomError
 
 VOCABULARY = "vocabulary.json"
 BEGIN, END = "<begin>", "<end>"
@@ -47,13 +45,3 @@ class Vocabulary:
             float(train.lengths.sum(dtype=float) / symbols.sum() - 1),
             int(np.quantile(characters, 0.99)),
         )
-
-    @classmethod
-    def from_json(cls, content: bytes) -> "Vocabulary":
-        try:
-            return cls(**json.loads(content))
-        except (ValueError, TypeError):
-            raise TrainloomError(f"The model's {VOCABULARY} is damaged. Copy it again.") from None
-
-    def to_json(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self), ensure_ascii=False).encode()

@@ -1,6 +1,5 @@
 """The speaker recipe: classification with an additive angular margin, scored by verification."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 
@@ -10,10 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.fbank import HOP, RATE, excerpt
+from trainloom.audio.recipe import SpeechRecipe
 from trainloom.audio.speakers import LONGEST_SECONDS
+from trainloom.engine.assets import Assets, from_asset, to_asset
 from trainloom.engine.data import Split
 from trainloom.engine.modules import carry_rows
-from trainloom.engine.recipe import Assets, Batch, Recipe
+from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.speaker.config import SpeakerConfig
@@ -24,24 +25,23 @@ SPEAKERS = "speakers.json"
 MOST_SCORED = 4000  # clips, all of whose pairs are trials
 
 
-class Speaker(SpeakerReading, Recipe[SpeakerConfig]):
+class Speaker(SpeakerReading, SpeechRecipe[SpeakerConfig]):
     metric = "eer"
     task = "feature-extraction"
     usage = "trainloom train flow-tts DATA --speaker-encoder MODEL --out RUN"
 
     def __init__(self, config: SpeakerConfig, assets: Assets) -> None:
         super().__init__(config, assets)
-        self.ids = {name: at for at, name in enumerate(json.loads(assets[SPEAKERS]))}
+        self.ids = {name: at for at, name in enumerate(from_asset(assets, SPEAKERS, list[str]))}
 
     @classmethod
     def fit(cls, config: SpeakerConfig, train: Split, reporter: Reporter) -> Assets:
         if len(names := _names(train)) < 2:
             raise TrainloomError(f"All clips are by {names[0]}. Give two speakers or more.")
-        return {SPEAKERS: json.dumps(names).encode()}
+        return {SPEAKERS: to_asset(names)}
 
-    def check(self, train: Split) -> None:
-        if new := [name for name in _names(train) if name not in self.ids]:
-            raise TrainloomError(f"The parent lacks {abridge(new)}. Use --init in place of --from.")
+    def unknown(self, example: tuple[np.ndarray, str]) -> str | None:
+        return None if example[1] in self.ids else f"the model lacks the speaker {example[1]}"
 
     def describe(self) -> dict[str, str]:
         return {"speakers": f"{len(self.ids):,}: {abridge(self.ids, 8)}"}
@@ -52,7 +52,8 @@ class Speaker(SpeakerReading, Recipe[SpeakerConfig]):
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        return carry_rows(weights, fresh, ["speakers"], json.loads(assets[SPEAKERS]), [*self.ids])
+        theirs = from_asset(assets, SPEAKERS, list[str])
+        return carry_rows(weights, fresh, ["speakers"], theirs, [*self.ids])
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool

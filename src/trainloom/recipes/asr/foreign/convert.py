@@ -10,7 +10,7 @@ from trainloom.engine.runs.saved import SavedModel
 from trainloom.errors import TrainloomError, abridge
 from trainloom.nn.pretrained import Weights
 from trainloom.recipes.asr.quartznet import UNITS
-from trainloom.text.alphabet import ALPHABET, Alphabet
+from trainloom.text.alphabet import Alphabet
 
 NEVER = -1e4  # the bias of a class that a model must have and has not learnt
 
@@ -49,6 +49,4 @@ def as_saved(
         "head.weight": torch.cat([weight, torch.zeros_like(weight[:1])])[order],
         "head.bias": torch.cat([bias, bias.new_full([1], NEVER)])[order],
     }
-    return SavedModel(
-        {"recipe": "asr", **settings}, {ALPHABET: alphabet.to_json()}, lambda: weights
-    )
+    return SavedModel({"recipe": "asr", **settings}, alphabet.asset(), lambda: weights)

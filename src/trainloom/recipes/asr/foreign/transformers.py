@@ -10,7 +10,7 @@ from trainloom.nn.pretrained import read_weights, renamed, require
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.foreign.convert import as_saved
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM
-from trainloom.text.alphabet import ALPHABET, Alphabet
+from trainloom.text.alphabet import Alphabet
 
 KINDS = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
 _FIXED = {  # ours cannot differ in these, which are also the library's defaults
@@ -89,7 +89,7 @@ def read(folder: Path) -> SavedModel:
     if "head.bias" in weights and (classes := _classes(folder, config, len(weights["head.bias"]))):
         return as_saved(folder, settings, weights, classes)
     encoder = {name: x for name, x in weights.items() if not name.startswith("head.")}
-    assets = {ALPHABET: Alphabet.fit([]).to_json()}
+    assets = Alphabet.fit([]).asset()
     unfit = "is an encoder without an output layer and its vocab.json"
     return SavedModel({"recipe": "asr", **settings}, assets, lambda: encoder, unfit)
 
