@@ -12,8 +12,9 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks.bert_peer import CLASSIC, ours, padded, trainer
+from benchmarks.bert_peer import CLASSIC, padded, trainer
 from benchmarks.common import machine
+from benchmarks.trainee import learner_of, steps_of
 from trainloom.engine.config import parse_seconds
 from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.validation import evaluate
@@ -40,7 +41,8 @@ class Clock(transformers.TrainerCallback):
 
 
 def their_loss(corpus, seconds, lr):
-    learner, steps, valid = ours(corpus, CLASSIC | SHARED)
+    steps, valid = steps_of("bert", corpus, CLASSIC | SHARED)
+    learner = learner_of(steps.recipe)
     peer = trainer(learner, steps, Clock(seconds), max_steps=10**9, learning_rate=lr)
     peer.train()
     rows = [one.row for one in evaluate(steps.recipe, learner.model, valid, learner.hardware)]
@@ -55,7 +57,8 @@ def their_loss(corpus, seconds, lr):
 
 
 def our_loss(corpus, seconds):
-    learner, steps, valid = ours(corpus, SHARED | {"steps": 10_000})
+    steps, valid = steps_of("bert", corpus, SHARED | {"steps": 10_000})
+    learner = learner_of(steps.recipe)
     config, start, step = learner.config, time.perf_counter(), 0
     while (done := (time.perf_counter() - start) / seconds) < 1:
         late = max(int(done * config.steps), config.schedule.warmup_steps)

@@ -5,32 +5,10 @@ import tempfile
 import torch
 import transformers
 
-from trainloom import recipes
-from trainloom.engine.hardware import set_up
-from trainloom.engine.learner import Learner
-from trainloom.engine.loader import Steps
-from trainloom.engine.plan import Plan
-from trainloom.engine.prepare import prepare
-from trainloom.engine.ranks.world import World
-from trainloom.engine.reporter import Reporter
-from trainloom.engine.resolve import resolve
 from trainloom.recipes.bert.export import their_config
 
 # The 4-layer, 256-wide BERT with 16,000 words.
 CLASSIC = {"preset": "bert-mini", "text.size": 16_000, "batch.size": 32, "steps": 10**6}
-
-
-def ours(corpus, flags):
-    """A fresh learner, its steps and the validation split."""
-    config = resolve("bert", recipes.presets("bert"), {"train": [str(corpus)], **flags})
-    kind, quiet = recipes.recipe_class("bert"), Reporter()
-    read = prepare(kind, config, quiet)
-    recipe = kind(config, kind.fit(config, read.train, quiet))
-    data = read.encoded(kind, config, recipe.assets, quiet)
-    plan = Plan(data.train.lengths, data.train.sources, config.batch, config.seed)
-    torch.manual_seed(0)
-    learner = Learner(recipe, recipe.build_model, set_up(config.hardware), World())
-    return learner, Steps(recipe, data.train, plan), data.valid
 
 
 def rows_of(work):

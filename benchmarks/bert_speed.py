@@ -9,8 +9,9 @@ from pathlib import Path
 
 import transformers
 
-from benchmarks.bert_peer import CLASSIC, MaskedOnly, ours, rows_of, trainer
+from benchmarks.bert_peer import CLASSIC, MaskedOnly, rows_of, trainer
 from benchmarks.common import machine, ratio
+from benchmarks.trainee import learner_of, steps_of
 
 WARM_UP, ROUNDS = 4, 10
 PEERS = {
@@ -40,7 +41,8 @@ def main():
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     args = parser.parse_args()
-    learner, steps, _ = ours(args.corpus, CLASSIC)
+    steps, _ = steps_of("bert", args.corpus, CLASSIC)
+    learner = learner_of(steps.recipe)
     print(machine(), learner.hardware.precision)
     for name in args.peers:
         turns = Turns(learner, steps)

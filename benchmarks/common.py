@@ -96,8 +96,21 @@ def write_manifest(path, rows):
     return path
 
 
-def peer_python(*requirements, at_least=(3, 11)):
-    """The Python of an environment that has a peer from PyPI, made on first use."""
+def nemo_python():
+    return peer_python("nemo-toolkit[asr]==3.0.0", "torch==2.13.0")
+
+
+def matcha_python():
+    """Matcha-TTS pins old tools for its demo and phonemes, which its model does not import."""
+    needs = "lightning diffusers conformer einops hydra-core rich matplotlib gdown wget scipy"
+    return peer_python("matcha-tts==0.0.7.2", "torch==2.13.0", "numpy<2", *needs.split(), bare=True)
+
+
+def peer_python(*requirements, at_least=(3, 11), bare=False):
+    """The Python of an environment that has a peer from PyPI, made on first use.
+
+    If `bare`, the first requirement comes without its own.
+    """
     folder = PEERS / re.split(r"[^\w-]", requirements[0])[0]
     python, done = folder / "bin" / "python", folder / "requirements.txt"
     if not done.exists() or done.read_text(encoding="utf-8").split() != list(requirements):
@@ -105,6 +118,7 @@ def peer_python(*requirements, at_least=(3, 11)):
         base = sys.executable if sys.version_info >= at_least else f"python{version}"
         chosen = os.environ | {"PYENV_VERSION": version}
         subprocess.run([base, "-m", "venv", folder], check=True, env=chosen)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        for words in [requirements[1:], ("--no-deps", requirements[0])] if bare else [requirements]:
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *words], check=True)
         done.write_text("\n".join(requirements), encoding="utf-8")
     return python

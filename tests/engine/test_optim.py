@@ -105,7 +105,7 @@ def test_muon_takes_only_hidden_matrices():
     model.append(nn.Linear(4, 2))
     parts = optimizers_of(model, OptimConfig("muon"), outer=["3"]).parts
     (muon,) = [part for part in parts if type(part).__name__ == "Muon"]
-    assert [id(w) for group in muon.param_groups for w in group["params"]] == [id(model[2].weight)]
+    assert muon.names == ["2.weight"]
 
 
 def test_average_warms_up_and_gives_the_weights_back():

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from trainloom.ops.activations import gelu, gelu_reference
 from trainloom.ops.cross_entropy import linear_cross_entropy, linear_cross_entropy_reference
-from trainloom.ops.gelu import gelu, gelu_reference
 
 TYPES = [(torch.float32, 1e-5), pytest.param(torch.bfloat16, 5e-2, marks=pytest.mark.full)]
 
@@ -23,14 +23,15 @@ def test_gelu_equals_its_reference(gated, dtype, error):
     torch.testing.assert_close(both_ways(gelu, [x], gated), expected, atol=error, rtol=error)
 
 
-@pytest.mark.parametrize("classes", [16, 45])
+@pytest.mark.parametrize(("classes", "pull"), [(16, 0.0), (45, 0.1)])
 @pytest.mark.parametrize(("dtype", "error"), TYPES)
-def test_cross_entropy_equals_its_reference(classes, dtype, error):
+def test_cross_entropy_equals_its_reference(classes, pull, dtype, error):
     torch.manual_seed(0)
     given = [torch.randn(shape).to(dtype) for shape in ((5, 8), (classes, 8), (classes,))]
     targets = torch.tensor([0, classes - 1, -100, 7, classes - 5])
-    expected = both_ways(linear_cross_entropy_reference, [x.double() for x in given], targets)
-    found = both_ways(linear_cross_entropy, given, targets)
+    exact = [x.double() for x in given]
+    expected = both_ways(linear_cross_entropy_reference, exact, targets, pull)
+    found = both_ways(linear_cross_entropy, given, targets, pull)
     torch.testing.assert_close(found, expected, atol=error, rtol=error)
 
 

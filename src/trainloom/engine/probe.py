@@ -36,7 +36,7 @@ def probe_micro_length(throwaway: Learner, steps: Steps) -> float:
     index = steps.recipe.largest(steps.split)
     longest = float(plan.lengths[index])
     wanted = int(plan.largest_batch / world.size / longest) + 2  # a rank's share, dealt unevenly
-    throwaway.update(steps.repeated(index, 1), lr_factor=0)  # allocates the optimizers' state
+    throwaway.update(steps.repeated(index, 1), lr_factor=0)  # libraries take their workspaces
     memory = torch.get_device_module(device)
     room = HEADROOM * (memory.mem_get_info()[0] + memory.memory_reserved())
 

@@ -19,7 +19,9 @@ class Stream(enum.IntEnum):
 
 
 def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
-    return np.random.default_rng([seed, stream, *place])
+    key = [seed, stream, *place]
+    # The same stream as from the list, in half the time.
+    return np.random.default_rng(np.array(key, np.uint32) if max(key) < 2**32 else key)
 
 
 def seed_torch(device: torch.device, seed: int, stream: Stream, *place: int) -> None:

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.ops.batch_norm import batch_norm
+
 BINS, SEGMENT = 80, 100
 DILATIONS = (1, 2, 2)
 
@@ -38,8 +40,10 @@ class _Residual(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # A strided 1x1 convolution would do. But PyTorch 2.13's backward pass of one corrupts the
         # heap, if it is channels-last with fewer channels than a vector has lanes.
-        skipped = self.shortcut(x[:, :, :: self.stride])
-        return F.relu(self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x))))) + skipped)
+        skipped = x[:, :, :: self.stride]
+        if self.shortcut:
+            skipped = batch_norm(self.shortcut[1], self.shortcut[0](skipped), relu=False)
+        return batch_norm(self.bn2, self.conv2(batch_norm(self.bn1, self.conv1(x))), skipped)
 
 
 class _Masking(nn.Module):
@@ -82,12 +86,10 @@ class CamPlusPlus(nn.Module):
         self.head = _chain(
             conv1=_square(1, planes),
             bn1=nn.BatchNorm2d(planes),
-            relu1=nn.ReLU(),
             layer1=nn.Sequential(_Residual(planes, 2), _Residual(planes, 1)),
             layer2=nn.Sequential(_Residual(planes, 2), _Residual(planes, 1)),
             conv2=_square(planes, planes, 2),
             bn2=nn.BatchNorm2d(planes),
-            relu2=nn.ReLU(),
         )
         width = 4 * growth
         first = nn.Conv1d(planes * BINS // 8, width, 5, 2, 2, bias=False)
@@ -119,6 +121,8 @@ class CamPlusPlus(nn.Module):
         return model
 
     def forward(self, features: Tensor) -> Tensor:
-        x = self.head[0](features.transpose(1, 2)[:, None])
-        x = self.head[1:](x.contiguous(memory_format=torch.channels_last))  # much the faster
+        conv1, bn1, layer1, layer2, conv2, bn2 = self.head
+        x = conv1(features.transpose(1, 2)[:, None])
+        x = batch_norm(bn1, x.contiguous(memory_format=torch.channels_last))  # much the faster
+        x = batch_norm(bn2, conv2(layer2(layer1(x))))
         return self.xvector(x.flatten(1, 2))[..., 0]

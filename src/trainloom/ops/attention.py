@@ -17,6 +17,7 @@ from trainloom.ops import attention_cpu
 from trainloom.ops.dropout import draw_mask
 from trainloom.ops.jit import flat, suits_lanes
 from trainloom.ops.packing import Packing, upload
+from trainloom.ops.rotary import rotate_reference, turns_of
 
 
 @dataclass(frozen=True)
@@ -72,29 +73,19 @@ def _attend_flash(qkv: Tensor, packing: Packing, pattern: Pattern) -> Tensor:
 
 def _heads(qkv: Tensor, packing: Packing, pattern: Pattern) -> tuple[Tensor, ...]:
     """Queries, keys and values as (tokens, heads, size), with the first two rotated."""
-    qkv = qkv.unflatten(1, (3, pattern.heads, -1))
-    if pattern.theta is None:
-        return qkv.unbind(1)
-    cos, sin = _turns(packing.position, qkv.shape[3], pattern.theta)[:, None, None].chunk(2, -1)
-    a, b = qkv[:, :2].chunk(2, -1)
-    q, k = torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(qkv.dtype).unbind(1)
-    return q, k, qkv[:, 2]
-
-
-def rotary_rates(size: int, theta: float, device: torch.device) -> Tensor:
-    """Radians a token, for each pair of a head's channels."""
-    return 1 / theta ** (torch.arange(0, size, 2, device=device) / size)
-
-
-def _turns(positions: Tensor, size: int, theta: float) -> Tensor:
-    """(positions, size): cosines, then sines."""
-    angles = positions[:, None] * rotary_rates(size, theta, positions.device)
-    return torch.cat([angles.cos(), angles.sin()], 1)
+    qk, v = qkv.tensor_split([qkv.shape[1] // 3 * 2], 1)
+    if pattern.theta is not None:
+        size = v.shape[1] // pattern.heads
+        qk = rotate_reference(qk, turns_of(packing.position, size, pattern.theta))
+    return tuple(x.unflatten(1, (pattern.heads, -1)) for x in (*qk.chunk(2, 1), v))
 
 
 @functools.lru_cache(maxsize=16)
 def _table(positions: int, size: int, theta: float | None) -> np.ndarray:
-    return flat(_turns(torch.arange(positions), size, theta) if theta else torch.empty(0))
+    """For each position, the cosines and then the sines."""
+    if theta is None:
+        return np.empty(0, np.float32)
+    return flat(turns_of(torch.arange(positions), size, theta)[..., size // 2 :].contiguous())
 
 
 class _CpuAttention(torch.autograd.Function):

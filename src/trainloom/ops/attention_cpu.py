@@ -18,7 +18,7 @@ TILE = 4
 
 
 @inlined
-def _whole(count: int) -> int:
+def whole(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
@@ -26,11 +26,11 @@ def _whole(count: int) -> int:
 def _columns(row: int, shape: Shape) -> tuple[int, int]:
     """The vectors that hold all that the rows of one tile can see."""
     (count, _, reach), first = shape, row // TILE * TILE
-    return max(first - reach, 0) // LANES * LANES, _whole(min(first + TILE + reach, count))
+    return max(first - reach, 0) // LANES * LANES, whole(min(first + TILE + reach, count))
 
 
 @inlined
-def _tile(s: Array, a: Rows, step: int, b: Rows, terms: int, c: Rows) -> None:
+def tile(s: Array, a: Rows, step: int, b: Rows, terms: int, c: Rows) -> None:
     """c = a @ b, where `step` leads along a row of a."""
     at, row, place = np.uint64(a[0]), np.uint64(a[1]), b[0]  # unsigned indices are not wrapped
     c0 = c1 = c2 = c3 = splat(0.0)
@@ -52,14 +52,14 @@ def _tile(s: Array, a: Rows, step: int, b: Rows, terms: int, c: Rows) -> None:
 def _compare(s: Array, a: int, b: int, spare: int, square: Rows, shape: Shape) -> None:
     """square = a @ b.T, by way of b's transpose at `spare`."""
     (count, size, _), pitch = shape, square[1]
-    for token in range(_whole(count)):
+    for token in range(whole(count)):
         for c in range(size):
             s[np.uint64(spare + c * pitch + token)] = s[np.uint64(b + token * size + c)]
     for row in range(0, count, TILE):
         first, end = _columns(row, shape)
         for column in range(first, end, LANES):
             out = square[0] + row * pitch + column, pitch
-            _tile(s, (a + row * size, size), 1, (spare + column, pitch), size, out)
+            tile(s, (a + row * size, size), 1, (spare + column, pitch), size, out)
 
 
 @compiled
@@ -71,7 +71,7 @@ def _mix(s: Array, square: int, down: int, along: int, b: int, out: int, shape: 
         own = square + row * down + first * along, down
         for c in range(0, size, LANES):
             result = out + row * size + c, size
-            _tile(s, own, along, (b + first * size + c, size), end - first, result)
+            tile(s, own, along, (b + first * size + c, size), end - first, result)
 
 
 @compiled
@@ -121,7 +121,7 @@ def _weigh(qkv: Array, at: int, width: int, shape: Shape, turns: Array) -> tuple
 
     It has room for q, k, v, dy, a result, a transpose, the weights and their gradient.
     """
-    padded = _whole(shape[0])
+    padded = whole(shape[0])
     pitch = padded + LANES  # a power of two would crowd a column into few sets of the cache
     room = pitch * shape[1]
     s = np.empty(6 * room + 2 * padded * pitch, np.float32)
@@ -212,7 +212,7 @@ def backward(
         shape, at = (offsets[task // heads + 1] - token, size, reach), 3 * token * width + head
         s, room, pitch = _weigh(qkv, at, width, shape, turns)
         weights, result = 6 * room, (4 * room, size)
-        grads = weights + _whole(shape[0]) * pitch
+        grads = weights + whole(shape[0]) * pitch
         _copy(dy, (token * width + head, width), s, (3 * room, size), shape, turns[:0], 1.0)
         _compare(s, 3 * room, 2 * room, 5 * room, (grads, pitch), shape)
         _through_softmax(s, (weights, pitch), grads, shape, seed, threshold, task)

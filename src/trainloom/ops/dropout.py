@@ -66,5 +66,6 @@ def _drop(x: np.ndarray, seed: int, threshold: int, plus: np.ndarray, y: np.ndar
     """y = dropout(x) + plus, where `plus` may be empty."""
     for task in prange(len(x) // LANES):
         at = np.int64(task) * LANES
-        value = load(x, at) * factors(seed, threshold, np.int64(task))
+        value = load(x, at)
+        value = value * factors(seed, threshold, np.int64(task)) if threshold else value
         store(y, at, value + load(plus, at) if len(plus) else value)

@@ -16,9 +16,9 @@ from trainloom.ops.depthwise import depthwise_portable
 from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
 from trainloom.ops.lanes import LANES, fma, load, sigmoid, splat, store
 from trainloom.ops.packing import Packing
+from trainloom.ops.rows import CHUNK, add, rows_of
 
 Array = np.ndarray
-CHUNK = 64  # frames that share partial sums. Being fixed, it makes the thread count irrelevant.
 
 
 def conv_gate(x: Tensor, weight: Tensor, bias: Tensor, packing: Packing) -> Tensor:
@@ -61,16 +61,6 @@ def _neighbours(t: int, reach: int, owner: Array, offsets: Array) -> tuple[int, 
     return max(t - reach, offsets[owner[t]]), min(t + reach + 1, offsets[owner[t] + 1])
 
 
-@inlined
-def _frames_of(chunk: int, frames: int) -> range:
-    return range(chunk * CHUNK, min((chunk + 1) * CHUNK, frames))
-
-
-@inlined
-def _add(array: Array, at: int, value: Any) -> None:
-    store(array, at, load(array, at) + value)
-
-
 @kernel
 def _forward(
     x: Array, table: Array, owner: Array, offsets: Array, width: int, mixed: Array, y: Array
@@ -105,7 +95,7 @@ def _backward(
     frames, taps = len(owner), len(table) // width - 2
     for chunk in prange(len(sums)):
         own = sums[chunk]
-        for t in _frames_of(np.int64(chunk), frames):
+        for t in rows_of(chunk, frames):
             for c in range(0, width, LANES):
                 gate, upstream = load(mixed, t * width + c), load(dy, t * width + c)
                 value = load(x, (2 * t + 1) * width + c) + load(table, (taps + 1) * width + c)
@@ -114,16 +104,16 @@ def _backward(
                 dgate = value * fma(dvalue, splat(1.0) - opening, upstream * opening)
                 store(dmixed, t * width + c, dgate)
                 store(dx, (2 * t + 1) * width + c, dvalue)
-                _add(own, taps * width + c, dgate)
-                _add(own, (taps + 1) * width + c, dvalue)
+                add(own, taps * width + c, dgate)
+                add(own, (taps + 1) * width + c, dvalue)
     for chunk in prange(len(sums)):
         own = sums[chunk]
-        for t in _frames_of(np.int64(chunk), frames):
+        for t in rows_of(chunk, frames):
             first, end = _neighbours(t, taps // 2, owner, offsets)
             for c in range(0, width, LANES):
                 heard, spread = load(x, 2 * t * width + c), splat(0.0)
                 for s in range(first, end):
                     at, later = (t - s + taps // 2) * width + c, load(dmixed, s * width + c)
                     spread = fma(load(table, at), later, spread)
-                    _add(own, at, heard * later)
+                    add(own, at, heard * later)
                 store(dx, 2 * t * width + c, spread)

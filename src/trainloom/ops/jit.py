@@ -1,5 +1,6 @@
 """How the CPU kernels are compiled, cached and threaded."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from trainloom.ops.lanes import LANES
+
+_told = threading.local()  # Numba's count of threads, which each thread has for itself
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,11 +32,12 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     parallel = compiled(function, parallel=True)
 
     def launch(*args: Any) -> None:
-        threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        # Numba shares PyTorch's OpenMP runtime and resets its thread count on first use.
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
+        if (threads := torch.get_num_threads()) != getattr(_told, "threads", None):
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            # Numba shares PyTorch's OpenMP runtime and resets its thread count on first use.
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+            _told.threads = threads
         parallel(*args)
 
     return launch

@@ -1,6 +1,4 @@
-"""RMS normalisation of (frames, channels) without a gain, as input to a matrix product."""
-
-from typing import Any
+"""RMS normalisation over the last axis, as input to a matrix product."""
 
 import numpy as np
 import torch
@@ -8,62 +6,66 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import autocast_dtype, flat, inlined, kernel, suits_lanes
+from trainloom.ops.jit import autocast_dtype, inlined, kernel, suits_lanes
 from trainloom.ops.lanes import LANES, fma, load, splat, store, total
+from trainloom.ops.rows import RowKernels, add, empty_as, rows_of
 
 Array = np.ndarray
 EPS = 1e-5
 
 
-def rms_norm(x: Tensor) -> Tensor:
+def rms_norm(x: Tensor, gain: Tensor | None = None, eps: float = EPS) -> Tensor:
     """The fastest form for this device."""
-    return _CpuNorm.apply(x.contiguous()) if suits_lanes(x, x.shape[1]) else rms_norm_reference(x)
+    if not suits_lanes(x, x.shape[-1]):
+        return rms_norm_reference(x, gain, eps)
+    return _KERNELS([x], [empty_as(x, autocast_dtype(x))], [] if gain is None else [gain], eps)[0]
 
 
-def rms_norm_reference(x: Tensor) -> Tensor:
+def rms_norm_reference(x: Tensor, gain: Tensor | None = None, eps: float = EPS) -> Tensor:
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
-        return x * (x.square().mean(1, keepdim=True) + EPS).rsqrt()  # ONNX 18 has no RMS norm
-    return F.rms_norm(x, x.shape[1:], eps=EPS).to(autocast_dtype(x))
-
-
-class _CpuNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        y = torch.empty_like(x, dtype=autocast_dtype(x))
-        _forward(flat(x), x.shape[1], flat(y))
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> Tensor:
-        (x,) = ctx.saved_tensors
-        dx = torch.empty_like(x)
-        _backward(flat(x), flat(dy.contiguous()), x.shape[1], flat(dx))
-        return dx
+        x = x * (x.square().mean(-1, keepdim=True) + eps).rsqrt()  # ONNX 18 has no RMS norm
+        return x if gain is None else x * gain
+    return F.rms_norm(x, x.shape[-1:], gain, eps).to(autocast_dtype(x))
 
 
 @inlined
-def _mean_product(a: Array, b: Array, row: int, channels: int) -> float:
+def _mean_square(x: Array, start: int, width: int) -> float:
     sums = splat(0.0)
-    for at in range(row, row + channels, LANES):
-        sums = fma(load(a, at), load(b, at), sums)
-    return total(sums) / channels
+    for at in range(start, start + width, LANES):
+        sums = fma(load(x, at), load(x, at), sums)
+    return total(sums) / width
 
 
 @kernel
-def _forward(x: Array, channels: int, y: Array) -> None:
-    for frame in prange(len(x) // channels):
-        row = np.int64(frame) * channels
-        scale = 1 / np.sqrt(_mean_product(x, x, row, channels) + EPS)
-        for at in range(row, row + channels, LANES):
-            store(y, at, load(x, at) * splat(scale))
+def _forward(x: Array, gain: Array, width: int, eps: float, y: Array) -> None:
+    for row in prange(len(x) // width):
+        start = np.int64(row) * width
+        scale = splat(1 / np.sqrt(_mean_square(x, start, width) + eps))
+        for c in range(0, width, LANES):
+            value = load(x, start + c) * scale
+            store(y, start + c, value * load(gain, c) if len(gain) else value)
 
 
 @kernel
-def _backward(x: Array, dy: Array, channels: int, dx: Array) -> None:
-    for frame in prange(len(x) // channels):
-        row = np.int64(frame) * channels
-        square = _mean_product(x, x, row, channels) + EPS
-        along, scale = _mean_product(x, dy, row, channels) / square, 1 / np.sqrt(square)
-        for at in range(row, row + channels, LANES):
-            store(dx, at, (load(dy, at) - load(x, at) * splat(along)) * splat(scale))
+def _backward(
+    x: Array, gain: Array, width: int, eps: float, dy: Array, dx: Array, sums: Array
+) -> None:
+    for chunk in prange(len(sums)):
+        own = sums[chunk]
+        for row in rows_of(chunk, len(x) // width):
+            start, products = row * width, splat(0.0)
+            square = _mean_square(x, start, width) + eps
+            scale = splat(1 / np.sqrt(square))
+            for c in range(0, width, LANES):
+                product = load(dy, start + c) * load(x, start + c)
+                if len(gain):
+                    add(own, c, product * scale)
+                    product = product * load(gain, c)
+                products = products + product
+            along = splat(total(products) / width / square)
+            for c in range(0, width, LANES):
+                upstream = load(dy, start + c) * (load(gain, c) if len(gain) else splat(1.0))
+                store(dx, start + c, (upstream - load(x, start + c) * along) * scale)
+
+
+_KERNELS = RowKernels(_forward, _backward)

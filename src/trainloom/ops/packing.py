@@ -51,11 +51,8 @@ class Packing:
         return padded[self.owner, self.position]
 
     def rounded_up(self, x: Tensor) -> tuple[Tensor, "Packing"]:
-        """Append a sequence of zeros that brings the frames to one of 16 sizes an octave.
-
-        oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product.
-        """
-        if not (extra := -len(x) % (1 << max(4, len(x).bit_length() - 5))):
+        """Append a sequence of zeros, as long as `rounding` asks."""
+        if not (extra := rounding(len(x))):
             return x, self
         filled = torch.cat([x, x.new_zeros(extra, *x.shape[1:])])
         return filled, Packing.of(np.append(self.lengths, extra), x.device)
@@ -96,6 +93,14 @@ class Alone(Packing):
         starts = torch.arange(count, device=x.device) * stride
         index = starts[:, None] + _taps(size, stride, margin, x.device)
         return x[index.clamp(min=0).clamp(max=x.shape[0] - 1)], self
+
+
+def rounding(rows: int) -> int:
+    """How many more rows make one of 16 sizes an octave.
+
+    oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product.
+    """
+    return -rows % (1 << max(4, rows.bit_length() - 5))
 
 
 def _taps(size: int, stride: int, margin: int, device: torch.device) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 import yaml
 from torch import nn
 
-from benchmarks.common import peer_python
+from benchmarks.common import nemo_python
 from tests.support import Listener, listing, metrics
 from trainloom import recipes
 from trainloom.audio.decode import read_sound
@@ -34,10 +34,7 @@ def log_probs(model_name, paths):
 @pytest.mark.full
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_an_archive_that_nemo_wrote(cli, corpus, tmp_path, repeats):
-    paths, python = (
-        list(listing(corpus))[:4],
-        peer_python("nemo-toolkit[asr]==3.0.0", "torch==2.13.0"),
-    )
+    paths, python = list(listing(corpus))[:4], nemo_python()
     script = Path(__file__).with_name("write_nemo.py")
     subprocess.run([python, script, tmp_path, str(repeats), *paths], check=True)
     expected, archive = torch.load(tmp_path / "expected.pt"), tmp_path / "model.nemo"

@@ -123,26 +123,26 @@ def test_only_audio_and_its_end_are_predicted():
 
 
 def test_l2wrap_follows_the_loss_scale_and_leaves_the_loss_as_it_is():
-    recipe, logits = recipe_of(), (30 * torch.randn(3, 41)).requires_grad_()
-    batch = batch_of(recipe, ("ab", [5, 6]))
-    loss = recipe.loss(lambda *_: (logits, None), batch)["tokens"]
+    recipe = recipe_of()
+    model, batch = recipe.build_model(), batch_of(recipe, ("ab", [5, 6]))
+    head = torch.nn.init.normal_(model.head.weight, std=3)
+    loss = recipe.loss(model, batch)["tokens"]
+    logits = model(batch["ids"], Packing.of(batch["lengths"], CPU), batch["wanted"])[0]
     plain = F.cross_entropy(logits, batch["targets"], reduction="sum")
-    (got,), (expected,) = (torch.autograd.grad(1024 * one, logits) for one in (loss, plain))
-    largest, places = logits.detach().max(1, keepdim=True)
-    torch.testing.assert_close(got, expected.scatter_add(1, places, 1024 * 1e-4 * largest))
-    assert loss == plain
+    pulled = plain + 1e-4 / 2 * logits.amax(1).square().sum()
+    got, expected = (torch.autograd.grad(1024 * one, head) for one in (loss, pulled))
+    torch.testing.assert_close(got, expected, atol=0.05, rtol=0)
+    torch.testing.assert_close(loss, plain)
 
 
 def test_the_official_groups_and_initial_values():
     recipe = recipe_of()
     learner = Learner(recipe, recipe.build_model, Hardware(CPU), World())
-    groups = {
-        w: g for part in learner.optimizers.parts for g in part.param_groups for w in g["params"]
-    }
-    first = {n: groups[w] for n, w in learner.weights.items() if n.startswith("blocks.1.")}
-    assert [name for name in first if first[name]["lr"] != 1e-4] == ["blocks.1.att.w0"]
-    assert first["blocks.1.att.w0"]["lr"] == 2e-4
-    decayed = [name[9:-7] for name in first if first[name]["weight_decay"]]
+    groups = {name: part for part in learner.optimizers.parts for name in part.names}
+    first = {name: groups[name] for name in learner.weights if name.startswith("blocks.1.")}
+    assert [name for name in first if first[name].lr != 1e-4] == ["blocks.1.att.w0"]
+    assert first["blocks.1.att.w0"].lr == 2e-4
+    decayed = [name[9:-7] for name in first if first[name].decay]
     assert decayed == [
         "att.receptance",
         "att.key",

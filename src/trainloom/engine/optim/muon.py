@@ -1,13 +1,11 @@
 """Muon: momentum whose update to each weight matrix is made orthogonal."""
 
-import math
-from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from trainloom.engine.ranks.parallel import Layout
+from trainloom.engine.optim.base import Optimizer
 
 # The quintic of Jordan et al. (2024). Five rounds bring singular values to about 0.7 to 1.2.
 A, B, C, ROUNDS = 3.4445, -4.7750, 2.0315, 5
@@ -44,42 +42,25 @@ def _iterate_gram(x: Tensor) -> Tensor:
     return product @ x
 
 
-class Muon(torch.optim.Optimizer):
-    """Matrices of one shape share each product, and updates are scaled to the size of AdamW's.
+class Muon(Optimizer):
+    """Its matrices have one shape and share each product. Updates are as large as AdamW's."""
 
-    Like PyTorch's fused optimizers, it changes nothing while `found_inf` holds 1.
-    """
+    def fresh_state(self) -> dict[str, Sequence[Tensor]]:
+        first = self.weights[0]
+        self._momenta = first.new_zeros(len(self.weights), *first.shape)
+        return {"momentum": self._momenta.unbind()}
 
-    found_inf = torch.zeros(())
-
-    def __init__(
-        self, groups: list[dict[str, Any]], momentum: float, layout: Layout, bf16: bool
-    ) -> None:
-        super().__init__(groups, {"momentum": momentum})
-        self.layout, self.bf16 = layout, bf16
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for weight in group["params"]:
-                by_shape[self.layout.rows(weight), *weight.shape[1:]].append(weight)
-            for shape, weights in by_shape.items():
-                count = max(1, STACK_ELEMENTS // math.prod(shape))
-                for first in range(0, len(weights), count):
-                    self._update(weights[first : first + count], shape[0], group)
-
-    def _update(self, weights: list[Any], rows: int, group: dict[str, Any]) -> None:
-        live = 1 - self.found_inf
-        lr, momentum, share = group["lr"] * live, group["momentum"], (1 - group["momentum"]) * live
-        direction = torch.stack([weight.grad for weight in weights]).nan_to_num_()
-        for weight, grad in zip(weights, direction, strict=True):
-            state = self.state[weight]
-            if not state:
-                state["momentum"] = torch.zeros_like(weight)
-            state["momentum"].lerp_(grad, share)
-            grad.lerp_(state["momentum"], momentum)  # Nesterov
-        update = orthogonalize(self.layout.whole(direction, rows, dim=1).flatten(2), self.bf16)
-        update = self.layout.part(update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * lr), dim=1)
-        torch._foreach_mul_(weights, 1 - group["weight_decay"] * lr)
-        torch._foreach_add_(weights, update.reshape(direction.shape).unbind())
+    def step(self, grads: list[Tensor], lr: float, skip: Tensor) -> None:
+        layout, momentum, live = self.layout, self.config.momentum, 1 - skip
+        rows, rate = layout.rows(self.weights[0]), lr * live
+        count = max(1, STACK_ELEMENTS // (rows * self.weights[0].shape[1:].numel()))
+        for first in range(0, len(grads), count):
+            own = slice(first, first + count)
+            direction = torch.stack(grads[own]).nan_to_num_()
+            self._momenta[own].lerp_(direction, (1 - momentum) * live)
+            direction.lerp_(self._momenta[own], momentum)  # Nesterov
+            whole = layout.whole(direction, rows, dim=1).flatten(2)
+            update = orthogonalize(whole, self.precision == "bf16")
+            update = layout.part(update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * rate), dim=1)
+            torch._foreach_mul_(self.weights[own], 1 - self.decay * rate)
+            torch._foreach_add_(self.weights[own], update.reshape(direction.shape).unbind())

@@ -2,16 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trainloom.engine.config import OptimConfig
 from trainloom.engine.modules import deepest, require_paths
+from trainloom.engine.optim.base import Optimizer
+from trainloom.engine.optim.fused import SGD, Adam, AdamW
 from trainloom.engine.optim.muon import Muon
 from trainloom.engine.optim.novograd import NovoGrad
 from trainloom.engine.ranks.parallel import Layout
+
+KINDS: dict[str, type[Optimizer]] = {
+    kind.__name__.lower(): kind for kind in (Adam, AdamW, Muon, NovoGrad, SGD)
+}
 
 
 class Optimizers:
@@ -33,7 +38,7 @@ class Optimizers:
         require_paths(config.lr_by_module, every, "--optim.lr-by-module")
         require_paths(config.weight_decay_by_module, every, "--optim.weight-decay-by-module")
 
-        grouped: dict[tuple[str, float, float], list[Tensor]] = defaultdict(list)
+        grouped: dict[tuple[str, float, float, object], list[str]] = defaultdict(list)
         for name, weight in self.weights.items():
             kind: str = config.name
             if kind == "muon" and (deepest(name, outer) or not _is_hidden_matrix(model, name)):
@@ -42,51 +47,28 @@ class Optimizers:
             lr = factor * _by_module(name, config.lr_by_module, config.lr)
             usual_decay = config.weight_decay if decays else 0.0
             decay = _by_module(name, config.weight_decay_by_module, usual_decay)
-            grouped[kind, lr, decay].append(weight)
-        groups = defaultdict(list)
-        for (kind, lr, decay), alike in grouped.items():
-            groups[kind].append({"params": alike, "lr": lr, "peak_lr": lr, "weight_decay": decay})
-        self.parts = [_build(kind, own, config, layout, precision) for kind, own in groups.items()]
-        self._owners = {
-            w: part for part in self.parts for g in part.param_groups for w in g["params"]
-        }
+            shape = (layout.rows(weight), *weight.shape[1:]) if kind == "muon" else None
+            grouped[kind, lr, decay, shape].append(name)
+        self.parts = [
+            KINDS[kind](names, [weights[n] for n in names], lr, decay, config, layout, precision)
+            for (kind, lr, decay, _), names in grouped.items()
+        ]
 
+    @torch.no_grad()
     def step(self, grads: Sequence[Tensor], lr_factor: float, skip: Tensor) -> None:
         """Update the weights, unless `skip` holds 1. The device decides, so nothing waits."""
-        for weight, grad in zip(self.weights.values(), grads, strict=True):
-            weight.grad = grad
-        for optimizer in self.parts:
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * lr_factor
-            if not skip.is_mps:
-                optimizer.found_inf = skip  # type: ignore[attr-defined]
-                optimizer.step()
-            elif not skip:  # MPS's fused kernels do not take the flag in every release
-                optimizer.step()
-        for weight in self.weights.values():
-            weight.grad = None
+        named = dict(zip(self.weights, grads, strict=True))
+        for part in self.parts:
+            part.step([named[name] for name in part.names], part.lr * lr_factor, skip)
 
     def state(self) -> dict[str, Tensor]:
         """Keys are `WEIGHT/KIND.KEY`, so they do not depend on how weights are grouped."""
         return {
-            f"{name}/{_kind(self._owners[weight])}.{key}": value
-            for name, weight in self.weights.items()
-            for key, value in sorted(self._owners[weight].state.get(weight, {}).items())
+            f"{name}/{type(part).__name__.lower()}.{key}": tensor
+            for part in self.parts
+            for key, tensors in part.state.items()
+            for name, tensor in zip(part.names, tensors, strict=True)
         }
-
-    def restore(self, path: str, value: Tensor) -> bool:
-        """False if that weight is now frozen, or has another kind of optimizer."""
-        name, _, rest = path.partition("/")
-        kind, _, key = rest.partition(".")
-        weight = self.weights.get(name)
-        if weight is None or _kind(self._owners[weight]) != kind:
-            return False
-        self._owners[weight].state[weight][key] = value.to(weight.device, copy=True)
-        return True
-
-
-def _kind(optimizer: torch.optim.Optimizer) -> str:
-    return type(optimizer).__name__.lower()
 
 
 def _by_module(name: str, choices: Mapping[str, float], usual: float) -> float:
@@ -100,21 +82,3 @@ def _is_hidden_matrix(model: nn.Module, name: str) -> bool:
     return (
         mixes_channels and getattr(module, "groups", 1) == 1 and model.get_parameter(name).ndim > 1
     )
-
-
-def _build(
-    kind: str, groups: list[dict[str, Any]], config: OptimConfig, layout: Layout, precision: str
-) -> torch.optim.Optimizer:
-    if kind == "muon":
-        return Muon(groups, config.momentum, layout, bf16=precision == "bf16")
-    if kind == "novograd":
-        return NovoGrad(groups, config.betas or (0.95, 0.5), config.eps, layout)
-    if kind == "sgd":
-        sgd = torch.optim.SGD(groups, momentum=config.momentum, fused=True)
-        # Left to itself, fused SGD keeps uninitialised momentum if its first update is skipped.
-        for group in groups if config.momentum else ():
-            for weight in group["params"]:
-                sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-        return sgd
-    adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
-    return adam(groups, betas=config.betas or (0.9, 0.999), eps=config.eps, fused=True)

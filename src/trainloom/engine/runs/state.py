@@ -98,10 +98,4 @@ def restore(learner: Learner, stored: Mapping[str, Tensor]) -> list[str]:
         if source in stored:
             entry.local.copy_(own_part(source, entry.rows))
             used.add(source)
-    for name in stored:
-        kind, _, path = name.partition("/")
-        if kind == "optimizer" and name not in used:
-            value = own_part(name, model[path.partition("/")[0]].rows)
-            if learner.optimizers.restore(path, value):
-                used.add(name)
     return [name for name in stored if name not in used and not name.startswith("loss/")]

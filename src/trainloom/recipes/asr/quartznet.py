@@ -1,10 +1,10 @@
 """QuartzNet (Kriman et al., 2019) on packed frames, so batch statistics never see padding."""
 
 import numpy as np
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.nn.conv import Depthwise, Pointwise
+from trainloom.ops.batch_norm import batch_norm
 from trainloom.ops.packing import Packing
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
@@ -14,15 +14,15 @@ UNITS = 5  # in a block
 
 
 class Mix(nn.Module):
-    """A pointwise convolution and its BatchNorm."""
+    """A pointwise convolution and its BatchNorm, then a sum and a ReLU."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.conv = Pointwise(inputs, outputs)
         self.norm = nn.BatchNorm1d(outputs, eps=1e-3)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(x))
+    def forward(self, x: Tensor, plus: Tensor | None = None, relu: bool = True) -> Tensor:
+        return batch_norm(self.norm, self.conv(x), plus, relu)
 
 
 class Block(nn.Module):
@@ -37,10 +37,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         y = x
         for unit, (depthwise, mix) in enumerate(zip(self.depthwise, self.mix, strict=True), 1):
-            y = mix(depthwise(y, packing))
-            if unit == UNITS:
-                y += self.residual(x)
-            y = self.dropout(F.relu_(y))
+            skipped = self.residual(x, relu=False) if unit == UNITS else None
+            y = self.dropout(mix(depthwise(y, packing), skipped))
         return y
 
 
@@ -65,11 +63,8 @@ class QuartzNet(nn.Module):
     def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
         packing = Packing.of(lengths, features.device)
         x, packing = packing.windows(self.stem["depthwise"](features, packing), size=1, stride=2)
-        x = self._activate(self.stem["mix"](x.flatten(1)))
+        x = self.dropout(self.stem["mix"](x.flatten(1)))
         for block in self.blocks:
             x = block(x, packing)
-        x = self._activate(self.dilated["mix"](self.dilated["depthwise"](x, packing)))
-        return Output(self.head(self._activate(self.wide(x))), packing)
-
-    def _activate(self, x: Tensor) -> Tensor:
-        return self.dropout(F.relu_(x))
+        x = self.dropout(self.dilated["mix"](self.dilated["depthwise"](x, packing)))
+        return Output(self.head(self.dropout(self.wide(x))), packing)

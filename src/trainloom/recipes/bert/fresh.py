@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from trainloom.ops.attention import rotary_rates
+from trainloom.ops.rotary import rotary_rates
 
 if TYPE_CHECKING:
     from trainloom.recipes.bert.model import Bert, Block

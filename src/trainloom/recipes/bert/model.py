@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.ops.activations import gelu
 from trainloom.ops.attention import Pattern, attend
 from trainloom.ops.cross_entropy import linear_cross_entropy
 from trainloom.ops.dropout import add_dropped, dropped
-from trainloom.ops.gelu import gelu
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ModelConfig
 from trainloom.recipes.bert.fresh import initialize

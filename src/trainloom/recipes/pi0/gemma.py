@@ -3,10 +3,15 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.nn.lora import Linear
+from trainloom.ops.activations import tanh_gelu_gate
+from trainloom.ops.dropout import add_dropped
+from trainloom.ops.jit import autocast_dtype
+from trainloom.ops.masked_attention import attend_masked
+from trainloom.ops.norm import rms_norm
+from trainloom.ops.rotary import rotate, turns_of
 from trainloom.recipes.pi0.config import ModelConfig, StreamConfig
 
 EPS, THETA = 1e-6, 10_000.0
@@ -16,23 +21,16 @@ Pair = tuple[Tensor, Tensor]
 class View(NamedTuple):
     """Where a stream's tokens stand, and what they see."""
 
-    cos: Tensor  # [batch, tokens, 1, head size]
-    sin: Tensor  # the same, with its first half negated
+    turns: Tensor  # [1 or batch, tokens, 2, head size]
     mask: Tensor  # [batch, 1, 1 or tokens * heads, keys]
 
     @classmethod
     def of(cls, positions: Tensor, size: int, mask: Tensor) -> "View":
-        rates = THETA ** -(torch.arange(0, size, 2, device=positions.device) / size)
-        angles = positions[..., None, None] * rates
-        cos, sin = angles.cos(), angles.sin()
-        return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1), mask)
+        return cls(turns_of(positions, size, THETA), mask)
 
     def turned(self, x: Tensor) -> Tensor:
         """Rotates each head, and lays the heads out as further tokens of a single one."""
-        size = self.cos.shape[-1]
-        heads = x.unflatten(2, (-1, size))
-        turned = torch.addcmul(heads * self.cos, heads.roll(size // 2, -1), self.sin)
-        return turned.to(x.dtype).view(len(x), 1, -1, size)
+        return rotate(x, self.turns).view(len(x), 1, -1, self.turns.shape[-1])
 
 
 class Norm(nn.Module):
@@ -41,7 +39,7 @@ class Norm(nn.Module):
         self.weight = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor, time: None = None) -> tuple[Tensor, None]:
-        return F.rms_norm(x, x.shape[-1:], 1 + self.weight.float(), EPS), None
+        return rms_norm(x, 1 + self.weight.float(), EPS), None
 
 
 class TimedNorm(nn.Module):
@@ -54,7 +52,7 @@ class TimedNorm(nn.Module):
     def forward(self, x: Tensor, time: Tensor) -> Pair:
         """`x` is [batch, draws, tokens, channels], and `time` has one token."""
         scale, shift, gate = self.dense(time).float().chunk(3, -1)
-        return torch.addcmul(shift, F.rms_norm(x, x.shape[-1:], eps=EPS), 1 + scale), gate
+        return torch.addcmul(shift, rms_norm(x, eps=EPS), 1 + scale).to(autocast_dtype(x)), gate
 
 
 class Block(nn.Module):
@@ -89,12 +87,12 @@ class Block(nn.Module):
                 torch.cat([old.to(q.dtype), new], 2)
                 for old, new in zip(before, (k, v), strict=True)
             )
-        mixed = F.scaled_dot_product_attention(q, keys, values, view.mask)
+        mixed = attend_masked(q, keys, values, view.mask)
         x = _added(x, self.out(mixed.reshape(*x.shape[:-1], -1)), gate)
         normed, gate = self.norm2(x, time)
-        inner = F.gelu(self.gate(normed), approximate="tanh") * self.up(normed)
+        inner = tanh_gelu_gate(self.gate(normed), self.up(normed))
         return _added(x, self.down(inner), gate), k, v
 
 
 def _added(x: Tensor, branch: Tensor, gate: Tensor | None) -> Tensor:
-    return x + branch if gate is None else x + gate * branch
+    return add_dropped(x, branch, 0) if gate is None else x + gate * branch

@@ -4,6 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.nn.lora import Linear, linear
+from trainloom.ops.jit import autocast_dtype
+from trainloom.ops.masked_attention import attend_masked
 from trainloom.recipes.pi0.config import VisionConfig
 
 
@@ -12,7 +14,8 @@ class LayerNorm(nn.LayerNorm):
         super().__init__(width, eps=1e-6)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], self.weight.float(), self.bias.float(), self.eps)
+        y = F.layer_norm(x, x.shape[-1:], self.weight.float(), self.bias.float(), self.eps)
+        return y.to(autocast_dtype(x))  # once, and not in each product that reads it
 
 
 class Block(nn.Module):
@@ -29,7 +32,7 @@ class Block(nn.Module):
             layer(normed).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for layer in (self.q, self.k, self.v)
         )
-        x = x + self.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        x = x + self.out(attend_masked(q, k, v).transpose(1, 2).flatten(2))
         return x + self.down(F.gelu(self.up(self.norm2(x)), approximate="tanh"))
 
 

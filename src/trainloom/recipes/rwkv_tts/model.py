@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.ops.activations import relu_square
 from trainloom.ops.dropout import add_dropped
 from trainloom.ops.packing import Packing, upload
+from trainloom.ops.shift import shift_mixes
+from trainloom.ops.time_mix import HEAD_NORM_EPS, wkv_inputs, wkv_output
 from trainloom.ops.wkv7 import wkv7
 from trainloom.recipes.rwkv_tts.config import HEAD, ModelConfig
-
-LARGEST_LOG_DECAY = math.exp(-0.5)
-HEAD_NORM_EPS = 64e-5
 
 
 class State(NamedTuple):
@@ -41,16 +40,6 @@ def _linear(inputs: int, outputs: int, gain: float) -> nn.Linear:
 def _low_rank(width: int, rank: int) -> tuple[nn.Parameter, nn.Parameter]:
     up = nn.init.orthogonal_(torch.empty(rank, width), 0.1 * max(1, math.sqrt(rank / width)))
     return nn.Parameter(torch.zeros(width, rank)), nn.Parameter(up)
-
-
-def _shifted(x: Tensor, before: Tensor | None, packing: Packing) -> Tensor:
-    """Each token's predecessor. That of a sequence's first is `before`, or zero."""
-    earlier, firsts = x.roll(1, 0), upload(packing.offsets[:-1], x.device)
-    return (
-        earlier.index_fill_(0, firsts, 0)
-        if before is None
-        else earlier.index_copy_(0, firsts, before)
-    )
 
 
 class TimeMix(nn.Module):
@@ -83,31 +72,21 @@ class TimeMix(nn.Module):
         self, x: Tensor, v_first: Tensor | None, state: State | None, packing: Packing
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The update, the first layer's values, and the last WKV states."""
-        change = _shifted(x, state and state.att, packing) - x
-        xr, xw, xk, xv, xa, xg = (
-            x.addcmul(change, share[0])
-            for share in (self.x_r, self.x_w, self.x_k, self.x_v, self.x_a, self.x_g)
-        )
+        shares = self.x_r, self.x_w, self.x_k, self.x_v, self.x_a, self.x_g
+        xr, xw, xk, xv, xa, xg = shift_mixes(x, shares, state and state.att, packing)
         r, k, v = self.receptance(xr), self.key(xk), self.value(xv)
-        w = -LARGEST_LOG_DECAY * (self.w0[0] + (xw @ self.w1).tanh() @ self.w2).sigmoid()
-        a = torch.addmm(self.a0[0], xa @ self.a1, self.a2).sigmoid()
+        w, a = (xw @ self.w1).tanh() @ self.w2, xa @ self.a1 @ self.a2
         gate = (xg @ self.g1).sigmoid() @ self.g2
         if v_first is None:
             v_first = v
         else:
             v = v.lerp(v_first, torch.addmm(self.v0[0], xv @ self.v1, self.v2).sigmoid())
 
-        r, w, k, v, a = (one.unflatten(1, (-1, HEAD)) for one in (r, w, k, v, a))
-        k_k, k_a = self.k_k.view(-1, HEAD), self.k_a.view(-1, HEAD)
-        removed = k * k_k
-        removed = removed * (removed * removed).sum(2, keepdim=True).clamp(min=1e-24).rsqrt()
-        k = k * torch.addcmul(1 - k_a, a, k_a)
-        y, last = wkv7((r, w, k, v, -removed, removed * a), state and state.wkv, packing)
-        # This is ln_x. GroupNorm's own kernel is slow where groups have no extent but channels.
-        y = F.layer_norm(y, (HEAD,), eps=HEAD_NORM_EPS)
-        y = torch.addcmul(self.ln_x.bias.view(-1, HEAD), y, self.ln_x.weight.view(-1, HEAD))
-        y = y.addcmul((r * k * self.r_k).sum(2, keepdim=True), v)
-        return self.output(y.flatten(1) * gate), v_first, last
+        w, k, p, b = wkv_inputs((w, k, a), (self.w0, self.a0, self.k_k, self.k_a))
+        heads = [one.unflatten(1, (-1, HEAD)) for one in (r, w, k, v, p, b)]
+        y, last = wkv7(heads, state and state.wkv, packing)
+        y = wkv_output((y.flatten(1), r, k, v, gate), (self.ln_x.weight, self.ln_x.bias, self.r_k))
+        return self.output(y), v_first, last
 
 
 class ChannelMix(nn.Module):
@@ -118,8 +97,8 @@ class ChannelMix(nn.Module):
         self.key, self.value = _linear(width, 4 * width, 1), _linear(4 * width, width, 0)
 
     def forward(self, x: Tensor, state: State | None, packing: Packing) -> Tensor:
-        mixed = x.addcmul(_shifted(x, state and state.ffn, packing) - x, self.x_k[0])
-        return self.value(self.key(mixed).relu().square())
+        (mixed,) = shift_mixes(x, [self.x_k], state and state.ffn, packing)
+        return self.value(relu_square(self.key(mixed)))
 
 
 class Block(nn.Module):
@@ -155,6 +134,13 @@ class Rwkv(nn.Module):
         self, ids: Tensor, packing: Packing, wanted: Tensor, states: Sequence[State] | None = None
     ) -> tuple[Tensor, list[State]]:
         """Logits at the `wanted` places alone, and the states after each sequence."""
+        x, after = self.features(ids, packing, wanted, states)
+        return self.head(x), after
+
+    def features(
+        self, ids: Tensor, packing: Packing, wanted: Tensor, states: Sequence[State] | None = None
+    ) -> tuple[Tensor, list[State]]:
+        """Likewise, up to the head's input."""
         audio, text = ids.clamp(max=self.end), (ids - self.end - 1).clamp(min=0)
         x = torch.where(ids[:, None] > self.end, self.text_embed(text), self.audio_embed(audio))
         x, v_first, after = self.ln_in(x), None, []
@@ -163,4 +149,4 @@ class Rwkv(nn.Module):
         for at, block in enumerate(self.blocks):
             x, v_first, state = block(x, v_first, states[at] if states else None, packing)
             after.append(state)
-        return self.head(self.ln_out(x.index_select(0, wanted))), after
+        return self.ln_out(x.index_select(0, wanted)), after

@@ -26,7 +26,8 @@ from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.runs.saved import SavedModel, open_initial
 from trainloom.errors import TrainloomError, abridge
-from trainloom.ops.packing import Packing
+from trainloom.ops.cross_entropy import IGNORED, linear_cross_entropy
+from trainloom.ops.packing import Packing, rounding
 from trainloom.recipes.rwkv_tts import foreign
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.data import RwkvTtsReading, Utterance, pretrained_codec
@@ -178,21 +179,18 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
     def counts(self, batch: Batch) -> dict[str, float]:
         return {"tokens": len(batch["targets"])}
 
-    def _logits(self, model: nn.Module, batch: Batch) -> Tensor:
-        packing = Packing.of(batch["lengths"], batch["ids"].device)
-        return model(batch["ids"], packing, batch["wanted"])[0].float()
-
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        """L2Wrap adds a gradient and no value. As part of the sum, it is scaled like the rest."""
-        logits = self._logits(model, batch)
-        largest = logits.gather(1, logits.detach().argmax(1, keepdim=True))
-        penalty = self.config.loss.l2wrap / 2 * largest.square().sum()
-        loss = F.cross_entropy(logits, batch["targets"], reduction="sum")
-        return {"tokens": loss + (penalty - penalty.detach())}
+        assert isinstance(model, Rwkv)
+        packing = Packing.of(batch["lengths"], batch["ids"].device)
+        filler = 0, rounding(len(batch["wanted"]))
+        x, _ = model.features(batch["ids"], packing, F.pad(batch["wanted"], filler))
+        targets, pull = F.pad(batch["targets"], filler, value=IGNORED), self.config.loss.l2wrap
+        return {"tokens": linear_cross_entropy(x, model.head.weight, None, targets, pull)}
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[np.ndarray]:
         """Each example's summed loss, right guesses and targets."""
-        logits, targets = self._logits(model, batch), batch["targets"]
+        packing, targets = Packing.of(batch["lengths"], batch["ids"].device), batch["targets"]
+        logits = model(batch["ids"], packing, batch["wanted"])[0].float()
         losses = F.cross_entropy(logits, targets, reduction="none")
         rows = torch.stack([losses, logits.argmax(1) == targets, torch.ones_like(losses)], 1).cpu()
         return [own.sum(0).numpy() for own in rows.split(batch["target_counts"].tolist())]

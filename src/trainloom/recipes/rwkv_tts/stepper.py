@@ -11,8 +11,9 @@ import torch.nn.functional as F
 
 from trainloom.ops.jit import compiled, inlined
 from trainloom.ops.lanes import LANES, fma, load, splat, store
+from trainloom.ops.time_mix import HEAD_NORM_EPS, LARGEST_LOG_DECAY
 from trainloom.recipes.rwkv_tts.config import HEAD
-from trainloom.recipes.rwkv_tts.model import HEAD_NORM_EPS, LARGEST_LOG_DECAY, Rwkv, State
+from trainloom.recipes.rwkv_tts.model import Rwkv, State
 
 Array = np.ndarray
 TILE = 4 * LANES  # columns that one pass over a matrix sums at once

@@ -1,8 +1,4 @@
-"""The exact GELU of a matrix product's result, alone or as a gate.
-
-x is (rows, channels), and the result is gelu(x). If `gated`, the result has half the
-channels: the first half's GELU times the second half.
-"""
+"""Activations of a matrix product's result, each as the fastest form for the device."""
 
 import math
 from typing import Any
@@ -14,16 +10,19 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
-from trainloom.ops.lanes import LANES, by_sign, decay, fma, load, splat, store
+from trainloom.ops.lanes import LANES, by_sign, decay, fma, load, sigmoid, splat, store
+from trainloom.ops.rows import RowKernels, empty_as
 
 Array = np.ndarray
 # The normal distribution's tail within 7.5e-8: formula 26.2.17 of Abramowitz and Stegun.
 _SLOPE, _TERMS = 0.2316419, (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
 _PEAK = 1 / math.sqrt(2 * math.pi)
+_LINEAR = math.sqrt(8 / math.pi)  # the tanh form is x * sigmoid(_LINEAR * x + _CUBIC * x^3)
+_CUBIC = 0.044715 * _LINEAR
 
 
 def gelu(x: Tensor, gated: bool = False) -> Tensor:
-    """The fastest form for this device."""
+    """The exact GELU of (rows, channels). If `gated`, that of the first half times the second."""
     if suits_lanes(x, x.shape[1] // (1 + gated)):
         return _CpuGelu.apply(x.contiguous(), gated)
     return gelu_reference(x, gated)
@@ -34,6 +33,26 @@ def gelu_reference(x: Tensor, gated: bool = False) -> Tensor:
         return F.gelu(x)
     gates, values = x.chunk(2, 1)
     return F.gelu(gates) * values
+
+
+def tanh_gelu_gate(gates: Tensor, values: Tensor) -> Tensor:
+    if suits_lanes(gates, gates.shape[-1]) and gates.dtype == values.dtype:
+        return _GATE([gates, values], [empty_as(gates)])[0]
+    return tanh_gelu_gate_reference(gates, values)
+
+
+def tanh_gelu_gate_reference(gates: Tensor, values: Tensor) -> Tensor:
+    return F.gelu(gates, approximate="tanh") * values
+
+
+def relu_square(x: Tensor) -> Tensor:
+    if suits_lanes(x, x.shape[-1]):
+        return _SQUARE([x], [empty_as(x)])[0]
+    return relu_square_reference(x)
+
+
+def relu_square_reference(x: Tensor) -> Tensor:
+    return x.relu().square()
 
 
 class _CpuGelu(torch.autograd.Function):
@@ -84,3 +103,49 @@ def _backward(x: Array, dy: Array, inputs: int, width: int, dx: Array) -> None:
                 store(dx, at + width, upstream * gate * below)
                 upstream = upstream * load(x, at + width)
             store(dx, at, upstream * fma(gate, density, below))
+
+
+@inlined
+def _opening(x: Any) -> Any:
+    return sigmoid(x * fma(x * x, splat(_CUBIC), splat(_LINEAR)))
+
+
+@kernel
+def _gate(gates: Array, values: Array, _: Array, width: int, y: Array) -> None:
+    for vector in prange(len(y) // LANES):
+        at = np.int64(vector) * LANES
+        store(y, at, load(gates, at) * _opening(load(gates, at)) * load(values, at))
+
+
+@kernel
+def _gate_backward(
+    gates: Array, values: Array, _: Array, width: int,
+    dy: Array, dgates: Array, dvalues: Array, sums: Array,
+) -> None:  # fmt: skip
+    for vector in prange(len(dy) // LANES):
+        at = np.int64(vector) * LANES
+        x = load(gates, at)
+        opening, slope = _opening(x), fma(x * x, splat(3 * _CUBIC), splat(_LINEAR))
+        passed = load(dy, at) * opening
+        store(dvalues, at, passed * x)
+        change = fma(x * (splat(1.0) - opening), slope, splat(1.0))
+        store(dgates, at, passed * change * load(values, at))
+
+
+@kernel
+def _square(x: Array, _: Array, width: int, y: Array) -> None:
+    for vector in prange(len(y) // LANES):
+        at = np.int64(vector) * LANES
+        value = load(x, at)
+        store(y, at, by_sign(value, splat(0.0), value * value))
+
+
+@kernel
+def _square_backward(x: Array, _: Array, width: int, dy: Array, dx: Array, sums: Array) -> None:
+    for vector in prange(len(dy) // LANES):
+        at = np.int64(vector) * LANES
+        value = load(x, at)
+        store(dx, at, by_sign(value, splat(0.0), (value + value) * load(dy, at)))
+
+
+_GATE, _SQUARE = RowKernels(_gate, _gate_backward), RowKernels(_square, _square_backward)

@@ -1,0 +1,43 @@
+"""A recipe's model and batches, without a run around them."""
+
+import contextlib
+import sys
+from unittest.mock import patch
+
+import torch
+
+from trainloom import recipes
+from trainloom.engine.hardware import set_up
+from trainloom.engine.learner import Learner
+from trainloom.engine.loader import Steps
+from trainloom.engine.plan import Plan
+from trainloom.engine.prepare import prepare
+from trainloom.engine.ranks.world import World
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.resolve import resolve
+
+
+def steps_of(name, data, flags):
+    """The training steps, and the validation split."""
+    config = resolve(name, recipes.presets(name), {"train": [str(data)], **flags})
+    kind, quiet = recipes.recipe_class(name), Reporter()
+    read = prepare(kind, config, quiet)
+    recipe = kind(config, kind.fit(config, read.train, quiet))
+    data = read.encoded(kind, config, recipe.assets, quiet)
+    plan = Plan(data.train.lengths, data.train.sources, config.batch, config.seed)
+    return Steps(recipe, data.train, plan), data.valid
+
+
+def learner_of(recipe):
+    torch.manual_seed(0)
+    return Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+
+
+@contextlib.contextmanager
+def plain_pytorch():
+    """Every operation takes its reference form, and none of our CPU kernels."""
+    with contextlib.ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("trainloom.ops.") and hasattr(module, "suits_lanes"):
+                stack.enter_context(patch.object(module, "suits_lanes", lambda *_: False))
+        yield

@@ -1,0 +1,44 @@
+"""What every optimizer here is.
+
+These are not `torch.optim.Optimizer`s, whose first use imports the compiler and takes seconds.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trainloom.engine.config import OptimConfig
+from trainloom.engine.ranks.parallel import Layout
+
+
+@dataclass
+class Optimizer(ABC):
+    """Updates weights that share a peak rate and a decay. All its state exists from the start."""
+
+    names: list[str]
+    weights: list[Tensor]
+    lr: float
+    decay: float
+    config: OptimConfig
+    layout: Layout
+    precision: str
+
+    def __post_init__(self) -> None:
+        self.state = self.fresh_state()
+
+    @abstractmethod
+    def fresh_state(self) -> dict[str, Sequence[Tensor]]:
+        """Under each key, a tensor for each weight."""
+
+    @abstractmethod
+    def step(self, grads: list[Tensor], lr: float, skip: Tensor) -> None:
+        """Changes nothing if `skip` holds 1."""
+
+    def zeros(self) -> list[Tensor]:
+        return [torch.zeros_like(weight) for weight in self.weights]
+
+    def scalars(self) -> list[Tensor]:
+        return [torch.zeros((), device=weight.device) for weight in self.weights]
