@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo docs lint test test-quick test-full pins
+.PHONY: install demo docs lint test test-quick test-full bench pins
 
 install: .venv/.installed
 
@@ -33,6 +33,11 @@ test-quick: install
 
 test-full: lint
 	$(BIN)/pytest --numprocesses 2
+
+# Made-up data unless you name your own: make bench SPEECH=FOLDER TEXT=FOLDER
+bench: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt accelerate
+	$(BIN)/python -m benchmarks.bench $(if $(SPEECH),--speech "$(SPEECH)") $(if $(TEXT),--text "$(TEXT)")
 
 # Rewrite constraints.txt from .venv, after upgrading something there.
 pins:

@@ -59,7 +59,7 @@ def trainer(learner, steps, callback, kind=transformers.BertForPreTraining, **se
         **{"remove_unused_columns": False, "disable_tqdm": True, "report_to": "none"},
     }
     torch.manual_seed(0)
-    model = kind(transformers.BertConfig(**own))
+    model = kind(transformers.AutoConfig.for_model(**own))
     arguments = transformers.TrainingArguments(tempfile.gettempdir(), **arguments | settings)
     found = transformers.Trainer(model, arguments, padded, Batches(), callbacks=[callback])
     found.model_accepts_loss_kwargs = False

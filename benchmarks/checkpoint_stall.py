@@ -54,7 +54,7 @@ def main():
     )
     low, median, high = ratio(ours[1:], theirs[1:])
     print(f"ratio {median:.3f} (quartiles {low:.3f} to {high:.3f})")
-    print(f"the first checkpoint, which allocates: {ours[0] / theirs[0]:.3f}")
+    print(f"the first checkpoint, after one step: {ours[0] / theirs[0]:.3f}")
 
 
 if __name__ == "__main__":

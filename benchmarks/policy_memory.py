@@ -98,11 +98,9 @@ class Ledger(TorchDispatchMode):
 
 
 def updates(recipe, learner, count):
-    seen = recipe.see(recipe.robots["arm"], *SEEN)._replace(
-        tokens=[5] * recipe.config.prompt.length
-    )
     noise = np.random.default_rng(0).standard_normal((2, 50, 32), np.float32)
-    batch = recipe.collate([Item(seen, noise[0], 50, noise[1:], np.float32([0.5]), None)] * count)
+    with patch.object(recipe.prompter, "tokens", return_value=[5] * recipe.config.prompt.length):
+        batch = recipe.collate([Item("arm", SEEN, noise[0], noise[1:], [0.5], None)] * count)
     # The second update has the optimizer's moments, and two micro-batches' gradients.
     for step in range(2):
         learner.update(Work(step, [(batch, 0, 1.0)] * (step + 1), recipe.counts(batch)), 1)
@@ -121,7 +119,6 @@ def counted(count):
     with (
         Ledger() as ledger,
         patch("trainloom.engine.learner.seed_torch"),
-        patch("torch.optim.adam._device_dtype_check_for_fused"),
         patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()),
         patch("torch.is_autocast_enabled", return_value=False),
     ):

@@ -1,8 +1,4 @@
-"""A training step and action sampling against transformers: the same weights, batch and precision.
-
-The step is forward, backward and fused AdamW, with one noisy chunk a frame. Each side gets its
-inputs ready-made. Sampling is ten steps for one observation, in fp32.
-"""
+"""Sampling actions against transformers, with the same weights: ten steps for one observation."""
 
 import argparse
 from dataclasses import replace
@@ -38,13 +34,8 @@ def contenders(config, count, device):
         places = torch.cat([own.flatten().nonzero()[:, 0] for own in (ids == IMAGE, ids != IMAGE)])
         inputs, ours = (pixels, ids[ids != IMAGE], places, valid), Pi0(config)
 
-    def our_loss():
-        noisy = actions.lerp(noise, time[:, None, None])[:, None]
-        velocity = ours.velocity(ours.prefix(*inputs), state, noisy, time[:, None])
-        return (velocity[:, 0] - (noise - actions)).square().mean()
-
     found = {
-        "ours": (ours, our_loss, lambda: ours.sample(ours.prefix(*inputs), state, noise, used, 10))
+        "ours": (ours, None, lambda: ours.sample(ours.prefix(*inputs), state, noise, used, 10))
     }
     kind = getattr(transformers, f"{variant.upper()}ForConditionalGeneration")
     for attention in ("sdpa", "eager"):
@@ -60,20 +51,6 @@ def contenders(config, count, device):
     return found
 
 
-def stepper(model, loss, hardware):
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-
-    def step():
-        with hardware.autocast():
-            value = loss()
-        value.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        hardware.wait()
-
-    return step
-
-
 def report(what, runners):
     times = race(runners, ROUNDS, warm_up=3)
     ours = times.pop("ours")
@@ -87,11 +64,9 @@ def main():
     argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     small = PRESETS["small"]
     hardware = set_up(small.hardware)
-    print(machine(), hardware.precision)
+    print(machine())
     for variant in ("pi0", "pi05"):
         config = replace(small, model=replace(small.model, variant=variant))
-        sides = contenders(config, config.batch.size, hardware.device)
-        report(f"{variant} step", {k: stepper(*own[:2], hardware) for k, own in sides.items()})
         sides = contenders(config, 1, hardware.device)
         with torch.inference_mode():
             samplers = {k: lambda own=own: own[2]().cpu() for k, own in sides.items()}

@@ -48,7 +48,8 @@ def test_each_robot_goes_to_its_parts_and_the_rest_is_masked(sets):
     assert batch["known"].sum((1, 2)).tolist() == [4 * 4, 2 * 2]
     assert len(batch["pictures"]) == 3
     for own in (items[: 3 * FRAMES], items[3 * FRAMES :]):
-        firsts = np.array([item.actions[0][item.seen.used > 0] for item in own])
+        alike = recipe.collate(own)
+        firsts = alike["actions"][:, 0, alike["used"][0] > 0].numpy()
         assert firsts.mean(0) == pytest.approx(0, abs=1e-5)
         assert firsts.std(0) == pytest.approx(1, abs=1e-4)
     model = recipe.build_model()
@@ -62,7 +63,7 @@ def test_a_change_from_the_state_has_its_own_statistics_and_comes_back(sets, sca
     recipe, split, items = begin(sets[0], space=SPACE | {"delta": "left", "scaling": scaling})
     robot, (states, actions) = recipe.robots["arm"], split.sets[0].vectors()
     assert np.abs(robot.action.centre[:3]).max() < 4 < robot.action.centre[3]
-    back = robot.own_actions(items[2].actions[:, 4:8], states[2])
+    back = robot.own_actions(recipe.collate(items)["actions"][2, :, 4:8].numpy(), states[2])
     assert back == pytest.approx(actions[2:6], abs=1e-4)
 
 

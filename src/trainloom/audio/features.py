@@ -87,11 +87,16 @@ def encoder_for(config: FeatureConfig) -> LogMel | Waveform:
     return LogMel(config.mels, config.log_guard, centred=config.style == "nemo")
 
 
-def standardize(features: np.ndarray, config: FeatureConfig) -> np.ndarray:
-    """Zero mean and unit deviation within one clip, as float32."""
+def widened(features: np.ndarray) -> np.ndarray:
+    """A float32 copy. NumPy widens float16 ten times more slowly."""
     import torch
 
-    x = torch.tensor(features).float().numpy()  # NumPy widens float16 ten times more slowly
+    return torch.tensor(features, dtype=torch.float32).numpy()
+
+
+def standardize(features: np.ndarray, config: FeatureConfig) -> np.ndarray:
+    """Zero mean and unit deviation within one clip, as float32."""
+    x = widened(features)
     if config.style == "waveform":
         x /= FULL_SCALE
     if config.normalize == "no":

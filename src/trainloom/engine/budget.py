@@ -8,7 +8,7 @@ from trainloom.engine.loader import Steps
 from trainloom.engine.validation import VALIDATIONS
 
 AIM = 0.95  # of the budget, since a short trial flatters a machine
-WARM_UP_STEPS = 2  # these compile kernels and allocate optimizer state
+WARM_UP_STEPS = 2  # these compile kernels
 
 
 def steps_within_budget(throwaway: Learner, steps: Steps, valid_length: float) -> int:
@@ -16,7 +16,7 @@ def steps_within_budget(throwaway: Learner, steps: Steps, valid_length: float) -
     config, hardware = throwaway.config, throwaway.hardware
     assert config.budget is not None
     budget = parse_seconds(config.budget)
-    trial = min(0.03 * budget, 10)
+    trial = min(0.03 * budget, max(3, budget / 400), 10)  # seconds
     ends: list[float] = []  # the clock after each timed step, and once before the first
     with steps.stream(range(10**9), hardware) as stream:
         for work in stream:

@@ -88,7 +88,7 @@ class _Loop:
     def _write_model(self) -> None:
         self.world.doing("writing the model", patient=True)
         with self.learner.evaluating():
-            weights = state.copy_out(self.learner, state.model_entries(self.learner), {}, owners=1)
+            weights = state.copy_out(self.learner, state.model_entries(self.learner), owners=1)
         facts = {key: self.job.facts[key] for key in (*self.job.data.splits, "model", "hardware")}
         last = self.history.update().validation if self.world.leads else {}
         scores = scores_in(last) if last.get("step") == self.step else {}

@@ -1,9 +1,12 @@
 """Keyed randomness. Every draw derives from the seed and its place, so no state is saved."""
 
 import enum
+import hashlib
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
 
 
 class Stream(enum.IntEnum):
@@ -18,15 +21,24 @@ class Stream(enum.IntEnum):
     VALIDATION = 7
 
 
+class _Key(ISeedSequence):
+    """Every example gets a generator, and NumPy's own mixing of a key takes four times as long."""
+
+    def __init__(self, *parts: int) -> None:
+        self._text = b"%d " * len(parts) % parts
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.frombuffer(hashlib.blake2b(self._text).digest(), dtype, n_words)
+
+
 def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
-    key = [seed, stream, *place]
-    # The same stream as from the list, in half the time.
-    return np.random.default_rng(np.array(key, np.uint32) if max(key) < 2**32 else key)
+    key: Any = _Key(seed, stream, *place)
+    return np.random.Generator(np.random.PCG64(key))
 
 
 def seed_torch(device: torch.device, seed: int, stream: Stream, *place: int) -> None:
     """Reseed the generators that initialisers and dropout draw from."""
-    value = int(np.random.SeedSequence([seed, stream, *place]).generate_state(1, np.uint64)[0])
+    value = int(_Key(seed, stream, *place).generate_state(1, np.uint64)[0])
     # torch.manual_seed also queues a call for every absent backend, at 100 times the cost.
     torch.default_generator.manual_seed(value)
     if device.type != "cpu":

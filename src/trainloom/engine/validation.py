@@ -57,7 +57,7 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
     model, hardware = learner.model, learner.hardware
     if learner.layout.sharded and type(recipe).illustrate is not Recipe.illustrate:
         # One rank cannot run a sharded model alone, so it takes a whole copy on the host.
-        weights = state.copy_out(learner, state.model_entries(learner), {}, owners=1)
+        weights = state.copy_out(learner, state.model_entries(learner), owners=1)
         if learner.world.leads:
             model, hardware = recipe.build_model().eval(), Hardware(torch.device("cpu"))
             model.load_state_dict(weights)

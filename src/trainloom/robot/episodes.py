@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,21 +77,30 @@ class Frames(Examples):
     def _where(self, episode: int) -> str:
         return f"{self.meta.root}, episode {episode}"
 
-    def vectors(self) -> list[np.ndarray]:
+    @cached_property
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        """Views of the cache, kept since making them took a fifth of loading a frame."""
+        both, width = self.arrays["values"].reshape(len(self), -1), len(self.layout.state.names)
+        numbers = self.arrays["numbers"].reshape(len(self), len(self.cameras))
+        return both[:, :width], both[:, width:], self.arrays["tasks"], numbers
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader worker maps the cache itself."""
+        return {name: value for name, value in vars(self).items() if name != "_columns"}
+
+    def vectors(self) -> tuple[np.ndarray, ...]:
         """The state and the action of every frame."""
-        both = self.arrays["values"].reshape(len(self), -1)
-        width = len(self.layout.state.names)
-        return [both[:, :width], both[:, width:]]
+        return self._columns[:2]
 
     def task(self, row: int) -> str:
-        return self.meta.tasks[int(self.arrays["tasks"][row])]
+        return self.meta.tasks[self._columns[2].item(row)]
 
     def tasks(self) -> list[str]:
-        return [self.meta.tasks[index] for index in np.unique(self.arrays["tasks"]).tolist()]
+        return [self.meta.tasks[index] for index in np.unique(self._columns[2]).tolist()]
 
     def numbers(self) -> np.ndarray:
         """Of each frame's picture in each camera's source."""
-        return self.arrays["numbers"].reshape(len(self), len(self.cameras))
+        return self._columns[3]
 
     def decode(self, size: int, room: float, reporter: Reporter) -> None:
         """Make `pictures` ready."""
@@ -106,8 +115,8 @@ class Frames(Examples):
 
     def pictures(self, frame: Frame) -> dict[str, np.ndarray]:
         assert self._pictures
-        own = zip(self.cameras, self.sources[frame.episode], self.numbers()[frame.row], strict=True)
-        return {name: self._pictures.get(source, int(number)) for name, source, number in own}
+        sources, numbers = self.sources[frame.episode], self.numbers()[frame.row].tolist()
+        return dict(zip(self.cameras, map(self._pictures.get, sources, numbers), strict=True))
 
 
 def _source(episode: Episode, camera: str) -> Source:

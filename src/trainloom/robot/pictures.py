@@ -5,9 +5,8 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +21,7 @@ from trainloom.robot.video import Unreadable, fitted, frames_at
 VERSION = 1
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """A video, whose pictures go by stamp, or a column of a parquet file, where they go by row."""
 
     path: Path
@@ -100,10 +98,10 @@ class Pictures:
             )
 
     def get(self, source: Source, number: int) -> np.ndarray:
-        if source not in self._cached:
+        if not (cached := self._cached.get(source)):
             (picture,) = source.read([number])
             return fitted(picture, self.size)
-        numbers, arrays = self._cached[source]
+        numbers, arrays = cached
         start = int(numbers.searchsorted(number)) * self._bytes
         raw = arrays.read_bytes("pixels", start, start + self._bytes)
-        return np.frombuffer(raw, np.uint8).reshape(self.size, self.size, 3)
+        return np.ndarray((self.size, self.size, 3), np.uint8, raw)

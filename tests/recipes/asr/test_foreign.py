@@ -35,8 +35,8 @@ def log_probs(model_name, paths):
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_an_archive_that_nemo_wrote(cli, corpus, tmp_path, repeats):
     paths, python = list(listing(corpus))[:4], nemo_python()
-    script = Path(__file__).with_name("write_nemo.py")
-    subprocess.run([python, script, tmp_path, str(repeats), *paths], check=True)
+    command = [python, "-m", "tests.recipes.asr.write_nemo", tmp_path, str(repeats), *paths]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[3])
     expected, archive = torch.load(tmp_path / "expected.pt"), tmp_path / "model.nemo"
     for got, theirs in zip(log_probs(archive, paths), expected["log_probs"], strict=True):
         assert theirs.std(0).mean() > 0.2  # so the clip matters

@@ -5,55 +5,12 @@ from pathlib import Path
 
 import soundfile
 import torch
-from nemo.collections.asr.models import EncDecCTCModel
-from omegaconf import OmegaConf
+
+from benchmarks.contenders.nemo import quartznet
 
 folder, repeats, clips = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
-labels = ["a", "b", " ", "c", "'"]
-
-
-def block(filters, kernel, repeat=1, stride=1, dilation=1, separable=True):
-    sizes = {"filters": filters, "kernel": [kernel], "stride": [stride], "dilation": [dilation]}
-    return sizes | {
-        "repeat": repeat,
-        "dropout": 0.0,
-        "residual": repeat > 1,
-        "separable": separable,
-    }
-
-
-stages = [(256, 33), (256, 39), (512, 51), (512, 63), (512, 75)]
-middle = [block(*stage, repeat=5) for stage in stages for _ in range(repeats)]
-blocks = [
-    block(256, 33, stride=2),
-    *middle,
-    block(512, 87, dilation=2),
-    block(1024, 1, separable=False),
-]
-modules = "nemo.collections.asr.modules."
-config = {
-    "sample_rate": 16000,
-    "labels": labels,
-    "preprocessor": {
-        "_target_": modules + "AudioToMelSpectrogramPreprocessor",
-        "features": 64,
-        "n_fft": 512,
-    },
-    "encoder": {
-        "_target_": modules + "ConvASREncoder",
-        "feat_in": 64,
-        "activation": "relu",
-        "jasper": blocks,
-    },
-    "decoder": {
-        "_target_": modules + "ConvASRDecoder",
-        "feat_in": 1024,
-        "num_classes": 5,
-        "vocabulary": labels,
-    },
-}
 torch.manual_seed(0)
-model = EncDecCTCModel(OmegaConf.create(config))
+model = quartznet(["a", "b", " ", "c", "'"], repeats)
 sounds = [torch.from_numpy(soundfile.read(clip, dtype="float32")[0]) for clip in clips]
 batch = {
     "input_signal": torch.nn.utils.rnn.pad_sequence(sounds, batch_first=True),

@@ -46,8 +46,9 @@ def test_lora_holds_the_backbone_in_bf16_and_saves_it_once(arm, policy, tmp_path
 
 def test_a_frozen_backbone_has_no_backward_pass(policy):
     recipe, model, hardware = load_model(str(policy), {}, Reporter())
-    seen = recipe.see(recipe.robots["arm"], {}, np.zeros(4, np.float32), "wave")
-    batch = hardware.move(recipe.gather([seen]))
+    batch = hardware.move(
+        recipe.gather(["arm"], [Observation({}, np.zeros(4, np.float32), "wave")])
+    )
     assert recipe.prefix(model, batch).memory[0][0].requires_grad
     freeze(model, ["vision", "language"])
     assert not any(x.requires_grad for pair in recipe.prefix(model, batch).memory for x in pair)

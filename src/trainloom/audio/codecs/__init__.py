@@ -9,7 +9,7 @@ from msgspec import Meta
 from trainloom.audio.store import Encoder
 from trainloom.engine.config import setting
 
-FITTED = "fitted"
+FITTED, ASSET, USUAL_SIZE = "fitted", "codec.safetensors", 1024
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A token names the nearest centre by spectral envelope alone, so none are spent o
 The decoder starts from each token's mean frames, and corrects them by the tokens around it.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,13 +12,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from trainloom.audio.codecs import ASSET
 from trainloom.audio.mel import Mel, griffin_lim
 from trainloom.errors import TrainloomError
 from trainloom.nn.gated import GatedBlock
 from trainloom.nn.linear import NormedLinear
 from trainloom.ops.packing import Packing
 
-ASSET, USUAL_SIZE = "codec.safetensors", 1024
 MEL = Mel()
 CEPSTRA = 20  # of each frame, that decide its token
 MOST_FRAMES = 300_000  # that it is fitted on: 80 minutes
@@ -117,11 +118,16 @@ def _stacked(mels: np.ndarray, frames: int) -> Tensor:
 
 
 def _envelopes(vectors: Tensor) -> Tensor:
-    """Each frame's first cepstra. Loudness and tilt are damped, or they would choose the token."""
+    return (vectors.view(-1, MEL.bins) @ _cepstra()).view(len(vectors), -1)
+
+
+@functools.cache
+@torch.inference_mode(False)
+def _cepstra() -> Tensor:
+    """Loudness and tilt are damped, or they would choose the token."""
     order = torch.arange(CEPSTRA)
     waves = ((torch.arange(MEL.bins)[:, None] + 0.5) * order * (np.pi / MEL.bins)).cos()
-    lifter = ((order + 1) / 6).clamp(max=1).sqrt() / MEL.bins**0.5
-    return (vectors.view(-1, MEL.bins) @ (waves * lifter)).view(len(vectors), -1)
+    return waves * (((order + 1) / 6).clamp(max=1).sqrt() / MEL.bins**0.5)
 
 
 def _nearest(vectors: Tensor, centres: Tensor) -> Tensor:

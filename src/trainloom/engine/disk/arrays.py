@@ -1,7 +1,9 @@
 """Named arrays in one file of the cache, written as a stream and read through a memory map."""
 
 import functools
+import io
 import json
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,16 @@ from trainloom.engine.disk.cache import built_once
 @functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
 def mapped(path: Path, dtype: str) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, mode="r"))
+
+
+class _Reader(io.FileIO):
+    def __del__(self) -> None:
+        self.close()  # without a warning, since leaving the cache below is its usual end
+
+
+@functools.lru_cache(maxsize=32)  # opening costs more than reading a small picture
+def _opened(path: Path, thread: int) -> _Reader:
+    return _Reader(path)
 
 
 class Appender:
@@ -61,6 +73,6 @@ class Arrays:
         return np.fromfile(self.path, dtype, count, offset=first)
 
     def read_bytes(self, name: str, start: int, end: int) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(self.index["arrays"][name][1] + start)
-            return file.read(end - start)
+        file = _opened(self.path, threading.get_ident())
+        file.seek(self.index["arrays"][name][1] + start)
+        return file.read(end - start)

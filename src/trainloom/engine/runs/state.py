@@ -4,6 +4,7 @@ Names are `model/TENSOR`, `average/TENSOR`, `optimizer/WEIGHT/KIND.KEY` and `los
 them depends on the number of ranks or the layout, so any checkpoint resumes in any other.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -53,27 +54,30 @@ def entries(learner: Learner) -> dict[str, Entry]:
     return found
 
 
-@torch.no_grad()
-def copy_out(
-    learner: Learner, wanted: Mapping[str, Entry], buffers: dict[str, Tensor], owners: int
-) -> dict[str, Tensor]:
-    """Whole host copies, shared out by size among the first `owners` ranks. All ranks must call.
-
-    `buffers` keeps the copies' memory for next time: touching new memory is the slow part.
-    """
+def host_buffers(learner: Learner, wanted: Mapping[str, Entry], owners: int) -> dict[str, Tensor]:
+    """Room for this rank's whole tensors, as shared out by size among the first `owners` ranks."""
     loads, mine = [0] * owners, {}
     for name, entry in wanted.items():
-        whole = learner.layout.whole(entry.local, entry.rows) if entry.rows else entry.local
-        owner = loads.index(min(loads))
-        loads[owner] += whole.nbytes
+        owner, local = loads.index(min(loads)), entry.local
+        loads[owner] += math.prod(entry.shape) * local.itemsize
         if owner == learner.world.rank:
-            if name not in buffers:
-                buffers[name] = torch.empty(
-                    whole.shape, dtype=whole.dtype, pin_memory=whole.is_cuda
-                )
-            mine[name] = buffers[name].copy_(whole, non_blocking=whole.is_cuda)
-    learner.hardware.wait()
+            mine[name] = torch.empty(entry.shape, dtype=local.dtype, pin_memory=local.is_cuda)
     return mine
+
+
+@torch.no_grad()
+def copy_into(learner: Learner, wanted: Mapping[str, Entry], buffers: Mapping[str, Tensor]) -> None:
+    """All ranks must call."""
+    for name, entry in wanted.items():
+        whole = learner.layout.whole(entry.local, entry.rows) if entry.rows else entry.local
+        if name in buffers:
+            buffers[name].copy_(whole, non_blocking=whole.is_cuda)
+    learner.hardware.wait()
+
+
+def copy_out(learner: Learner, wanted: Mapping[str, Entry], owners: int) -> dict[str, Tensor]:
+    copy_into(learner, wanted, buffers := host_buffers(learner, wanted, owners))
+    return buffers
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ Frozen weights have files of their own, which each checkpoint shares with the on
 """
 
 import contextlib
+import ctypes
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -25,7 +26,10 @@ Copies = dict[str, dict[str, Tensor]]  # by the stem of their file
 class Writer:
     def __init__(self, run: Run, learner: Learner) -> None:
         self.run, self.learner, self.world = run, learner, learner.world
-        self._buffers: dict[str, Tensor] = {}
+        self._buffers = state.host_buffers(learner, self._entries()[0], self.world.size)
+        # The first write to new memory is slow, so that happens beside the first steps.
+        self._toucher = threading.Thread(target=self._touch, daemon=True)
+        self._toucher.start()
         self._flight: Future[None] | None = None
         self._part_done = threading.Event()
 
@@ -33,13 +37,13 @@ class Writer:
         """Returns once the state is copied, so training can go on while it is written."""
         self.wait()
         self.world.doing("copying a checkpoint", order=1)
-        wanted = state.entries(self.learner)
-        frozen = {name: wanted.pop(name) for name in state.frozen_names(self.learner)}
-        stem = f"frozen-{digest(*frozen):016x}"
-        copies = {"tensors": state.copy_out(self.learner, wanted, self._buffers, self.world.size)}
+        self._toucher.join()
+        changing, frozen = self._entries()
+        state.copy_into(self.learner, changing, self._buffers)
+        stem, copies = f"frozen-{digest(*frozen):016x}", {"tensors": self._buffers}
         earlier = self.world.lead(lambda: self._earlier(stem)) if frozen else {}
         if frozen and not earlier:
-            copies[stem] = state.copy_out(self.learner, frozen, {}, self.world.size)
+            copies[stem] = state.copy_out(self.learner, frozen, self.world.size)
         flight = self._flight = Future()
         self._part_done.clear()
 
@@ -65,6 +69,15 @@ class Writer:
             self._part_done.wait()
             self.world.doing("completing a checkpoint", order=-1 if self.world.leads else 0)
             flight.result()
+
+    def _entries(self) -> tuple[dict[str, state.Entry], dict[str, state.Entry]]:
+        """Those that change, and those that are frozen."""
+        entries = state.entries(self.learner)
+        return entries, {name: entries.pop(name) for name in state.frozen_names(self.learner)}
+
+    def _touch(self) -> None:
+        for buffer in self._buffers.values():
+            ctypes.memset(buffer.data_ptr(), 0, buffer.nbytes)  # in one thread, without the GIL
 
     def _earlier(self, stem: str) -> dict[Path, str]:
         """The newest checkpoint's files of these frozen weights, and their checksums."""

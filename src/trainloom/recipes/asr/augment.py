@@ -96,10 +96,10 @@ def stretch(x: np.ndarray, frames: int) -> np.ndarray:
     """Linear interpolation along the first axis, keeping both ends."""
     where = np.arange(frames) * ((len(x) - 1) / (frames - 1))
     left = np.minimum(where.astype(np.int64), len(x) - 2)
-    before = x[left]
-    result: np.ndarray = (
-        before + (x[left + 1] - before) * (where - left).astype(np.float32)[:, None]
-    )
+    before, result = x.take(left, 0), x.take(left + 1, 0)
+    result -= before
+    result *= (where - left).astype(np.float32)[:, None]
+    result += before
     return result
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from trainloom.audio import pictures
 from trainloom.audio.decode import read_sound, wav_bytes
+from trainloom.audio.features import widened
 from trainloom.audio.mel import griffin_lim
 from trainloom.audio.recipe import SpeechRecipe
 from trainloom.audio.speakers import SpeakerEncoder
@@ -62,7 +63,7 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
         self.sampling = config.sampling
         if self.sampling.guidance is None:
             self.sampling = replace(self.sampling, guidance=float(len(self.fitted.speakers) == 1))
-        self._mean = np.array(self.fitted.mean, np.float32)
+        self._mel, self._mean = config.mels, np.array(self.fitted.mean, np.float32)
 
     @classmethod
     def fit(cls, config: FlowTtsConfig, train: Split, reporter: Reporter) -> Assets:
@@ -144,10 +145,13 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
         return sound
 
     def _standardised(self, mels: np.ndarray) -> np.ndarray:
-        return (torch.tensor(mels).float().numpy() - self._mean) / np.float32(self.fitted.deviation)
+        x = widened(mels)
+        x -= self._mean
+        x /= self.fitted.deviation
+        return x
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
-        speech, flow, mel = split[index], self.config.flow, self.config.mels
+        speech, flow, mel = split[index], self.config.flow, self._mel
         mels, spans = self._standardised(speech.mels), [(0, len(speech.mels))]
         if training:
             size = min(round(flow.crop_seconds * mel.sample_rate / mel.hop), len(mels))

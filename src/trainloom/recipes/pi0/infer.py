@@ -46,7 +46,7 @@ class Policy:
         pictures, state, task = observation
         small = {k: fitted(Image.fromarray(x), config.vision.size) for k, x in pictures.items()}
         wide = torch.from_numpy(placed(noise[None], robot.layout.action, config.model.dimensions))
-        batch = recipe.gather([recipe.see(robot, small, state, task)])
+        batch = recipe.gather([str(self.name)], [Observation(small, state, task)])
         batch = self.hardware.move(batch | {"noise": wide})
         given = batch["state"], batch["noise"], batch["used"], config.flow.steps
         scaled = self.model.sample(recipe.prefix(self.model, batch), *given)[0].cpu().numpy()

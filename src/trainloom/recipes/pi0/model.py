@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from trainloom.nn.lora import Linear
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.gemma import Block, Norm, Pair, TimedNorm, View
-from trainloom.recipes.pi0.siglip import Siglip
+from trainloom.recipes.pi0.siglip import Siglip, blank_embedding
 
 SHORTEST, LONGEST = 4e-3, 4.0  # periods of the time embedding
 
@@ -30,7 +30,7 @@ class Language(nn.Module):
         super().__init__()
         model, own = config.model, config.language
         self.head_size = model.head_size
-        self.tokens = nn.Embedding(config.prompt.words, own.width)
+        self.tokens = blank_embedding(config.prompt.words, own.width)
         self.blocks = nn.ModuleList(
             Block(model, own, False, model.lora) for _ in range(model.depth)
         )

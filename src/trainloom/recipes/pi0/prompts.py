@@ -1,5 +1,6 @@
 """The prompt: a task's text and, for π0.5, the state, as tokens."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -34,13 +35,17 @@ class Prompter:
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True  # a task is text, whatever it spells
         self._begin = self.tokenizer.token_to_id(BEGIN)
+        # Without the state, the same few prompts come again and again.
+        self._ids = functools.lru_cache(maxsize=1024)(
+            lambda text: self.tokenizer.encode(text, add_special_tokens=False).ids
+        )
 
     def __reduce__(self) -> tuple[type, tuple[Pi0Config, bytes]]:
         return Prompter, (self.config, self._source)
 
     def tokens(self, task: str, state: np.ndarray) -> list[int]:
         text, most = prompt(self.config, task[:LONGEST_TASK], state), self.config.prompt.length
-        ids = self.tokenizer.encode(text, add_special_tokens=False).ids
+        ids = self._ids(text)
         if len(ids) >= most or len(task) > LONGEST_TASK:
             raise TrainloomError(
                 f"The prompt for {task[:40]!r} has more than {most} tokens. "

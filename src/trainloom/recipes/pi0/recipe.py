@@ -1,6 +1,6 @@
 """The pi0 recipe: flow matching over chunks of a robot's actions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,23 +21,16 @@ from trainloom.recipes.pi0.fresh import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
 from trainloom.recipes.pi0.report import Record, explain, first_episode
-from trainloom.robot.episodes import Frame
+from trainloom.robot.observation import Observation
 from trainloom.robot.scaling import Robot, placed
 
 
-class Seen(NamedTuple):
-    """An observation in the model's terms."""
-
-    pictures: dict[str, np.ndarray]
-    tokens: list[int]
-    state: np.ndarray
-    used: np.ndarray  # the dimensions that the robot's action has
-
-
 class Item(NamedTuple):
-    seen: Seen
-    actions: np.ndarray
-    steps: int  # of the chunk, before the episode ends
+    """In the robot's own units, since whole batches are scaled much faster."""
+
+    robot: str
+    seen: Observation  # with pictures at the model's size
+    actions: np.ndarray  # up to the episode's end
     noise: np.ndarray
     time: np.ndarray
     augmentation: list[list[float]] | None
@@ -55,6 +48,7 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
         super().__init__(config, assets)
         state = ["expert.state"] if config.model.variant == "pi0" else []
         self.outer_modules = ("vision.patches", *state, "expert.actions", "expert.velocity")
+        self._augments = config.augment != type(config.augment)()
 
     def describe(self) -> dict[str, str]:
         return {
@@ -110,61 +104,73 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
     ) -> dict[str, Tensor]:
         return foreign.fitted(weights, fresh, self.config)
 
-    def see(
-        self, robot: Robot, pictures: Mapping[str, np.ndarray], state: np.ndarray, task: str
-    ) -> Seen:
-        scaled, layout, room = robot.scaled_state(state), robot.layout, self.config.model.dimensions
-        return Seen(
-            {name: pictures[name] for name in robot.cameras if name in pictures},
-            self.prompter.tokens(task, scaled),
-            placed(scaled, layout.state, room),
-            placed(np.ones(len(layout.action.picks), np.float32), layout.action, room),
-        )
-
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
-        """Past the episode's end, its last action is repeated and left out of the loss."""
-        frame: Frame = split[index]
-        config, frames, row = self.config, frame.frames, frame.row
-        robot, (states, actions) = self.robots[frames.meta.robot], frames.vectors()
-        seen = self.see(robot, frames.pictures(frame), states[row], frames.task(row))
-        rows = np.minimum(np.arange(row, row + config.model.horizon), frame.end - 1)
-        scaled = robot.scaled_actions(actions[rows], states[row])
-        chunk, draws = placed(scaled, robot.layout.action, len(seen.used)), config.flow.draws
-        noise = rng.standard_normal((draws, *scaled.shape), np.float32)
-        time = 0.001 + 0.999 * rng.beta(1.5, 1, draws).astype(np.float32)
-        changes = None
-        if training and config.augment != type(config.augment)():
-            changes = [augment.draw(config.augment, name, rng) for name in seen.pictures]
-        noise = placed(noise, robot.layout.action, len(seen.used))
-        return Item(seen, chunk, int(rows[-1]) - row + 1, noise, time, changes)
+        frames, row, _, end = frame = split[index]
+        config, name, (states, actions) = self.config, frames.meta.robot, frames.vectors()
+        seen = Observation(frames.pictures(frame), states[row], frames.task(row))
+        robot, horizon, draws = self.robots[name], config.model.horizon, config.flow.draws
+        noise = rng.standard_normal((draws, horizon, len(robot.action.centre)), np.float32)
+        time, changes = rng.beta(1.5, 1, draws), None
+        if training and self._augments:
+            cameras = (camera for camera in robot.cameras if camera in seen.pictures)
+            changes = [augment.draw(config.augment, camera, rng) for camera in cameras]
+        return Item(name, seen, actions[row : min(row + horizon, end)], noise, time, changes)
 
-    def gather(self, seen: Sequence[Seen]) -> Batch:
-        vision = self.config.vision
-        patches = np.array([len(one.pictures) for one in seen]) * (vision.size // vision.patch) ** 2
-        lengths = patches + [len(one.tokens) for one in seen]
+    def gather(self, robots: Sequence[str], seen: Sequence[Observation]) -> Batch:
+        """Observations in the model's terms. `used` marks the dimensions of each robot's action."""
+        vision, room = self.config.vision, self.config.model.dimensions
+        state, used = np.zeros((2, len(seen), room), np.float32)
+        tokens: list[list[int]] = [[]] * len(seen)
+        for robot, rows in self._by_robot(robots):
+            scaled = robot.scaled_state(np.array([seen[row].state for row in rows]))
+            state[rows] = placed(scaled, robot.layout.state, room)
+            used[np.ix_(rows, robot.layout.action.places)] = 1
+            for row, own in zip(rows, scaled, strict=True):
+                tokens[row] = self.prompter.tokens(seen[row].task, own)
+        views = [
+            [one.pictures[name] for name in self.robots[robot].cameras if name in one.pictures]
+            for robot, one in zip(robots, seen, strict=True)
+        ]
+        patches = np.array(list(map(len, views))) * (vision.size // vision.patch) ** 2
+        lengths = patches + list(map(len, tokens))
         order = np.arange(lengths.max())
         pictorial, valid = order < patches[:, None], order < lengths[:, None]
-        pictures = [picture for one in seen for picture in one.pictures.values()]
+        pictures = np.array([picture for own in views for picture in own], np.uint8)
         arrays = {
-            "pictures": np.array(pictures, np.uint8).reshape(-1, vision.size, vision.size, 3),
-            "tokens": np.array([token for one in seen for token in one.tokens], np.int64),
+            "pictures": pictures.reshape(-1, vision.size, vision.size, 3),
+            "tokens": np.array([token for own in tokens for token in own], np.int64),
             "places": np.append(np.flatnonzero(pictorial), np.flatnonzero(valid & ~pictorial)),
             "valid": valid,
-            "state": np.stack([one.state for one in seen]),
-            "used": np.stack([one.used for one in seen]),
+            "state": state,
+            "used": used,
         }
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
+    def _by_robot(self, names: Sequence[str]) -> Iterator[tuple[Robot, list[int]]]:
+        for name in dict.fromkeys(names):
+            yield self.robots[name], [row for row, own in enumerate(names) if own == name]
+
     def collate(self, items: Sequence[Item]) -> Batch:
-        seen, actions, steps, noise, time, changes = zip(*items, strict=True)
-        batch = self.gather(seen)
-        inside = np.arange(self.config.model.horizon) < np.array(steps)[:, None]
-        known = inside[..., None] * batch["used"].numpy()[:, None]
+        """Past an episode's end, its last action is repeated and left out of the loss."""
+        robots, seen, chunks, noises, times, changes = zip(*items, strict=True)
+        batch, model, draws = self.gather(robots, seen), self.config.model, self.config.flow.draws
+        ahead, steps = np.arange(model.horizon), np.array(list(map(len, chunks)))[:, None]
+        actions = np.empty((len(items), model.horizon, model.dimensions), np.float32)
+        noise = np.empty((len(items), draws, *actions.shape[1:]), np.float32)
+        for robot, rows in self._by_robot(robots):
+            lasts, channel = steps[rows].cumsum(0) - 1, robot.layout.action
+            places = np.minimum(lasts + 1 - steps[rows] + ahead, lasts)
+            own = np.concatenate([chunks[row] for row in rows])[places]
+            scaled = robot.scaled_actions(own, np.array([seen[row].state[None] for row in rows]))
+            actions[rows] = placed(scaled, channel, model.dimensions)
+            noise[rows] = placed(np.array([noises[row] for row in rows]), channel, model.dimensions)
+        known = (ahead < steps)[..., None] * batch["used"].numpy()[:, None]
+        time = 0.001 + 0.999 * np.array(times, np.float32)
         arrays = {"actions": actions, "noise": noise, "time": time, "known": known}
         if changes[0] is not None:
-            arrays["augmentation"] = [one for own in changes for one in own]
-        batch |= {name: torch.from_numpy(np.array(x, np.float32)) for name, x in arrays.items()}
-        return batch | {"count": float(known.sum()) * self.config.flow.draws}
+            arrays["augmentation"] = np.array([one for own in changes for one in own], np.float32)
+        batch |= {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return batch | {"count": float(known.sum()) * draws}
 
     def counts(self, batch: Batch) -> dict[str, float]:
         return {"flow": batch["count"]}

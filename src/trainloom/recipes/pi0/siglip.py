@@ -1,5 +1,6 @@
 """SigLIP's vision tower, without its pooling head, and PaliGemma's projection of it."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -7,6 +8,11 @@ from trainloom.nn.lora import Linear, linear
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.masked_attention import attend_masked
 from trainloom.recipes.pi0.config import VisionConfig
+
+
+def blank_embedding(rows: int, width: int) -> nn.Embedding:
+    """Drawing normal values on the meta device would import the compiler, which takes seconds."""
+    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -41,7 +47,7 @@ class Siglip(nn.Module):
         super().__init__()
         self.side = config.size // config.patch
         self.patches = nn.Conv2d(3, config.width, config.patch, config.patch)
-        self.positions = nn.Embedding(self.side**2, config.width)
+        self.positions = blank_embedding(self.side**2, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
         self.norm = LayerNorm(config.width)
         self.projector = Linear(config.width, outputs)

@@ -1,13 +1,13 @@
 """Corpora of audio, or files of ready tokens, as examples. Lengths count tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainloom.audio.codecs import FITTED
+from trainloom.audio.codecs import ASSET, FITTED, USUAL_SIZE
 from trainloom.audio.codecs.pretrained import PretrainedCodec
 from trainloom.audio.config import NO_TEXT
 from trainloom.audio.corpus import Clip, Corpus, Part
@@ -15,13 +15,15 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
 from trainloom.audio.recordings import Recordings, refuse_overlong
 from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
-from trainloom.engine.data import Examples, Purpose, Skipped
-from trainloom.engine.disk.arrays import mapped
-from trainloom.engine.disk.cache import digest
+from trainloom.engine.data import Examples, Purpose, Skipped, Split
+from trainloom.engine.disk.arrays import Appender, Arrays, mapped
+from trainloom.engine.disk.cache import cache_folder, digest
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.token_files import convert, token_files
+
+CODEC_VERSION = 1  # raise it whenever fitting gives other values
 
 
 class Utterance(NamedTuple):
@@ -106,6 +108,24 @@ class Ready(Examples):
         return self._rows[index][-1].where
 
 
+def fitted_codec(config: RwkvTtsConfig, train: Split, reporter: Reporter) -> bytes:
+    """Through the cache."""
+    shape = config.codec.size or USUAL_SIZE, config.codec.frames
+
+    def build(out: Appender) -> dict[str, Any]:
+        from trainloom.audio.codecs.fitted import FittedCodec  # only now is PyTorch needed
+
+        reporter.note("Fitting the codec, which can take a minute or two.")
+        order = np.random.default_rng(0).permutation(len(train)).tolist()
+        codec = FittedCodec.fit((train[index].encoded for index in order), *shape)
+        out.add("codec", np.frombuffer(codec.to_bytes(), np.uint8))
+        return {}
+
+    name = digest(CODEC_VERSION, shape, train.column("digests").tolist())
+    stored = Arrays.cached(cache_folder() / "codecs" / f"{name:016x}.bin", build)
+    return stored.read("codec").tobytes()
+
+
 class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
     unit = "tokens"
 
@@ -146,6 +166,12 @@ class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
             examples.reserved = [group for own in held.values() for group in own.groups.tolist()]
             examples.valid = (not config.valid and held.get("valid")) or None
         return examples
+
+    @classmethod
+    def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
+        """For `prepare`: the slow one of the assets."""
+        fresh = config.codec.name == FITTED and not config.init
+        return {ASSET: fitted_codec(config, train, reporter)} if fresh else {}
 
     @classmethod
     def ready(cls, config: RwkvTtsConfig, path: Path) -> dict[Purpose, list[Path]]:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainloom.audio.codecs.fitted import ASSET
+from trainloom.audio.codecs import ASSET
 from trainloom.engine.disk import files
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.recipe import RwkvTts

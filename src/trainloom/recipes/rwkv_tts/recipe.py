@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.audio.codecs import FITTED, Codec
-from trainloom.audio.codecs.fitted import ASSET, USUAL_SIZE, FittedCodec
+from trainloom.audio.codecs import ASSET, FITTED, USUAL_SIZE, Codec
+from trainloom.audio.codecs.fitted import FittedCodec
 from trainloom.audio.decode import wav_bytes
 from trainloom.audio.recipe import SpeechRecipe
 from trainloom.audio.voice.reading import shown
@@ -30,7 +30,12 @@ from trainloom.ops.cross_entropy import IGNORED, linear_cross_entropy
 from trainloom.ops.packing import Packing, rounding
 from trainloom.recipes.rwkv_tts import foreign
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
-from trainloom.recipes.rwkv_tts.data import RwkvTtsReading, Utterance, pretrained_codec
+from trainloom.recipes.rwkv_tts.data import (
+    RwkvTtsReading,
+    Utterance,
+    fitted_codec,
+    pretrained_codec,
+)
 from trainloom.recipes.rwkv_tts.generate import Request, Writer
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary, speaker_symbol
@@ -67,13 +72,10 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
                 reporter.warn(f"The --init model learnt the codec {old}. Its audio weights {kept}.")
         assets, size = {}, config.codec.size
         if config.codec.name == FITTED:
-            shape = size or USUAL_SIZE, config.codec.frames
+            size = size or USUAL_SIZE
             codec = FittedCodec.from_bytes(before[ASSET]) if ASSET in before else None
-            if not codec or (codec.size, codec.frames) != shape:
-                reporter.note("Fitting the codec, which can take a minute or two.")
-                order = np.random.default_rng(0).permutation(len(train)).tolist()
-                codec = FittedCodec.fit((train[index].encoded for index in order), *shape)
-            assets[ASSET], size = codec.to_bytes(), codec.size
+            fits = codec and (codec.size, codec.frames) == (size, config.codec.frames)
+            assets[ASSET] = before[ASSET] if fits else fitted_codec(config, train, reporter)
         known = from_asset(before, VOCABULARY, Vocabulary) if before else None
         vocabulary = Vocabulary.fit(train, size or pretrained_codec(config).size, known)
         if vocabulary.pace and (lacking := sorted({*config.speakers} - {*vocabulary.speakers})):
