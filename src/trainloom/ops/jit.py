@@ -64,5 +64,5 @@ def flat(x: Tensor) -> np.ndarray:
 
     Never give it a weight itself: FSDP2 cannot free storage that NumPy has seen.
     """
-    x = x.detach().view(-1)
-    return (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy()
+    assert x.is_contiguous()
+    return (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy(force=True).ravel()

@@ -18,6 +18,7 @@ from trainloom.ops.jit import flat, inlined
 from trainloom.ops.lanes import load, store
 
 CHUNK = 64  # rows that share partial sums. Being fixed, it makes the thread count irrelevant.
+_NO_TABLE = np.empty(0, np.float32)
 
 
 class RowKernels(NamedTuple):
@@ -32,9 +33,9 @@ class RowKernels(NamedTuple):
         *constants: Any,
     ) -> tuple[Tensor, ...]:
         """Fills the empty `outputs`. `weights` become the table."""
-        table = torch.cat([one.flatten() for one in weights]).float() if weights else torch.empty(0)
         layout = inputs[0].shape[-1], *constants
-        return _Rows.apply(self, layout, list(outputs), table, *(x.contiguous() for x in inputs))
+        given = (x.contiguous() for x in inputs)
+        return _Rows.apply((self, layout, outputs, len(inputs)), *given, *weights)
 
 
 def empty_as(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -42,21 +43,29 @@ def empty_as(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 
 class _Rows(torch.autograd.Function):
+    """NumPy handles the table, since its calls cost a tenth of PyTorch's."""
+
     @staticmethod
-    def forward(ctx: Any, *given: Any) -> tuple[Tensor, ...]:
-        ctx.kernels, ctx.layout, outputs, table, *inputs = given
-        ctx.kernels.forward(*map(flat, inputs), flat(table), *ctx.layout, *map(flat, outputs))
-        ctx.save_for_backward(*inputs, table)
+    def forward(ctx: Any, call: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.kernels, layout, outputs, count = call
+        inputs, weights = tensors[:count], tensors[count:]
+        # A cast copies, so NumPy never sees a weight's own storage.
+        rows = [flat(one.to(torch.float32, copy=True)) for one in weights]
+        ctx.layout = np.concatenate(rows) if rows else _NO_TABLE, *layout
+        ctx.shapes = [one.shape for one in weights]
+        ctx.kernels.forward(*map(flat, inputs), *ctx.layout, *map(flat, outputs))
+        ctx.save_for_backward(*inputs)
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, table = saved = ctx.saved_tensors
-        grads = [torch.empty_like(x) for x in inputs]
-        sums = table.new_zeros(-(-inputs[0].shape[:-1].numel() // CHUNK), len(table))
-        changes = (flat(x.contiguous()) for x in (*upstream, *grads))
-        ctx.kernels.backward(*map(flat, saved), *ctx.layout, *changes, sums.numpy())
-        return None, None, None, sums.sum(0) if len(table) else None, *grads
+        inputs = ctx.saved_tensors
+        grads, (table, width, *_) = [torch.empty_like(x) for x in inputs], ctx.layout
+        sums = np.zeros((-(-inputs[0].numel() // (width * CHUNK)), len(table)), np.float32)
+        changes = [flat(x.contiguous()) for x in (*upstream, *grads)]
+        ctx.kernels.backward(*map(flat, inputs), *ctx.layout, *changes, sums)
+        rows = zip(sums.sum(0).reshape(-1, width), ctx.shapes, strict=True)
+        return None, *grads, *(torch.tensor(row.reshape(shape)) for row, shape in rows)
 
 
 @inlined

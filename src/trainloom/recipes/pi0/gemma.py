@@ -30,7 +30,8 @@ class View(NamedTuple):
 
     def turned(self, x: Tensor) -> Tensor:
         """Rotates each head, and lays the heads out as further tokens of a single one."""
-        return rotate(x, self.turns).view(len(x), 1, -1, self.turns.shape[-1])
+        batch, size = len(self.mask), self.turns.shape[-1]
+        return rotate(x.view(batch, -1, x.shape[1]), self.turns).view(batch, 1, -1, size)
 
 
 class Norm(nn.Module):
@@ -76,8 +77,9 @@ class Block(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The new `x`, its keys and its values. Of the prefix's `last` block only those count."""
         normed, gate = self.norm1(x, time)
-        normed = normed.flatten(1, -2)
-        k, v = view.turned(self.k(normed)), self.v(normed)[:, None]
+        normed = normed.flatten(0, -2)  # products of plain matrices take fewer calls
+        k = view.turned(self.k(normed))
+        v = self.v(normed).view_as(k)
         if last:
             return x, k, v
         q = view.turned(self.q(normed))
@@ -88,11 +90,13 @@ class Block(nn.Module):
                 for old, new in zip(before, (k, v), strict=True)
             )
         mixed = attend_masked(q, keys, values, view.mask)
-        x = _added(x, self.out(mixed.reshape(*x.shape[:-1], -1)), gate)
+        x = _added(x, self.out(mixed.reshape(len(normed), -1)), gate)
         normed, gate = self.norm2(x, time)
+        normed = normed.flatten(0, -2)
         inner = tanh_gelu_gate(self.gate(normed), self.up(normed))
         return _added(x, self.down(inner), gate), k, v
 
 
 def _added(x: Tensor, branch: Tensor, gate: Tensor | None) -> Tensor:
+    branch = branch.view_as(x)
     return add_dropped(x, branch, 0) if gate is None else x + gate * branch
