@@ -4,59 +4,47 @@ Needs Linux and `pip install ".[peers]"`. Other peers get environments of their 
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from pathlib import Path
-from pydoc_data.topics import topics
 
 from benchmarks import episode_loading
-from benchmarks.common import machine, matcha_python, nemo_python, trainloom
+from benchmarks.common import machine, matcha_python, nemo_python
 from benchmarks.default_run import default_run, matmul_peak
 from benchmarks.duel import duel
+from benchmarks.made_up import data_sets
 from benchmarks.trainee import steps_of
-from trainloom.audio.synthetic import made_up, record
 from trainloom.engine.config import HardwareConfig
 from trainloom.engine.hardware import set_up
-from trainloom.engine.reporter import Reporter
 
 BOTH, QUARTZNET = ("eager", "compiled"), {"preset": "quartznet5x5", "batch.size": 8}
-# The peer's name, contender and variants, its Python, and our settings that match it.
-PEERS = {
-    "asr": ("NeMo's QuartzNet 5x5", "nemo", BOTH, nemo_python, QUARTZNET),
-    "flow-tts": ("Matcha-TTS", "matcha", BOTH, matcha_python, {}),
-    "rwkv-tts": ("PyTorch with chunked WKV7", "ours", ("plain", "plain, compiled"), None, {}),
-    "bert": ("Hugging Face Trainer", "trainer", BOTH, None, {}),
-    "pi0": ("transformers' PI0", "pi0", ("eager", "sdpa", "compiled"), None, {"flow.draws": 1}),
-}
+# The recipe; the peer's name, contender and variants, its Python, and our settings that match it.
+PEERS = [
+    ("asr", "NeMo's QuartzNet 5x5", "nemo", BOTH, nemo_python, QUARTZNET),
+    ("flow-tts", "Matcha-TTS", "matcha", BOTH, matcha_python, {}),
+    ("rwkv-tts", "PyTorch with chunked WKV7", "ours", ("plain", "plain, compiled"), None, {}),
+    ("bert", "Hugging Face Trainer", "trainer", BOTH, None, {}),
+    ("pi0", "transformers' PI0", "pi0", BOTH, None, {}),
+    ("pi0", "The same with one draw of noise", "pi0", BOTH, None, {"flow.draws": 1}),
+]
+NAMES = list(dict.fromkeys(name for name, *_ in PEERS))
 
 
-def data_sets(args, scratch):
-    """For each recipe. What is not given is made up."""
-    speech, text = args.speech or scratch / "speech", args.text or scratch / "text.jsonl"
-    if not args.speech:
-        record(speech, made_up(600), Reporter())
-    if not args.text:
-        text.write_text("\n".join(json.dumps({"text": x}) for x in topics.values()), "utf-8")
-    trainloom("record", "blocks", "--out", scratch / "episodes", "--episodes", 1000)
-    return dict.fromkeys(PEERS, speech) | {"bert": text, "pi0": scratch / "episodes"}
-
-
-def against_peer(name, data):
-    peer, contender, variants, python, flags = PEERS[name]
-    steps, _ = steps_of(name, data, flags | {"optim.name": "adamw"})
-    found = duel(steps, contender, variants, python() if python else sys.executable)
-    return [
-        f"{peer}, {found.variant}",
-        "{1:.1f}× ({0:.1f} to {2:.1f})".format(*found.ratios),
-        " against ".join(f"{1000 * own:,.0f}" for own in found.seconds),
-        " against ".join(f"{own / 1e6:,.0f}" for own in found.peaks),
-    ]
+def against_peers(name, data):
+    for peer, contender, variants, python, flags in (own for one, *own in PEERS if one == name):
+        steps, _ = steps_of(name, data, flags | {"optim.name": "adamw"})
+        found = duel(steps, contender, variants, python() if python else sys.executable)
+        yield [
+            f"{peer}, {found.variant}",
+            "{1:.1f}× ({0:.1f} to {2:.1f})".format(*found.ratios),
+            " against ".join(f"{1000 * own:,.0f}" for own in found.seconds),
+            " against ".join(f"{own / 1e6:,.0f}" for own in found.peaks),
+        ]
 
 
 def by_itself(name, data):
     found, peak = default_run(name, data), matmul_peak(set_up(HardwareConfig()))
-    return [
+    yield [
         f"{1000 * found.step_seconds:.0f} ms",
         f"{found.flops / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s",
         f"{found.waiting:.1%}",
@@ -67,7 +55,7 @@ def by_itself(name, data):
 
 
 TABLES = {
-    "peers": (against_peer, ["Peer at its best", "Ratio", "Step, ms", "Peak memory, MB"]),
+    "peers": (against_peers, ["Peer at its best", "Ratio", "Step, ms", "Peak memory, MB"]),
     "defaults": (
         by_itself,
         ["Step", "Matmul peak", "Waiting for data", "To the first step", "Peak memory", "Growth"],
@@ -77,19 +65,20 @@ TABLES = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--speech", type=Path, help="a corpus of one speaker")
+    parser.add_argument("--speech", type=Path, help="made up if not given, as the text is")
     parser.add_argument("--text", type=Path)
-    parser.add_argument("--recipes", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--recipes", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--only", choices=TABLES)
     args = parser.parse_args()
     lines = [f"{machine()}, {set_up(HardwareConfig()).precision}"]
     with tempfile.TemporaryDirectory() as scratch:
-        data = data_sets(args, Path(scratch))
+        data = data_sets(Path(scratch), args.speech, args.text)
         for measure, heads in [TABLES[args.only]] if args.only else TABLES.values():
             rows = [["Recipe", *heads], ["---"] * (1 + len(heads))]
             for name in args.recipes:
-                rows.append([f"`{name}`", *measure(name, data[name])])
-                print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
+                for cells in measure(name, data[name]):
+                    rows.append([f"`{name}`", *cells])
+                    print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
             lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
     if "pi0" in args.recipes and not args.only:
         lines += ["", *episode_loading.compared()]

@@ -18,6 +18,13 @@ from trainloom.audio.corpus import Corpus
 from trainloom.engine.reporter import Reporter
 
 PEERS = Path(__file__).parent.parent / ".peers"
+# With these, PyTorch, its libraries and our kernels take the CPU for one without AVX-512.
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    **dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"), "AVX2"),
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+}
 
 
 def machine():

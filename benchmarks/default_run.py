@@ -39,9 +39,8 @@ def matmul_peak(hardware):
     return max(map(rate, (512, 1024, 2048, *[8192] * (hardware.device.type == "cuda"))))
 
 
-def flops_per_step(name, data):
+def flops_per_step(steps):
     """Forward and backward. Muon's products do not count, nor does what our own kernels compute."""
-    steps, _ = steps_of(name, data, {})
     learner, count = learner_of(steps.recipe), 20
     works = [steps[step] for step in range(count)]
     with FlopCounterMode(display=False) as counter:
@@ -64,7 +63,7 @@ def seconds_to_first_step(name, data, run):
 
 def default_run(name, data):
     trainloom("prepare", name, data)
-    flops = flops_per_step(name, data)  # which also leaves the kernels compiled
+    flops = flops_per_step(steps_of(name, data, {})[0])  # which also compiles the kernels
     with tempfile.TemporaryDirectory() as scratch:
         short, long = (
             measured("train", name, data, "--out", Path(scratch, str(steps)), "--steps", steps)[2]

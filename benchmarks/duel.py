@@ -16,7 +16,7 @@ import torch
 from benchmarks.common import ratio
 from trainloom.engine.hardware import set_up
 
-WARM_UP, ROUNDS = 3, 15
+WARM_UP = 3
 
 
 class Result(NamedTuple):
@@ -71,10 +71,12 @@ def duel(steps, peer, variants, python=sys.executable):
         for variant in ("ours", *variants):
             program = (sys.executable, "ours") if variant == "ours" else (python, peer)
             sides[variant] = stack.enter_context(contender(*program, job, variant))
-            for _ in range(WARM_UP):
-                sides[variant]()
-        # The first of two steps in a row brings the side's weights back into the cache.
-        rounds = [[(step(), step())[1] for step in sides.values()] for _ in range(ROUNDS)]
+            warm = [sides[variant]()[0] for _ in range(WARM_UP)][-1]
+        # The first of two short steps in a row brings the side's weights back into the cache.
+        repeats, count = (2, 21) if warm < 1 else (1, 5)
+        rounds = [
+            [[step() for _ in range(repeats)][-1] for step in sides.values()] for _ in range(count)
+        ]
     times, peaks = (dict(zip(sides, own, strict=True)) for own in np.array(rounds).T)
     seconds = {variant: statistics.median(own) for variant, own in times.items()}
     best = min(variants, key=seconds.get)

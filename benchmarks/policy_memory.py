@@ -7,7 +7,6 @@ updates on the meta device, which computes nothing, and adds up the tensors that
 """
 
 import argparse
-import contextlib
 import multiprocessing
 import resource
 import tempfile
@@ -24,10 +23,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import machine
-from trainloom.engine.hardware import Hardware, set_up
-from trainloom.engine.learner import Learner
+from benchmarks.trainee import learner_of, meta_learner
 from trainloom.engine.loader import Work
-from trainloom.engine.ranks.world import World
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved import WEIGHTS, write_model
 from trainloom.engine.settings import override
@@ -83,8 +80,7 @@ class Ledger(TorchDispatchMode):
         self.sizes, self.now, self.most = {}, 0, 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        # Fused AdamW works in place, and has no meta kernel.
-        result = None if "_fused_adam" in str(operation) else operation(*args, **kwargs or {})
+        result = operation(*args, **kwargs or {})
         for storage in (x.untyped_storage() for x in tree_leaves(result) if torch.is_tensor(x)):
             if storage.device.type == "meta" and id(storage) not in self.sizes:
                 self.sizes[id(storage)] = storage.nbytes()
@@ -108,23 +104,16 @@ def updates(recipe, learner, count):
 
 def train(count):
     recipe = recipe_of("pi05-24gb")
-    learner = Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+    learner = learner_of(recipe)
     updates(recipe, learner, count)
     print(f"trained on micro-batches of {count} in {learner.hardware.precision}: {peak():.2f} GB")
 
 
 def counted(count):
     """The meta device has no autocast, so each product is in the type of its weight."""
-    recipe, meta = recipe_of("pi05-24gb"), torch.device("meta")
-    with (
-        Ledger() as ledger,
-        patch("trainloom.engine.learner.seed_torch"),
-        patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()),
-        patch("torch.is_autocast_enabled", return_value=False),
-    ):
-        with meta:
-            model = recipe.build_model()
-        learner, ledger.most = Learner(recipe, lambda: model, Hardware(meta), World()), 0
+    recipe = recipe_of("pi05-24gb")
+    with Ledger() as ledger, meta_learner(recipe) as learner:
+        ledger.most = 0
         updates(recipe, learner, count)
     most, kept = ledger.most / 1e9, ledger.now / 1e9
     print(f"micro-batches of {count}: {most:.1f} GB at most, and {kept:.1f} GB between updates")

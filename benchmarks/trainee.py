@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 
 from trainloom import recipes
-from trainloom.engine.hardware import set_up
+from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import Steps
 from trainloom.engine.plan import Plan
@@ -31,6 +31,27 @@ def steps_of(name, data, flags):
 def learner_of(recipe):
     torch.manual_seed(0)
     return Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+
+
+@contextlib.contextmanager
+def meta_learner(recipe):
+    """On the meta device, which computes nothing and has no autocast. It passes for CUDA."""
+    with contextlib.ExitStack() as stack:
+        for one in (
+            patch("trainloom.engine.learner.seed_torch"),
+            patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()),
+            patch("torch.is_autocast_enabled", return_value=False),
+            patch.object(torch.Tensor, "is_cuda", property(lambda x: x.is_meta)),
+            # These have no meta kernel. The optimizers work in place.
+            *(patch(f"torch._fused_{name}_") for name in ("adam", "adamw", "sgd")),
+            patch(
+                "torch.nn.functional.ctc_loss", lambda x, *_, **__: x.sum((0, 2))
+            ),
+        ):
+            stack.enter_context(one)
+        with (meta := torch.device("meta")):
+            model = recipe.build_model()
+        yield Learner(recipe, lambda: model, Hardware(meta), World())
 
 
 @contextlib.contextmanager

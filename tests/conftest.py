@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from tests.support import make_corpus, make_prose, make_voices, train
+from trainloom import recipes
 from trainloom.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -54,6 +55,18 @@ def episodes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("episodes") / "blocks"
     assert main(["record", "blocks", "--out", str(folder), "--episodes", "6"]) == 0
     return folder
+
+
+@pytest.fixture(params=recipes.NAMES)
+def recipe(request):
+    return request.param
+
+
+@pytest.fixture
+def data(recipe, request):
+    """What `recipe` can train on."""
+    names = {"asr": "corpus", "bert": "prose", "pi0": "episodes"}
+    return request.getfixturevalue(names.get(recipe, "voices"))
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def main():
     features, lengths = padded(batch["features"].to(device), batch["lengths"])
     targets, counts = padded(torch.cat(batch["labels"]).to(device) - 1, batch["label_counts"])
     inputs = {"processed_signal": features.mT.contiguous(), "processed_signal_length": lengths}
+    torch.compiler.config.recompile_limit = 64  # its layers share their code
     for block in model.encoder.encoder if variant == "compiled" else ():
         block.compile(dynamic=False)
 

@@ -132,23 +132,6 @@ def test_every_design_trains_and_loads(cli, corpus, tmp_path, preset):
     assert cli("transcribe", tmp_path, corpus / "0.wav")[0].count("\n") == 1
 
 
-@pytest.mark.full
-def test_compiled_training_equals_eager(cli, corpus, tmp_path):
-    for compiled in ("true", "false"):
-        flags = (
-            *TINY,
-            "--steps",
-            3,
-            "--hardware.precision",
-            "fp32",
-            "--hardware.compile",
-            compiled,
-        )
-        cli("train", "asr", corpus, "--out", tmp_path / compiled, *flags)
-    compiled, eager = (metrics(tmp_path / name)[-1]["loss"] for name in ("true", "false"))
-    assert compiled == pytest.approx(eager, rel=1e-3)
-
-
 def test_demo(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("trainloom.recipes.asr.demo.TRAIN", 30)
     out, err = cli("demo", "--out", tmp_path, "--budget", "1s")

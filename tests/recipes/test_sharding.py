@@ -1,16 +1,10 @@
 """No CPU kernel takes a weight's own storage, which FSDP2 must be able to free."""
 
-import pytest
-
 from tests.support import train
-from trainloom import recipes
 from trainloom.engine.learner import Learner
 
-DATA = {"asr": "corpus", "bert": "prose", "pi0": "episodes"}
 
-
-@pytest.mark.parametrize("recipe", recipes.NAMES)
-def test_weights_stay_resizable(recipe, request, tmp_path, monkeypatch):
+def test_weights_stay_resizable(recipe, data, tmp_path, monkeypatch):
     accumulate, fixed = Learner.accumulate, []
 
     def watched(self, work):
@@ -20,5 +14,5 @@ def test_weights_stay_resizable(recipe, request, tmp_path, monkeypatch):
         return losses
 
     monkeypatch.setattr(Learner, "accumulate", watched)
-    train(recipe, request.getfixturevalue(DATA.get(recipe, "voices")), tmp_path, 1)
+    train(recipe, data, tmp_path, 1)
     assert fixed == [[]]

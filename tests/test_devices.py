@@ -1,0 +1,134 @@
+"""Each recipe's training on other hardware: real where there is some, and else pretended."""
+
+import os
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.common import AVX2
+from benchmarks.trainee import learner_of, meta_learner, steps_of
+from trainloom import conformance
+from trainloom.engine.loader import Work
+
+aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
+WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2}
+
+
+@pytest.fixture
+def steps(recipe, data):
+    return lambda flags: steps_of(recipe, data, {"preset": "tiny", **flags})[0]
+
+
+class Customs(TorchDispatchMode):
+    """Notes which of our functions cross between the host and the meta device, and how."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs, kind = kwargs or {}, operation.overloadpacket
+        tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+        there = any(x.is_meta for x in tensors)
+        target = kwargs.get("device") if kind is aten._to_copy else None
+        if there and target == torch.device("cpu"):
+            self.note("reads")
+            return torch.zeros(args[0].shape, dtype=args[0].dtype)
+        if there and kind in WAITING:
+            self.note("reads")
+            return 0
+        if (target and target.type == "meta" and not there) or (kind is aten.lift_fresh and there):
+            self.note("uploads")
+        elif there and any(x.is_cpu and x.ndim for x in tensors):
+            self.note(f"mixes devices in {kind}")
+        return operation(*args, **kwargs)
+
+    def note(self, what):
+        ours = [one.name for one in traceback.extract_stack() if one.filename.startswith(SOURCE)]
+        self.found.add(f"{[name for name in ours if name.isidentifier()][-1]} {what}")
+
+
+# These two copy without waiting. Alignment search runs on the host, and so must wait once.
+EXPECTED = {"move uploads", "upload uploads"}
+ALIGNING = {"flow-tts": {"durations reads"}}
+
+
+def crossings(steps):
+    with meta_learner(steps.recipe) as learner:
+        work = steps[0]
+        with Customs() as customs:
+            learner.update(Work(0, work.micro_batches * 2, work.counts), 1.0)
+    return customs.found - EXPECTED
+
+
+def test_a_step_has_no_stray_tensor_and_never_waits(recipe, steps):
+    assert crossings(steps({"optim.ema_decay": 0.9})) == ALIGNING.get(recipe, set())
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags"),
+    [
+        ("asr", {"preset": "quartznet5x5", "batch.size": 2}),
+        ("bert", {"model.architecture": "classic", "model.dropout": 0.1, "optim.name": "sgd"}),
+        ("pi0", {"model.variant": "pi05", "model.lora": 2, "augment.crop": 0.1}),
+    ],
+)
+def test_nor_has_that_of_other_designs(steps, flags):
+    assert not crossings(steps(flags | {"hardware.recompute": True}))
+
+
+@pytest.mark.parametrize("recipe", ["bert"])
+@pytest.mark.parametrize(
+    ("fault", "finding"),
+    [
+        (lambda x: x * x.item(), "reads"),
+        (lambda x: x * torch.ones(()).to(x.device), "uploads"),
+        (lambda x: x[None][torch.zeros(1).long()].sum(), "mixes devices"),
+    ],
+)
+def test_such_faults_would_be_found(steps, fault, finding):
+    own = steps({})
+    loss = own.recipe.loss
+    own.recipe.loss = lambda *given: {name: fault(x) for name, x in loss(*given).items()}
+    assert finding in " ".join(crossings(own))
+
+
+def losses(steps, device, **hardware):
+    own = steps({f"hardware.{k}": x for k, x in {"device": device.type, **hardware}.items()})
+    learner = learner_of(own.recipe)
+    return [learner.update(own[step], 0.1).values[:-2].sum().item() for step in range(4)]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_follows_the_cpu_in_fp32(steps, device, precision):
+    expected = losses(steps, torch.device("cpu"), precision="fp32")
+    assert losses(steps, device, precision=precision) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.full
+def test_compiled_equals_eager(steps, device):
+    torch.compiler.reset()
+    compiled, eager = (losses(steps, device, precision="fp32", compile=x) for x in (True, False))
+    assert compiled == pytest.approx(eager, rel=1e-2)
+
+
+@pytest.mark.full
+def test_resuming_is_exact_in_deterministic_mode(steps, device, tmp_path):
+    recipe = steps({"hardware.device": device.type}).recipe
+    conformance.resumed_equals_unbroken(type(recipe), recipe.config, tmp_path)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="not x86")
+def test_kernels_equal_their_references_without_avx512():
+    check = "import torch; assert torch.backends.cpu.get_cpu_capability() == 'AVX2'"
+    for words in (["-c", check], ["-m", "pytest", "-q", "-m", "not full", "tests/ops"]):
+        capped = {"env": os.environ | AVX2, "cwd": Path(__file__).parent.parent}
+        subprocess.run([sys.executable, *words], check=True, **capped)
