@@ -32,7 +32,7 @@ def test_published_recognisers(check, preset, corpus, tmp_path):
 @pytest.mark.parametrize("name", ["flow-tts", "rwkv-tts", "speaker"])
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
 def test_voices(check, name, voices, tmp_path):
-    flags = {"train": [str(voices)], "preset": "tiny", "steps": 120}
+    flags = {"train": [str(voices)], "preset": "tiny", "steps": 150}
     check(recipes.recipe_class(name), resolve(name, recipes.presets(name), flags), tmp_path)
 
 

@@ -76,7 +76,7 @@ def test_a_step_has_no_stray_tensor_and_never_waits(recipe, steps):
     [
         ("asr", {"preset": "quartznet5x5", "batch.size": 2}),
         ("bert", {"model.architecture": "classic", "model.dropout": 0.1, "optim.name": "sgd"}),
-        ("pi0", {"model.variant": "pi05", "model.lora": 2, "augment.crop": 0.1}),
+        ("pi0", {"model.variant": "pi05", "optim.name": "adamw", "augment.crop": 0.1}),
     ],
 )
 def test_nor_has_that_of_other_designs(steps, flags):
@@ -103,6 +103,12 @@ def losses(steps, device, **hardware):
     own = steps({f"hardware.{k}": x for k, x in {"device": device.type, **hardware}.items()})
     learner = learner_of(own.recipe)
     return [learner.update(own[step], 0.1).values[:-2].sum().item() for step in range(4)]
+
+
+@pytest.mark.parametrize("recipe", [name for name in recipes.NAMES if name != "speaker"])
+def test_recomputing_changes_nothing(steps, device):
+    again, once = (losses(steps, device, recompute=x, deterministic=True) for x in (True, False))
+    assert again == once
 
 
 @pytest.mark.full

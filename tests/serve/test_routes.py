@@ -49,7 +49,7 @@ def encoded(samples, rate, kind):
 
 
 def test_models(client):
-    assert [model.id for model in client.models.list()] == ["ears", "mind", "mouth"]
+    assert [model.id for model in client.models.list()] == ["ears", "mouth", "mind"]
     assert client.models.retrieve("mouth").voices == ["ann", "bo"]
 
 

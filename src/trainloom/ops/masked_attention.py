@@ -41,9 +41,9 @@ class _CpuAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        grads = [torch.empty_like(x) for x in ctx.saved_tensors]
-        given = map(flat, ctx.saved_tensors)
-        _backward(*given, *ctx.layout, flat(dy.contiguous()), *map(flat, grads))
+        given = ctx.saved_tensors
+        grads = [torch.empty_like(x) for x in given]
+        _backward(*map(flat, given), *ctx.layout, flat(dy.contiguous()), *map(flat, grads))
         return *grads, None
 
 

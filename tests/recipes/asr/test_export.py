@@ -40,7 +40,7 @@ def run(session, clips):
 def test_onnx_equals_pytorch_at_any_length_and_batch(tmp_path, preset):
     torch.manual_seed(0)
     config = settings.override(PRESETS[preset], DESIGNS[preset])
-    recipe = Asr(config, {"alphabet.json": Alphabet.fit(["abc"]).to_json()})
+    recipe = Asr(config, Alphabet.fit(["abc"]).asset())
     model = recipe.build_model().eval()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.std() == 0:

@@ -104,7 +104,7 @@ def test_crnn_equals_the_batched_form_when_nothing_is_padded():
 def test_the_consistency_term_compares_each_clip_with_its_own_other_view():
     def term(**changes):
         augmentation = replace(PRESETS["tiny"].augment, **changes)
-        assets = {"alphabet.json": Alphabet.fit(["ab"]).to_json()}
+        assets = Alphabet.fit(["ab"]).asset()
         recipe, rng = (
             Asr(replace(PRESETS["tiny"], augment=augmentation), assets),
             np.random.default_rng(0),

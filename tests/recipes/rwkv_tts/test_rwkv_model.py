@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from trainloom.engine.assets import to_asset
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
 from trainloom.engine.ranks.world import World
@@ -24,7 +25,7 @@ CPU = torch.device("cpu")
 
 def recipe_of(pace=1.0):
     vocabulary = Vocabulary(40, SYMBOLS, ["one"], pace, 50)
-    return RwkvTts(PRESETS["published-128"], {VOCABULARY: vocabulary.to_json()})
+    return RwkvTts(PRESETS["published-128"], {VOCABULARY: to_asset(vocabulary)})
 
 
 def stirred(config):

@@ -40,7 +40,7 @@ def initialize(model: Pi0) -> None:
 def _smooth_positions(vision: siglip.Siglip) -> None:
     """Near patches start alike, so that where a thing is can be read off linearly."""
     weight = vision.positions.weight
-    line = torch.linspace(-1, 1, vision.side)
+    line = torch.linspace(-1, 1, vision.side, device=weight.device)
     waves = torch.cartesian_prod(line, line) @ torch.randn(2, weight.shape[1])
     weight.copy_((waves + 2 * math.pi * torch.rand(weight.shape[1])).sin())
 
@@ -48,5 +48,6 @@ def _smooth_positions(vision: siglip.Siglip) -> None:
 def _slow_time(model: Pi0) -> None:
     """The fast waves of the time embedding would only be noise to a fresh model."""
     weight = model.expert.time_in.weight
-    periods = SHORTEST * (LONGEST / SHORTEST) ** torch.linspace(0, 1, len(weight) // 2)
+    shares = torch.linspace(0, 1, len(weight) // 2, device=weight.device)
+    periods = SHORTEST * (LONGEST / SHORTEST) ** shares
     weight[:, -len(weight) :] *= (periods > SLOW).repeat(2)
