@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo docs lint test test-quick test-full bench pins
 
@@ -9,6 +11,8 @@ install: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[demo,export,media,robot,serve,trackers,dev]'
+	@# On all cores, where pip would use one. Some packages hold files that do not compile.
+	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 	touch $@
 
 demo: install

@@ -41,7 +41,7 @@ def without_launcher(size, *words, fault=""):
     ("processes", "rank", "name"),
     [
         (1, 0, "SIGINT"),
-        (2, 1, "SIGUSR1"),
+        pytest.param(2, 1, "SIGUSR1", marks=full),
         pytest.param(3, 2, "SIGINT", marks=full),
         pytest.param(3, 0, "SIGTERM", marks=full),
     ],

@@ -54,7 +54,8 @@ def test_a_run_passes_through_every_layout(data, tmp_path, optimizer):
             assert got[key] == pytest.approx(expected[key], rel=1e-4, abs=1e-7), key
 
 
-@pytest.mark.parametrize("layout", [pytest.param("", marks=full), "--hardware.shard"])
+@full
+@pytest.mark.parametrize("layout", ["", "--hardware.shard"])
 def test_fewer_examples_than_ranks_and_a_head_that_only_some_ranks_use(tmp_path, layout):
     data = tmp_path / "two.txt"
     data.write_bytes(b"0.1\n0.9\n")

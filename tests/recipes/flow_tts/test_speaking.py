@@ -33,6 +33,7 @@ def test_speakers_by_name(cli, speak, voice, tmp_path):
     assert "--speaker-encoder" in cli(*words, "--voice", tmp_path / "a.wav", status=2)[1]
 
 
+@pytest.mark.full
 def test_speakers_by_a_recording_after_the_encoder_is_gone(
     cli, speak, voices, encoder, trained, tmp_path
 ):

@@ -17,6 +17,7 @@ def opened(run):
     return saved.weights(), saved.assets, json.loads(saved.assets["vocabulary.json"])
 
 
+@pytest.mark.full
 def test_speakers_by_name_and_by_a_prompt(cli, speak, talker, voices, tmp_path):
     short = next(path.stem for path, text in listing(voices / ".texts").items() if len(text) == 1)
     for name, factor in SPEAKERS.items():
@@ -34,6 +35,7 @@ def test_speakers_by_name_and_by_a_prompt(cli, speak, talker, voices, tmp_path):
     )
 
 
+@pytest.mark.full
 def test_the_judge_hears_the_voice_the_codec_and_the_recordings(cli, talker, voices, trained):
     found = json.loads(
         cli("eval", talker, voices / "ann", "--judge", trained, "--json", "--sampling.greedy")[0]
@@ -44,6 +46,7 @@ def test_the_judge_hears_the_voice_the_codec_and_the_recordings(cli, talker, voi
     assert soundfile.read(talker / "samples/step-00000300/1.wav")[0].std() > 0.01
 
 
+@pytest.mark.full
 def test_a_seed_repeats_and_the_cap_is_reported(speak, talker, monkeypatch):
     hot = "--sampling.temperature", 2, "--sampling.top-p", 1
     first, same, other = (speak(talker, "abc\nab", *hot, "--seed", seed)[0] for seed in (1, 1, 2))
