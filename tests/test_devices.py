@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import AVX2
 from benchmarks.trainee import learner_of, meta_learner, steps_of
-from trainloom import conformance
+from trainloom import conformance, recipes
 from trainloom.engine.loader import Work
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
