@@ -32,6 +32,8 @@ def main():
         job = Starter(toy.Toy, run, set_up(config.hardware), World(), Reporter()).start(config)
         run.metrics.touch()
         writer, ours, theirs = Writer(run, job.learner), [], []
+        for step in range(10):
+            job.learner.update(job.steps[step], 1e-3)
         for step in range(7):
             job.learner.update(job.steps[step], 1e-3)
             job.learner.hardware.wait()
@@ -54,7 +56,7 @@ def main():
     )
     low, median, high = ratio(ours[1:], theirs[1:])
     print(f"ratio {median:.3f} (quartiles {low:.3f} to {high:.3f})")
-    print(f"the first checkpoint, after one step: {ours[0] / theirs[0]:.3f}")
+    print(f"the first checkpoint, after 11 steps: {ours[0] / theirs[0]:.3f}")
 
 
 if __name__ == "__main__":
