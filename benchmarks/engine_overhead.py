@@ -44,8 +44,8 @@ def bare_loop(config):
     named, layout = dict(model.named_parameters()), Layout(World(), hardware.device)
     optimizers = Optimizers(
         model, named, config.optim, recipe.outer_modules, layout, hardware.precision
-    ).parts
-    weights = list(named.values())
+    )
+    weights, never = list(named.values()), torch.zeros((), device=hardware.device)
     for step, indices in enumerate(batches, 1):
         batch = recipe.collate([recipe.load(split, index, rng, True) for index in indices])
         with hardware.autocast():
@@ -54,9 +54,8 @@ def bare_loop(config):
             )
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, config.optim.clip_norm, foreach=True)
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+        optimizers.step([weight.grad for weight in weights], 1, skip=never)
+        model.zero_grad()
         if step % TURN == 0:
             hardware.wait()
             yield

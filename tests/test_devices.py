@@ -113,9 +113,11 @@ def test_recomputing_changes_nothing(steps, device):
 
 @pytest.mark.full
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_follows_the_cpu_in_fp32(steps, device, precision):
+def test_half_precision_follows_the_cpu_in_fp32(recipe, steps, device, precision):
+    # In fp32 too, noise of bf16's size on its weights moves the speaker encoder's loss by a tenth.
+    tolerance = 0.25 if recipe == "speaker" else 0.05
     expected = losses(steps, torch.device("cpu"), precision="fp32")
-    assert losses(steps, device, precision=precision) == pytest.approx(expected, rel=0.05)
+    assert losses(steps, device, precision=precision) == pytest.approx(expected, rel=tolerance)
 
 
 @pytest.mark.full
