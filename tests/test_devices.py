@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import AVX2
 from benchmarks.trainee import learner_of, meta_learner, steps_of
-from trainloom import conformance, recipes
+from trainloom import conformance, override, recipes
 from trainloom.engine.loader import Work
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
@@ -121,10 +121,20 @@ def test_half_precision_follows_the_cpu_in_fp32(recipe, steps, device, precision
 
 
 @pytest.mark.full
-def test_compiled_equals_eager(steps, device):
+def test_compiled_equals_eager_and_soon_stops_compiling(steps, device):
     torch.compiler.reset()
-    compiled, eager = (losses(steps, device, precision="fp32", compile=x) for x in (True, False))
-    assert compiled == pytest.approx(eager, rel=1e-2)
+    own = steps({"hardware.device": device.type, "hardware.precision": "fp32"})
+    eager = learner_of(own.recipe)
+    expected = [eager.update(own[step], 0.01).values[:-2].sum().item() for step in range(10)]
+    own.recipe.config = override(own.recipe.config, {"hardware.compile": True})
+    learner = learner_of(own.recipe)
+    for step, loss in enumerate(expected):
+        with torch.compiler.set_stance("default" if step < 6 else "fail_on_recompile"):
+            found = learner.update(own[step], 0.01).values[:-2].sum().item()
+        assert found == pytest.approx(loss, rel=1e-2)
+    batch = learner.hardware.move(own[0].micro_batches[0].batch)
+    with torch.compiler.set_stance("fail_on_recompile"), learner.evaluating(), torch.no_grad():
+        learner.objective(batch)
 
 
 @pytest.mark.full

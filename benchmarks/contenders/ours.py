@@ -6,12 +6,15 @@ import pickle
 from benchmarks.contenders import job, turns
 from benchmarks.trainee import learner_of, plain_pytorch
 from trainloom.engine.ranks.parallel import blocks_of
+from trainloom.recipes.rwkv_tts import model
 
 given, variant = job()
 steps = pickle.loads(given["steps"])
 learner, ready = learner_of(steps.recipe), steps[given["step"]]
-for block in blocks_of(learner.model) if "compiled" in variant else ():
-    block.compile(dynamic=False)
+if "compiled" in variant:
+    model.wkv7 = model.wkv7.__wrapped__  # with a single batch, the compiler can take that too
+    for block in blocks_of(learner.model):
+        block.compile(dynamic=False)
 with plain_pytorch() if "plain" in variant else contextlib.nullcontext():
     for _ in turns(given["device"]):
         learner.update(ready, 0.01)

@@ -67,7 +67,7 @@ class Learner:
         if config.hardware.compile:
             # Alike blocks share one compilation, and a recipe's host-side code stays out of it.
             for module in list(blocks_of(model)) or [model]:
-                module.compile(dynamic=True)
+                module.compile(dynamic=None if module is model else True)
         self._wrapped = layout.wrap(self.objective)
 
         self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
@@ -180,8 +180,12 @@ class Learner:
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        """The model as a user would get it: averaged, and in evaluation mode."""
-        with self.average.applied() if self.average else contextlib.nullcontext():
+        """The model as a user would get it: averaged, not compiled, and in evaluation mode."""
+        with contextlib.ExitStack() as stack:
+            if self.average:
+                stack.enter_context(self.average.applied())
+            if self.config.hardware.compile:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             self.model.eval()
             yield
         training_mode(self.model, self._frozen)

@@ -12,7 +12,7 @@ from trainloom.ops.packing import Packing
 class GatedBlock(nn.Module):
     def __init__(self, width: int, taps: int, dropout: float) -> None:
         super().__init__()
-        self.dropout = dropout
+        self.dropout = float(dropout)
         self.up = NormedLinear(width, 2 * width, bias=False)
         self.taps = nn.Parameter(torch.randn(width, 1, taps) * 0.5 / taps**0.5)
         self.bias = nn.Parameter(torch.zeros(2 * width))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from trainloom.ops import attention_cpu
 from trainloom.ops.dropout import draw_mask
-from trainloom.ops.jit import flat, suits_lanes
+from trainloom.ops.jit import flat, outside_graphs, suits_lanes
 from trainloom.ops.packing import Packing, upload
 from trainloom.ops.rotary import rotate_reference, turns_of
 
@@ -27,6 +27,7 @@ class Pattern:
     theta: float | None = None  # the base of rotary positions, which pair a head's two halves
 
 
+@outside_graphs
 def attend(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0) -> Tensor:
     """The fastest form for this device."""
     size = qkv.shape[1] // 3 // pattern.heads

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainloom.ops import depthwise_cpu
-from trainloom.ops.jit import autocast_dtype, flat, suits_lanes
+from trainloom.ops.jit import autocast_dtype, flat, outside_graphs, suits_lanes
 from trainloom.ops.lanes import LANES
 from trainloom.ops.packing import Alone, Packing
 
@@ -32,6 +32,7 @@ def depthwise_reference(x: Tensor, weight: Tensor, packing: Packing, dilation: i
     )
 
 
+@outside_graphs
 def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
     """One convolution on any device, over the sequences with zeros between them."""
     gap = dilation * (weight.shape[2] // 2)

@@ -1,8 +1,9 @@
 """How the CPU kernels are compiled, cached and threaded."""
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from trainloom.ops.lanes import LANES
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _told = threading.local()  # Numba's count of threads, which each thread has for itself
 
 
@@ -41,6 +44,21 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         parallel(*args)
 
     return launch
+
+
+def outside_graphs(function: Callable[P, R]) -> Callable[P, R]:
+    """Keep `torch.compile` out of an operation whose shapes come from each batch's lengths.
+
+    It would trace NumPy too, and start again for each batch. PyTorch's own decorator imports the
+    compiler, which takes seconds.
+    """
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        own = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+        return own(*args, **kwargs)
+
+    return call
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainloom.ops.jit import suits_lanes
+from trainloom.ops.jit import outside_graphs, suits_lanes
 from trainloom.ops.packing import Packing, upload
 from trainloom.ops.wkv7_cpu import CpuWkv7
 
@@ -24,6 +24,7 @@ CHUNK = 32  # exp(0.61 * CHUNK) must fit fp32, which ends at 146
 Inputs = Sequence[Tensor]  # r, w, k, v, p, b
 
 
+@outside_graphs
 def wkv7(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor, Tensor]:
     """The fastest form for this device."""
     r = inputs[0]
