@@ -15,6 +15,7 @@ from benchmarks.common import AVX2
 from benchmarks.trainee import learner_of, meta_learner, steps_of
 from trainloom import conformance, override, recipes
 from trainloom.engine.loader import Work
+from trainloom.ops.packing import rounding
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2}
@@ -97,6 +98,19 @@ def test_such_faults_would_be_found(steps, fault, finding):
     loss = own.recipe.loss
     own.recipe.loss = lambda *given: {name: fault(x) for name, x in loss(*given).items()}
     assert finding in " ".join(crossings(own))
+
+
+@pytest.mark.parametrize("recipe", ["asr", "flow-tts", "rwkv-tts"])
+def test_layers_meet_only_round_sizes(steps):
+    """oneDNN keeps a kernel for each shape, so memory would grow with the run."""
+    own, sizes = steps({}), set()
+    learner = learner_of(own.recipe)
+    for module in learner.model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(lambda _, given: sizes.add(len(given[0])))
+    for step in range(4):
+        learner.accumulate(own[step])
+    assert {rounding(size) for size in sizes} == {0}
 
 
 def losses(steps, device, **hardware):

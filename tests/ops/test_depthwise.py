@@ -59,9 +59,9 @@ def test_nan_stays_nan_and_stays_in_its_sequence(dtype):
 def test_rounding_up_adds_one_short_sequence_of_zeros(frames):
     x, packing = Packing.of(np.array([frames]), CPU).rounded_up(torch.ones(frames, 1))
     assert packing.lengths[0] == x.sum() == x[:frames].sum() == frames
-    assert packing.lengths.sum() == len(x) <= frames + max(15, frames / 16)
+    assert packing.lengths.sum() == len(x) <= frames + max(15, frames / 8)
     assert len(x) % 16 == 0
-    assert len(f"{len(x):b}".rstrip("0")) <= 5
+    assert len(f"{len(x):b}".rstrip("0")) <= 4
 
 
 def test_windows_repeat_edges_and_never_cross_sequences():

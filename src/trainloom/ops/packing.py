@@ -1,6 +1,6 @@
 """Sequences laid end to end in one (frames, channels) tensor, so that no padding exists."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +57,10 @@ class Packing:
         filled = torch.cat([x, x.new_zeros(extra, *x.shape[1:])])
         return filled, Packing.of(np.append(self.lengths, extra), x.device)
 
+    def each_frame(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`layer(x)`, computed on a round number of frames."""
+        return layer(torch.cat([x, x.new_zeros(rounding(len(x)), *x.shape[1:])]))[: len(x)]
+
     def windows(
         self, x: Tensor, size: int, stride: int, margin: int = 0
     ) -> tuple[Tensor, "Packing"]:
@@ -88,6 +92,9 @@ class Alone(Packing):
     def rounded_up(self, x: Tensor) -> tuple[Tensor, Packing]:
         return x, self
 
+    def each_frame(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        return layer(x)
+
     def windows(self, x: Tensor, size: int, stride: int, margin: int = 0) -> tuple[Tensor, Packing]:
         count = (x.shape[0] + stride - 1) // stride + 2 * margin
         starts = torch.arange(count, device=x.device) * stride
@@ -96,11 +103,12 @@ class Alone(Packing):
 
 
 def rounding(rows: int) -> int:
-    """How many more rows make one of 16 sizes an octave.
+    """How many more rows make one of 8 sizes an octave.
 
-    oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product.
+    oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product, and
+    keeps half a megabyte for it.
     """
-    return -rows % (1 << max(4, rows.bit_length() - 5))
+    return -rows % (1 << max(4, rows.bit_length() - 4))
 
 
 def _taps(size: int, stride: int, margin: int, device: torch.device) -> Tensor:

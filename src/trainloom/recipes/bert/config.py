@@ -23,7 +23,7 @@ from trainloom.errors import TrainloomError
 from trainloom.text.documents import DocumentsConfig
 from trainloom.text.tokenizer import TRAINED, TokenizerConfig
 
-ROUNDING = 32  # a batch's tokens and targets are filled up to a multiple of this
+ROUNDING = 32  # the step in a batch's count of targets, and the longest filler among its tokens
 
 
 @dataclass(frozen=True)

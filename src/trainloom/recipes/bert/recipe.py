@@ -81,7 +81,7 @@ class BertRecipe(BertReading, Recipe[BertConfig]):
         """Sizes are rounded up, since oneDNN builds a bf16 kernel for each new shape."""
         own = [row for item in items for row in item]
         lengths = np.array([len(row.tokens) for row in own])
-        starts, extra = lengths.cumsum() - lengths, -lengths.sum() % ROUNDING
+        starts, extra = lengths.cumsum() - lengths, -lengths.sum() % (4 * ROUNDING)
         places = np.concatenate([row.places + at for row, at in zip(own, starts, strict=True)])
         spare = (0, -len(places) % ROUNDING)
         segments = np.concatenate([np.arange(len(row.tokens)) >= row.second for row in own])
@@ -95,7 +95,7 @@ class BertRecipe(BertReading, Recipe[BertConfig]):
             "labels": np.array([row.label for row in own]),
         }
         return {name: torch.from_numpy(x.astype(np.int64)) for name, x in arrays.items()} | {
-            "lengths": np.append(lengths, extra) if extra else lengths,
+            "lengths": np.append(lengths, np.diff(np.r_[:extra:ROUNDING, extra])),
             "items": items,
         }
 

@@ -64,7 +64,7 @@ class Voice(nn.Module):
         """
         x, means = self.text(self.symbols(tokens) + voices, packing)
         lengths = self.durations(x.detach(), packing)[1][:, 0] + 1
-        return self.spread(x) + voices, means, lengths
+        return packing.each_frame(self.spread, x) + voices, means, lengths
 
     def estimate(
         self, encoded: Tensor, means: Tensor, since: Tensor, counts: Tensor, packing: Packing
@@ -72,8 +72,8 @@ class Voice(nn.Module):
         """For each frame, `since` the start of a token of `counts`: its condition and its mels."""
         share = (since + 0.5) / counts
         timing = torch.stack([2 * share - 1, (share * np.pi).sin(), counts.log() - 1], 1)
-        x, change = self.frames(encoded + self.timing(timing), packing)
-        return self.condition(x), means + change
+        x, change = self.frames(encoded + packing.each_frame(self.timing, timing), packing)
+        return packing.each_frame(self.condition, x), means + change
 
     def denoise(
         self,
@@ -89,7 +89,9 @@ class Voice(nn.Module):
         rest = x - t * base
         size = ((t * deviation).square() + (1 - t).square()).sqrt()
         angles = t * torch.arange(1, WAVES + 1, device=t.device) * (np.pi / 2)
-        inputs = self.noisy(torch.cat([rest / size, angles.sin(), angles.cos()], 1))
+        inputs = packing.each_frame(
+            self.noisy, torch.cat([rest / size, angles.sin(), angles.cos()], 1)
+        )
         change, error = self.flow(inputs + condition * kept, packing)[1], deviation * (1 - t) / size
         return base + t * (deviation / size).square() * rest + error * change, error
 
