@@ -43,7 +43,9 @@ def against_peers(name, data):
 
 
 def by_itself(name, data):
-    found, peak = default_run(name, data), matmul_peak(set_up(HardwareConfig()))
+    hardware = set_up(HardwareConfig())
+    before, found = matmul_peak(hardware), default_run(name, data)
+    peak = max(before, matmul_peak(hardware))  # a busy neighbour would flatter us
     yield [
         f"{1000 * found.step_seconds:.0f} ms",
         f"{found.flops / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s",

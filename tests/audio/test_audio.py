@@ -1,4 +1,6 @@
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,6 +144,22 @@ def test_standardising():
         assert not standardize(
             ENCODER(np.zeros(3, np.float32)), FeatureConfig(normalize=mode)
         ).any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_clips_that_were_read_do_not_stay_resident(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
+    found = store.ClipStore(read_corpus(make_corpus(tmp_path / "c", 20))[0], ENCODER, Reporter())
+
+    def resident():
+        own = Path("/proc/self/smaps").read_text("utf-8").partition(str(tmp_path))[2]
+        return int(own.partition("Rss:")[2].split()[0])
+
+    first = found[1].copy()
+    assert resident() > 0
+    assert len(found[store.RELEASE_EVERY])
+    assert resident() == 0
+    np.testing.assert_array_equal(found[1], first)
 
 
 def test_the_cache_follows_content_and_heals(tmp_path, monkeypatch):

@@ -19,11 +19,11 @@ import xxhash
 from trainloom.audio.corpus import Clip
 from trainloom.audio.decode import BadAudio, Inaccessible, Sound, read_sound
 from trainloom.engine.disk import files
-from trainloom.engine.disk.arrays import mapped
+from trainloom.engine.disk.arrays import mapped, release
 from trainloom.engine.disk.cache import built_once, cache_folder, content_digests, digest
 from trainloom.engine.reporter import Reporter
 
-SHARD_CLIPS = 512
+SHARD_CLIPS, RELEASE_EVERY = 512, 16
 _VERSION = 2  # raise it whenever decoding or an encoder gives other values
 # What is noted of each clip. All are zero for one that cannot be read.
 FACTS = np.dtype(
@@ -71,8 +71,10 @@ class ClipStore:
 
     def __getitem__(self, index: int) -> np.ndarray:
         shard, place = self._shards[index // SHARD_CLIPS], index % SHARD_CLIPS
-        rows = mapped(shard.path, shard.dtype).reshape(-1, *shard.row_shape)
-        return rows[shard.offsets[place] : shard.offsets[place + 1]]
+        rows = mapped(shard.path, shard.dtype)
+        if index % RELEASE_EVERY == 0:  # or the process would grow to the size of its corpus
+            release(rows)
+        return rows.reshape(-1, *shard.row_shape)[shard.offsets[place] : shard.offsets[place + 1]]
 
     def _add(self, first: int, clips: Sequence[Clip], encoder: Encoder) -> None:
         digests = audio_digests(clips)

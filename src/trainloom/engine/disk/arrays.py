@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import mmap
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,12 @@ from trainloom.engine.disk.cache import built_once
 @functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
 def mapped(path: Path, dtype: str) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, mode="r"))
+
+
+def release(array: np.ndarray) -> None:
+    """Hand a `mapped` array's pages back to the system's cache. They return when they are read."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        array.base.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
 
 
 class _Reader(io.FileIO):
