@@ -8,14 +8,19 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
+import torch
 
+from benchmarks.trainee import steps_of
 from tests import toy
 from tests.processes import ROOT, Command
 from tests.support import checkpoints, contents, metrics, result
 from trainloom import Stopped
+from trainloom.engine.hardware import Hardware
 from trainloom.engine.runs.checkpoint import Checkpoint
+from trainloom.errors import Fault
 
 full = pytest.mark.full
 ENDLESS = "--steps 1000000 --checkpoint.every-steps 20"
@@ -147,6 +152,18 @@ def test_a_lost_process_is_named(data, run, flags, fault, message):
     said = Command("toy", data, "--out", run, flags, IMPATIENT, fault=fault).finish(1)
     assert message.format(host=socket.gethostname()) in said
     assert "Traceback" not in said
+
+
+@full
+def test_a_worker_is_named_though_its_connection_breaks_first(prose):
+    def fail():
+        with steps.stream(range(9), Hardware(torch.device("cpu"), workers=1)) as stream:
+            threading.Timer(0.3, stream._workers[0].kill).start()
+            raise ConnectionResetError
+
+    steps, _ = steps_of("bert", prose, {"preset": "tiny"})
+    with pytest.raises(Fault, match="Loader worker 0"):
+        fail()
 
 
 @full

@@ -4,6 +4,7 @@ import contextlib
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
@@ -99,6 +100,8 @@ class Steps(Dataset[Work]):
             yield iterator
         except Exception as error:
             # The DataLoader reports a dead worker from a signal handler, so at any line of ours.
+            if isinstance(error, OSError | EOFError):
+                _await_death(workers)
             if dead := [number for number, worker in enumerate(workers) if worker.exitcode]:
                 number, what = dead[0], "died"
             elif "DataLoader timed out" in str(error):
@@ -123,6 +126,14 @@ def _start_worker(_worker: int) -> None:
     # Ctrl-C and Slurm signal every process, and it is the trainer that decides when to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()
+
+
+def _await_death(workers: Sequence[Any]) -> None:
+    """A dying worker's connections break a moment before it has an exit code."""
+    with contextlib.suppress(RuntimeError):  # the DataLoader's own report of it
+        ended = wait([worker.sentinel for worker in workers], timeout=2)
+        for worker in workers:
+            worker.join(None if worker.sentinel in ended else 0)
 
 
 def _end_workers(iterator: Any) -> None:
