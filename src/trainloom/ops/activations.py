@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
+from trainloom.ops.jit import flat, inlined, kernel, slight, suits_lanes
 from trainloom.ops.lanes import LANES, by_sign, decay, fma, load, sigmoid, splat, store
 from trainloom.ops.rows import RowKernels, empty_as
 
@@ -36,7 +36,7 @@ def gelu_reference(x: Tensor, gated: bool = False) -> Tensor:
 
 
 def tanh_gelu_gate(gates: Tensor, values: Tensor) -> Tensor:
-    if suits_lanes(gates, gates.shape[-1]) and gates.dtype == values.dtype:
+    if suits_lanes(gates, gates.shape[-1]) and gates.dtype == values.dtype and not slight(gates):
         return _GATE([gates, values], [empty_as(gates)])[0]
     return tanh_gelu_gate_reference(gates, values)
 

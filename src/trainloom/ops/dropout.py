@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
+from trainloom.ops.jit import flat, inlined, kernel, slight, suits_lanes
 from trainloom.ops.lanes import LANES, bytes_at_least, load, splat, store
 
 
@@ -18,7 +18,7 @@ def dropped(x: Tensor, rate: float) -> Tensor:
 
 def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
     """x + dropout(update), for equal shapes. On a CPU the rate is a multiple of 1/256."""
-    if not (suits_lanes(x, x.shape[-1]) and suits_lanes(update, x.shape[-1])):
+    if not (suits_lanes(x, x.shape[-1]) and suits_lanes(update, x.shape[-1])) or slight(x):
         return x + F.dropout(update, rate)
     return _CpuDropout.apply(x.contiguous(), update.contiguous(), *draw_mask(rate))
 

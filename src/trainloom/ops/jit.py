@@ -77,6 +77,11 @@ def suits_lanes(x: Tensor, channels: int) -> bool:
     )
 
 
+def slight(x: Tensor) -> bool:
+    """Whether launching a kernel would take longer than PyTorch's few passes, as when sampling."""
+    return not torch.is_grad_enabled() and x.numel() < 8192
+
+
 def flat(x: Tensor) -> np.ndarray:
     """A flat view of a contiguous CPU tensor. NumPy has no bfloat16, so its bits go as int16.
 

@@ -5,7 +5,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
+from trainloom.ops.jit import flat, inlined, kernel, slight, suits_lanes
 from trainloom.ops.lanes import LANES, fma, load, splat, store
 from trainloom.ops.rows import CHUNK, RowKernels, empty_as, rows_of
 
@@ -26,7 +26,7 @@ def turns_of(positions: Tensor, size: int, theta: float) -> Tensor:
 
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
     """x is (..., tokens, heads * size). The fastest form for this device."""
-    if not suits_lanes(x, size := turns.shape[-1]):
+    if not suits_lanes(x, size := turns.shape[-1]) or slight(x):
         return rotate_reference(x, turns)
     return _KERNELS([x], [empty_as(x)], (), flat(turns), size)[0]
 
