@@ -43,7 +43,7 @@ def meta_learner(recipe):
             patch("torch.is_autocast_enabled", return_value=False),
             patch.object(torch.Tensor, "is_cuda", property(lambda x: x.is_meta)),
             # These have no meta kernel. The optimizers work in place.
-            *(patch(f"torch._fused_{name}_") for name in ("adam", "adamw", "sgd")),
+            *(patch(f"torch._fused_{x}_", lambda *_, **__: None) for x in ("adam", "adamw", "sgd")),
             patch("torch.nn.functional.ctc_loss", lambda x, *_, **__: x.sum((0, 2))),
         ):
             stack.enter_context(one)
