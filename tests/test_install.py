@@ -1,20 +1,26 @@
 """Installing into a new environment, outside the checkout."""
 
 import os
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support import listing
+from trainloom import recipes
 
 ROOT = Path(__file__).parent.parent
+pytestmark = pytest.mark.full
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_trains_transcribes_and_names_what_it_lacks(source, corpus, tmp_path):
+@pytest.fixture
+def run(tmp_path):
+    """Runs a program of an empty environment, and returns what it wrote."""
+
     def run(program, *words, status=0):
         command = [tmp_path / "env" / "bin" / program, *map(str, words)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=alone)
@@ -23,6 +29,11 @@ def test_it_trains_transcribes_and_names_what_it_lacks(source, corpus, tmp_path)
 
     alone = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    return run
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_trains_transcribes_and_names_what_it_lacks(run, source, corpus, tmp_path):
     install = "pip", "install", "--constraint", ROOT / "constraints.txt"
     if source == "wheel":
         run("pip", "wheel", "--no-deps", ROOT)
@@ -39,3 +50,21 @@ def test_it_trains_transcribes_and_names_what_it_lacks(source, corpus, tmp_path)
     assert "pip install espeakng-loader" in run("trainloom", "demo", status=2)
     run(*install, f"trainloom[demo] @ {url}")
     assert "wer" in run("trainloom", "demo", "--budget", "2s")
+
+
+def oldest():
+    """The first series that we allow of each dependency, but for PyTorch."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"]["robot"]
+    floors = dict(re.match(r"(.+)>=([\d.]+)", one).groups() for one in wanted)
+    del floors["torch"]
+    return [f"{name}=={x if '.' in x else x + '.0'}.*" for name, x in floors.items()]
+
+
+@pytest.mark.parametrize("versions", [oldest(), []], ids=["oldest", "newest"])
+def test_each_recipe_trains_without_our_pins(run, versions, corpus, voices, prose, episodes):
+    run("pip", "install", f"{ROOT}[robot]", f"torch=={torch.__version__.split('+')[0]}", *versions)
+    for name in recipes.NAMES:
+        data = {"asr": corpus, "bert": prose, "pi0": episodes}.get(name, voices)
+        run("trainloom", "train", name, data, "--out", name, "--preset", "tiny", "--steps", 3)
+        run("trainloom", "eval", name, data)

@@ -51,7 +51,7 @@ def frame_times(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def frames_at(path: Path, stamps: Sequence[int]) -> Iterator[Image.Image]:
     """The frames with these rising stamps."""
     with _opened(path) as (container, stream):
-        stream.thread_count = 1  # files are decoded side by side, and threads delay a seek
+        stream.codec_context.thread_count = 1  # files decode side by side; threads delay a seek
         frames: Iterator[Any] = iter(())
         last = None
         for stamp in stamps:
@@ -73,11 +73,12 @@ def filming(path: Path, fps: int, keyframes: int = 2) -> Iterator[Callable[[np.n
     with av.open(str(path), "w", format="mp4") as container:
         options = {"crf": "16", "g": str(keyframes), "bf": "0"}
         stream = container.add_stream("libx264", Fraction(fps), options)
-        stream.thread_count = 1  # the bytes would depend on the machine
+        encoder = stream.codec_context
+        encoder.thread_count = 1  # the bytes would depend on the machine
 
         def add(picture: np.ndarray) -> None:
-            if not stream.codec_context.is_open:
-                stream.height, stream.width = picture.shape[:2]
+            if not encoder.is_open:
+                encoder.height, encoder.width = picture.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
 
         yield add
