@@ -63,10 +63,15 @@ def recipe(request):
 
 
 @pytest.fixture
-def data(recipe, request):
-    """What `recipe` can train on."""
+def data_for(request):
+    """Gives what a recipe can train on."""
     names = {"asr": "corpus", "bert": "prose", "pi0": "episodes"}
-    return request.getfixturevalue(names.get(recipe, "voices"))
+    return lambda recipe: request.getfixturevalue(names.get(recipe, "voices"))
+
+
+@pytest.fixture
+def data(recipe, data_for):
+    return data_for(recipe)
 
 
 @pytest.fixture

@@ -62,9 +62,9 @@ def oldest():
 
 
 @pytest.mark.parametrize("versions", [oldest(), []], ids=["oldest", "newest"])
-def test_each_recipe_trains_without_our_pins(run, versions, corpus, voices, prose, episodes):
+def test_each_recipe_trains_without_our_pins(run, versions, data_for):
     run("pip", "install", f"{ROOT}[robot]", f"torch=={torch.__version__.split('+')[0]}", *versions)
     for name in recipes.NAMES:
-        data = {"asr": corpus, "bert": prose, "pi0": episodes}.get(name, voices)
+        data = data_for(name)
         run("trainloom", "train", name, data, "--out", name, "--preset", "tiny", "--steps", 3)
         run("trainloom", "eval", name, data)
