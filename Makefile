@@ -41,7 +41,7 @@ test-full: lint
 # Made-up data unless you name your own: make bench SPEECH=FOLDER TEXT=FOLDER
 bench: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt accelerate
-	$(BIN)/python -m benchmarks.bench $(if $(SPEECH),--speech "$(SPEECH)") $(if $(TEXT),--text "$(TEXT)")
+	$(BIN)/python -m benchmarks.speed.bench $(if $(SPEECH),--speech "$(SPEECH)") $(if $(TEXT),--text "$(TEXT)")
 
 # Rewrite constraints.txt from .venv, after upgrading something there.
 pins:

@@ -18,6 +18,7 @@ from trainloom.audio.corpus import Corpus
 from trainloom.engine.reporter import Reporter
 
 PEERS = Path(__file__).parent.parent / ".peers"
+PEER_SCRIPTS = Path(__file__).with_name("peers")
 # With these, PyTorch, its libraries and our kernels take the CPU for one without AVX-512.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -85,9 +86,9 @@ def serving(*words, key=""):
 
 
 def lerobot(*words):
-    """Run a job of `lerobot_peer.py`, and return the JSON that it ends with."""
+    """Run a job of `peers/lerobot_jobs.py`, and return the JSON that it ends with."""
     python = peer_python("lerobot[pi,dataset]==0.7.1", "torch==2.13.0", at_least=(3, 12))
-    command = [python, Path(__file__).with_name("lerobot_peer.py"), *map(str, words)]
+    command = [python, PEER_SCRIPTS / "lerobot_jobs.py", *map(str, words)]
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     return json.loads(subprocess.check_output(command, env=offline).splitlines()[-1])
 

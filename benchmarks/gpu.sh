@@ -15,9 +15,9 @@ part() {
 "$python" -c "import torch; torch.zeros(1, device='$device')" || exit
 part -m pytest -q --numprocesses auto --maxprocesses 6 -k "$device" \
   tests/ops tests/engine/test_optim.py tests/engine/test_probe.py tests/test_devices.py
-part -m benchmarks.step_speed
+part -m benchmarks.speed.step_speed
 if [ "$device" = cuda ]; then
-  part -m benchmarks.policy_memory train
+  part -m benchmarks.speed.policy_memory train
 fi
 echo "== $SECONDS s: finished with status $status"
 exit $status

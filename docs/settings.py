@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trainloom import Config, recipes
-from trainloom.engine import settings
+from trainloom.engine.config import settings
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Settings

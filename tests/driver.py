@@ -19,18 +19,18 @@ from trainloom import recipes
 from trainloom.cli.main import main
 
 PLACES = {
-    "preparing": "audio.store:read_sound",
+    "preparing": "audio.store:read_audio",
     "beginning": "engine.runs.run:Run.begin",
-    "loading": "engine.loader:Steps._collate",
-    "worker": "engine.loader:Steps._collate",
+    "loading": "engine.loader:BatchLoader._collate",
+    "worker": "engine.loader:BatchLoader._collate",
     "step": "engine.learner:Learner.update",
     "gradients": "engine.learner:Learner.take_gradients",
     "validating": "engine.loop:validate",
-    "saving": "engine.disk.tensors:save",
+    "saving": "storage.tensors:save",
     "sealing": "engine.runs.checkpoint:seal",
-    "pruning": "engine.disk.files:remove",
+    "pruning": "storage.files:remove",
     "tracking": "engine.report.trackers:TensorBoard.log",
-    "final": "engine.disk.files:fill",
+    "final": "storage.files:fill",
 }
 
 

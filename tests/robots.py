@@ -10,8 +10,8 @@ from PIL import Image
 
 from trainloom import recipes
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.resolve import resolve
-from trainloom.robot.video import filming
+from trainloom.engine.start.resolve import resolve
+from trainloom.robot.video import video_writer
 
 FRAMES, FPS = 8, 10
 TOP, WRIST = "observation.images.top", "observation.images.wrist"
@@ -23,7 +23,7 @@ def shade(episode, frame):
 
 def film(path, episode, frames=FRAMES):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with filming(path, FPS) as add:
+    with video_writer(path, FPS) as add:
         for frame in range(frames):
             add(np.full((16, 32, 3), shade(episode, frame), np.uint8))
 

@@ -10,10 +10,10 @@ import torch
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import Corpus
 from trainloom.audio.mel import Mel
-from trainloom.audio.vocos import Vocos
 from trainloom.cli.main import main
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
+from trainloom.models.vocos import Vocos
 
 PITCHES = {"a": 300, "b": 700, "c": 1300, "ö": 2200, " ": 3200}
 SPEAKERS = {"ann": 1, "bo": 1.35}  # factors on the pitches

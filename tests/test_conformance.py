@@ -6,7 +6,7 @@ import torch
 
 from tests import toy
 from trainloom import conformance, recipes
-from trainloom.engine.resolve import resolve
+from trainloom.engine.start.resolve import resolve
 
 
 def name_of(check):

@@ -12,9 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import AVX2
-from benchmarks.trainee import learner_of, meta_learner, steps_of
+from benchmarks.training_setup import learner_of, meta_learner, steps_of
 from trainloom import conformance, override, recipes
-from trainloom.engine.loader import Work
+from trainloom.engine.loader import RankBatch
 from trainloom.ops.packing import rounding
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
@@ -64,7 +64,7 @@ def crossings(steps):
     with meta_learner(steps.recipe) as learner:
         work = steps[0]
         with Customs() as customs:
-            learner.update(Work(0, work.micro_batches * 2, work.counts), 1.0)
+            learner.update(RankBatch(0, work.micro_batches * 2, work.counts), 1.0)
     return customs.found - EXPECTED
 
 

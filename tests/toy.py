@@ -12,15 +12,21 @@ from torch import nn
 
 from tests.support import Listener
 from trainloom.engine import loop
-from trainloom.engine.config import BatchConfig, Config, HardwareConfig, LogConfig, OptimConfig
-from trainloom.engine.data import Examples
-from trainloom.engine.disk.cache import digest
+from trainloom.engine.config.schema import (
+    BatchConfig,
+    Config,
+    HardwareConfig,
+    LogConfig,
+    OptimConfig,
+)
+from trainloom.engine.data.examples import Examples
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Scores
-from trainloom.engine.resolve import resolve
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved import open_initial
-from trainloom.engine.stop import Stop
+from trainloom.engine.runs.saved_model import open_initial
+from trainloom.engine.start.resolve import resolve
+from trainloom.storage.cache import digest
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from trainloom.errors import Stopped, TrainloomError
+from trainloom.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "Config",
     "Examples",
@@ -25,21 +25,21 @@ __all__ = [
 
 if TYPE_CHECKING:
     from trainloom.api import Model, load, train
-    from trainloom.engine.config import Config, setting
-    from trainloom.engine.data import Examples, Skipped
-    from trainloom.engine.disk.cache import digest
+    from trainloom.engine.config.schema import Config, setting
+    from trainloom.engine.config.settings import override
+    from trainloom.engine.data.examples import Examples, Skipped
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.reporter import Scores
-    from trainloom.engine.settings import override
+    from trainloom.storage.cache import digest
 else:
     _HOMES = {
         "api": ("Model", "load", "train"),
-        "engine.disk.cache": ("digest",),
-        "engine.config": ("Config", "setting"),
-        "engine.data": ("Examples", "Skipped"),
+        "storage.cache": ("digest",),
+        "engine.config.schema": ("Config", "setting"),
+        "engine.data.examples": ("Examples", "Skipped"),
         "engine.recipe": ("Recipe",),
         "engine.reporter": ("Scores",),
-        "engine.settings": ("override",),
+        "engine.config.settings": ("override",),
     }
 
     def __getattr__(name: str) -> object:

@@ -13,9 +13,9 @@ import torch
 
 from trainloom import recipes
 from trainloom.engine import loop
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
-from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
 from trainloom.recipes.loading import Loaded, load_model
 from trainloom.terminal import Terminal
@@ -95,10 +95,10 @@ class Model:
 
     def act(self, observation: Mapping[str, Any], *, robot: str | None = None) -> np.ndarray:
         """A chunk of actions in the robot's units, from its pictures, `state` and `prompt`."""
-        from trainloom.robot.observation import observed
+        from trainloom.robot.observation import parse_observation
 
         policy = self._able_to("act", name=robot)
-        return policy.act(observed(observation, policy.robot), policy.noise(self._noise))
+        return policy.act(parse_observation(observation, policy.robot), policy.noise(self._noise))
 
     def _able_to(self, task: str, **options: Any) -> Any:
         if (name := self.recipe.config.recipe) not in (able := recipes.TASKS[task]):

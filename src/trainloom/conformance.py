@@ -18,20 +18,21 @@ from typing import Any
 
 import torch
 
-from trainloom.engine import loop, settings
-from trainloom.engine.config import Config
+from trainloom.engine import loop
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.plan import Plan
+from trainloom.engine.data.prepare import prepare
+from trainloom.engine.distributed.stop import Stop
+from trainloom.engine.distributed.world import World
 from trainloom.engine.hardware import set_up
 from trainloom.engine.learner import Learner
-from trainloom.engine.loader import Steps, Work
-from trainloom.engine.plan import Plan
-from trainloom.engine.prepare import prepare
-from trainloom.engine.ranks.world import World
+from trainloom.engine.loader import BatchLoader, RankBatch
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Advance, Reporter
-from trainloom.engine.resolve import saved_config
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved import open_model
-from trainloom.engine.stop import Stop
+from trainloom.engine.runs.saved_model import open_model
+from trainloom.engine.start.resolve import saved_config
 from trainloom.engine.validation import evaluate
 from trainloom.errors import Stopped
 
@@ -66,14 +67,16 @@ def split_equals_whole(kind: Kind, config: Config, folder: Path) -> None:
     for module in learner.model.modules():  # dropout and batch statistics are the exceptions
         module.training = isinstance(module, torch.nn.RNNBase)  # whose backward pass needs it
 
-    def work(micro_size: int | None, ranks: int, step: int) -> Work:
+    def work(micro_size: int | None, ranks: int, step: int) -> RankBatch:
         batch = replace(config.batch, micro_size=micro_size, micro_length=None)
         plan = Plan(split.lengths, split.sources, batch, config.seed, config.weights)
-        shares = [Steps(recipe, split, plan, rank, ranks, True)[step] for rank in range(ranks)]
+        shares = [
+            BatchLoader(recipe, split, plan, rank, ranks, True)[step] for rank in range(ranks)
+        ]
         counts = {name: sum(share.counts[name] for share in shares) for name in shares[0].counts}
-        return Work(step, [one for share in shares for one in share.micro_batches], counts)
+        return RankBatch(step, [one for share in shares for one in share.micro_batches], counts)
 
-    def gradient(work: Work) -> torch.Tensor:
+    def gradient(work: RankBatch) -> torch.Tensor:
         losses = learner.accumulate(work)
         return torch.cat([losses, *(grad.flatten() for grad in learner.take_gradients())])
 

@@ -1,9 +1,12 @@
 """The errors that a caller is meant to see."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 class TrainloomError(Exception):
@@ -12,7 +15,7 @@ class TrainloomError(Exception):
     status = 2  # of the command that it ends
 
 
-class Fault(TrainloomError):
+class ProcessFailure(TrainloomError):
     """A process of the run died or hung."""
 
     status = 1
@@ -24,10 +27,10 @@ class Stopped(BaseException):
     status = 75  # EX_TEMPFAIL: try again later
 
 
-Ending = TrainloomError | Stopped
+ExitReason = TrainloomError | Stopped
 
 
-def optional(module: str, purpose: str, packages: str = "") -> Any:
+def import_optional(module: str, purpose: str, packages: str = "") -> Any:
     """Import what only an extra installs: from `packages`, or the package of the module's name."""
     try:
         return importlib.import_module(module)
@@ -35,6 +38,18 @@ def optional(module: str, purpose: str, packages: str = "") -> Any:
         name = module.partition(".")[0]
         cure = f"Run `pip install {packages or name}`."
         raise TrainloomError(f"{purpose} needs {name}. {cure}") from None
+
+
+@contextlib.contextmanager
+def out_of_memory(cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            sign in str(error) for sign in _OUT_OF_MEMORY
+        ):
+            raise
+        raise TrainloomError(f"Out of memory. {cure}") from None
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
@@ -51,5 +66,5 @@ def abridge(items: Iterable[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -11,9 +11,9 @@ from typing import Any
 from rich import progress
 from rich.console import Console
 
-from trainloom.engine.disk.files import to_json
 from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_metrics
-from trainloom.errors import Ending
+from trainloom.errors import ExitReason
+from trainloom.storage.files import to_json
 
 LINE_SECONDS = 10  # between plain progress lines
 OUTLIERS_SHOWN = 5
@@ -34,7 +34,9 @@ def print_findings(as_json: bool, found: Findings) -> None:
 
 
 class Terminal(Reporter):
-    def __init__(self, say: Callable[[Ending], None] | None = None, quiet: bool = False) -> None:
+    def __init__(
+        self, say: Callable[[ExitReason], None] | None = None, quiet: bool = False
+    ) -> None:
         """`say` takes last words. If `quiet`, it only warns."""
         self._say, self._quiet = say, quiet
         self.console = Console(
@@ -54,7 +56,7 @@ class Terminal(Reporter):
     def warn(self, text: str) -> None:
         self.console.print(f"warning: {printable(text)}", style="yellow")
 
-    def ending(self, ending: Ending) -> None:
+    def ending(self, ending: ExitReason) -> None:
         if self._say:
             self._say(ending)
         else:

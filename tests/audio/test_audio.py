@@ -10,15 +10,15 @@ import torch
 from tests.support import contents, make_corpus, read_corpus, tones
 from trainloom.audio import store
 from trainloom.audio.config import FeatureConfig
-from trainloom.audio.decode import BadAudio, Inaccessible, read_sound, stream_sound
+from trainloom.audio.decode import BadAudio, Inaccessible, read_audio, stream_audio
 from trainloom.audio.features import LogMel, standardize
 from trainloom.engine.reporter import Reporter
 
 ENCODER = LogMel(64, 2**-24)
 
 
-def read_audio(path, rate, **part):
-    return read_sound(path, **part).at(rate)
+def read_samples(path, rate, **part):
+    return read_audio(path, **part).at(rate)
 
 
 @pytest.mark.parametrize(
@@ -36,17 +36,17 @@ def read_audio(path, rate, **part):
 )
 def test_every_format_gives_the_same_sound(tmp_path, name, subtype, rate, channels):
     soundfile.write(tmp_path / name, np.tile(tones("abc", rate)[:, None], channels), rate, subtype)
-    got, expected = read_audio(tmp_path / name, 16000), tones("abc")
+    got, expected = read_samples(tmp_path / name, 16000), tones("abc")
     assert len(got) == len(expected)
     assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.15
 
 
 def test_a_segment(tmp_path):
     soundfile.write(tmp_path / "a.wav", tones("abc"), 16000, "FLOAT")
-    got = read_audio(tmp_path / "a.wav", 16000, start=0.1, seconds=0.2)
+    got = read_samples(tmp_path / "a.wav", 16000, start=0.1, seconds=0.2)
     np.testing.assert_array_equal(got, np.float32(tones("abc")[1600:4800]))
     with pytest.raises(BadAudio, match="past the end"):
-        read_audio(tmp_path / "a.wav", 16000, start=0.1, seconds=5)
+        read_samples(tmp_path / "a.wav", 16000, start=0.1, seconds=5)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
@@ -59,7 +59,7 @@ def test_what_phones_and_browsers_record(tmp_path, name, codec):
         frame.sample_rate, frame.pts = 48000, 0
         container.mux([*stream.encode(frame), *stream.encode()])
     got, expected = (
-        read_audio(tmp_path / name, 16000, start=0.1, seconds=0.2),
+        read_samples(tmp_path / name, 16000, start=0.1, seconds=0.2),
         tones("abc")[1600:4800],
     )
     assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.15
@@ -69,15 +69,15 @@ def test_a_playlist_opens_no_other_file(tmp_path):
     soundfile.write(tmp_path / "a.wav", tones("abc"), 16000)
     (tmp_path / "list.m4a").write_bytes(b"ffconcat version 1.0\nfile a.wav\n")
     with pytest.raises(BadAudio, match="not readable"):
-        read_sound(tmp_path / "list.m4a")
+        read_audio(tmp_path / "list.m4a")
 
 
 def test_a_stream_equals_the_whole(tmp_path):
     soundfile.write(tmp_path / "a.flac", np.tile(tones("abc", 22050), (2, 50)).T, 22050)
-    blocks = [block.samples for block in stream_sound(tmp_path / "a.flac", 16000)]
+    blocks = [block.samples for block in stream_audio(tmp_path / "a.flac", 16000)]
     assert len(blocks) > 2
     np.testing.assert_allclose(
-        np.concatenate(blocks), read_audio(tmp_path / "a.flac", 16000), atol=1e-5
+        np.concatenate(blocks), read_samples(tmp_path / "a.flac", 16000), atol=1e-5
     )
 
 
@@ -91,7 +91,7 @@ def test_faults_have_causes(tmp_path):
     causes = {"empty": "no sound", "nan": "NaN", "long": "limit", "cut": "cut off"}
     for name, cause in {**causes, "text": "not readable", "absent": "no such"}.items():
         with pytest.raises(BadAudio, match=cause):
-            read_audio(tmp_path / f"{name}.wav", 16000)
+            read_samples(tmp_path / f"{name}.wav", 16000)
 
 
 @pytest.mark.parametrize("name", ["a.mp3", "a.flac"])
@@ -99,7 +99,7 @@ def test_a_compressed_file_that_is_cut_off(tmp_path, name):
     soundfile.write(path := tmp_path / name, tones("abc" * 9), 16000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(BadAudio, match=r"cut off|not readable"):
-        read_audio(path, 16000)
+        read_samples(path, 16000)
 
 
 def test_a_passing_disk_error_is_not_cached(tmp_path, monkeypatch):
@@ -108,7 +108,7 @@ def test_a_passing_disk_error_is_not_cached(tmp_path, monkeypatch):
 
     clips = read_corpus(make_corpus(tmp_path, 2, seed=7))[0]
     with monkeypatch.context() as patch:
-        patch.setattr(store, "read_sound", failing)
+        patch.setattr(store, "read_audio", failing)
         assert len(store.ClipStore(clips, ENCODER, Reporter()).faults) == 2
     assert not store.ClipStore(clips, ENCODER, Reporter()).faults
 
@@ -166,14 +166,14 @@ def test_the_cache_follows_content_and_heals(tmp_path, monkeypatch):
     decoded = []
     monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(store, "SHARD_CLIPS", 4)
-    monkeypatch.setattr(store, "read_sound", lambda *a: decoded.append(a) or read_sound(*a))
+    monkeypatch.setattr(store, "read_audio", lambda *a: decoded.append(a) or read_audio(*a))
 
     def decodes(folder):
         decoded.clear()
         clips = read_corpus(folder)[0]
         found = store.ClipStore(clips, ENCODER, Reporter())
         for index in range(len(clips)):
-            expected = ENCODER(read_audio(folder / f"{index}.wav", 16000))
+            expected = ENCODER(read_samples(folder / f"{index}.wav", 16000))
             np.testing.assert_array_equal(found[index], expected)
         return len(decoded)
 

@@ -11,7 +11,7 @@ import soundfile
 
 from tests.support import Listener, contents, make, read_corpus, tones
 from trainloom import TrainloomError
-from trainloom.audio.decode import read_sound
+from trainloom.audio.decode import read_audio
 
 
 def audio(*names):
@@ -240,7 +240,7 @@ def test_a_moved_corpus_finds_no_namesake(tmp_path):
 
 def test_a_file_that_is_cut_already_is_read_whole(tmp_path):
     soundfile.write(tmp_path / "1.wav", np.zeros(16000), 16000)
-    assert len(read_sound(tmp_path / "1.wav", 61.5, 1.02).samples) == 16000
+    assert len(read_audio(tmp_path / "1.wav", 61.5, 1.02).samples) == 16000
 
 
 def test_no_corpus_trains_on_the_test_clips_of_another(cli, tmp_path):
@@ -257,7 +257,7 @@ def test_kspon_spelling_and_an_odd_byte(tmp_path):
     samples = np.arange(-500, 500, dtype="<i2")
     make(tmp_path, {"1.pcm": samples.tobytes() + b"\1", "1.txt": "(3시)/(세 시)".encode("cp949")})
     assert texts(tmp_path, dual="spelling") == {"1": "3시"}
-    sound = read_sound(tmp_path / "1.pcm")
+    sound = read_audio(tmp_path / "1.pcm")
     assert (sound.rate, (sound.samples * 32768).tolist()) == (16000, samples.tolist())
 
 
@@ -308,7 +308,7 @@ def test_lhotse_cuts(tmp_path):
     clips, skipped = read_corpus(tmp_path)
     expected = [("a", 1.5, 1), ("b", 1, None), ("b", 3, None), ("a", 1.5, 1)]
     assert [(clip.text, clip.start, clip.channel) for clip in clips] == expected
-    assert set(read_sound(tmp_path / "r.wav", 1.5, 1, 1).samples) == {-0.5}
+    assert set(read_audio(tmp_path / "r.wav", 1.5, 1, 1).samples) == {-0.5}
     causes = ["MixedCut", "command", "url", "Speed", "lacks 'sources'"]
     assert [cause in one.why for cause, one in zip(causes, skipped, strict=True)] == [True] * 5
 
@@ -390,7 +390,7 @@ def test_parquet(tmp_path):
     ]
     for clip in clips:
         np.testing.assert_allclose(
-            read_sound(Path(clip.audio)).samples, tones(clip.text), atol=1e-4
+            read_audio(Path(clip.audio)).samples, tones(clip.text), atol=1e-4
         )
     assert contents(tmp_path) == before
     make(tmp_path, {"data/test-00000-of-00001.parquet": "version https://git-lfs"})

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainloom.audio.pauses import phrases
+from trainloom.audio.pauses import split_at_pauses
 
 RATE = 1000
 
@@ -19,7 +19,9 @@ def test_all_speech_is_kept_once_in_bounded_phrases(parts, block, floor):
     speech = np.concatenate([np.repeat([True, False], sizes) for sizes in parts])
     samples = np.float32(rng.normal(size=len(speech)) * np.where(speech, 0.1, floor))
     taken = np.zeros(len(speech), int)
-    for start, own in phrases(np.split(samples, range(block, len(samples), block)), RATE, 5, 10):
+    for start, own in split_at_pauses(
+        np.split(samples, range(block, len(samples), block)), RATE, 5, 10
+    ):
         span = slice(round(start * RATE), round(start * RATE) + len(own))
         assert np.array_equal(own, samples[span])
         assert 0 < len(own) <= 10 * RATE
@@ -33,5 +35,7 @@ def test_cuts_fall_in_the_longest_pauses():
     samples = np.float32(
         np.random.default_rng(0).normal(size=len(speech)) * np.where(speech, 0.1, 1e-4)
     )
-    spans = [(start, start + len(own) / RATE) for start, own in phrases([samples], RATE, 5, 10)]
+    spans = [
+        (start, start + len(own) / RATE) for start, own in split_at_pauses([samples], RATE, 5, 10)
+    ]
     np.testing.assert_allclose(spans, [(0, 4.45), (4.55, 8.35)], atol=0.04)

@@ -11,7 +11,7 @@ import soundfile
 import torch
 
 from tests.support import Listener, add_rows, listing, make_corpus, metrics, tones
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 
 TINY = ("--preset", "tiny")
 

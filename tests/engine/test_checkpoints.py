@@ -10,9 +10,9 @@ import torch
 from tests import toy
 from tests.support import Listener, checkpoints, contents, metrics, result
 from trainloom import Stopped, TrainloomError
-from trainloom.engine.disk import tensors
 from trainloom.engine.learner import Learner
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
+from trainloom.storage import tensors
 
 FLAGS = {"checkpoint__every_steps": 3, "model__dropout": 0.1, "optim__name": "muon"}
 TENSORS = "tensors-00000.safetensors"

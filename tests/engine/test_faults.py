@@ -13,14 +13,14 @@ import threading
 import pytest
 import torch
 
-from benchmarks.trainee import steps_of
+from benchmarks.training_setup import steps_of
 from tests import toy
 from tests.processes import ROOT, Command
 from tests.support import checkpoints, contents, metrics, result
 from trainloom import Stopped
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.runs.checkpoint import Checkpoint
-from trainloom.errors import Fault
+from trainloom.errors import ProcessFailure
 
 full = pytest.mark.full
 ENDLESS = "--steps 1000000 --checkpoint.every-steps 20"
@@ -162,7 +162,7 @@ def test_a_worker_is_named_though_its_connection_breaks_first(prose):
             raise ConnectionResetError
 
     steps, _ = steps_of("bert", prose, {"preset": "tiny"})
-    with pytest.raises(Fault, match="Loader worker 0"):
+    with pytest.raises(ProcessFailure, match="Loader worker 0"):
         fail()
 
 

@@ -10,10 +10,10 @@ import yaml
 from tests import toy
 from tests.support import Listener, checkpoints, contents, metrics, result, unchanged
 from trainloom import Stopped, TrainloomError
-from trainloom.engine.config import ValidationConfig
-from trainloom.engine.data import Split, hold_out
+from trainloom.engine.config.schema import ValidationConfig
+from trainloom.engine.data.examples import Split, hold_out
 from trainloom.engine.reporter import Scores
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 
 EVERYTHING = {"model__dropout": 0.2, "model__norm": True, "optim__ema_decay": 0.9}
 

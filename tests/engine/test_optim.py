@@ -5,12 +5,12 @@ import torch
 from torch import nn
 
 from trainloom import TrainloomError
-from trainloom.engine.config import OptimConfig
-from trainloom.engine.optim.average import Average
+from trainloom.engine.config.schema import OptimConfig
+from trainloom.engine.distributed.parallel import DataParallel
+from trainloom.engine.distributed.world import World
+from trainloom.engine.optim.ema import Ema
 from trainloom.engine.optim.muon import _iterate, orthogonalize
 from trainloom.engine.optim.optimizers import Optimizers
-from trainloom.engine.ranks.parallel import Layout
-from trainloom.engine.ranks.world import World
 
 GO, SKIP = torch.tensor(0.0), torch.tensor(1.0)
 PEERS = {
@@ -22,7 +22,7 @@ PEERS = {
 
 
 def optimizers_of(model, config, outer=()):
-    layout = Layout(World(), torch.device("cpu"))
+    layout = DataParallel(World(), torch.device("cpu"))
     return Optimizers(model, dict(model.named_parameters()), config, outer, layout)
 
 
@@ -110,7 +110,7 @@ def test_muon_takes_only_hidden_matrices():
 
 def test_average_warms_up_and_gives_the_weights_back():
     weight = torch.zeros(1)
-    average = Average({"w": weight}, decay=0.5)
+    average = Ema({"w": weight}, decay=0.5)
     for done, value, expected in ((0, 10.0, 9.0), (100, 1.0, 5.0)):
         weight.fill_(value)
         average.update(done)

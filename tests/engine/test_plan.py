@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainloom.engine.config import BatchConfig
-from trainloom.engine.plan import Plan
+from trainloom.engine.config.schema import BatchConfig
+from trainloom.engine.data.plan import Plan
 
 LENGTHS = st.lists(st.floats(0.125, 30, width=32), min_size=1, max_size=80).map(np.float32)
 SIZE, LENGTH = st.integers(1, 20), st.floats(1, 90)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests import toy
 from tests.support import result
 from trainloom.engine.hardware import Hardware
-from trainloom.engine.probe import largest_count
+from trainloom.engine.start.probe import largest_count
 
 
 @given(st.integers(1, 40), st.integers(1, 25), st.integers(1, 300))

@@ -5,7 +5,7 @@ import pytest
 from tests import toy
 from tests.processes import Command
 from tests.support import Listener, distance, metrics, result, unchanged
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 
 full = pytest.mark.full
 # 36 examples train, in batches of 7. So each epoch has a batch of one, smaller than the world.

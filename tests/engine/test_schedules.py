@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from trainloom.engine.config import Config, OptimConfig, ScheduleConfig
+from trainloom.engine.config.schema import Config, OptimConfig, ScheduleConfig
 from trainloom.engine.optim.schedules import lr_factor
 
 HALF_WAY = 0.1 + 0.9 * 0.5

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests import toy
 from trainloom import TrainloomError
-from trainloom.engine import settings
-from trainloom.engine.config import Config, parse_seconds
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config, parse_seconds
 from trainloom.recipes.asr.config import PRESETS, AsrConfig
 
 

@@ -52,7 +52,7 @@ def test_activations(check):
 
 @pytest.mark.parametrize("sequences", [1, 2])
 def test_rotation(check, sequences):
-    turns = rotary.turns_of(torch.randint(500, (sequences, ROWS)), 16, 100.0)
+    turns = rotary.rotary_angles(torch.randint(500, (sequences, ROWS)), 16, 100.0)
     check(
         lambda x: rotary.rotate(x, turns.to(x.device)),
         lambda x: rotary.rotate_reference(x, turns),

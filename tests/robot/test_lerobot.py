@@ -16,7 +16,7 @@ from trainloom.errors import TrainloomError
 from trainloom.robot import recording
 from trainloom.robot.lerobot import read_metadata
 from trainloom.robot.simulators import Blocks
-from trainloom.robot.video import fitted
+from trainloom.robot.video import resize_with_padding
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_each_frame_gets_its_own_pictures_and_task(tmp_path, start, room):
 def test_a_recording_reads_back_from_its_packed_files(tmp_path, cli, monkeypatch):
     monkeypatch.setattr(recording, "PER_FILE", 2)
     cli("record", "blocks", "--out", tmp_path / "set", "--episodes", 5)
-    takes = [take for take, _ in zip(recording.takes(Blocks(), 0), range(5), strict=False)]
+    takes = [take for take, _ in zip(recording.demonstrations(Blocks(), 0), range(5), strict=False)]
     frames = read(tmp_path / "set", dataset__episodes="1,3:5", vision__size=64)
     chosen = [takes[at] for at in (1, 3, 4)]
     assert (frames.vectors()[1] == np.concatenate([take.actions for take in chosen])).all()
@@ -141,5 +141,5 @@ def test_any_value_in_info_is_read_or_refused_with_a_message(arm):
 
 
 def test_a_picture_is_scaled_down_and_centred_on_black():
-    small = fitted(Image.new("RGB", (640, 481), "white"), 224)
+    small = resize_with_padding(Image.new("RGB", (640, 481), "white"), 224)
     assert np.flatnonzero(small[:, 0, 0]).tolist() == list(range(28, 196))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.robots import FRAMES, TOP, configure, make_arm
 from tests.support import Listener
-from trainloom.engine.prepare import prepare
+from trainloom.engine.data.prepare import prepare
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0.recipe import Pi0Recipe
 from trainloom.robot.scaling import FARTHEST, fit_scale

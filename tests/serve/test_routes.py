@@ -14,8 +14,8 @@ from tests.serve.names import KEY
 from tests.support import tones
 from trainloom.audio.decode import wav_bytes
 from trainloom.serve import limits
+from trainloom.serve.errors import ApiError
 from trainloom.serve.guard import Guard
-from trainloom.serve.refusal import Refusal
 
 SAID = wav_bytes(tones("ab c"), 16000)
 
@@ -151,7 +151,7 @@ def test_the_queue_and_the_bodys_size_and_time_are_bounded(monkeypatch):
         try:
             while True:
                 await receive()
-        except Refusal as refusal:
+        except ApiError as refusal:
             statuses.append(refusal.status)
 
     async def send(message):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.support import Listener, make
 from trainloom.errors import TrainloomError
 from trainloom.text import decoding, sentences, store
-from trainloom.text.documents import DocumentsConfig, by_split, listed
+from trainloom.text.documents import DocumentsConfig, by_split, list_files
 from trainloom.text.store import Documents
 
 TEXTS = ["می‌روم به خانه.\nآب & نان.", "Second one.\nIt has <two> lines.", "第三。\n完。"]
@@ -26,7 +26,7 @@ WIKI_JSON = "\n".join(json.dumps({"revid": 1, "url": "", "title": "", "text": x}
 
 
 def read(folder, files, **config):
-    found = Documents(listed(make(folder, files)), DocumentsConfig(**config), Listener())
+    found = Documents(list_files(make(folder, files)), DocumentsConfig(**config), Listener())
     return [bytes(found[at]).decode().strip() for at in range(len(found))], found
 
 

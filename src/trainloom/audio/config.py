@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from trainloom.engine.config import Positive, setting
-from trainloom.engine.data import Purpose
+from trainloom.engine.config.schema import Positive, setting
+from trainloom.engine.data.examples import Purpose
 
 NO_TEXT = "-"  # as the text column: transcripts are not needed
 _READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")

@@ -34,7 +34,7 @@ class Inaccessible(BadAudio):
     """The fault lies outside the file's content, and may be gone next time."""
 
 
-class Sound(NamedTuple):
+class Audio(NamedTuple):
     samples: np.ndarray  # float32, mono
     rate: int
     channels: int  # that the file has
@@ -62,15 +62,15 @@ def audio_files(folder: Path) -> list[Path]:
     return found
 
 
-def read_sound(
+def read_audio(
     path: Path, start: float = 0, seconds: float | None = None, channel: int | None = None
-) -> Sound:
+) -> Audio:
     """At the file's own rate. Without a `channel`, all are averaged."""
     blocks = list(_blocks(path, start, seconds, channel, LONGEST_SECONDS))
     return blocks[0]._replace(samples=np.concatenate([block.samples for block in blocks]))
 
 
-def stream_sound(path: Path, rate: int | None = None) -> Iterator[Sound]:
+def stream_audio(path: Path, rate: int | None = None) -> Iterator[Audio]:
     """A file of any length, a few seconds at a time, at its own rate or at `rate`."""
     resampler = None
     for block in _blocks(path, 0, None, None, np.inf):
@@ -78,12 +78,12 @@ def stream_sound(path: Path, rate: int | None = None) -> Iterator[Sound]:
             yield block
         else:
             resampler = resampler or soxr.ResampleStream(block.rate, rate, 1)
-            yield Sound(resampler.resample_chunk(block.samples), rate, block.channels)
+            yield Audio(resampler.resample_chunk(block.samples), rate, block.channels)
     if resampler and rate:
-        yield Sound(resampler.resample_chunk(block.samples[:0], last=True), rate, block.channels)
+        yield Audio(resampler.resample_chunk(block.samples[:0], last=True), rate, block.channels)
 
 
-def stated_seconds(path: str | Path) -> float:
+def header_seconds(path: str | Path) -> float:
     """From the header alone. Zero if libsndfile cannot tell."""
     with contextlib.suppress(soundfile.LibsndfileError):
         if os.path.isfile(path):
@@ -105,7 +105,7 @@ def _open(path: Path) -> soundfile.SoundFile:
 
 def _blocks(
     path: Path, start: float, seconds: float | None, channel: int | None, limit: float
-) -> Iterator[Sound]:
+) -> Iterator[Audio]:
     if not os.path.isfile(path):  # which also keeps pipes and devices from being opened
         raise BadAudio("no such audio file. Correct its name or its folder.")
     heard = 0.0
@@ -118,7 +118,7 @@ def _blocks(
             if (channel or 0) >= channels:
                 raise BadAudio(f"it has no channel {channel}. Correct the listing.")
             mixed = channel is None and channels > 1
-            yield Sound(frames.mean(axis=1) if mixed else frames[:, channel or 0], rate, channels)
+            yield Audio(frames.mean(axis=1) if mixed else frames[:, channel or 0], rate, channels)
     except OSError as error:
         raise Inaccessible(f"{error.strerror}. Make it readable.") from None
     except soundfile.LibsndfileError as error:

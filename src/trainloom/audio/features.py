@@ -87,7 +87,7 @@ def encoder_for(config: FeatureConfig) -> LogMel | Waveform:
     return LogMel(config.mels, config.log_guard, centred=config.style == "nemo")
 
 
-def widened(features: np.ndarray) -> np.ndarray:
+def to_float32(features: np.ndarray) -> np.ndarray:
     """A float32 copy. NumPy widens float16 ten times more slowly."""
     import torch
 
@@ -96,7 +96,7 @@ def widened(features: np.ndarray) -> np.ndarray:
 
 def standardize(features: np.ndarray, config: FeatureConfig) -> np.ndarray:
     """Zero mean and unit deviation within one clip, as float32."""
-    x = widened(features)
+    x = to_float32(features)
     if config.style == "waveform":
         x /= FULL_SCALE
     if config.normalize == "no":

@@ -42,7 +42,7 @@ def griffin_lim(mels: "Tensor", mel: Mel, iterations: int = PHASE_STEPS) -> "Ten
     import torch
     import torch.nn.functional as F
 
-    magnitudes = unmixed(mels.cpu(), torch.from_numpy(mel.filters))
+    magnitudes = mel_to_linear(mels.cpu(), torch.from_numpy(mel.filters))
     frames, window, parts = len(magnitudes), torch.hann_window(mel.fft), -(-mel.fft // mel.hop)
 
     def overlapped(rows: "Tensor") -> "Tensor":
@@ -65,7 +65,7 @@ def griffin_lim(mels: "Tensor", mel: Mel, iterations: int = PHASE_STEPS) -> "Ten
     return F.pad(samples, (-(mel.fft // 2), 0))[: (frames - 1) * mel.hop]
 
 
-def unmixed(mels: "Tensor", filters: "Tensor") -> "Tensor":
+def mel_to_linear(mels: "Tensor", filters: "Tensor") -> "Tensor":
     """Magnitudes that have these mels, by multiplicative updates (Lee and Seung, 2001).
 
     A pseudo-inverse goes negative between harmonics, and cutting that off changes the timbre.

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from trainloom.audio.corpus import Clip
-from trainloom.audio.decode import audio_files, stated_seconds
+from trainloom.audio.decode import audio_files, header_seconds
 from trainloom.audio.features import RATE, Waveform
 from trainloom.audio.noise import coloured_noise
 from trainloom.audio.store import ClipStore
-from trainloom.engine.data import Examples, Skipped
-from trainloom.engine.disk.cache import digest
+from trainloom.engine.data.examples import Examples, Skipped
 from trainloom.engine.reporter import Reporter
+from trainloom.storage.cache import digest
 
 NOISE_SECONDS, BACKGROUND_SECONDS = (2, 5), 10
 
@@ -49,7 +49,7 @@ def _pieces(folder: Path, most: int) -> list[Clip]:
     """Every file's first piece, then every file's second one, and so on."""
     pieces = []
     for path in audio_files(folder):
-        whole = stated_seconds(path) or BACKGROUND_SECONDS
+        whole = header_seconds(path) or BACKGROUND_SECONDS
         count = max(math.ceil((whole - 1) / BACKGROUND_SECONDS), 1)  # a last scrap is left
         for start in range(0, min(count, most) * BACKGROUND_SECONDS, BACKGROUND_SECONDS):
             pieces.append(Clip(str(path), "", "", start, min(BACKGROUND_SECONDS, whole - start)))

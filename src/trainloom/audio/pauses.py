@@ -13,7 +13,7 @@ SILENT_DB, DEEPEST_DB, FLAT_DB = -85, 60, 8
 Span = tuple[int, int]
 
 
-def phrases(
+def split_at_pauses(
     blocks: Iterable[np.ndarray], rate: int, aim: float, limit: float
 ) -> Iterator[tuple[float, np.ndarray]]:
     """Each phrase's start in seconds, and its samples. Most of each pause is left out.

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from trainloom.audio.audit import Entry, audit, find_unlisted
 from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
 from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.corpus_checks import Entry, audit, find_unlisted
 from trainloom.audio.store import ClipStore, Encoder, audio_digests
-from trainloom.engine.data import Examples, Purpose, Skipped
-from trainloom.engine.disk.cache import digest
-from trainloom.engine.prepare import C, Reading
+from trainloom.engine.data.examples import Examples, Purpose, Skipped
+from trainloom.engine.data.prepare import C, Reader
 from trainloom.engine.reporter import Findings, Reporter
-from trainloom.errors import counted
+from trainloom.errors import pluralize
+from trainloom.storage.cache import digest
 from trainloom.text.splits import split_named
 
 # From a clip, its encoded rows and its seconds, to its label. It raises BadRow for an unfit one.
@@ -53,7 +53,7 @@ class Recordings(Examples):
         return self.clips[index].where
 
 
-class SpeechReading(Reading[C]):
+class SpeechReader(Reader[C]):
     """A subclass's settings have a `corpus` section."""
 
     unit = "seconds"
@@ -104,7 +104,7 @@ class SpeechReading(Reading[C]):
         ]
         skipped = [vars(one) for _, own in sets for one in own.skipped]
         found = Findings({"usable": len(entries), "layouts": layouts})
-        found.facts = {"layout": ", ".join(layouts), "usable": counted(len(entries), "clip")}
+        found.facts = {"layout": ", ".join(layouts), "usable": pluralize(len(entries), "clip")}
         found.add("skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped))
         folders = [Path(name) for name in (*config.train, *config.valid) if Path(name).is_dir()]
         find_unlisted(folders, [clip for *_, part in parts for clip in part.clips], found)

@@ -17,11 +17,11 @@ import numpy as np
 import xxhash
 
 from trainloom.audio.corpus import Clip
-from trainloom.audio.decode import BadAudio, Inaccessible, Sound, read_sound
-from trainloom.engine.disk import files
-from trainloom.engine.disk.arrays import mapped, release
-from trainloom.engine.disk.cache import built_once, cache_folder, content_digests, digest
+from trainloom.audio.decode import Audio, BadAudio, Inaccessible, read_audio
 from trainloom.engine.reporter import Reporter
+from trainloom.storage import files
+from trainloom.storage.arrays import mapped, release
+from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
 
 SHARD_CLIPS, RELEASE_EVERY = 512, 16
 _VERSION = 2  # raise it whenever decoding or an encoder gives other values
@@ -101,7 +101,7 @@ def audio_digests(clips: Sequence[Clip]) -> list[int]:
 def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:
     def encode(clip: Clip) -> tuple[np.ndarray, tuple[float, ...]] | BadAudio:
         try:
-            sound = read_sound(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+            sound = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
         except BadAudio as fault:
             return fault
         samples = sound.at(encoder.sample_rate)
@@ -131,7 +131,7 @@ def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, An
     return index
 
 
-def _measure(sound: Sound) -> tuple[int, int, float, float, int]:
+def _measure(sound: Audio) -> tuple[int, int, float, float, int]:
     sizes = np.abs(sound.samples)
     clipped = np.count_nonzero(sizes >= 0.999) / len(sizes)
     content = xxhash.xxh3_64_intdigest(sound.samples.tobytes())

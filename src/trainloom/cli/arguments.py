@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from trainloom.engine import settings
-from trainloom.engine.config import Config
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
 from trainloom.errors import TrainloomError
 
 _SETTING = "setting:"  # prefix of the attributes that hold settings

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from trainloom import recipes
 from trainloom.cli.parser import COMMANDS, parse
-from trainloom.engine.stop import Stop
-from trainloom.errors import Ending
+from trainloom.engine.distributed.stop import Stop
+from trainloom.errors import ExitReason
 from trainloom.terminal import Terminal, printable
 
 
-def run(args: Namespace, stop: Stop, say: Callable[[Ending], None]) -> None:
+def run(args: Namespace, stop: Stop, say: Callable[[ExitReason], None]) -> None:
     find(args.command)(args, Terminal(say), stop)
 
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from trainloom.engine.ranks import children
-from trainloom.engine.stop import Stop
-from trainloom.errors import Ending, Fault
+from trainloom.engine.distributed.processes import block_signals, die_with_parent
+from trainloom.engine.distributed.stop import Stop
+from trainloom.errors import ExitReason, ProcessFailure
 
 GRACE_SECONDS = 3.0  # for the other ranks to leave by themselves, once one has failed
 
 # Runs a command, hands any ending to the callback, and returns the exit status.
-Command = Callable[[Sequence[str], Callable[[Ending], None]], int]
+Command = Callable[[Sequence[str], Callable[[ExitReason], None]], int]
 
 
 def launch(command: Command, words: Sequence[str], processes: int, stop: Stop) -> None:
@@ -37,7 +37,7 @@ def launch(command: Command, words: Sequence[str], processes: int, stop: Stop) -
             for rank in range(processes)
         ]
         try:
-            with children.born_deaf():
+            with block_signals():
                 for process in ranks:
                     process.start()
             killed = _supervise(ranks, stop)
@@ -47,11 +47,11 @@ def launch(command: Command, words: Sequence[str], processes: int, stop: Stop) -
                     process.kill()
                     process.join()
     if killed:
-        raise Fault(f"{killed} Run the same command to go on from the last checkpoint.")
+        raise ProcessFailure(f"{killed} Run the same command to go on from the last checkpoint.")
     if endings.poll():
         raise endings.recv()
     if any(process.exitcode for process in ranks):
-        raise Fault("A rank failed. Its own output is above.")
+        raise ProcessFailure("A rank failed. Its own output is above.")
 
 
 def _environment(processes: int, port: int) -> dict[str, str]:
@@ -75,7 +75,7 @@ def _rank(
     listener: socket.socket | None,
     report: Connection,
 ) -> None:
-    children.die_with_parent()
+    die_with_parent()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
     if listener:
         os.environ["TRAINLOOM_STORE_FD"] = str(listener.detach())

@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from trainloom.engine import settings
-from trainloom.engine.stop import Stop
+from trainloom.engine.config import settings
+from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import TrainloomError
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.language import build_model
+from trainloom.recipes.asr.language_model import build_model
 from trainloom.terminal import Terminal, print_result
 from trainloom.text.arpa import is_arpa, write_arpa
 

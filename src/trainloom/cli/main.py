@@ -11,16 +11,16 @@ from types import FrameType
 
 from trainloom.cli.launch import launch
 from trainloom.cli.parser import parse
-from trainloom.engine.ranks import children
-from trainloom.engine.stop import Stop
-from trainloom.errors import Ending, Stopped, TrainloomError
+from trainloom.engine.distributed import processes
+from trainloom.engine.distributed.stop import Stop
+from trainloom.errors import ExitReason, Stopped, TrainloomError
 
 
 def main(words: Sequence[str] | None = None) -> int:
     return _run(sys.argv[1:] if words is None else words, _print_ending)
 
 
-def _run(words: Sequence[str], say: Callable[[Ending], None]) -> int:
+def _run(words: Sequence[str], say: Callable[[ExitReason], None]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -55,7 +55,7 @@ def _run(words: Sequence[str], say: Callable[[Ending], None]) -> int:
     return 0
 
 
-def _print_ending(ending: Ending) -> None:
+def _print_ending(ending: ExitReason) -> None:
     from trainloom.terminal import printable
 
     prefix = "" if isinstance(ending, Stopped) else "error: "
@@ -74,9 +74,9 @@ def _signals_stop(stop: Stop) -> Iterator[None]:
         if not stop.requested:
             stop.request()
 
-    before = {number: signal.signal(number, handle) for number in children.STOP_SIGNALS}
+    before = {number: signal.signal(number, handle) for number in processes.STOP_SIGNALS}
     try:
-        children.start_hearing()
+        processes.unblock_signals()
         yield
     finally:
         for number, handler in before.items():

@@ -4,17 +4,17 @@ from argparse import Namespace
 
 from trainloom import recipes
 from trainloom.cli import voice
-from trainloom.engine import settings
-from trainloom.engine.data import Split
-from trainloom.engine.disk import files
-from trainloom.engine.prepare import read_sets
+from trainloom.engine.config import settings
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import read_sets
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import format_metrics
-from trainloom.engine.resolve import DEFAULT_PRESET
-from trainloom.engine.runs import merge
-from trainloom.engine.stop import Stop
+from trainloom.engine.runs import averaging
+from trainloom.engine.start.resolve import DEFAULT_PRESET
 from trainloom.engine.validation import evaluate
 from trainloom.errors import TrainloomError, suggest
 from trainloom.recipes.loading import load_model
+from trainloom.storage import files
 from trainloom.terminal import Terminal, print_findings, print_result
 
 
@@ -52,12 +52,12 @@ def fill(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def average(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    run, folders = merge.choose_checkpoints(args.checkpoints, args.last)
+    run, folders = averaging.choose_checkpoints(args.checkpoints, args.last)
     stored = run.stored_settings() or {}
     blank = type(recipes.presets(stored["recipe"])[DEFAULT_PRESET])()
     flags = {**args.flags, **({"train": args.data} if args.data else {})}
     config = settings.override(settings.override(blank, stored, run.record), flags)
-    merge.write_mean(recipes.recipe_class(config.recipe), config, folders, args.out, terminal)
+    averaging.write_mean(recipes.recipe_class(config.recipe), config, folders, args.out, terminal)
     names = [folder.name for folder in folders]
     record = {"model": str(args.out), "checkpoints": names}
     print_result(args.json, record, f"The mean of {', '.join(names)} is in {args.out}")

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trainloom import __version__, recipes
+from trainloom import recipes
 from trainloom.cli.arguments import Parser, between, count, episodes, seed, share
-from trainloom.engine import settings
-from trainloom.engine.config import Config
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
 from trainloom.errors import TrainloomError, suggest
+from trainloom.version import __version__
 
 _OWN_ARGUMENTS = ("recipe", "train", "valid")
 _MODEL_HELP = "a run folder, its model/ or a checkpoint; or another toolkit's model"

@@ -4,11 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from trainloom import recipes
-from trainloom.engine.disk import files
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Findings
 from trainloom.engine.runs.run import Run
-from trainloom.engine.stop import Stop
-from trainloom.errors import TrainloomError, counted
+from trainloom.errors import TrainloomError, pluralize
+from trainloom.storage import files
 from trainloom.terminal import Terminal, print_findings, print_result
 
 
@@ -17,7 +17,7 @@ def record(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
     simulator = simulators.open_simulator(args.env)
     frames = recording.record(simulator, args.out, args.episodes, args.seed, terminal)
-    said = f"{counted(args.episodes, 'episode')}, {frames:,} frames in all, are in {args.out}"
+    said = f"{pluralize(args.episodes, 'episode')}, {frames:,} frames in all, are in {args.out}"
     print_result(args.json, {"path": str(args.out), "frames": frames}, said)
 
 
@@ -37,7 +37,8 @@ def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
             )
         simulator = simulators.simulator_for(known[0], robots[known[0]].tasks)
     given = args.episodes, terminal, args.seed, args.shuffle, args.video
-    judge = recipes.part("pi0", "rollout").rollout
+    from trainloom.tasks.rollout import rollout as judge
+
     found = judge(loaded.inference(terminal, name=simulator.robot), simulator, *given)
     print_findings(args.json, found)
     if not args.shuffle:
@@ -51,8 +52,8 @@ def rollout(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 def _add_to_report(run: Run, env: str, found: Findings, video: Path | None) -> None:
     """Among the last samples, if the model was that of a finished run."""
-    from trainloom.engine.report.page import Story, write_page
-    from trainloom.engine.runs.saved import model_step
+    from trainloom.engine.report.page import RunReport, write_page
+    from trainloom.engine.runs.saved_model import model_step
 
     if (stored := run.stored_settings()) and model_step(run.model) == stored["steps"]:
         text = run.samples_at(stored["steps"]) / f"{env}.txt"
@@ -62,4 +63,4 @@ def _add_to_report(run: Run, env: str, found: Findings, video: Path | None) -> N
             files.write_bytes(text.with_suffix(".mp4"), video.read_bytes())
         else:
             text.with_suffix(".mp4").unlink(missing_ok=True)
-        write_page([Story(run)], run.report)
+        write_page([RunReport(run)], run.report)

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from urllib.parse import quote
 
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import aligned
-from trainloom.engine.stop import Stop
-from trainloom.errors import optional
+from trainloom.errors import import_optional
 from trainloom.terminal import Terminal, print_result
 
 PACKAGES = ("fastapi", "uvicorn", "websockets", "python-multipart")
@@ -19,7 +19,7 @@ PLACES = {
 
 def serve(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     for package in PACKAGES:
-        optional(package.replace("-", "_"), "Serving", " ".join(PACKAGES))
+        import_optional(package.replace("-", "_"), "Serving", " ".join(PACKAGES))
     from trainloom.serve import openpi, routes, server
     from trainloom.serve.models import Models
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from trainloom import recipes
 from trainloom.audio.decode import audio_files
-from trainloom.engine.disk import files
-from trainloom.engine.stop import Stop
+from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.infer import Transcriber
-from trainloom.recipes.asr.transcripts import FORMATS, as_record
+from trainloom.recipes.asr.infer import CtcTranscriber
 from trainloom.recipes.loading import load_model
+from trainloom.storage import files
+from trainloom.tasks.transcripts import FORMATS, as_record
 from trainloom.terminal import Terminal, print_findings, print_result, printable
 
 ENDINGS = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 
 
-def _transcriber(args: Namespace, terminal: Terminal) -> Transcriber:
+def _transcriber(args: Namespace, terminal: Terminal) -> CtcTranscriber:
     able = recipes.TASKS["transcribe"]
     return load_model(args.model, args.flags, terminal, able).inference(terminal)
 
@@ -93,7 +93,7 @@ def _outputs(
 
 
 def segment(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    from trainloom.recipes.asr.segment import segment
+    from trainloom.tasks.segment import segment
 
     given = args.audio, args.text, args.out, args.language, args.min_score
     print_findings(args.json, segment(_transcriber(args, terminal), *given))

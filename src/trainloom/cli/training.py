@@ -10,13 +10,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from trainloom import recipes
-from trainloom.engine.config import Config
-from trainloom.engine.disk import files
-from trainloom.engine.prepare import prepare as prepare_data
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.prepare import prepare as prepare_data
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Findings
 from trainloom.engine.runs.run import Run
-from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
+from trainloom.storage import files
 from trainloom.terminal import Terminal, print_findings, print_result
 
 
@@ -27,10 +27,10 @@ def _config(args: Namespace) -> Config:
 
 def train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
     from trainloom.engine import loop
-    from trainloom.engine.ranks.rendezvous import Place
+    from trainloom.engine.distributed.rendezvous import RankInfo
 
     folder = Run(args.out)
-    place = Place.from_environment()
+    place = RankInfo.from_environment()
     if "RANK" in os.environ and args.processes not in (1, place.size):
         raise TrainloomError("A launcher has started the ranks already. Drop --processes.")
     loop.train(recipes.recipe_class(args.recipe), _config(args), folder, terminal, stop)
@@ -40,11 +40,11 @@ def train(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 
 def report(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    from trainloom.engine.report.page import Story, write_page
+    from trainloom.engine.report.page import RunReport, write_page
 
     runs = [Run(folder) for folder in args.runs]
     out = args.out or (runs[0].report if len(runs) == 1 else Path("report.html"))
-    write_page(stories := list(map(Story, runs)), out)
+    write_page(stories := list(map(RunReport, runs)), out)
     remarks = [f"{story.name}: {remark}" for story in stories for remark in story.remarks]
     said = "\n".join([*remarks, f"The report is in {out}"])
     print_result(args.json, {"path": str(out), "remarks": remarks}, said)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trainloom import recipes
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
+from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Findings, Reporter
-from trainloom.engine.stop import Stop
 from trainloom.errors import TrainloomError
 from trainloom.recipes.loading import Loaded, load_model
 from trainloom.terminal import Terminal, print_result
@@ -35,9 +35,9 @@ def speak(args: Namespace, terminal: Terminal, stop: Stop) -> None:
 
 def judge(args: Namespace, loaded: Loaded, terminal: Terminal) -> Callable[[Split], Findings]:
     """Loads all that `eval --judge` names, so that a wrong name does not wait for the data."""
-    from trainloom.audio.speakers import SpeakerEncoder
-    from trainloom.audio.voice.judge import Listener, judge
-    from trainloom.audio.voice.whisper import Whisper, is_whisper
+    from trainloom.models.speaker_encoder import SpeakerEncoder
+    from trainloom.tasks.judge import Listener, judge
+    from trainloom.tasks.whisper_judge import Whisper, is_whisper
 
     recipe, _, hardware = loaded
     speaker = loaded.inference(Reporter())

@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from trainloom.engine.config import HardwareConfig
-from trainloom.engine.recipe import Batch
+from trainloom.engine.config.schema import HardwareConfig
 from trainloom.errors import TrainloomError
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -31,7 +30,7 @@ class Hardware:
         mixed = self.precision != "fp32"
         return torch.autocast(self.device.type, _DTYPES[self.precision] if mixed else None, mixed)
 
-    def move(self, batch: Batch) -> Batch:
+    def move(self, batch: dict[str, Any]) -> dict[str, Any]:
         overlap = self.device.type == "cuda"
         return {
             key: value.to(self.device, non_blocking=overlap) if torch.is_tensor(value) else value

@@ -8,21 +8,26 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from trainloom.engine.data.randomness import Stream, seed_torch
+from trainloom.engine.distributed.parallel import (
+    DataParallel,
+    FullySharded,
+    blocks_of,
+    recompute_blocks,
+)
+from trainloom.engine.distributed.world import World
 from trainloom.engine.hardware import Hardware
-from trainloom.engine.loader import Work
-from trainloom.engine.modules import freeze, training_mode
-from trainloom.engine.optim.average import Average
+from trainloom.engine.loader import RankBatch
+from trainloom.engine.optim.ema import Ema
+from trainloom.engine.optim.module_paths import freeze, training_mode
 from trainloom.engine.optim.optimizers import Optimizers
-from trainloom.engine.randomness import Stream, seed_torch
-from trainloom.engine.ranks.parallel import Layout, Sharded, blocks_of, recompute_blocks
-from trainloom.engine.ranks.world import World
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.errors import TrainloomError
 
 FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 1000
 
 
-class Outcome(NamedTuple):
+class UpdateResult(NamedTuple):
     """What an update came to. It stays on the device until someone needs to read it."""
 
     step: int
@@ -50,14 +55,14 @@ class Learner:
         config, device = recipe.config, hardware.device
         self.config, self.hardware, self.world = config, hardware, world
         sharded = config.hardware.shard and world.size > 1
-        self.layout = layout = (Sharded if sharded else Layout)(world, device)
+        self.layout = layout = (FullySharded if sharded else DataParallel)(world, device)
         with torch.device("meta") if sharded else contextlib.nullcontext():
             self.model = model = recipe.build_model() if sharded else build()
         self._frozen = recipe.frozen()
         freeze(model, self._frozen)
         self.objective = Objective(recipe, model)
         layout.place(self.objective)
-        if isinstance(layout, Sharded):
+        if isinstance(layout, FullySharded):
             layout.fill(model, build)
         if config.hardware.recompute:
             if not any(True for _ in blocks_of(model)):
@@ -88,12 +93,12 @@ class Learner:
             if name.endswith(("running_mean", "running_var"))
         }
         decay = config.optim.ema_decay
-        self.average = None if decay is None else Average(self.weights | self.statistics, decay)
+        self.average = None if decay is None else Ema(self.weights | self.statistics, decay)
         self.scaled = hardware.precision == "fp16"
         self.loss_scale = torch.tensor(FIRST_LOSS_SCALE if self.scaled else 1.0).to(device)
         self.calm_steps = torch.zeros((), device=device)
 
-    def update(self, work: Work, lr_factor: float) -> Outcome:
+    def update(self, work: RankBatch, lr_factor: float) -> UpdateResult:
         """A non-finite loss or gradient leaves weights, moments and batch statistics unchanged."""
         statistics = list(self.statistics.values())
         before = torch.cat(statistics) if statistics else None
@@ -120,9 +125,9 @@ class Learner:
         values = torch.cat([losses, torch.stack([norm, self.loss_scale])])
         if self.scaled:
             self._adjust_loss_scale(finite)
-        return Outcome(work.step, list(work.counts), values)
+        return UpdateResult(work.step, list(work.counts), values)
 
-    def accumulate(self, work: Work) -> Tensor:
+    def accumulate(self, work: RankBatch) -> Tensor:
         """Leave the gradient of the global batch on the weights, and return its loss terms."""
         world, device = self.world, self.hardware.device
         counts = dict(zip(work.counts, world.sum(list(work.counts.values())), strict=True))
@@ -156,7 +161,7 @@ class Learner:
             )
         return grads
 
-    def _doing(self, what: str, work: Work, number: int) -> None:
+    def _doing(self, what: str, work: RankBatch, number: int) -> None:
         # Counted from the end, so that ranks with fewer micro-batches still compare.
         order = 2 * (number - len(work.micro_batches)) + (what == "backward")
         self.world.doing(f"computing the {what} pass of step {work.step + 1}", order=order)

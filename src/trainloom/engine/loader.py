@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.plan import Plan
+from trainloom.engine.data.randomness import Stream, generator
+from trainloom.engine.distributed.processes import block_signals, die_with_parent
 from trainloom.engine.hardware import Hardware
-from trainloom.engine.plan import Plan
-from trainloom.engine.randomness import Stream, generator
-from trainloom.engine.ranks.children import born_deaf, die_with_parent
 from trainloom.engine.recipe import Batch, Recipe
-from trainloom.errors import Fault
+from trainloom.errors import ProcessFailure
 
 
 class MicroBatch(NamedTuple):
@@ -24,7 +24,7 @@ class MicroBatch(NamedTuple):
     weight: int  # 0 for a filler, which only keeps a rank in step with the others
 
 
-class Work(NamedTuple):
+class RankBatch(NamedTuple):
     """One rank's part of one update."""
 
     step: int  # counting from 0
@@ -33,7 +33,7 @@ class Work(NamedTuple):
 
 
 @dataclass
-class Steps(Dataset[Work]):
+class BatchLoader(Dataset[RankBatch]):
     """All the work of one rank, indexed by step."""
 
     recipe: Recipe[Any]
@@ -43,7 +43,7 @@ class Steps(Dataset[Work]):
     ranks: int = 1
     lockstep: bool = False  # whether all ranks must get equally many micro-batches
 
-    def __getitem__(self, step: int) -> Work:
+    def __getitem__(self, step: int) -> RankBatch:
         indices = self.plan.batch(step)
         dealt = self.plan.deal(indices, self.ranks)
 
@@ -57,7 +57,7 @@ class Steps(Dataset[Work]):
             own += [micro_batch([shortest], 0) for _ in range(missing)]
         return self._work(step, own)
 
-    def repeated(self, index: int, count: int) -> Work:
+    def repeated(self, index: int, count: int) -> RankBatch:
         """One micro-batch of `count` copies of an example, for trials."""
         return self._work(0, [MicroBatch(self._collate(0, range(count), [index] * count), 0, 1)])
 
@@ -68,15 +68,15 @@ class Steps(Dataset[Work]):
         ]
         return self.recipe.collate(items) | {"step": step}
 
-    def _work(self, step: int, micro_batches: list[MicroBatch]) -> Work:
+    def _work(self, step: int, micro_batches: list[MicroBatch]) -> RankBatch:
         counts: dict[str, float] = {}
         for batch, _, weight in micro_batches:
             for name, count in self.recipe.counts(batch).items():
                 counts[name] = counts.get(name, 0) + weight * count
-        return Work(step, micro_batches, counts)
+        return RankBatch(step, micro_batches, counts)
 
     @contextlib.contextmanager
-    def stream(self, steps: Sequence[int], hardware: Hardware) -> Iterator[Iterator[Work]]:
+    def stream(self, steps: Sequence[int], hardware: Hardware) -> Iterator[Iterator[RankBatch]]:
         """The work of `steps` in order, loaded ahead if there are workers."""
         if not hardware.workers or not steps:
             yield (self[step] for step in steps)
@@ -93,7 +93,7 @@ class Steps(Dataset[Work]):
             pin_memory=hardware.device.type == "cuda",
             timeout=timeout,
         )
-        with born_deaf():
+        with block_signals():
             iterator: Any = iter(loader)
         workers = list(iterator._workers)
         try:
@@ -109,7 +109,7 @@ class Steps(Dataset[Work]):
                 what = f"hung for over --hardware.timeout-seconds {timeout:g}"
             else:
                 raise
-            raise Fault(
+            raise ProcessFailure(
                 f"Loader worker {number} of rank {self.rank} (pid {workers[number].pid}) {what}. "
                 "Run the same command to go on. If memory ran out, lower --hardware.workers."
             ) from None

@@ -7,47 +7,59 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainloom.engine.config import Config
+from trainloom.engine.config.schema import BatchConfig, Config
+from trainloom.engine.distributed.rendezvous import RankInfo
+from trainloom.engine.distributed.stop import Stop
+from trainloom.engine.distributed.world import process_group
 from trainloom.engine.hardware import set_up
-from trainloom.engine.memory import out_of_memory, training_cure
 from trainloom.engine.optim.schedules import lr_factor
-from trainloom.engine.ranks.rendezvous import Place
-from trainloom.engine.ranks.world import joined
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.report.history import History, scores_in
-from trainloom.engine.report.page import Story, write_page
+from trainloom.engine.report.page import RunReport, write_page
 from trainloom.engine.report.trackers import tracking
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.runs import state
-from trainloom.engine.runs.journal import Journal, Tally
+from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved import write_model
-from trainloom.engine.runs.writer import Writer
-from trainloom.engine.start import Job, Starter
-from trainloom.engine.stop import Stop
-from trainloom.engine.summary import describe_machine
+from trainloom.engine.runs.saved_model import write_model
+from trainloom.engine.runs.writer import CheckpointWriter
+from trainloom.engine.start.starter import Job, Starter
+from trainloom.engine.start.summary import describe_machine
 from trainloom.engine.validation import validate, validation_interval
-from trainloom.errors import Stopped, TrainloomError, suggest
+from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
 
 
 def train(
     kind: type[Recipe[Any]], config: Config, run: Run, reporter: Reporter, stop: Stop
 ) -> None:
     """Bring `run` to its end from wherever it stands."""
-    place = Place.from_environment()
+    place = RankInfo.from_environment()
     hardware = set_up(config.hardware, place.local_rank)
     with (
-        joined(place, hardware.device, config.hardware.timeout_seconds, reporter) as world,
+        process_group(place, hardware.device, config.hardware.timeout_seconds, reporter) as world,
         run.locked() if world.leads else contextlib.nullcontext(),
     ):
         reporter = reporter if world.leads else Reporter()
-        with out_of_memory(training_cure(config.batch)):
+        with out_of_memory(_memory_advice(config.batch)):
             job = Starter(kind, run, hardware, world, reporter).start(config)
         if job is None:
             reporter.note(f"{run.folder} is finished already.")
             return
-        with stop.deferred(), out_of_memory(training_cure(job.steps.plan.config)):
+        with stop.deferred(), out_of_memory(_memory_advice(job.steps.plan.config)):
             _Loop(job, run, reporter, stop).run_to_end()
+
+
+def _memory_advice(batch: BatchConfig) -> str:
+    if batch.micro_length:
+        lower = f"a --batch.micro-length below {batch.micro_length:g}"
+    else:
+        lower = "a --batch.micro-size " + (
+            f"below {batch.micro_size}" if batch.micro_size else "of 4"
+        )
+    return (
+        f"Run the same command with {lower}: it goes on from the last checkpoint with the same "
+        "batches. If one example is too much, add --hardware.recompute or --hardware.shard."
+    )
 
 
 class _Loop:
@@ -57,9 +69,9 @@ class _Loop:
         self.config = self.recipe.config
         self.step: int = job.state.get("step", 0)  # updates done
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
-        tally = Tally(**job.state.get("tally", {}))
-        self.journal = Journal(run.metrics, job.steps, tally, reporter)
-        self.writer, self.history = Writer(run, job.learner), History(run.metrics)
+        tally = RunningTotals(**job.state.get("tally", {}))
+        self.journal = MetricsLog(run.metrics, job.steps, tally, reporter)
+        self.writer, self.history = CheckpointWriter(run, job.learner), History(run.metrics)
         self.saved_at = time.monotonic()
 
     def run_to_end(self) -> None:
@@ -145,7 +157,7 @@ class _Loop:
     def _report(self) -> None:
         if self.world.leads and not self.run.lock_lost():
             try:
-                write_page([Story(self.run, self.history)], self.run.report)
+                write_page([RunReport(self.run, self.history)], self.run.report)
             except Exception as error:  # no fault of the page is worth a run
                 self.reporter.warn(f"The report is not up to date. {error}")
 

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from trainloom.engine.assets import Assets
-from trainloom.engine.data import Split
-from trainloom.engine.prepare import C, Reading
+from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import C, Reader
 from trainloom.engine.reporter import Findings, Reporter, Scores
 
 if TYPE_CHECKING:
     from trainloom.engine.hardware import Hardware
-    from trainloom.engine.runs.saved import SavedModel
+    from trainloom.engine.runs.saved_model import SavedModel
 
 # Tensors move to the device. Everything else, NumPy arrays included, stays on the host.
 # The engine adds "step", counting from 0, to a training batch.
 Batch = dict[str, Any]
 
 
-class Recipe(Reading[C]):
+class Recipe(Reader[C]):
     """One kind of model and its data. Loader workers get a pickled copy, so keep it light."""
 
     metric: ClassVar[str] = "loss"  # the validation metric that picks the best checkpoint

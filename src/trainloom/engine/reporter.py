@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainloom.errors import Ending
+from trainloom.errors import ExitReason
 
 Advance = Callable[[int, str], None]  # how much is done, and a few words on how it is going
 
@@ -65,7 +65,7 @@ class Reporter:
     def scores(self, title: str, scores: Scores) -> None:
         """How a model did on a split."""
 
-    def ending(self, ending: Ending) -> None:
+    def ending(self, ending: ExitReason) -> None:
         """Last words, when the process must exit without raising them."""
 
     @contextlib.contextmanager

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainloom.engine.config import Config
-from trainloom.engine.data import Split
-from trainloom.engine.disk import files
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.randomness import Stream, generator
+from trainloom.engine.distributed.world import World
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
-from trainloom.engine.memory import out_of_memory
-from trainloom.engine.randomness import Stream, generator
-from trainloom.engine.ranks.world import World
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Scores
 from trainloom.engine.runs import state
+from trainloom.errors import out_of_memory
+from trainloom.storage import files
 
 VALIDATIONS = 10  # in a run, unless an interval is set
 

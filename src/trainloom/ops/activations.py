@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, inlined, kernel, slight, suits_lanes
-from trainloom.ops.lanes import LANES, by_sign, decay, fma, load, sigmoid, splat, store
+from trainloom.ops.jit import flat, inlined, is_small, kernel, supports_simd
 from trainloom.ops.rows import RowKernels, empty_as
+from trainloom.ops.simd import LANES, by_sign, decay, fma, load, sigmoid, splat, store
 
 Array = np.ndarray
 # The normal distribution's tail within 7.5e-8: formula 26.2.17 of Abramowitz and Stegun.
@@ -23,7 +23,7 @@ _CUBIC = 0.044715 * _LINEAR
 
 def gelu(x: Tensor, gated: bool = False) -> Tensor:
     """The exact GELU of (rows, channels). If `gated`, that of the first half times the second."""
-    if suits_lanes(x, x.shape[1] // (1 + gated)):
+    if supports_simd(x, x.shape[1] // (1 + gated)):
         return _CpuGelu.apply(x.contiguous(), gated)
     return gelu_reference(x, gated)
 
@@ -36,7 +36,11 @@ def gelu_reference(x: Tensor, gated: bool = False) -> Tensor:
 
 
 def tanh_gelu_gate(gates: Tensor, values: Tensor) -> Tensor:
-    if suits_lanes(gates, gates.shape[-1]) and gates.dtype == values.dtype and not slight(gates):
+    if (
+        supports_simd(gates, gates.shape[-1])
+        and gates.dtype == values.dtype
+        and not is_small(gates)
+    ):
         return _GATE([gates, values], [empty_as(gates)])[0]
     return tanh_gelu_gate_reference(gates, values)
 
@@ -46,7 +50,7 @@ def tanh_gelu_gate_reference(gates: Tensor, values: Tensor) -> Tensor:
 
 
 def relu_square(x: Tensor) -> Tensor:
-    if suits_lanes(x, x.shape[-1]):
+    if supports_simd(x, x.shape[-1]):
         return _SQUARE([x], [empty_as(x)])[0]
     return relu_square_reference(x)
 

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from trainloom.ops import attention_cpu
 from trainloom.ops.dropout import draw_mask
-from trainloom.ops.jit import flat, outside_graphs, suits_lanes
+from trainloom.ops.jit import flat, no_compile, supports_simd
 from trainloom.ops.packing import Packing, upload
-from trainloom.ops.rotary import rotate_reference, turns_of
+from trainloom.ops.rotary import rotary_angles, rotate_reference
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Pattern:
     theta: float | None = None  # the base of rotary positions, which pair a head's two halves
 
 
-@outside_graphs
+@no_compile
 def attend(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0) -> Tensor:
     """The fastest form for this device."""
     size = qkv.shape[1] // 3 // pattern.heads
-    if suits_lanes(qkv, size // 2):
+    if supports_simd(qkv, size // 2):
         return _CpuAttention.apply(qkv.contiguous(), packing, pattern, dropout)
     if qkv.is_cuda and not dropout and _has_flash(qkv, size):
         return _attend_flash(qkv, packing, pattern)
@@ -77,7 +77,7 @@ def _heads(qkv: Tensor, packing: Packing, pattern: Pattern) -> tuple[Tensor, ...
     qk, v = qkv.tensor_split([qkv.shape[1] // 3 * 2], 1)
     if pattern.theta is not None:
         size = v.shape[1] // pattern.heads
-        qk = rotate_reference(qk, turns_of(packing.position, size, pattern.theta))
+        qk = rotate_reference(qk, rotary_angles(packing.position, size, pattern.theta))
     return tuple(x.unflatten(1, (pattern.heads, -1)) for x in (*qk.chunk(2, 1), v))
 
 
@@ -86,7 +86,7 @@ def _table(positions: int, size: int, theta: float | None) -> np.ndarray:
     """For each position, the cosines and then the sines."""
     if theta is None:
         return np.empty(0, np.float32)
-    return flat(turns_of(torch.arange(positions), size, theta)[..., size // 2 :].contiguous())
+    return flat(rotary_angles(torch.arange(positions), size, theta)[..., size // 2 :].contiguous())
 
 
 class _CpuAttention(torch.autograd.Function):

@@ -9,7 +9,7 @@ from numba import prange
 
 from trainloom.ops.dropout import factors
 from trainloom.ops.jit import compiled, inlined, kernel
-from trainloom.ops.lanes import LANES, decay, fma, largest, load, maximum, splat, store, total
+from trainloom.ops.simd import LANES, decay, fma, largest, load, maximum, splat, store, total
 
 Array = np.ndarray
 Rows = tuple[int, int]  # of a matrix in a flat array: its first element, and the step between rows

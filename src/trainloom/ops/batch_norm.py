@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, kernel, suits_lanes
-from trainloom.ops.lanes import LANES, by_sign, fma, load, splat, store
+from trainloom.ops.jit import flat, kernel, supports_simd
 from trainloom.ops.rows import CHUNK, add, rows_of
+from trainloom.ops.simd import LANES, by_sign, fma, load, splat, store
 
 Array = np.ndarray
 
@@ -21,7 +21,7 @@ def batch_norm(norm: Any, x: Tensor, plus: Tensor | None = None, relu: bool = Tr
     channels, rows = x.shape[1], x.movedim(1, -1)
     if not (
         norm.training
-        and suits_lanes(x, LANES)
+        and supports_simd(x, LANES)
         and rows.is_contiguous()
         and x.numel() > channels
         and x.numel() % math.lcm(channels, LANES) == 0

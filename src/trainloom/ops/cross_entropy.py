@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import autocast_dtype, flat, kernel, suits_lanes
-from trainloom.ops.lanes import LANES, decay, largest, load, maximum, splat, store, total
+from trainloom.ops.jit import autocast_dtype, flat, kernel, supports_simd
+from trainloom.ops.simd import LANES, decay, largest, load, maximum, splat, store, total
 
 Array = np.ndarray
 IGNORED = -100
@@ -23,7 +23,7 @@ def linear_cross_entropy(
     x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, pull: float = 0.0
 ) -> Tensor:
     """The fastest form for this device."""
-    if suits_lanes(x, LANES) and len(weight) >= LANES:
+    if supports_simd(x, LANES) and len(weight) >= LANES:
         dtype, bias = autocast_dtype(x), torch.zeros(len(weight)) if bias is None else bias.float()
         return _CpuLoss.apply(x.to(dtype), weight.to(dtype), bias, targets, float(pull))
     return linear_cross_entropy_reference(x, weight, bias, targets, pull)

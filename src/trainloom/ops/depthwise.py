@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainloom.ops import depthwise_cpu
-from trainloom.ops.jit import autocast_dtype, flat, outside_graphs, suits_lanes
-from trainloom.ops.lanes import LANES
-from trainloom.ops.packing import Alone, Packing
+from trainloom.ops.jit import autocast_dtype, flat, no_compile, supports_simd
+from trainloom.ops.packing import Packing, SingleSequence
+from trainloom.ops.simd import LANES
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
     """The fastest form for this device."""
-    if suits_lanes(x, x.shape[1]):
+    if supports_simd(x, x.shape[1]):
         return _CpuDepthwise.apply(x.to(autocast_dtype(x)).contiguous(), weight, packing, dilation)
     return depthwise_portable(x, weight, packing, dilation)
 
@@ -32,11 +32,11 @@ def depthwise_reference(x: Tensor, weight: Tensor, packing: Packing, dilation: i
     )
 
 
-@outside_graphs
+@no_compile
 def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
     """One convolution on any device, over the sequences with zeros between them."""
     gap = dilation * (weight.shape[2] // 2)
-    if isinstance(packing, Alone):
+    if isinstance(packing, SingleSequence):
         return F.conv1d(x.T[None], weight, None, 1, gap, dilation, len(weight))[0].T
     index = torch.arange(len(x), device=x.device) + gap * packing.owner
     spaced = x.new_zeros(len(x) + gap * len(packing.lengths), x.shape[1]).index_copy(0, index, x)

@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from trainloom.ops.jit import inlined, kernel
-from trainloom.ops.lanes import LANES, fma, load, splat, store
+from trainloom.ops.simd import LANES, fma, load, splat, store
 
 Array = np.ndarray
 TILE = 6  # sums in flight: 12 of AVX2's 16 registers

@@ -8,17 +8,19 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, inlined, kernel, slight, suits_lanes
-from trainloom.ops.lanes import LANES, bytes_at_least, load, splat, store
+from trainloom.ops.jit import flat, inlined, is_small, kernel, supports_simd
+from trainloom.ops.simd import LANES, bytes_at_least, load, splat, store
 
 
-def dropped(x: Tensor, rate: float) -> Tensor:
-    return add_dropped(torch.zeros_like(x), x, rate) if rate and x.is_cpu else F.dropout(x, rate)
+def apply_dropout(x: Tensor, rate: float) -> Tensor:
+    return (
+        add_with_dropout(torch.zeros_like(x), x, rate) if rate and x.is_cpu else F.dropout(x, rate)
+    )
 
 
-def add_dropped(x: Tensor, update: Tensor, rate: float) -> Tensor:
+def add_with_dropout(x: Tensor, update: Tensor, rate: float) -> Tensor:
     """x + dropout(update), for equal shapes. On a CPU the rate is a multiple of 1/256."""
-    if not (suits_lanes(x, x.shape[-1]) and suits_lanes(update, x.shape[-1])) or slight(x):
+    if not (supports_simd(x, x.shape[-1]) and supports_simd(update, x.shape[-1])) or is_small(x):
         return x + F.dropout(update, rate)
     return _CpuDropout.apply(x.contiguous(), update.contiguous(), *draw_mask(rate))
 

@@ -13,17 +13,17 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.depthwise import depthwise_portable
-from trainloom.ops.jit import flat, inlined, kernel, suits_lanes
-from trainloom.ops.lanes import LANES, fma, load, sigmoid, splat, store
+from trainloom.ops.jit import flat, inlined, kernel, supports_simd
 from trainloom.ops.packing import Packing
 from trainloom.ops.rows import CHUNK, add, rows_of
+from trainloom.ops.simd import LANES, fma, load, sigmoid, splat, store
 
 Array = np.ndarray
 
 
 def conv_gate(x: Tensor, weight: Tensor, bias: Tensor, packing: Packing) -> Tensor:
     """The fastest form for this device."""
-    if suits_lanes(x, len(weight)):
+    if supports_simd(x, len(weight)):
         return _CpuGate.apply(x.contiguous(), weight, bias, packing)
     return conv_gate_reference(x, weight, bias, packing)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainloom.ops.lanes import LANES
+from trainloom.ops.simd import LANES
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,7 +46,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     return launch
 
 
-def outside_graphs(function: Callable[P, R]) -> Callable[P, R]:
+def no_compile(function: Callable[P, R]) -> Callable[P, R]:
     """Keep `torch.compile` out of an operation whose shapes come from each batch's lengths.
 
     It would trace NumPy too, and start again for each batch. PyTorch's own decorator imports the
@@ -67,7 +67,7 @@ def autocast_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
 
 
-def suits_lanes(x: Tensor, channels: int) -> bool:
+def supports_simd(x: Tensor, channels: int) -> bool:
     """Whether the CPU kernels can take `x`. A compiler makes its own from the plain form."""
     return (
         x.is_cpu
@@ -77,7 +77,7 @@ def suits_lanes(x: Tensor, channels: int) -> bool:
     )
 
 
-def slight(x: Tensor) -> bool:
+def is_small(x: Tensor) -> bool:
     """Whether launching a kernel would take longer than PyTorch's few passes, as when sampling."""
     return not torch.is_grad_enabled() and x.numel() < 8192
 

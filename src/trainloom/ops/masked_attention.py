@@ -13,8 +13,8 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.attention_cpu import TILE, tile, whole
-from trainloom.ops.jit import compiled, flat, kernel, slight, suits_lanes
-from trainloom.ops.lanes import LANES, decay, fma, largest, load, maximum, splat, store, total
+from trainloom.ops.jit import compiled, flat, is_small, kernel, supports_simd
+from trainloom.ops.simd import LANES, decay, fma, largest, load, maximum, splat, store, total
 
 Array = np.ndarray
 Shape = tuple[int, int, int]  # queries, keys and the head's size
@@ -23,7 +23,7 @@ MOST_SCORES = 2**15  # of a head, so that they stay in the cache
 
 def attend_masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     """The fastest form for this device."""
-    if not suits_lanes(q, q.shape[3]) or slight(q) or q.shape[2] * k.shape[2] > MOST_SCORES:
+    if not supports_simd(q, q.shape[3]) or is_small(q) or q.shape[2] * k.shape[2] > MOST_SCORES:
         return F.scaled_dot_product_attention(q, k, v, mask)
     seen = torch.ones(1, 1, k.shape[2], dtype=torch.bool) if mask is None else mask[:, 0]
     return _CpuAttention.apply(*(x.contiguous() for x in (q, k, v, seen)))

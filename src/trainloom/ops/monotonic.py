@@ -9,7 +9,7 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.jit import compiled, inlined, kernel
-from trainloom.ops.lanes import LANES, fma, load, maximum, splat, store
+from trainloom.ops.simd import LANES, fma, load, maximum, splat, store
 
 Array = np.ndarray
 TASKS = 16  # that threads share. Each takes every 16th sequence, with one buffer.

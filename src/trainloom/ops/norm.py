@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import autocast_dtype, inlined, kernel, slight, suits_lanes
-from trainloom.ops.lanes import LANES, fma, load, splat, store, total
+from trainloom.ops.jit import autocast_dtype, inlined, is_small, kernel, supports_simd
 from trainloom.ops.rows import RowKernels, add, empty_as, rows_of
+from trainloom.ops.simd import LANES, fma, load, splat, store, total
 
 Array = np.ndarray
 EPS = 1e-5
@@ -16,7 +16,7 @@ EPS = 1e-5
 
 def rms_norm(x: Tensor, gain: Tensor | None = None, eps: float = EPS) -> Tensor:
     """The fastest form for this device."""
-    if not suits_lanes(x, x.shape[-1]) or slight(x):
+    if not supports_simd(x, x.shape[-1]) or is_small(x):
         return rms_norm_reference(x, gain, eps)
     return _KERNELS([x], [empty_as(x, autocast_dtype(x))], [] if gain is None else [gain], eps)[0]
 

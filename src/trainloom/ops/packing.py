@@ -20,7 +20,7 @@ class Packing:
     @classmethod
     def of(cls, lengths: np.ndarray | None, device: torch.device) -> "Packing":
         if lengths is None:
-            return Alone()
+            return SingleSequence()
         lengths = lengths.astype(np.int64)
         offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
         owner = np.repeat(np.arange(len(lengths)), lengths)
@@ -77,7 +77,7 @@ class Packing:
         return x.index_select(0, index.flatten()).unflatten(0, (-1, size)), result
 
 
-class Alone(Packing):
+class SingleSequence(Packing):
     """One sequence, whose length is never read. So a model can be exported for any length."""
 
     def __init__(self) -> None:

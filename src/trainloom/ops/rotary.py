@@ -5,9 +5,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import flat, inlined, kernel, slight, suits_lanes
-from trainloom.ops.lanes import LANES, fma, load, splat, store
+from trainloom.ops.jit import flat, inlined, is_small, kernel, supports_simd
 from trainloom.ops.rows import CHUNK, RowKernels, empty_as, rows_of
+from trainloom.ops.simd import LANES, fma, load, splat, store
 
 Array = np.ndarray
 
@@ -17,7 +17,7 @@ def rotary_rates(size: int, theta: float, device: torch.device) -> Tensor:
     return 1 / theta ** (torch.arange(0, size, 2, device=device) / size)
 
 
-def turns_of(positions: Tensor, size: int, theta: float) -> Tensor:
+def rotary_angles(positions: Tensor, size: int, theta: float) -> Tensor:
     """(..., 2, size): the factors on a head, and on that head with its halves swapped."""
     angles = positions[..., None] * rotary_rates(size, theta, positions.device)
     cos, sin = angles.cos(), angles.sin()
@@ -26,7 +26,7 @@ def turns_of(positions: Tensor, size: int, theta: float) -> Tensor:
 
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
     """x is (..., tokens, heads * size). The fastest form for this device."""
-    if not suits_lanes(x, size := turns.shape[-1]) or slight(x):
+    if not supports_simd(x, size := turns.shape[-1]) or is_small(x):
         return rotate_reference(x, turns)
     return _KERNELS([x], [empty_as(x)], (), flat(turns), size)[0]
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from trainloom.ops.jit import flat, inlined
-from trainloom.ops.lanes import load, store
+from trainloom.ops.simd import load, store
 
 CHUNK = 64  # rows that share partial sums. Being fixed, it makes the thread count irrelevant.
 _NO_TABLE = np.empty(0, np.float32)

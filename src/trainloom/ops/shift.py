@@ -10,10 +10,10 @@ import numpy as np
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import autocast_dtype, kernel, suits_lanes
-from trainloom.ops.lanes import LANES, fma, load, splat, store
+from trainloom.ops.jit import autocast_dtype, kernel, supports_simd
 from trainloom.ops.packing import Packing, upload
 from trainloom.ops.rows import RowKernels, add, rows_of
+from trainloom.ops.simd import LANES, fma, load, splat, store
 
 Array = np.ndarray
 
@@ -22,7 +22,7 @@ def shift_mixes(
     x: Tensor, shares: Sequence[Tensor], before: Tensor | None, packing: Packing
 ) -> Sequence[Tensor]:
     """The fastest form for this device."""
-    if before is not None or not suits_lanes(x, x.shape[1]):
+    if before is not None or not supports_simd(x, x.shape[1]):
         return shift_mixes_reference(x, shares, before, packing)
     mixes = x.new_empty(len(shares), *x.shape, dtype=autocast_dtype(x))
     return _KERNELS([x], [mixes], shares, packing.position.numpy())[0].unbind()

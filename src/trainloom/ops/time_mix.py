@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.jit import inlined, kernel, suits_lanes
-from trainloom.ops.lanes import LANES, fma, load, sigmoid, splat, store, total
+from trainloom.ops.jit import inlined, kernel, supports_simd
 from trainloom.ops.rows import RowKernels, add, empty_as, rows_of
+from trainloom.ops.simd import LANES, fma, load, sigmoid, splat, store, total
 
 Array = np.ndarray
 Tensors = Sequence[Tensor]
@@ -23,7 +23,7 @@ HEAD_NORM_EPS, LEAST_SQUARE = 64e-5, 1e-24
 
 def wkv_inputs(inputs: Tensors, weights: Tensors) -> Tensors:
     """WKV7's w, k, p and b, from the raw w, k and a, and the weights w0, a0, k_k and k_a."""
-    if not suits_lanes(inputs[0], HEAD):
+    if not supports_simd(inputs[0], HEAD):
         return wkv_inputs_reference(inputs, weights)
     return _BEFORE(inputs, [empty_as(inputs[0], torch.float32) for _ in range(4)], weights)
 
@@ -37,7 +37,7 @@ def wkv_inputs_reference(inputs: Tensors, weights: Tensors) -> Tensors:
 
 def wkv_output(inputs: Tensors, weights: Tensors) -> Tensor:
     """From y, r, k, v and the gate, and the weights of ln_x and r_k."""
-    if not suits_lanes(inputs[0], HEAD):
+    if not supports_simd(inputs[0], HEAD):
         return wkv_output_reference(inputs, weights)
     return _AFTER(inputs, [empty_as(inputs[-1])], weights)[0]
 

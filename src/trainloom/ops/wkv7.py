@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainloom.ops.jit import outside_graphs, suits_lanes
+from trainloom.ops.jit import no_compile, supports_simd
 from trainloom.ops.packing import Packing, upload
 from trainloom.ops.wkv7_cpu import CpuWkv7
 
@@ -24,7 +24,7 @@ CHUNK = 32  # exp(0.61 * CHUNK) must fit fp32, which ends at 146
 Inputs = Sequence[Tensor]  # r, w, k, v, p, b
 
 
-@outside_graphs
+@no_compile
 def wkv7(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor, Tensor]:
     """The fastest form for this device."""
     r = inputs[0]
@@ -32,7 +32,7 @@ def wkv7(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor
         if r.is_cuda and packing.lengths.max() > 1 and _has_fla():
             return wkv7_fla(inputs, state, packing)
         inputs = [x.float().contiguous() for x in inputs]
-        if suits_lanes(inputs[0], r.shape[2]):
+        if supports_simd(inputs[0], r.shape[2]):
             return CpuWkv7.apply(*inputs, _or_zeros(state, inputs[0], packing), packing.offsets)
         if packing.lengths.max() == 1:
             return _step(inputs, _or_zeros(state, inputs[0], packing))

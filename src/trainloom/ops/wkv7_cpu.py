@@ -19,7 +19,7 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.jit import flat, inlined, kernel
-from trainloom.ops.lanes import LANES, fma, load, splat, store
+from trainloom.ops.simd import LANES, fma, load, splat, store
 
 Array = np.ndarray
 Row = tuple[Array, int]  # a flat array, and where one head of one token starts in it

@@ -6,15 +6,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from trainloom.engine import plugins
-from trainloom.engine import settings as settings
-from trainloom.engine.config import Config
+from trainloom.engine.config import settings as settings
+from trainloom.engine.config.schema import Config
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, suggest
+from trainloom.recipes import plugins
 
 if TYPE_CHECKING:
+    from trainloom.engine.data.prepare import Reader
     from trainloom.engine.hardware import Hardware as Hardware
-    from trainloom.engine.prepare import Reading
     from trainloom.engine.recipe import Recipe
     from trainloom.engine.runs.run import Run
 
@@ -74,7 +74,7 @@ def presets(recipe: str) -> Mapping[str, Config]:
     return part(recipe, "config").PRESETS
 
 
-def reading_class(recipe: str) -> "type[Reading[Any]]":
+def reading_class(recipe: str) -> "type[Reader[Any]]":
     """A built-in one does not import torch."""
     return part(recipe, "data").READING if recipe in NAMES else recipe_class(recipe)
 
@@ -87,10 +87,10 @@ def configure(
     recipe: str, flags: Mapping[str, Any], file: Path | None, run: "Run | None"
 ) -> Config:
     """The settings of a training command."""
-    from trainloom.engine.resolve import resolve
+    from trainloom.engine.start.resolve import resolve
 
     def init_settings(asked: Config) -> Mapping[str, Any]:
-        from trainloom.engine.runs.saved import open_initial
+        from trainloom.engine.runs.saved_model import open_initial
 
         return open_initial(recipe_class(recipe), asked, Reporter()).settings
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from trainloom.engine import settings
+from trainloom.engine.config import settings
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.resolve import DEFAULT_PRESET, saved_config
-from trainloom.engine.runs.saved import SavedModel, is_own, open_model
+from trainloom.engine.runs.saved_model import SavedModel, is_trainloom_model, open_model
+from trainloom.engine.start.resolve import DEFAULT_PRESET, saved_config
 from trainloom.errors import TrainloomError
-from trainloom.nn.pretrained import OtherKind
+from trainloom.models.pretrained import UnsupportedModel
 from trainloom.recipes import NAMES, part, presets, recipe_class
 
 
@@ -61,11 +61,11 @@ def load_model(
 def _import(path: str, names: Sequence[str]) -> SavedModel | None:
     """Another toolkit's model, from the first of these recipes that reads it."""
     refusals = []
-    for name in () if is_own(Path(path)) else names:
+    for name in () if is_trainloom_model(Path(path)) else names:
         try:
             if found := recipe_class(name).import_model(path, presets(name)[DEFAULT_PRESET]):
                 return found
-        except OtherKind as refusal:
+        except UnsupportedModel as refusal:
             refusals.append(f"{name}: {refusal}")
     if refusals:
         raise TrainloomError("\n".join(refusals))

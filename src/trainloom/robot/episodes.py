@@ -13,20 +13,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from trainloom.engine.data import Examples, Skipped
-from trainloom.engine.disk.arrays import Appender, Arrays
-from trainloom.engine.disk.cache import cache_folder, content_digests, digest
+from trainloom.engine.data.examples import Examples, Skipped
 from trainloom.engine.reporter import Reporter
+from trainloom.robot.images import Images, Source
 from trainloom.robot.lerobot import Episode, Metadata
-from trainloom.robot.pictures import Pictures, Source
-from trainloom.robot.space import Channel, Layout
+from trainloom.robot.space import Channel, RobotLayout
 from trainloom.robot.video import Unreadable, frame_times
+from trainloom.storage.arrays import Appender, Arrays
+from trainloom.storage.cache import cache_folder, content_digests, digest
 
 VERSION = 1
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)  # spreads the hashes of an episode's frames
 
 
-class Fault(Exception):
+class BadEpisode(Exception):
     """Why an episode cannot be used."""
 
 
@@ -47,7 +47,7 @@ class Frame(NamedTuple):
 @dataclass
 class Frames(Examples):
     meta: Metadata
-    layout: Layout
+    layout: RobotLayout
     cameras: Sequence[str]
     arrays: Arrays
 
@@ -64,7 +64,7 @@ class Frames(Examples):
         pictures = np.array([one.pictures for one in kept], np.uint64).repeat(sizes)
         self.digests = (self.groups ^ pictures) + within.astype(np.uint64) * _STRIDE
         self.sources = [[_source(one, name) for name in self.cameras] for one in self.episodes]
-        self._pictures: Pictures | None = None
+        self._pictures: Images | None = None
 
     def __getitem__(self, index: int) -> Frame:
         episode = int(self.starts.searchsorted(index, side="right")) - 1
@@ -111,7 +111,7 @@ class Frames(Examples):
             for source, numbers in zip(sources, self.numbers()[start:end].T, strict=True):
                 wanted.setdefault(source, []).append(numbers)
         merged = {source: np.unique(np.concatenate(parts)) for source, parts in wanted.items()}
-        self._pictures = Pictures(merged, size, room, reporter)
+        self._pictures = Images(merged, size, room, reporter)
 
     def pictures(self, frame: Frame) -> dict[str, np.ndarray]:
         assert self._pictures
@@ -128,7 +128,7 @@ def _source(episode: Episode, camera: str) -> Source:
 def read_frames(
     meta: Metadata,
     episodes: Sequence[Episode],
-    layout: Layout,
+    layout: RobotLayout,
     cameras: Sequence[str],
     reporter: Reporter,
 ) -> Frames:
@@ -150,7 +150,7 @@ def read_frames(
             for done, (one, own) in enumerate(zip(episodes, paths, strict=True), 1):
                 try:
                     values, task, number = reader.read(one)
-                except (Fault, Unreadable) as fault:
+                except (BadEpisode, Unreadable) as fault:
                     faults.append((one.index, str(fault)))
                     continue
                 out.add("values", values.ravel())
@@ -174,7 +174,7 @@ def _hashed(meta: Metadata, values: np.ndarray, tasks: np.ndarray) -> int:
 
 
 class _Reader:
-    def __init__(self, meta: Metadata, layout: Layout, cameras: Sequence[str]) -> None:
+    def __init__(self, meta: Metadata, layout: RobotLayout, cameras: Sequence[str]) -> None:
         self.meta, self.layout, self.cameras = meta, layout, cameras
         # Version 3.0 packs many episodes into a file.
         self._table: Callable[[Path], pa.Table] = lru_cache(1)(self._read_table)
@@ -185,17 +185,19 @@ class _Reader:
         table = self._table(episode.table)
         rows = np.flatnonzero(_column(table, "episode_index", 1) == episode.index)
         if not len(rows):
-            raise Fault(f"{episode.table} has none of its frames. Copy the whole data set.")
+            raise BadEpisode(f"{episode.table} has none of its frames. Copy the whole data set.")
         times = _column(table.take(rows), "timestamp", 1)[:, 0]
         if not np.isfinite(times).all():
-            raise Fault("a timestamp is not finite. Record it again.")
+            raise BadEpisode("a timestamp is not finite. Record it again.")
         order = np.argsort(times, kind="stable")
         rows, times = rows[order], times[order]
         own = table.take(rows)
         values = np.hstack([_vectors(own, one) for one in (self.layout.state, self.layout.action)])
         tasks = _column(own, "task_index", 1)[:, 0]
         if unknown := set(tasks.tolist()) - self.meta.tasks.keys():
-            raise Fault(f"its task {min(unknown):.0f} is not among meta's tasks. Add it there.")
+            raise BadEpisode(
+                f"its task {min(unknown):.0f} is not among meta's tasks. Add it there."
+            )
         numbers = np.zeros((len(rows), len(self.cameras)), np.int64)
         for at, camera in enumerate(self.cameras):
             video = episode.videos.get(camera)
@@ -208,17 +210,17 @@ class _Reader:
         wanted |= {"episode_index", "timestamp", "task_index"}
         embedded = {name for name in self.cameras if self.meta.info.features[name].dtype == "image"}
         if not path.is_file():
-            raise Fault(f"{path} is missing. Copy the whole data set.")
+            raise BadEpisode(f"{path} is missing. Copy the whole data set.")
         try:
             if absent := (wanted | embedded) - set(pq.read_schema(path).names):
-                raise Fault(f"{path} has no column {min(absent)}. Mend it, or meta/info.json.")
+                raise BadEpisode(f"{path} has no column {min(absent)}. Mend it, or meta/info.json.")
             return pq.read_table(path, columns=sorted(wanted))
         except (OSError, pa.ArrowException):
-            raise Fault(f"{path} is damaged. Copy it again.") from None
+            raise BadEpisode(f"{path} is damaged. Copy it again.") from None
 
     def _stamps(self, path: Path, start: float, times: np.ndarray) -> np.ndarray:
         if not path.is_file():
-            raise Fault(f"{path} is missing. Copy it, or choose other --dataset.cameras.")
+            raise BadEpisode(f"{path} is missing. Copy it, or choose other --dataset.cameras.")
         stamps, seconds = self._times(path)
         reach = 0.5 / self.meta.info.fps
         # Some recorders start the clock a frame or two before the video.
@@ -231,7 +233,7 @@ class _Reader:
         cause = "lacks some of its frames"
         if end < needed - reach:
             cause = f"ends at {end:.2f} s, and the episode at {needed:.2f} s"
-        raise Fault(f"{path} {cause}. Copy or record it again.")
+        raise BadEpisode(f"{path} {cause}. Copy or record it again.")
 
 
 def _vectors(table: pa.Table, channel: Channel) -> np.ndarray:
@@ -241,7 +243,7 @@ def _vectors(table: pa.Table, channel: Channel) -> np.ndarray:
     if len(bad := np.argwhere(~np.isfinite(values[:, channel.picks]))):
         frame, at = bad[0]
         name = channel.names[channel.picks[at]]
-        raise Fault(f"{name} is not finite at frame {frame}. Mend it, or record it again.")
+        raise BadEpisode(f"{name} is not finite at frame {frame}. Mend it, or record it again.")
     return values
 
 
@@ -252,10 +254,12 @@ def _column(table: pa.Table, name: str, width: int) -> np.ndarray:
         values = values.storage
     while pa.types.is_nested(values.type) and hasattr(values, "value_lengths"):
         if len(values.value_lengths().unique()) > 1:
-            raise Fault(f"{name} changes its length from frame to frame. Record it again.")
+            raise BadEpisode(f"{name} changes its length from frame to frame. Record it again.")
         values = values.flatten()
     try:
         numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
         return np.reshape(numbers, (len(table), width))
     except (pa.ArrowException, ValueError):
-        raise Fault(f"{name} is not {width} numbers a frame, as meta/info.json says.") from None
+        raise BadEpisode(
+            f"{name} is not {width} numbers a frame, as meta/info.json says."
+        ) from None

@@ -20,7 +20,7 @@ class Observation(NamedTuple):
     task: str
 
 
-def observed(message: Mapping[str, Any], robot: Robot) -> Observation:
+def parse_observation(message: Mapping[str, Any], robot: Robot) -> Observation:
     """`observation/state`, `observation.state` and `state` are one key, and so for cameras."""
     given = dict(_flattened(message))
 

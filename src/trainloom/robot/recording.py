@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.robot.lerobot import ACTION, STATE
 from trainloom.robot.simulators.base import CAMERA, RECORDING, Simulator
-from trainloom.robot.video import filming
+from trainloom.robot.video import video_writer
+from trainloom.storage import files
 
 PER_FILE, PER_CHUNK, PATIENCE = 250, 1000, 20  # episodes, files, and failures in a row
 DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -23,14 +23,14 @@ VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 
 
-class Take(NamedTuple):
+class Demonstration(NamedTuple):
     task: str
     pictures: np.ndarray
     states: np.ndarray
     actions: np.ndarray
 
 
-def takes(simulator: Simulator, seed: int) -> Iterator[Take]:
+def demonstrations(simulator: Simulator, seed: int) -> Iterator[Demonstration]:
     """Successful episodes. The expert's action is recorded, and a jolted one carried out."""
     for number in itertools.count():
         for attempt in range(PATIENCE):
@@ -42,7 +42,7 @@ def takes(simulator: Simulator, seed: int) -> Iterator[Take]:
                 )
                 outcome = simulator.step(rng.normal(action, simulator.jolts))
             if outcome:
-                yield Take(task, *map(np.stack, zip(*frames, strict=True)))
+                yield Demonstration(task, *map(np.stack, zip(*frames, strict=True)))
                 break
         else:
             raise TrainloomError(f"The expert keeps failing at {task!r}. Leave that task out.")
@@ -52,7 +52,7 @@ def record(simulator: Simulator, out: Path, count: int, seed: int, reporter: Rep
     """Returns the number of frames. The folder appears whole, or not at all."""
     files.require_unused(out)
     with files.atomically(out) as root, reporter.task("Recording", count) as advance:
-        writer, source = _Writer(root, simulator), takes(simulator, seed)
+        writer, source = _Writer(root, simulator), demonstrations(simulator, seed)
         for number, first in enumerate(range(0, count, PER_FILE)):
             for _ in writer.fill(number, itertools.islice(source, min(PER_FILE, count - first))):
                 advance(len(writer.episodes), "")
@@ -70,11 +70,11 @@ class _Writer:
         (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def fill(self, number: int, own: Iterator[Take]) -> Iterator[None]:
+    def fill(self, number: int, own: Iterator[Demonstration]) -> Iterator[None]:
         """One table and one video. Yields after each episode."""
         place = dict(zip(("chunk_index", "file_index"), divmod(number, PER_CHUNK), strict=True))
         fps, first, tables = self.simulator.fps, self.frames, []
-        with filming(self._path(VIDEO.format(video_key=CAMERA, **place)), fps) as film:
+        with video_writer(self._path(VIDEO.format(video_key=CAMERA, **place)), fps) as film:
             for take in own:
                 for picture in take.pictures:
                     film(picture)
@@ -101,7 +101,7 @@ class _Writer:
                 yield
         pq.write_table(pa.concat_tables(tables), self._path(DATA.format(**place)))
 
-    def _table(self, take: Take) -> pa.Table:
+    def _table(self, take: Demonstration) -> pa.Table:
         order, task = np.arange(len(take.states)), self.tasks.setdefault(take.task, len(self.tasks))
         counters = np.broadcast_arrays(order, len(self.episodes), self.frames + order, task)
         return pa.table(

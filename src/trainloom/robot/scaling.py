@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from trainloom.robot.episodes import Frames
-from trainloom.robot.space import Channel, Layout
+from trainloom.robot.space import Channel, RobotLayout
 
 SAMPLE = 200_000  # frames of each data set that statistics are taken from
 TASKS = 50  # that a model remembers
@@ -27,7 +27,7 @@ class Robot(msgspec.Struct, frozen=True):
     fps: float
     cameras: list[str]
     tasks: list[str]  # the first few that it was trained on
-    layout: Layout
+    layout: RobotLayout
     state: Scale
     action: Scale
 
@@ -61,21 +61,21 @@ def _scaled(values: np.ndarray, scale: Scale) -> np.ndarray:
     return np.asarray((values - scale.centre) / scale.spread, np.float32)
 
 
-def placed(values: np.ndarray, channel: Channel, dimensions: int) -> np.ndarray:
+def to_model_dims(values: np.ndarray, channel: Channel, dimensions: int) -> np.ndarray:
     """A channel's picks in the model's dimensions, with zero in the others."""
     wide = np.zeros((*values.shape[:-1], dimensions), values.dtype)
     wide[..., channel.places] = values
     return wide
 
 
-def relative(layout: Layout, actions: np.ndarray, state: np.ndarray) -> np.ndarray:
+def relative(layout: RobotLayout, actions: np.ndarray, state: np.ndarray) -> np.ndarray:
     return np.asarray(actions[..., layout.action.picks] - _origin(layout, state))
 
 
-def _origin(layout: Layout, state: np.ndarray) -> np.ndarray | float:
+def _origin(layout: RobotLayout, state: np.ndarray) -> np.ndarray | float:
     if not layout.delta:
         return 0.0
-    wide = placed(state[..., layout.state.picks], layout.state, layout.width)
+    wide = to_model_dims(state[..., layout.state.picks], layout.state, layout.width)
     return np.where(np.isin(layout.action.places, layout.delta), wide[..., layout.action.places], 0)
 
 

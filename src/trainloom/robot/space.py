@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from trainloom.engine.config import Count, setting
+from trainloom.engine.config.schema import PositiveInt, setting
 from trainloom.errors import TrainloomError, abridge, suggest
 from trainloom.robot.lerobot import ACTION, STATE, Metadata
 
@@ -18,7 +18,7 @@ _NUMBERS = ("float", "int", "uint", "bool")
 
 @dataclass(frozen=True)
 class SpaceConfig:
-    parts: dict[str, Count] = setting(
+    parts: dict[str, PositiveInt] = setting(
         {}, "Parts and their widths, as arm=6,hand=1. If none, each robot fills it from the start."
     )
     action: dict[str, dict[str, str]] = setting({}, "In --config: each robot's field for a part.")
@@ -75,7 +75,7 @@ class Channel(msgspec.Struct, frozen=True):
         return [name for at, name in enumerate(self.names) if at not in self.picks]
 
 
-class Layout(msgspec.Struct, frozen=True):
+class RobotLayout(msgspec.Struct, frozen=True):
     state: Channel
     action: Channel
     delta: list[int]  # the model's dimensions that hold a change from the state
@@ -85,7 +85,7 @@ class Layout(msgspec.Struct, frozen=True):
         return max(self.state.places + self.action.places) + 1
 
 
-def lay_out(space: SpaceConfig, meta: Metadata) -> Layout:
+def build_layout(space: SpaceConfig, meta: Metadata) -> RobotLayout:
     if space.parts and meta.robot not in space.action:
         raise TrainloomError(
             f"{meta.root} is from the robot {meta.robot}, which space.action lacks. "
@@ -110,7 +110,7 @@ def lay_out(space: SpaceConfig, meta: Metadata) -> Layout:
                 f"{action.names[pick]} of {meta.robot} has no state to be a change from. "
                 "Leave it out of --space.delta."
             )
-    return Layout(state, action, delta)
+    return RobotLayout(state, action, delta)
 
 
 def _channel(space: SpaceConfig, meta: Metadata, column: str, fields: dict[str, str]) -> Channel:

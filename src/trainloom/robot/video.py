@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from trainloom.errors import TrainloomError, optional
+from trainloom.errors import TrainloomError, import_optional
 
 SEEK_SECONDS = 1  # past a longer gap, seeking beats decoding on
 
@@ -18,7 +18,7 @@ class Unreadable(TrainloomError):
     """A file of pictures is damaged."""
 
 
-def fitted(picture: Image.Image, size: int) -> np.ndarray:
+def resize_with_padding(picture: Image.Image, size: int) -> np.ndarray:
     """RGB bytes, scaled to fit a square and centred on black, as openpi does it."""
     longest = max(picture.size)
     width, height = (max(side * size // longest, 1) for side in picture.size)
@@ -30,7 +30,7 @@ def fitted(picture: Image.Image, size: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    av = optional("av", "Video")
+    av = import_optional("av", "Video")
     try:
         # As a file object, so that a playlist posing as a video cannot open anything else.
         with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as own:
@@ -67,9 +67,11 @@ def frames_at(path: Path, stamps: Sequence[int]) -> Iterator[Image.Image]:
 
 
 @contextlib.contextmanager
-def filming(path: Path, fps: int, keyframes: int = 2) -> Iterator[Callable[[np.ndarray], None]]:
+def video_writer(
+    path: Path, fps: int, keyframes: int = 2
+) -> Iterator[Callable[[np.ndarray], None]]:
     """Writes H.264. The default distance of keyframes is LeRobot's, which makes seeking quick."""
-    av = optional("av", "Video")
+    av = import_optional("av", "Video")
     with av.open(str(path), "w", format="mp4") as container:
         options = {"crf": "16", "g": str(keyframes), "bf": "0"}
         stream = container.add_stream("libx264", Fraction(fps), options)

@@ -10,14 +10,14 @@ import numpy as np
 import soundfile
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from trainloom.audio.decode import BadAudio, Sound, stated_seconds, stream_sound
-from trainloom.audio.voice.speaker import Speaker
+from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import abridge
-from trainloom.recipes.asr import transcripts
 from trainloom.recipes.asr.infer import Phrase
+from trainloom.recipes.shared.symbol_synthesizer import Speaker
 from trainloom.serve import limits
-from trainloom.serve.refusal import Refusal
+from trainloom.serve.errors import ApiError
+from trainloom.tasks import transcripts
 
 RATE = 24_000  # of OpenAI's headerless pcm. MP3 and Opus take it too, and not every rate.
 FORMATS = {  # libsndfile's format and subtype, and the media type
@@ -32,18 +32,18 @@ WARNINGS = "X-Trainloom-Warnings"
 
 def seconds_within_limits(path: Path) -> float:
     """A small file can hold hours, and a header can lie, so this decodes up to the limit."""
-    too_long = Refusal(413, f"The recording is over {limits.AUDIO_SECONDS} s. Cut it up.", "file")
-    if stated_seconds(path) > limits.AUDIO_SECONDS:
+    too_long = ApiError(413, f"The recording is over {limits.AUDIO_SECONDS} s. Cut it up.", "file")
+    if header_seconds(path) > limits.AUDIO_SECONDS:
         raise too_long
     seconds, rates = 0.0, limits.SAMPLE_RATES
     try:
-        for block in stream_sound(path):
+        for block in stream_audio(path):
             if block.rate not in rates:
                 raise BadAudio(f"its rate is not from {rates[0]:,} to {rates[-1]:,} Hz.")
             if (seconds := seconds + len(block.samples) / block.rate) > limits.AUDIO_SECONDS:
                 raise too_long
     except BadAudio as fault:
-        raise Refusal(400, f"The file: {fault}", "file") from None
+        raise ApiError(400, f"The file: {fault}", "file") from None
     return seconds
 
 
@@ -76,12 +76,12 @@ def speech(
         voice = None  # the client insists on one
     elif voice not in (None, *speaker.names):
         known = abridge(speaker.names, 12)
-        raise Refusal(400, f"There is no voice {voice!r:.100}. Choose from: {known}.", "voice")
+        raise ApiError(400, f"There is no voice {voice!r:.100}. Choose from: {known}.", "voice")
     speaker.reporter = warnings = _Warnings()
     speaker.pace(speed)
     samples = speaker.whole(text.splitlines(), speaker.voice(voice, None), seed)
     rate = speaker.rate if form in ("wav", "flac") else RATE
-    samples = Sound(samples, speaker.rate, 1).at(rate).clip(-1, 1)
+    samples = Audio(samples, speaker.rate, 1).at(rate).clip(-1, 1)
     kind, subtype, media_type = FORMATS[form]
     order = "LITTLE" if form == "pcm" else "FILE"
     with soundfile.SoundFile(out := io.BytesIO(), "w", rate, 1, subtype, order, kind) as file:

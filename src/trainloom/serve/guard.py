@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trainloom.serve import limits
-from trainloom.serve.refusal import Refusal
+from trainloom.serve.errors import ApiError
 
 KEY = "TRAINLOOM_API_KEY"  # not a flag, which other users of the machine could read
 HEALTH = "/healthz"
@@ -23,17 +23,17 @@ class Guard:
     def __init__(self, app: ASGIApp, key: str) -> None:
         self.app, self.key, self.inside = app, key.encode(errors="surrogateescape"), 0
 
-    def objection(self, headers: Mapping[str, str]) -> Refusal | None:
+    def objection(self, headers: Mapping[str, str]) -> ApiError | None:
         if self.key:
             given = headers.get("authorization", "").partition(" ")[2]
             if hmac.compare_digest(given.encode("latin-1"), self.key):
                 return None
-            return Refusal(401, f"Send the server's {KEY} as the API key.", code="invalid_api_key")
+            return ApiError(401, f"Send the server's {KEY} as the API key.", code="invalid_api_key")
         # Any page that a browser shows can post to loopback. It must send its origin.
         origin, host = headers.get("origin"), headers.get("host", "")
         if origin is None or (origin == f"http://{host}" and _DIRECT.fullmatch(host)):
             return None
-        return Refusal(403, f"Only the server's own page, at its IP address, works without {KEY}.")
+        return ApiError(403, f"Only the server's own page, at its IP address, works without {KEY}.")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -50,7 +50,7 @@ class Guard:
     async def _admit(self, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
         uploads = scope["path"].endswith("/transcriptions")
         most, size = limits.UPLOAD_BYTES if uploads else limits.JSON_BYTES, 0
-        too_large = Refusal(413, f"The request is over {most:,} bytes. Send less at a time.")
+        too_large = ApiError(413, f"The request is over {most:,} bytes. Send less at a time.")
         deadline: float | None = time.monotonic() + limits.ARRIVAL_SECONDS
 
         async def bounded() -> Message:
@@ -60,7 +60,7 @@ class Guard:
                     message = await receive()
             except TimeoutError:
                 late = f"The request took over {limits.ARRIVAL_SECONDS} s to arrive."
-                raise Refusal(408, late) from None
+                raise ApiError(408, late) from None
             if (size := size + len(message.get("body", b""))) > most:
                 raise too_large
             deadline = deadline if message.get("more_body") else None
@@ -69,7 +69,7 @@ class Guard:
         if int(headers.get("content-length", 0)) > most:
             await too_large.response()(scope, receive, send)
         elif self.inside >= limits.QUEUE:
-            busy = Refusal(503, f"{limits.QUEUE} requests are waiting. Try again soon.")
+            busy = ApiError(503, f"{limits.QUEUE} requests are waiting. Try again soon.")
             await busy.response()(scope, receive, send)
         else:
             self.inside += 1

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from trainloom import recipes
-from trainloom.engine import settings
+from trainloom.engine.config import settings
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.loading import load_model
-from trainloom.serve.refusal import Refusal
+from trainloom.serve.errors import ApiError
 
 T = TypeVar("T")
 TASKS = {recipe: task for task, able in recipes.TASKS.items() for recipe in able}
@@ -51,13 +51,13 @@ class Models:
             return next(iter(able.values()))
         cure = f"Choose from: {abridge(able, 12)}." if able else "This server has none."
         message = f"There is no model {name!r:.100} that can {task}. {cure}"
-        raise Refusal(404, message, "model", "model_not_found")
+        raise ApiError(404, message, "model", "model_not_found")
 
     async def run(self, work: Callable[[], T], request: Request | None = None) -> T:
         """In the order of arrival. Nothing is done for a client that has left."""
         async with self._turn:
             if request and await request.is_disconnected():
-                raise Refusal(408, "The client has left.")
+                raise ApiError(408, "The client has left.")
             return await asyncio.wrap_future(self._thread.submit(work))
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from trainloom.errors import TrainloomError
-from trainloom.recipes.pi0.infer import Policy
-from trainloom.robot.observation import Observation, observed
+from trainloom.recipes.pi0.infer import Pi0Policy
+from trainloom.robot.observation import Observation, parse_observation
 from trainloom.robot.scaling import Robot
 from trainloom.serve.models import Models
 
@@ -23,7 +23,7 @@ def routes(models: Models, seed: int) -> APIRouter:
     """Each policy is at its name, and the first one at the root too."""
     router, policies, rng = APIRouter(), models.by_task["act"], np.random.default_rng(seed)
 
-    def answer(policy: Policy, message: bytes | None, last_total: float | None) -> bytes:
+    def answer(policy: Pi0Policy, message: bytes | None, last_total: float | None) -> bytes:
         start, observation = time.perf_counter(), read_observation(message, policy.robot)
         asked = time.perf_counter()
         actions, end = policy.act(observation, policy.noise(rng)), time.perf_counter()
@@ -65,7 +65,7 @@ def routes(models: Models, seed: int) -> APIRouter:
 
 def read_observation(message: bytes | None, robot: Robot) -> Observation:
     try:
-        return observed(
+        return parse_observation(
             _unpacked(msgspec.msgpack.decode(message or b"", type=dict[str, Any])), robot
         )
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):

@@ -17,8 +17,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse
 
 from trainloom.serve import audio, limits
+from trainloom.serve.errors import ApiError
 from trainloom.serve.models import Models
-from trainloom.serve.refusal import Refusal
 
 T = TypeVar("T")
 Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_CHARACTERS)]
@@ -68,7 +68,7 @@ def routes(models: Models) -> APIRouter:
     @router.get("/v1/models/{name}")
     async def one_model(name: str) -> Response:
         if name not in listed:
-            raise Refusal(404, f"There is no model {name!r:.100}.", "model", "model_not_found")
+            raise ApiError(404, f"There is no model {name!r:.100}.", "model", "model_not_found")
         return JSONResponse(listed[name])
 
     @router.post("/v1/audio/transcriptions")
@@ -76,10 +76,10 @@ def routes(models: Models) -> APIRouter:
         try:
             form = await request.form(max_files=1, max_fields=32, max_part_size=limits.JSON_BYTES)
         except (ClientDisconnect, ValueError, LookupError):
-            raise Refusal(400, "The request is not a whole multipart form.") from None
+            raise ApiError(400, "The request is not a whole multipart form.") from None
         try:
             if not isinstance(upload := form.get("file"), UploadFile):
-                raise Refusal(400, "Upload the recording itself, as the form's file.", "file")
+                raise ApiError(400, "Upload the recording itself, as the form's file.", "file")
             asked = _checked({key: form[key] for key in form if key != "file"}, Transcription)
             transcriber = models.find("transcribe", asked.model)
             with tempfile.TemporaryDirectory() as folder:
@@ -117,7 +117,7 @@ async def _body(request: Request, kind: type[T]) -> T:
     try:
         return _checked(msgspec.json.decode(await request.body()), kind)
     except (ClientDisconnect, ValueError, RecursionError):
-        raise Refusal(400, "The request is not JSON in UTF-8.") from None
+        raise ApiError(400, "The request is not JSON in UTF-8.") from None
 
 
 def _checked(given: Any, kind: type[T]) -> T:
@@ -128,7 +128,7 @@ def _checked(given: Any, kind: type[T]) -> T:
         param = found and (found[1] or found[2])
         choices = typing.get_args(hint := typing.get_type_hints(kind).get(param or ""))
         cure = f" Choose from: {', '.join(choices)}." if typing.get_origin(hint) is Literal else ""
-        raise Refusal(400, f"{str(error).replace('$.', '')}.{cure}", param) from None
+        raise ApiError(400, f"{str(error).replace('$.', '')}.{cure}", param) from None
 
 
 def _content_policy(page: str) -> str:

@@ -13,8 +13,8 @@ from starlette.responses import PlainTextResponse
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.serve import limits
+from trainloom.serve.errors import ApiError, error_response
 from trainloom.serve.guard import HEALTH, KEY, Guard
-from trainloom.serve.refusal import Refusal, answer
 
 
 def serve(
@@ -29,8 +29,8 @@ def serve(
     app.get(HEALTH, response_class=PlainTextResponse)(lambda: "OK\n")
     for router in routers:
         app.include_router(router)
-    for kind in (Refusal, TrainloomError, HTTPException, Exception):
-        app.add_exception_handler(kind, answer)
+    for kind in (ApiError, TrainloomError, HTTPException, Exception):
+        app.add_exception_handler(kind, error_response)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)

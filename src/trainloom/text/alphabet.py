@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from trainloom.engine.assets import Assets, from_asset, to_asset
+from trainloom.engine.data.assets import Assets, from_asset, to_asset
 
 ALPHABET = "alphabet.json"  # its name among a model's assets
 BLANK, SPACE = 0, 1
 SHOWN = 120
 
 
-def described(letters: Sequence[str]) -> str:
+def describe_symbols(letters: Sequence[str]) -> str:
     """For a summary: the symbols other than the space."""
     shown = " ".join(letters[:SHOWN]) + " ..." * (len(letters) > SHOWN)
     return f"space and {len(letters):,} more: {shown}"

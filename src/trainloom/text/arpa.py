@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainloom.engine.disk import files
 from trainloom.errors import TrainloomError
+from trainloom.storage import files
 from trainloom.text.ngram import END, SPECIALS, START, UNKNOWN, Level, NGrams
 
 MOST_NGRAMS = 50_000_000  # reading takes about 200 bytes for each

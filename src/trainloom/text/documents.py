@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
-from trainloom.engine.config import setting
-from trainloom.engine.data import Purpose
+from trainloom.engine.config.schema import setting
+from trainloom.engine.data.examples import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text import sentences
 from trainloom.text.decoding import inner_suffix, stream_parts
@@ -43,12 +43,12 @@ class DocumentsConfig:
 
 
 @dataclass(frozen=True)
-class Flaw:
+class BadDocument:
     why: str
 
 
 # A line's or record's number, and text. None ends a document.
-Event = tuple[int, str | Flaw | None]
+Event = tuple[int, str | BadDocument | None]
 
 
 def is_text(name: PurePath) -> bool:
@@ -56,7 +56,7 @@ def is_text(name: PurePath) -> bool:
     return is_records(path) or inner_suffix(path) in SUFFIXES
 
 
-def listed(folder: Path) -> list[Path]:
+def list_files(folder: Path) -> list[Path]:
     """Its files, nested and linked ones too, in an order that holds on any system."""
     found, seen = [], set()
 
@@ -71,7 +71,7 @@ def listed(folder: Path) -> list[Path]:
     return found
 
 
-def is_about(name: PurePath) -> bool:
+def is_metadata(name: PurePath) -> bool:
     """Whether a file at the top of a corpus describes it."""
     stem = name.name.split(".")[0]
     return len(name.parts) == 1 and (stem.lower() in ABOUT or stem == "SOURCE")
@@ -103,7 +103,7 @@ def read_file(path: Path, config: DocumentsConfig) -> tuple[str, Iterator[Event]
         size += len(line[1]) + 1
     tidy = [text.strip() for _, text in opening]
     if sum(text.count("\0") for text in tidy) > 10 + 0.01 * size:
-        return "", iter([(1, Flaw("it is not text. Move it out of the folder."))])
+        return "", iter([(1, BadDocument("it is not text. Move it out of the folder."))])
     full, lines = sentences.full_line(tidy), itertools.chain(opening, lines)
     layout = _detect(tidy) if config.layout == "auto" else config.layout
     if layout == "records":
@@ -167,13 +167,16 @@ def _records(path: Path, config: DocumentsConfig) -> Iterator[Event]:
         yield number, None
         text = next((fields[k] or "" for k in wanted if k in fields), None) if fields else None
         if fields is None and number == 1 and inner_suffix(path) == ".json":
-            yield number, Flaw("it is one JSON document. If it has text, write an object a line.")
+            yield (
+                number,
+                BadDocument("it is one JSON document. If it has text, write an object a line."),
+            )
             return
         if fields is None:
-            yield number, Flaw("not a JSON object. Write one a line, and check its quotes.")
+            yield number, BadDocument("not a JSON object. Write one a line, and check its quotes.")
         elif not isinstance(text, str):
             cure = f"Name the text's field with --corpus.text-column: {abridge(fields, 8)}."
-            yield number, Flaw(f"it has no string named {wanted[0]}. {cure}")
+            yield number, BadDocument(f"it has no string named {wanted[0]}. {cure}")
         else:
             extracted = {"revid", "url", "title"} <= fields.keys()  # by WikiExtractor
             text = html.unescape(text) if extracted else text

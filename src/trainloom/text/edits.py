@@ -8,7 +8,7 @@ from rapidfuzz.distance import Levenshtein
 UNITS: dict[str, Callable[[str], Sequence[str]]] = {"wer": str.split, "cer": str}
 
 
-def edits_and_sizes(pairs: Iterable[Sequence[str]], metric: str) -> np.ndarray:
+def edits_and_lengths(pairs: Iterable[Sequence[str]], metric: str) -> np.ndarray:
     """(2, pairs), for pairs of a reference and a prediction."""
     split = (tuple(map(UNITS[metric], pair)) for pair in pairs)
     return np.array([(Levenshtein.distance(said, heard), len(said)) for said, heard in split]).T

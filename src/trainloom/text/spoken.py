@@ -11,7 +11,7 @@ PAUSES = regex.compile(r"((?!\.\d)(?:(?<!\d)|(?![,:]\d))[\p{Term}…\"()]+|\s-\s
 _PLAIN = str.maketrans({**dict.fromkeys("«»„“”", '"'), **dict.fromkeys("‘’", "'"), "…": "..."})
 
 
-def tidy(text: str, lowercase: bool) -> str:
+def normalize_for_tts(text: str, lowercase: bool) -> str:
     """NFC, single spaces, and one kind of quote and dash."""
     text = regex.sub(r"\p{Pd}+", "-", unicodedata.normalize("NFC", text).translate(_PLAIN))
     return normalize(text, lowercase, "".join(sorted(set(regex.findall(r"\p{P}", text)))))
@@ -21,7 +21,7 @@ def has_words(text: str) -> bool:
     return bool(regex.search(r"[\p{L}\p{N}]", text))
 
 
-def within(text: str, most: int) -> Iterator[str]:
+def split_to_length(text: str, most: int) -> Iterator[str]:
     """Parts of at most so many characters, cut after punctuation or else at a space."""
     while len(text) > most:
         places = (

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from trainloom.engine.data import Examples, Skipped, Split
-from trainloom.engine.disk.arrays import Appender, Arrays
-from trainloom.engine.disk.cache import cache_folder, content_digests, digest
+from trainloom.engine.data.examples import Examples, Skipped, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
+from trainloom.storage.arrays import Appender, Arrays
+from trainloom.storage.cache import cache_folder, content_digests, digest
 from trainloom.text import sentences
 from trainloom.text.decoding import encoding_cure
-from trainloom.text.documents import ENCODING_FLAG, DocumentsConfig, Event, Flaw, read_file
+from trainloom.text.documents import ENCODING_FLAG, BadDocument, DocumentsConfig, Event, read_file
 
 SHARD_BYTES, SHARD_FILES = 1 << 24, 1000
 BLOCK_BYTES = 1 << 24  # the text that one task tokenizes
@@ -121,7 +121,7 @@ def _copy(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str
         for line, text in _in_parts(events):
             if text is None:
                 writer.end_document()
-            elif flaw := text if isinstance(text, Flaw) else writer.add(file, line, text):
+            elif flaw := text if isinstance(text, BadDocument) else writer.add(file, line, text):
                 flaws += [(file, line, flaw.why)] * ((bad := bad + 1) <= FLAWS_NAMED)
                 if bad == FLAWS_NAMED and good < 4 * bad:
                     _, line, why = flaws[-bad]
@@ -147,7 +147,7 @@ class _Writer:
         self.columns = {name: array("Q") for name in ("starts", "digests", "files", "lines")}
         self.hash: xxhash.xxh3_64 | None = None  # of the open document
 
-    def add(self, file: int, line: int, text: str) -> Flaw | None:
+    def add(self, file: int, line: int, text: str) -> BadDocument | None:
         if not (text := text.strip()):
             return None
         try:
@@ -155,7 +155,9 @@ class _Writer:
         except UnicodeEncodeError as error:
             code, place = ord(error.object[error.start]), error.object[: error.start][-20:]
             what = f"the byte 0x{code - 0xDC00:02x}" if code >> 8 == 0xDC else "half a character"
-            return Flaw(f"{what} after {place!r} is not text. {encoding_cure(ENCODING_FLAG)}")
+            return BadDocument(
+                f"{what} after {place!r} is not text. {encoding_cure(ENCODING_FLAG)}"
+            )
         if self.hash is None:
             self.hash = xxhash.xxh3_64()
             for name, value in (("starts", self.size), ("files", file), ("lines", line)):

@@ -23,9 +23,9 @@ from tokenizers import (
     trainers,
 )
 
-from trainloom.engine.config import setting
-from trainloom.engine.disk import hub
+from trainloom.engine.config.schema import setting
 from trainloom.errors import TrainloomError
+from trainloom.storage import hub
 from trainloom.text.decoding import read_lines
 
 TOKENIZER = "tokenizer.json"

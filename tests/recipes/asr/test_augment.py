@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from tests.support import Listener
 from trainloom.audio.features import LogMel
 from trainloom.audio.noise import coloured_noise
-from trainloom.engine.plan import Plan
-from trainloom.engine.prepare import prepare
+from trainloom.engine.data.plan import Plan
+from trainloom.engine.data.prepare import prepare
 from trainloom.recipes.asr.augment import augment, distortion, mixed, stretch
 from trainloom.recipes.asr.config import PRESETS, AugmentConfig
 from trainloom.recipes.asr.recipe import Asr

@@ -13,14 +13,14 @@ from tests.support import Listener, make
 from trainloom.recipes.asr import beam
 from trainloom.recipes.asr.config import AsrConfig, DecodeConfig
 from trainloom.recipes.asr.decode import Decoder, align, greedy
-from trainloom.recipes.asr.language import make_guide
+from trainloom.recipes.asr.language_model import make_scorer
 from trainloom.text.alphabet import Alphabet
 from trainloom.text.arpa import write_arpa
 from trainloom.text.ngram import END, START, UNKNOWN, estimate
 
 ALPHABET = Alphabet.fit(["ab"])
 MODEL = estimate([["ab", "a"], ["b", "ab"], ["ab", "a", "bb"]], 2)
-GUIDE = make_guide(MODEL, {word: at for at, word in enumerate(MODEL.words) if at > END}, ALPHABET)
+GUIDE = make_scorer(MODEL, {word: at for at, word in enumerate(MODEL.words) if at > END}, ALPHABET)
 
 
 def language_score(text):

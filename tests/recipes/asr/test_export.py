@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from tests.support import listing
-from trainloom.audio.decode import read_sound
+from trainloom.audio.decode import read_audio
 from trainloom.audio.features import standardize
-from trainloom.engine import settings
+from trainloom.engine.config import settings
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.decode import greedy
 from trainloom.recipes.asr.export import export_onnx
@@ -64,7 +64,7 @@ def test_the_file_alone_gives_the_same_transcripts(cli, trained, corpus, tmp_pat
     about = {
         key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
     }
-    outputs = run(session, [read_sound(path).at(about["sample_rate"]) for path in paths])
+    outputs = run(session, [read_audio(path).at(about["sample_rate"]) for path in paths])
     texts = [Alphabet(about["alphabet"]).decode(greedy(own)) for own in outputs]
     assert texts == cli("transcribe", trained, *paths)[0].splitlines()
     assert about["features"]["mels"] == 64

@@ -76,7 +76,7 @@ def test_noise_reaches_only_what_follows_the_draft_and_only_its_own_clip():
 
 
 def test_quartznet_equals_plain_convolutions():
-    from benchmarks.plain_quartznet import PlainQuartzNet
+    from benchmarks.peers.plain_quartznet import PlainQuartzNet
 
     ours, plain = build("quartznet5x5")[0].double(), PlainQuartzNet().double()
     plain.copy_weights(ours)

@@ -11,8 +11,8 @@ import soundfile
 
 from tests.support import read_corpus, tones
 from trainloom.recipes.asr.infer import Timed
-from trainloom.recipes.asr.matching import locate
-from trainloom.recipes.asr.transcripts import as_srt, as_vtt
+from trainloom.tasks.sentence_matching import locate
+from trainloom.tasks.transcripts import as_srt, as_vtt
 
 RATE = 22050
 

@@ -9,7 +9,7 @@ import soundfile
 
 from tests.support import add_rows, listing, make_corpus, tones
 from trainloom.recipes.asr.scoring import Record, explain, interval
-from trainloom.text.oddities import count_characters, look_alikes
+from trainloom.text.character_checks import count_characters, look_alikes
 
 
 def test_check_names_every_planted_fault_and_no_other(cli, tmp_path):

@@ -3,9 +3,9 @@ import json
 import torch
 
 from tests.support import Listener, listing, make_corpus, unchanged
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.loading import load_model
-from trainloom.text.pieces import Pieces
+from trainloom.text.bpe import BpeAlphabet
 
 TINY = ("--preset", "tiny")
 
@@ -34,7 +34,7 @@ def test_a_corpus_validates_on_its_dev_split_and_is_scored_on_its_test_split(cli
 
 
 def test_pieces_spell_any_text_and_never_span_a_space():
-    pieces = Pieces.learn(["abab ab cab", "ab c"] * 3, 7)
+    pieces = BpeAlphabet.learn(["abab ab cab", "ab c"] * 3, 7)
     assert len(pieces) == 7
     assert [symbol for symbol in pieces.symbols if " " in symbol] == [" "]
     assert len(pieces.encode("ab ab")) == 3
@@ -76,7 +76,7 @@ def test_freezing_the_first_blocks(cli, trained, corpus, tmp_path):
 
 
 def test_averaging_takes_the_mean_and_estimates_batch_statistics(cli, tmp_path):
-    from trainloom.audio.decode import read_sound
+    from trainloom.audio.decode import read_audio
     from trainloom.audio.features import standardize
 
     data, run, out = make_corpus(tmp_path / "data", 6), tmp_path / "run", tmp_path / "mean"
@@ -111,7 +111,7 @@ def test_averaging_takes_the_mean_and_estimates_batch_statistics(cli, tmp_path):
 
     recipe, model, _ = load_model(str(out), {"hardware.device": "cpu"}, Listener())
     clips = [
-        standardize(recipe.encoder(read_sound(path).samples), recipe.config.features)
+        standardize(recipe.encoder(read_audio(path).samples), recipe.config.features)
         for path in listing(data)
     ]
     images = model.blocks[:2]([torch.from_numpy(clip).T[None, None] for clip in clips])

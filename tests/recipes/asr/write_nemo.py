@@ -6,7 +6,7 @@ from pathlib import Path
 import soundfile
 import torch
 
-from benchmarks.contenders.nemo import quartznet
+from benchmarks.peers.steps.nemo import quartznet
 
 folder, repeats, clips = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
 torch.manual_seed(0)

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support import make, result, train
 from trainloom import recipes
-from trainloom.engine.prepare import prepare
+from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.resolve import resolve
+from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.bert import passages
-from trainloom.recipes.bert.objective import alone, masked, paired
+from trainloom.recipes.bert.objective import mask_tokens, sentence_pair, single_sequence
 from trainloom.text import store
 
 
@@ -51,7 +51,9 @@ def test_passages_hold_every_token_once_and_validation_takes_whole_documents(num
         [
             place
             for at in range(len(split))
-            for place in places(recipe.subwords, alone(recipe.subwords, split[at]).tokens[1:-1])
+            for place in places(
+                recipe.subwords, single_sequence(recipe.subwords, split[at]).tokens[1:-1]
+            )
         ]
         for split in (data.train, data.valid)
     )
@@ -66,7 +68,7 @@ def test_pairs_are_real_balanced_and_alike_in_length(numbered):
     subwords, sizes = recipe.subwords, {0: [], 1: []}
     cls, sep = subwords.ids["cls"], subwords.ids["sep"]
     for index in list(range(len(data.train))) * 20:
-        row = paired(subwords, data.train, index, 29, rng)
+        row = sentence_pair(subwords, data.train, index, 29, rng)
         assert row.tokens[[0, row.second - 1, -1]].tolist() == [cls, sep, sep]
         assert len(row.tokens) <= 32
         a, b = row.tokens[1 : row.second - 1], row.tokens[row.second : -1]
@@ -84,9 +86,9 @@ def test_masks_follow_the_settings_and_spare_special_tokens(numbered):
     (recipe, data, _), rng, kinds = numbered, np.random.default_rng(0), Counter()
     subwords, config = recipe.subwords, replace(recipe.config.objective, mask_rate=0.3)
     for index in list(range(len(data.train))) * 10:
-        row = paired(subwords, data.train, index, 29, rng)
-        new = masked(subwords, row, config, rng)
-        assert len(masked(subwords, row, replace(config, mask_rate=1e-3), rng).places) == 1
+        row = sentence_pair(subwords, data.train, index, 29, rng)
+        new = mask_tokens(subwords, row, config, rng)
+        assert len(mask_tokens(subwords, row, replace(config, mask_rate=1e-3), rng).places) == 1
         assert (new.targets == row.tokens[new.places]).all()
         assert not subwords.special[new.targets].any()
         assert (np.delete(new.tokens, new.places) == np.delete(row.tokens, new.places)).all()
@@ -104,8 +106,8 @@ def test_whole_words_are_masked_together(prose):
     recipe, data = encoded(prose, **{"text.size": 60, "objective.whole_words": True})
     subwords, rng, inner = recipe.subwords, np.random.default_rng(0), 0
     for index in range(len(data.train)):
-        row = alone(subwords, data.train[index])
-        chosen = set(masked(subwords, row, recipe.config.objective, rng).places)
+        row = single_sequence(subwords, data.train[index])
+        chosen = set(mask_tokens(subwords, row, recipe.config.objective, rng).places)
         for at in np.flatnonzero(~subwords.begins_word[row.tokens][2:]) + 2:
             assert (at in chosen) == (at - 1 in chosen)
             inner += at in chosen

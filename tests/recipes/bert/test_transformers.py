@@ -8,9 +8,9 @@ import transformers
 from tests.support import RHYMES, distance, make, train
 from trainloom import recipes
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.bert.model import Bert
-from trainloom.recipes.bert.objective import framed
+from trainloom.recipes.bert.objective import add_special_tokens
 from trainloom.recipes.loading import load_model
 
 QUESTION = "Red foxes [MASK] over fences. [SEP] Small birds."
@@ -18,7 +18,7 @@ QUESTION = "Red foxes [MASK] over fences. [SEP] Small birds."
 
 def logits(recipe, model, pairs):
     """Of every token of the pairs, and of their [CLS], from one packed batch."""
-    rows = [framed(recipe.subwords, *recipe.subwords.encode(pair)) for pair in pairs]
+    rows = [add_special_tokens(recipe.subwords, *recipe.subwords.encode(pair)) for pair in pairs]
     rows = [row._replace(places=np.arange(len(row.tokens)), targets=row.tokens) for row in rows]
     firsts, states = recipe.states(model, recipe.collate([rows]))
     return model.token_logits(states)[: sum(len(row.tokens) for row in rows)], firsts

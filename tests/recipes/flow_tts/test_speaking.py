@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from tests.support import SPEAKERS, pitch, train, write_vocos
 from trainloom.audio.mel import Mel
-from trainloom.audio.voice.symbols import TextConfig, symbols_of
+from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.recipes.flow_tts.config import SamplingConfig
 from trainloom.recipes.flow_tts.sampling import solve, times
-from trainloom.text.spoken import within
+from trainloom.text.spoken import split_to_length
 
 
 def test_a_recogniser_understands_the_voice(cli, voice, voices, trained):
@@ -76,7 +76,7 @@ def test_a_long_file_is_spoken_piece_by_piece(speak, voice, tmp_path):
 
 @given(text=st.text("aя ,.3", max_size=80), most=st.integers(3, 30))
 def test_cutting_a_sentence_loses_nothing(text, most):
-    parts = list(within(text, most))
+    parts = list(split_to_length(text, most))
     assert "".join(parts).replace(" ", "") == text.replace(" ", "")
     assert max(map(len, parts)) <= most
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.support import Listener, add_rows, distance, make_corpus, tones, train, write_vocos
 from trainloom import recipes
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 
 
 def fitted(run):

@@ -12,17 +12,17 @@ import transformers
 
 from tests.robots import TOP, WRIST, configure
 from tests.support import train
-from trainloom.engine.disk import hub
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.export import transformers_config
-from trainloom.recipes.pi0.infer import Policy
+from trainloom.recipes.pi0.infer import Pi0Policy
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.prompts import prompt
 from trainloom.robot.observation import Observation
+from trainloom.storage import hub
 
 IMAGE = 399
 VARIANTS = pytest.mark.parametrize("variant", ["pi0", "pi05"])
@@ -49,7 +49,7 @@ def randomized(model):
 def test_velocities_and_samples_equal_transformers(arm, variant, device):
     config = configure(arm, model__variant=variant, model__depth=3)
     theirs, ours = randomized(reference(config)), Pi0(config)
-    ours.load_state_dict(names.our_weights(theirs.state_dict()))
+    ours.load_state_dict(names.rename_imported(theirs.state_dict()))
     present = torch.tensor([[1, 1], [0, 1], [1, 0]], dtype=torch.bool)
     rows = [[IMAGE] * 4 * n + [2, *range(9, 9 + m)] for n, m in ((2, 3), (1, 5), (1, 1))]
     ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
@@ -104,7 +104,7 @@ def test_an_export_acts_alike_in_transformers_with_lora_merged(arm, tmp_path, cl
     flags = "--init", base, "--model.lora", 2, "--optim.lr", 0.02, "--steps", 8
     cli("train", "pi0", arm, "--out", tmp_path / "run", *flags)
     cli("export", tmp_path / "run", "--format", "transformers", "--out", out := tmp_path / "out")
-    ours = Policy(*load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()))
+    ours = Pi0Policy(*load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()))
     rng = np.random.default_rng(0)
     pictures = rng.integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
     state, noise = np.float32([1, 9, 22, 30]), rng.standard_normal((1, 4, 32), np.float32)

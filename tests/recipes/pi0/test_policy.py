@@ -11,19 +11,19 @@ from PIL import Image
 from tests.processes import Command
 from tests.robots import TOP, configure, make_arm
 from tests.support import distance, train
-from trainloom.engine.modules import freeze
+from trainloom.engine.optim.module_paths import freeze
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 from trainloom.errors import TrainloomError
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import augment
 from trainloom.recipes.pi0.config import AugmentConfig
 from trainloom.recipes.pi0.prompts import Prompter, train_tokenizer
-from trainloom.recipes.pi0.rollout import rollout, wilson
 from trainloom.robot.observation import Observation
 from trainloom.robot.simulators import Blocks
 from trainloom.robot.simulators.blocks import COLOURS, TRAYS
 from trainloom.robot.video import frame_times
+from trainloom.tasks.rollout import rollout, wilson
 
 LORA = "--model.lora", 2, "--model.frozen-bf16"
 

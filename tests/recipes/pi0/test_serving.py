@@ -14,7 +14,7 @@ from benchmarks.common import peer_python, serving
 from tests.robots import TOP, WRIST
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.loading import load_model
-from trainloom.recipes.pi0.infer import Policy
+from trainloom.recipes.pi0.infer import Pi0Policy
 from trainloom.robot.observation import Observation
 from trainloom.serve import limits
 from trainloom.serve.openpi import read_observation
@@ -39,7 +39,7 @@ def packed(message):
 
 @pytest.fixture(scope="module")
 def loaded(policy):
-    return Policy(*load_model(str(policy), {}, Reporter()))
+    return Pi0Policy(*load_model(str(policy), {}, Reporter()))
 
 
 @pytest.fixture(scope="module")

@@ -5,16 +5,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from trainloom.engine.assets import to_asset
+from trainloom.engine.data.assets import to_asset
+from trainloom.engine.distributed.world import World
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
-from trainloom.engine.ranks.world import World
 from trainloom.ops.packing import Packing
 from trainloom.recipes.rwkv_tts import generate
 from trainloom.recipes.rwkv_tts.config import PRESETS, ModelConfig, SamplingConfig
 from trainloom.recipes.rwkv_tts.data import Utterance
 from trainloom.recipes.rwkv_tts.export import export_rwkv
-from trainloom.recipes.rwkv_tts.foreign import SYMBOLS
+from trainloom.recipes.rwkv_tts.importers import SYMBOLS
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.recipe import RwkvTts
 from trainloom.recipes.rwkv_tts.stepper import Stepper
@@ -79,9 +79,9 @@ def test_a_batch_writes_what_each_would_alone(kernel, monkeypatch, device):
         ]
 
     model, config = stirred(ModelConfig(64, 2)), SamplingConfig(1.5, None, 1.0)
-    alone = [generate.Writer(model, config)([one])[0] for one in requests()]
+    alone = [generate.TokenGenerator(model, config)([one])[0] for one in requests()]
     monkeypatch.setattr("trainloom.recipes.rwkv_tts.stepper.MOST_WORK", 10**9 * kernel)
-    together = generate.Writer(model.to(device), config)(requests())
+    together = generate.TokenGenerator(model.to(device), config)(requests())
     assert [(x.tolist(), end) for x, end in together] == [(x.tolist(), end) for x, end in alone]
     assert {one.ended for one in alone} == {True, False}
     assert all(one.ended or len(one.tokens) == 8 * at + 3 for at, one in enumerate(alone))
@@ -100,7 +100,9 @@ def test_a_batch_writes_what_each_would_alone(kernel, monkeypatch, device):
 )
 def test_sampling(config, expected):
     logits, rng = np.log(np.float32([0.15, 0.5, 0.05, 0.3])), np.random.default_rng(0)
-    counts = np.bincount([generate.choose(logits, config, rng) for _ in range(4000)], minlength=4)
+    counts = np.bincount(
+        [generate.sample_token(logits, config, rng) for _ in range(4000)], minlength=4
+    )
     assert counts / 4000 == pytest.approx(expected, abs=0.025)
     assert (counts > 0).tolist() == [chance > 0 for chance in expected]
 

@@ -7,7 +7,7 @@ import soundfile
 import torch
 
 from tests.support import SPEAKERS, Listener, listing, pitch, train, write_wavtokenizer
-from trainloom.engine.runs.saved import open_model
+from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.rwkv_tts.config import ModelConfig
 from trainloom.recipes.rwkv_tts.model import Rwkv
 

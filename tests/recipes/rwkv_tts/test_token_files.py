@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support import make, train
 from trainloom.audio.corpus.clip import BadRow
-from trainloom.engine.prepare import prepare
+from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.resolve import resolve
+from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.rwkv_tts.config import PRESETS
 from trainloom.recipes.rwkv_tts.data import READING
 from trainloom.recipes.rwkv_tts.token_files import as_tokens

@@ -9,9 +9,9 @@ import torch
 from tests.support import Listener, listing, tones
 from trainloom import TrainloomError
 from trainloom.audio.fbank import Fbank
-from trainloom.audio.speakers import SpeakerEncoder
-from trainloom.engine.runs.saved import open_model
-from trainloom.nn.campplus import CamPlusPlus
+from trainloom.engine.runs.saved_model import open_model
+from trainloom.models.campplus import CamPlusPlus
+from trainloom.models.speaker_encoder import SpeakerEncoder
 from trainloom.recipes.speaker.recipe import equal_error_rate
 
 SAMPLES = np.float32(tones("abcö" * 4) + np.random.default_rng(0).normal(0, 0.01, 36480))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.engine.data import Skipped
+from trainloom.engine.data.examples import Skipped
 from trainloom.text.decoding import read_lines
 
 

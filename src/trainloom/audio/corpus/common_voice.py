@@ -9,12 +9,12 @@ from pathlib import Path
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
 from trainloom.audio.corpus.fields import text_field, to_clip
-from trainloom.audio.corpus.finder import Finder
-from trainloom.audio.decode import NAMES_AUDIO, stated_seconds
-from trainloom.engine.data import Skipped
-from trainloom.engine.disk import files
-from trainloom.engine.disk.cache import cache_folder, digest, read_memo
-from trainloom.errors import TrainloomError, counted
+from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.audio.decode import NAMES_AUDIO, header_seconds
+from trainloom.engine.data.examples import Skipped
+from trainloom.errors import TrainloomError, pluralize
+from trainloom.storage import files
+from trainloom.storage.cache import cache_folder, digest, read_cached_json
 from trainloom.text.normalize import normalize
 from trainloom.text.table import Table
 
@@ -27,7 +27,7 @@ def read_listing(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped
         text = text_field(table.header, config)
     except BadRow as error:
         raise TrainloomError(f"{listing}:{table.header_line}: {error}") from None
-    find = Finder(listing, listing.with_name("clips"))
+    find = AudioFinder(listing, listing.with_name("clips"))
     for number, cells in table.rows(NAMES_AUDIO.search):
         fields = dict(zip(table.header, cells, strict=False))
         yield to_clip(fields, "path", text, f"{listing}:{number}", find, config)
@@ -76,9 +76,9 @@ def _size(clips: Sequence[Clip], listed: dict[str, float]) -> str:
     seconds = sum(listed.get(os.path.basename(clip.audio), 0) for clip in clips)
     if rest := [clip.audio for clip in clips if os.path.basename(clip.audio) not in listed]:
         memo = cache_folder() / "durations" / f"{digest(*map(os.path.abspath, rest)):016x}.json"
-        if (measured := read_memo(memo)) is None:
+        if (measured := read_cached_json(memo)) is None:
             with ThreadPoolExecutor() as pool:
-                measured = sum(pool.map(stated_seconds, rest))
+                measured = sum(pool.map(header_seconds, rest))
             files.write_bytes(memo, json.dumps(measured).encode())
         seconds += measured
-    return f"{seconds / 3600:,.2f} hours in {counted(len(clips), 'clip')}"
+    return f"{seconds / 3600:,.2f} hours in {pluralize(len(clips), 'clip')}"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, numbered_lines
-from trainloom.audio.corpus.finder import Finder
-from trainloom.engine.data import Skipped
+from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.engine.data.examples import Skipped
 
 _LINE = re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)')
 _STRESS_MARK = re.compile(r"\+(?=[^\W\d_])")  # as in "вол+ос"
@@ -14,7 +14,7 @@ _STRESS_MARK = re.compile(r"\+(?=[^\W\d_])")  # as in "вол+ос"
 
 def read_festvox(listing: Path, config: CorpusConfig) -> Rows:
 
-    find = Finder(listing, listing.absolute().parent.parent / "wav")
+    find = AudioFinder(listing, listing.absolute().parent.parent / "wav")
     for row, line in numbered_lines(listing, config):
         if match := _LINE.fullmatch(line):
             text = _STRESS_MARK.sub("", re.sub(r"\\(.)", r"\1", match[2]))

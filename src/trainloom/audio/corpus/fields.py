@@ -6,8 +6,8 @@ from typing import Any
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds, lines_of
-from trainloom.audio.corpus.finder import Finder
-from trainloom.engine.data import Skipped
+from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.table import column_name
 
@@ -43,7 +43,12 @@ def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[st
 
 
 def to_clip(
-    fields: Mapping[str, Any], audio: str, text: str, row: str, find: Finder, config: CorpusConfig
+    fields: Mapping[str, Any],
+    audio: str,
+    text: str,
+    row: str,
+    find: AudioFinder,
+    config: CorpusConfig,
 ) -> Clip | Skipped:
     name, words = fields.get(audio), fields.get(text)
     try:

@@ -11,7 +11,7 @@ _USUAL_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
-class Finder:
+class AudioFinder:
     """Forgives backslashes, case, Unicode normal form, a missing extension and a moved corpus."""
 
     def __init__(self, listing: Path, home: Path | None = None) -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, lines_of, numbered_lines
-from trainloom.audio.corpus.finder import Finder
+from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.kspon import HANGUL, has_markup, without_markup
 from trainloom.audio.decode import is_audio
-from trainloom.engine.data import Skipped
+from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 
 _ENDINGS = (".txt", ".normalized.txt", ".lab")  # after the audio file's stem, or its whole name
@@ -20,7 +20,7 @@ _ENDINGS = (".txt", ".normalized.txt", ".lab")  # after the audio file's stem, o
 
 def read_librispeech(listing: Path, config: CorpusConfig) -> Rows:
     """One chapter's `SPEAKER-CHAPTER.trans.txt`."""
-    find = Finder(listing)
+    find = AudioFinder(listing)
     for row, line in numbered_lines(listing, config):
         name, *text = line.split(maxsplit=1)
         yield Clip(find(name), "".join(text), row, speaker=name.split("-")[0])
@@ -52,7 +52,7 @@ def read_beside(speaker: str, folder: Path, config: CorpusConfig) -> Rows:
 def read_kazakh(listing: Path, config: CorpusConfig) -> Rows:
     """`Meta/SPLIT.csv` of the Kazakh Speech Corpus, whose rows start with an id."""
     root = listing.absolute().parent.parent
-    audio, text = (Finder(listing, root / name) for name in ("Audios", "Transcriptions"))
+    audio, text = (AudioFinder(listing, root / name) for name in ("Audios", "Transcriptions"))
     for at, (_, line) in enumerate(numbered_lines(listing, config)):
         name = line.replace(",", " ").split()[0]
         if at or os.path.isfile(audio(name)):  # else it is the header

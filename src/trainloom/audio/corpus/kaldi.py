@@ -5,8 +5,8 @@ from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, Rows, as_seconds, numbered_lines
-from trainloom.audio.corpus.finder import Finder
-from trainloom.engine.data import Skipped
+from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.engine.data.examples import Skipped
 
 _MARKER = re.compile(r"(?<!\S)(<\w+>|\[[\w-]+\])(?!\S)")  # such as <unk> and [noise]
 Entries = dict[str, list[tuple[str, str]]]  # for each id, its lines' places and remainders
@@ -18,7 +18,7 @@ def read_kaldi(scp: Path, config: CorpusConfig) -> Rows:
         _entries(path, config) if path.exists() else None
         for path in (scp.with_name("segments"), scp.with_name("utt2spk"))
     )
-    find = Finder(scp)
+    find = AudioFinder(scp)
     for name, lines in texts.items():
         for row, text in lines:
             try:

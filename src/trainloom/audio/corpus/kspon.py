@@ -6,8 +6,8 @@ from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, numbered_lines
-from trainloom.audio.corpus.finder import Finder
-from trainloom.engine.data import Skipped
+from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.engine.data.examples import Skipped
 
 HANGUL = re.compile(r"[가-힣]")
 _DUAL = re.compile(r"\(([^()]*)\)\s?/\s?\(([^()]*)\)|\(([^()]*)\)\(([^()]*)\)")
@@ -26,7 +26,9 @@ def without_markup(text: str, config: CorpusConfig) -> str:
 
 def read_script(listing: Path, config: CorpusConfig) -> Rows:
     beside_audio = "script" not in listing.absolute().parent.name.lower()
-    find = Finder(listing, listing.parent if beside_audio else listing.absolute().parent.parent)
+    find = AudioFinder(
+        listing, listing.parent if beside_audio else listing.absolute().parent.parent
+    )
     for row, line in numbered_lines(listing, config):
         name, separator, text = (part.strip() for part in line.partition("::"))
         if not separator:

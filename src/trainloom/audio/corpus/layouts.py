@@ -13,13 +13,13 @@ from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus import common_voice, folders
 from trainloom.audio.corpus.clip import Reader, Rows
 from trainloom.audio.corpus.festvox import read_festvox
-from trainloom.audio.corpus.finder import Finder
+from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.kaldi import read_kaldi
 from trainloom.audio.corpus.kspon import read_script
 from trainloom.audio.corpus.manifests import read_manifest
 from trainloom.audio.corpus.tables import first_row, read_table
 from trainloom.audio.decode import NAMES_AUDIO, is_audio
-from trainloom.engine.data import Purpose
+from trainloom.engine.data.examples import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.splits import split_named
 
@@ -182,7 +182,7 @@ def _lists_clips(source: Source) -> bool:
         if '"sources"' in start and '"supervisions"' not in start:  # Lhotse's recordings alone
             return False
         return bool(NAMES_AUDIO.search(start) or re.search('"supervisions"|file_name', start))
-    row = first_row(start.splitlines(), Finder(source.path))
+    row = first_row(start.splitlines(), AudioFinder(source.path))
     if name.endswith(".txt"):  # where prose that mentions a file is no listing
         return bool(row and (row.delimiter in "|\t" or "file_name" in start))
     return bool(row or NAMES_AUDIO.search(start) or "file_name" in start)

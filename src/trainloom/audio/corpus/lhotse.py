@@ -3,13 +3,13 @@
 from typing import Any
 
 from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds
-from trainloom.audio.corpus.finder import Finder
+from trainloom.audio.corpus.finder import AudioFinder
 
 _HARMLESS_TRANSFORMS = ("Resample", "Volume")
 _CURE = "Write the audio out with Lhotse's CutSet.save_audios."
 
 
-def clips_of_cut(cut: dict[str, Any], row: str, find: Finder) -> list[Clip]:
+def clips_of_cut(cut: dict[str, Any], row: str, find: AudioFinder) -> list[Clip]:
     try:
         return _clips(cut, row, find)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
@@ -17,7 +17,7 @@ def clips_of_cut(cut: dict[str, Any], row: str, find: Finder) -> list[Clip]:
         raise BadRow(f"not a whole Lhotse cut: {cause}. Write the cuts again.") from None
 
 
-def _clips(cut: dict[str, Any], row: str, find: Finder) -> list[Clip]:
+def _clips(cut: dict[str, Any], row: str, find: AudioFinder) -> list[Clip]:
     if cut["type"] == "MixedCut":
         tracks = [{"type": track.get("type"), **track["cut"]} for track in cut["tracks"]]
         sounding = [track for track in tracks if track["type"] != "PaddingCut"]

@@ -6,15 +6,15 @@ from pathlib import Path
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Rows, numbered_lines
 from trainloom.audio.corpus.fields import AUDIO, text_field, to_clip
-from trainloom.audio.corpus.finder import Finder
+from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.lhotse import clips_of_cut
-from trainloom.engine.data import Skipped
+from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 from trainloom.text.table import column_name
 
 
 def read_manifest(listing: Path, config: CorpusConfig) -> Rows:
-    find = Finder(listing)
+    find = AudioFinder(listing)
     for at, (row, line) in enumerate(numbered_lines(listing, config)):
         if at == 0 and (line.startswith("[") or line == "{"):
             raise TrainloomError(f"{listing} is one JSON document. Write one whole object a line.")

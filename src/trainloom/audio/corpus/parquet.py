@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Rows
 from trainloom.audio.corpus.fields import AUDIO, TIMES, text_field, to_clip
-from trainloom.audio.corpus.finder import Finder
-from trainloom.engine.disk import files, locks
-from trainloom.engine.disk.cache import cache_folder, content_digests
+from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.errors import TrainloomError
+from trainloom.storage import files, locks
+from trainloom.storage.cache import cache_folder, content_digests
 from trainloom.text.records import BATCH_ROWS, READ_BYTES
 from trainloom.text.table import column_name
 
@@ -39,7 +39,7 @@ def _rows(file: pq.ParquetFile, path: Path, config: CorpusConfig) -> Rows:
     listed = next((name for name in AUDIO if name in plain), None)
     if embedded is None and listed is None:
         raise BadRow("no column holds audio or names its files. Add one called audio.")
-    text, find = text_field(list(plain), config), Finder(path)
+    text, find = text_field(list(plain), config), AudioFinder(path)
     columns, unpacked = list(plain.values()), None
     if embedded is not None:
         unpacked = _unpack(file, path, embedded.name)
@@ -72,7 +72,7 @@ def _unpack(file: pq.ParquetFile, path: Path, column: str) -> Path:
     (content,) = content_digests([str(path)])
     folder = cache_folder().absolute() / "unpacked" / f"{content}.rows"
     if not folder.exists():
-        with locks.waiting_for(folder.with_suffix(".lock")):
+        with locks.acquire(folder.with_suffix(".lock")):
             files.sweep(folder.parent, folder.stem)
             if not folder.exists():
                 with files.atomically(folder) as draft:

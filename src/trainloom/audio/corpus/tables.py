@@ -11,9 +11,9 @@ from typing import NamedTuple
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Note, Rows, lines_of
 from trainloom.audio.corpus.fields import AUDIO, text_field, to_clip
-from trainloom.audio.corpus.finder import Finder
+from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.decode import NAMES_AUDIO, is_audio
-from trainloom.engine.data import Skipped
+from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 from trainloom.text.table import TITLE_ROWS, Table, cells_of, column_name, delimiters_of
 
@@ -28,7 +28,7 @@ class _FirstRow(NamedTuple):
 
 
 def read_table(listing: Path, config: CorpusConfig) -> Rows:
-    lines, find = lines_of(listing, config), Finder(listing)
+    lines, find = lines_of(listing, config), AudioFinder(listing)
     starts_a_row: Callable[[str], object] = NAMES_AUDIO.search
     first = first_row(lines, find)
     if table := Table.find(lines, AUDIO, within=first.line if first else TITLE_ROWS):
@@ -72,7 +72,7 @@ def read_table(listing: Path, config: CorpusConfig) -> Rows:
             yield to_clip(fields, audio, text, row, find, config)
 
 
-def first_row(lines: list[str], find: Finder) -> _FirstRow | None:
+def first_row(lines: list[str], find: AudioFinder) -> _FirstRow | None:
     """The first line with a cell that names audio, and another cell."""
 
     def names_audio(cell: str) -> bool:

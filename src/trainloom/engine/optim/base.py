@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainloom.engine.config import OptimConfig
-from trainloom.engine.ranks.parallel import Layout
+from trainloom.engine.config.schema import OptimConfig
+from trainloom.engine.distributed.parallel import DataParallel
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Optimizer(ABC):
     lr: float
     decay: float
     config: OptimConfig
-    layout: Layout
+    layout: DataParallel
     precision: str
 
     def __post_init__(self) -> None:

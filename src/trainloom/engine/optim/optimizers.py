@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from trainloom.engine.config import OptimConfig
-from trainloom.engine.modules import deepest, require_paths
+from trainloom.engine.config.schema import OptimConfig
+from trainloom.engine.distributed.parallel import DataParallel
 from trainloom.engine.optim.base import Optimizer
 from trainloom.engine.optim.fused import SGD, Adam, AdamW
+from trainloom.engine.optim.module_paths import longest_prefix, require_paths
 from trainloom.engine.optim.muon import Muon
 from trainloom.engine.optim.novograd import NovoGrad
-from trainloom.engine.ranks.parallel import Layout
 
 KINDS: dict[str, type[Optimizer]] = {
     kind.__name__.lower(): kind for kind in (Adam, AdamW, Muon, NovoGrad, SGD)
@@ -28,7 +28,7 @@ class Optimizers:
         weights: dict[str, Tensor],
         config: OptimConfig,
         outer: Sequence[str],
-        layout: Layout,
+        layout: DataParallel,
         precision: str = "fp32",
         group_of: Callable[[str, Tensor], tuple[float, bool]] = lambda _, w: (1, w.ndim > 1),
     ) -> None:
@@ -41,7 +41,9 @@ class Optimizers:
         grouped: dict[tuple[str, float, float, object], list[str]] = defaultdict(list)
         for name, weight in self.weights.items():
             kind: str = config.name
-            if kind == "muon" and (deepest(name, outer) or not _is_hidden_matrix(model, name)):
+            if kind == "muon" and (
+                longest_prefix(name, outer) or not _is_hidden_matrix(model, name)
+            ):
                 kind = "adamw"
             factor, decays = group_of(name, weight)
             lr = factor * _by_module(name, config.lr_by_module, config.lr)
@@ -72,7 +74,7 @@ class Optimizers:
 
 
 def _by_module(name: str, choices: Mapping[str, float], usual: float) -> float:
-    path = deepest(name, choices)
+    path = longest_prefix(name, choices)
     return usual if path is None else choices[path]
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from trainloom.engine.config import Config
+from trainloom.engine.config.schema import Config
 
 
 def lr_factor(config: Config, step: int) -> float:

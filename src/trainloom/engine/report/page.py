@@ -11,14 +11,14 @@ from typing import Any
 
 import jinja2
 
-from trainloom.engine import settings
-from trainloom.engine.disk import files
+from trainloom.engine.config import settings
 from trainloom.engine.report import charts, samples
 from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.remarks import remarks
 from trainloom.engine.reporter import format_metrics
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
+from trainloom.storage import files
 
 LISTED = 50  # skipped examples, and outliers
 MOST_RUNS = 8  # as many as the template has colours
@@ -30,7 +30,7 @@ _TITLES = {
 }
 
 
-class Story:
+class RunReport:
     """One run, as the page tells it."""
 
     def __init__(self, run: Run, history: History | None = None) -> None:
@@ -54,7 +54,7 @@ class Story:
         }
 
 
-def write_page(stories: Sequence[Story], path: Path) -> None:
+def write_page(stories: Sequence[RunReport], path: Path) -> None:
     if len(stories) > MOST_RUNS:
         raise TrainloomError(f"A page compares up to {MOST_RUNS} runs. Give fewer.")
     if path.exists() and not _is_report(path):
@@ -91,7 +91,7 @@ def _table(columns: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
     return {key: [own.get(key, "") for own in columns] for key in itertools.chain(*columns)}
 
 
-def _charts(stories: Sequence[Story]) -> list[charts.Chart]:
+def _charts(stories: Sequence[RunReport]) -> list[charts.Chart]:
     every = [story.history.curves for story in stories]
     keys = sorted(set().union(*every))
     terms = [key for key in keys if key.startswith("loss/")]

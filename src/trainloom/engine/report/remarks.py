@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from trainloom.engine.report.history import Curve, History
-from trainloom.errors import counted
+from trainloom.errors import pluralize
 
 WORSE, IN_A_ROW = 0.02, 3  # by this share of the best score, in so many validations
 STARVED = 0.2  # share of the time spent waiting for data
@@ -30,7 +30,7 @@ def remarks(history: History, metric: str, higher_is_better: bool) -> Iterator[s
             )
     if "skipped_updates" in curves and (skipped := int(curves["skipped_updates"].sums.sum())):
         yield (
-            f"Skipped {counted(skipped, 'update')} for not being finite. A few early ones are "
+            f"Skipped {pluralize(skipped, 'update')} for not being finite. A few early ones are "
             "usual in fp16. Otherwise lower --optim.lr, or check the examples that `train` named."
         )
 

@@ -15,12 +15,12 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from trainloom.engine import settings
-from trainloom.engine.config import Config
-from trainloom.engine.disk import files
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
-from trainloom.errors import optional
+from trainloom.errors import import_optional
+from trainloom.storage import files
 
 BACKLOG = 10_000  # lines that a tracker may be behind
 CLOSING_SECONDS = 30.0
@@ -42,7 +42,7 @@ class Tracker(Protocol):
 
 class TensorBoard:
     def __init__(self, run: Run, done: int) -> None:
-        optional("tensorboard", "--log.tensorboard")
+        import_optional("tensorboard", "--log.tensorboard")
         from torch.utils.tensorboard.writer import SummaryWriter
 
         # This hides what a killed command had logged past its last checkpoint.
@@ -73,7 +73,7 @@ class WeightsAndBiases:
     """Its own files go where WANDB_DIR says, and not into the run."""
 
     def __init__(self, run: Run, config: Config, reporter: Reporter) -> None:
-        self.wandb, log = optional("wandb", "--log.wandb-project"), config.log
+        self.wandb, log = import_optional("wandb", "--log.wandb-project"), config.log
         if not run.wandb.exists():
             files.write_record(run.wandb, {"id": uuid.uuid4().hex[:16]})
         mode = os.environ.get("WANDB_MODE", "online")

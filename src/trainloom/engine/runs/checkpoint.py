@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine.disk import files, tensors
-from trainloom.engine.disk.cache import digest, file_digest
-from trainloom.engine.disk.files import Damaged
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
+from trainloom.storage import files, tensors
+from trainloom.storage.cache import digest, file_digest
+from trainloom.storage.files import CorruptFile
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class Checkpoint:
     def open(cls, folder: Path) -> "Checkpoint":
         record = files.read_record(folder / "state.json")
         if record.pop("checksum", None) != f"{digest(record):016x}":
-            raise Damaged(f"{folder / 'state.json'} fails its checksum.")
+            raise CorruptFile(f"{folder / 'state.json'} fails its checksum.")
         for name, expected in record["files"].items():
             if not (folder / name).is_file():
-                raise Damaged(f"{folder / name} is missing.")
+                raise CorruptFile(f"{folder / name} is missing.")
             if checksum(folder / name) != expected:
-                raise Damaged(f"{folder / name} fails its checksum.")
+                raise CorruptFile(f"{folder / name} fails its checksum.")
         return cls(folder, record["state"], record["files"])
 
     def tensors(self) -> dict[str, Tensor]:
@@ -50,13 +50,13 @@ def by_step(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
 
-def newest_whole(folder: Path, reporter: Reporter) -> Checkpoint | None:
+def newest_valid(folder: Path, reporter: Reporter) -> Checkpoint | None:
     """None if there are no checkpoints at all."""
     faults = []
     for path in reversed(by_step(folder).values()):
         try:
             found = Checkpoint.open(path)
-        except Damaged as fault:
+        except CorruptFile as fault:
             faults.append(str(fault))
             continue
         for message in faults:

@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine.disk import files
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import checkpoint
 from trainloom.engine.runs.checkpoint import Checkpoint
-from trainloom.engine.runs.journal import rewind
+from trainloom.engine.runs.metrics_log import rewind
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
+from trainloom.storage import files
 
 
 def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
@@ -18,7 +18,7 @@ def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
     run = Run.to_fork(path)
     if run.folder != path:
         return run, Checkpoint.open(path)
-    if found := checkpoint.newest_whole(run.checkpoints, reporter):
+    if found := checkpoint.newest_valid(run.checkpoints, reporter):
         return run, found
     raise TrainloomError(f"--from {path} has no checkpoint. Use --init to start from its model.")
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from trainloom import __version__
-from trainloom.engine import settings
-from trainloom.engine.config import Config
-from trainloom.engine.data import Skipped
-from trainloom.engine.disk import files, locks
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
+from trainloom.storage import files, locks
+from trainloom.version import __version__
 
 
 class Run:
@@ -63,7 +63,7 @@ class Run:
             return None
         record = files.read_record(self.record)
         if "settings" not in record and not record.get("starting"):
-            raise files.Damaged(f"{self.record} is damaged or not Trainloom's.")
+            raise files.CorruptFile(f"{self.record} is damaged or not Trainloom's.")
         return record.get("settings")
 
     def refuse_foreign(self) -> None:
@@ -83,9 +83,9 @@ class Run:
         with files.writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            with locks.refusing_if_held(self._lock) as self.lock_lost:
+            with locks.acquire_or_fail(self._lock) as self.lock_lost:
                 yield
-        except locks.Held:
+        except locks.LockHeld:
             raise TrainloomError(
                 f"Another command is training in {self.folder}. "
                 "Wait for it or stop it, or give another --out."

@@ -13,17 +13,17 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine.disk import files, tensors
-from trainloom.engine.disk.cache import digest
 from trainloom.engine.learner import Learner
 from trainloom.engine.runs import checkpoint, state
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
+from trainloom.storage import files, tensors
+from trainloom.storage.cache import digest
 
 Copies = dict[str, dict[str, Tensor]]  # by the stem of their file
 
 
-class Writer:
+class CheckpointWriter:
     def __init__(self, run: Run, learner: Learner) -> None:
         self.run, self.learner, self.world = run, learner, learner.world
         self._buffers = state.host_buffers(learner, self._entries()[0], self.world.size)
@@ -82,7 +82,7 @@ class Writer:
     def _earlier(self, stem: str) -> dict[Path, str]:
         """The newest checkpoint's files of these frozen weights, and their checksums."""
         for folder in list(checkpoint.by_step(self.run.checkpoints).values())[-1:]:
-            with contextlib.suppress(files.Damaged):
+            with contextlib.suppress(files.CorruptFile):
                 parts = files.read_record(folder / "state.json")["files"]
                 own = {folder / name: x for name, x in parts.items() if name.startswith(stem)}
                 return own if all(path.is_file() for path in own) else {}

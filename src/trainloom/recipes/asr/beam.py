@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainloom.ops.jit import compiled, inlined
-from trainloom.recipes.asr.language import Guide
+from trainloom.recipes.asr.language_model import LmScorer
 from trainloom.text.alphabet import BLANK, SPACE
 from trainloom.text.ngram import END, START, UNKNOWN, Tree
 
@@ -84,7 +84,7 @@ def _slot(table: Array, beams: Array, hashed: np.uint64) -> int:
 
 
 @inlined
-def _append(prefix: Array, label: int, guide: Guide, weights: Weights) -> float:
+def _append(prefix: Array, label: int, guide: LmScorer, weights: Weights) -> float:
     """Move a prefix's language state past `label`, and return the change in its log score."""
     words, lexicon, charged = guide.words, guide.lexicon, prefix["ahead"]
     refund = 0.0
@@ -116,7 +116,7 @@ def _append(prefix: Array, label: int, guide: Guide, weights: Weights) -> float:
 @compiled
 def search(
     probabilities: Array,
-    guide: Guide,
+    guide: LmScorer,
     weights: Weights,
     width: int,
     most_labels: int,

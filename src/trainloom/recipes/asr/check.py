@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.data import AsrReading
+from trainloom.recipes.asr.data import AsrReader
 from trainloom.recipes.asr.scoring import Record
 
 SUSPECTS_SHOWN = 20
@@ -14,14 +14,14 @@ Judge = Callable[[Split], Sequence[Record]]
 
 
 def check(config: AsrConfig, reporter: Reporter) -> Findings:
-    return AsrReading.check_data(config, reporter)
+    return AsrReader.check_data(config, reporter)
 
 
 def rank(config: AsrConfig, judge: Judge, found: Findings) -> None:
     """By the loss for each label, which a wrong transcript raises even in a model trained on it."""
-    _, parts = AsrReading.every_split(config, quiet := Reporter())
+    _, parts = AsrReader.every_split(config, quiet := Reporter())
     split = Split(
-        [AsrReading.recordings(config, path, part, "test", quiet) for _, path, part in parts]
+        [AsrReader.recordings(config, path, part, "test", quiet) for _, path, part in parts]
     )
     records = judge(split)
     losses = [one.loss / one.labels if one.labels else math.inf for one in records]

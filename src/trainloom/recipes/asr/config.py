@@ -6,17 +6,17 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from trainloom.audio.config import READING_SETTINGS, SCORING_SETTINGS, CorpusConfig, FeatureConfig
-from trainloom.engine.config import (
+from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
     Config,
-    Count,
+    Fraction,
     NonNegative,
+    NonNegativeInt,
     OptimConfig,
+    PositiveInt,
     ScheduleConfig,
-    Share,
     ValidationConfig,
-    Whole,
     keys_of,
     setting,
 )
@@ -28,27 +28,31 @@ class ModelConfig:
     architecture: Literal["gated-conv", "quartznet", "crnn", "wav2vec2"] = setting(
         "gated-conv", "The design."
     )
-    width: Count = setting(128, "Channels of gated-conv and wav2vec2. Multiples of 16 are fastest.")
-    depth: Count = setting(10, "Blocks. quartznet has 5, 10 or 15.")
-    taps: Count = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
+    width: PositiveInt = setting(
+        128, "Channels of gated-conv and wav2vec2. Multiples of 16 are fastest."
+    )
+    depth: PositiveInt = setting(10, "Blocks. quartznet has 5, 10 or 15.")
+    taps: PositiveInt = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
     dropout: BelowOne = setting(0.0, "Dropout, in all but crnn.")
-    members: Count = setting(1, "Copies of gated-conv that train apart, and decode together.")
+    members: PositiveInt = setting(1, "Copies of gated-conv that train apart, and decode together.")
 
 
 @dataclass(frozen=True)
 class Wav2Vec2Config:
     """The rest of that design. --init reads it from the pretrained model."""
 
-    heads: Count = setting(12, "Attention heads.")
-    inner: Count = setting(3072, "Channels inside a feed-forward layer.")
-    stem_widths: tuple[Count, ...] = setting((512,) * 7, "Channels of the stem's convolutions.")
+    heads: PositiveInt = setting(12, "Attention heads.")
+    inner: PositiveInt = setting(3072, "Channels inside a feed-forward layer.")
+    stem_widths: tuple[PositiveInt, ...] = setting(
+        (512,) * 7, "Channels of the stem's convolutions."
+    )
     stem_norm: Literal["group", "layer"] = setting("group", "The norm in the stem.")
     stem_bias: bool = setting(False, "Biases in the stem.")
     projection_norm: bool = setting(True, "A norm after the stem.")
     norm_first: bool = setting(False, "Norms before attention and feed-forward, and not after.")
-    position_taps: Count = setting(128, "Kernel size of the position embedding.")
-    position_groups: Count = setting(16, "Groups of the position embedding.")
-    adapter: Count | None = setting(None, "Channels of MMS's adapters.")
+    position_taps: PositiveInt = setting(128, "Kernel size of the position embedding.")
+    position_groups: PositiveInt = setting(16, "Groups of the position embedding.")
+    adapter: PositiveInt | None = setting(None, "Channels of MMS's adapters.")
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ class DecodeConfig:
         None, "Prefixes that the search keeps. If none: 100 with a language model, else greedy."
     )
     lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.75, "Weight of the language model.")
-    prior_share: Share = setting(0.6, "Share of that with which letter trigrams are divided out.")
+    prior_share: Fraction = setting(
+        0.6, "Share of that with which letter trigrams are divided out."
+    )
     word_bonus: Annotated[float, Meta(ge=-20, le=20)] = setting(0.0, "Score added for each word.")
     blank_penalty: Annotated[float, Meta(ge=0, le=10)] = setting(
         1.0, "Score taken for each blank frame. It offsets the model's charge on every letter."
@@ -69,30 +75,32 @@ class DecodeConfig:
 class TextConfig:
     lowercase: bool = setting(True, "Fold transcripts to lower case.")
     keep: str = setting("", "Punctuation to keep in transcripts.")
-    pieces: Count | None = setting(None, "Learn so many BPE classes. If none: characters.")
+    pieces: PositiveInt | None = setting(None, "Learn so many BPE classes. If none: characters.")
 
 
 @dataclass(frozen=True)
 class AugmentConfig:
-    noise_probability: Share = setting(0.0, "Share of clips that get white, pink or violet noise.")
+    noise_probability: Fraction = setting(
+        0.0, "Share of clips that get white, pink or violet noise."
+    )
     frequency_shift: Annotated[int, Meta(ge=0, le=128)] = setting(25, "Largest shift, of 257 bins.")
-    frequency_shift_probability: Share = setting(0.0, "Share of clips shifted in frequency.")
-    cutout_holes: Whole = setting(10, "Holes of 8 frames by 8 mel bins.")
-    cutout_probability: Share = setting(0.0, "Share of clips that get holes.")
+    frequency_shift_probability: Fraction = setting(0.0, "Share of clips shifted in frequency.")
+    cutout_holes: NonNegativeInt = setting(10, "Holes of 8 frames by 8 mel bins.")
+    cutout_probability: Fraction = setting(0.0, "Share of clips that get holes.")
     stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.1, "Largest change of duration.")
-    stretch_probability: Share = setting(0.5, "Share of clips that are stretched.")
+    stretch_probability: Fraction = setting(0.5, "Share of clips that are stretched.")
     equalize: NonNegative = setting(0.0, "Size of random gains across frequency, in deviations.")
-    mask_probability: Share = setting(1.0, "Share of clips that are masked.")
-    frequency_masks: Whole = setting(1, "Bands of mel bins masked in each clip.")
-    frequency_mask_share: Share = setting(0.3, "Widest band, as a share of the bins.")
-    time_masks: Whole = setting(1, "Spans masked in each clip.")
+    mask_probability: Fraction = setting(1.0, "Share of clips that are masked.")
+    frequency_masks: NonNegativeInt = setting(1, "Bands of mel bins masked in each clip.")
+    frequency_mask_share: Fraction = setting(0.3, "Widest band, as a share of the bins.")
+    time_masks: NonNegativeInt = setting(1, "Spans masked in each clip.")
     time_masks_per_second: NonNegative = setting(0.0, "More spans, in proportion to its duration.")
-    time_mask_share: Share = setting(0.1, "Longest span, as a share of the clip.")
+    time_mask_share: Fraction = setting(0.1, "Longest span, as a share of the clip.")
     time_mask_seconds: NonNegative | None = setting(None, "Longest span, in seconds.")
     time_shift: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.05, "Largest shift, as a share.")
-    time_shift_probability: Share = setting(0.0, "Share of clips shifted in time.")
-    mix_probability: Share = setting(0.0, "Share of clips with another added faintly.")
-    noise_clips: Whole | None = setting(
+    time_shift_probability: Fraction = setting(0.0, "Share of clips shifted in time.")
+    mix_probability: Fraction = setting(0.0, "Share of clips with another added faintly.")
+    noise_clips: NonNegativeInt | None = setting(
         0, "Clips of noise, as non-speech. If none: 5,000, or 100 for under 20,000 examples."
     )
     backgrounds: str | None = setting(None, "A folder of recordings without speech.", free=True)
@@ -112,7 +120,9 @@ class AsrConfig(Config):
     model_sections: ClassVar[tuple[str, ...]] = ("model", "wav2vec2", "features", "text")
 
     init_alphabet: str | None = setting(None, "The characters of a .pth --init, in their order.")
-    freeze_blocks: Whole | None = setting(None, "Hold the stem and so many first blocks fixed.")
+    freeze_blocks: NonNegativeInt | None = setting(
+        None, "Hold the stem and so many first blocks fixed."
+    )
     model: ModelConfig = ModelConfig()
     wav2vec2: Wav2Vec2Config = Wav2Vec2Config()
     features: FeatureConfig = FeatureConfig()

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from trainloom.ops.packing import Alone, Packing
+from trainloom.ops.packing import Packing, SingleSequence
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
 
@@ -36,7 +36,7 @@ class Recurrent(nn.Module):
         self.lstm = nn.LSTM(inputs, 256, bidirectional=True)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        if isinstance(packing, Alone):
+        if isinstance(packing, SingleSequence):
             return self.lstm(x[:, None])[0][:, 0]
         lengths = torch.from_numpy(packing.lengths)
         by_time = pack_padded_sequence(

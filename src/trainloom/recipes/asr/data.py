@@ -10,8 +10,8 @@ from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.features import LogMel, Waveform, encoder_for
 from trainloom.audio.nonspeech import NonSpeech
-from trainloom.audio.recordings import Recordings, SpeechReading, refuse_overlong
-from trainloom.engine.data import Purpose
+from trainloom.audio.recordings import Recordings, SpeechReader, refuse_overlong
+from trainloom.engine.data.examples import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
@@ -42,7 +42,7 @@ class Silences(NonSpeech):
         return Utterance(super().__getitem__(index), " ")
 
 
-class AsrReading(SpeechReading[AsrConfig]):
+class AsrReader(SpeechReader[AsrConfig]):
     @classmethod
     def recordings(
         cls, config: AsrConfig, path: Path, part: Part, purpose: Purpose, reporter: Reporter
@@ -85,4 +85,4 @@ def _refuse_unfit(config: AsrConfig, text: str, frames: int, seconds: float) -> 
         )
 
 
-READING = AsrReading
+READING = AsrReader

@@ -6,7 +6,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.ops.jit import compiled
 from trainloom.recipes.asr import beam
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.language import load_guide, make_guide
+from trainloom.recipes.asr.language_model import load_scorer, make_scorer
 from trainloom.text.alphabet import BLANK, Alphabet
 from trainloom.text.ngram import SPECIALS, estimate
 
@@ -17,13 +17,13 @@ LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-10)  # as shares of the best
 
 class Decoder:
     def __init__(self, config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> None:
-        self._guide, own = load_guide(config, alphabet, reporter), config.decode
+        self._guide, own = load_scorer(config, alphabet, reporter), config.decode
         self._width = own.beam or USUAL_BEAM
         self._weights = beam.Weights(own.lm_weight, own.lm_weight * own.prior_share, own.word_bonus)
         self._scales = np.ones(len(alphabet), np.float32)
         self._scales[BLANK] = np.exp(-own.blank_penalty) if self._guide else 1
         if self._guide is None and own.beam:  # any model will do, at no weight
-            self._guide = make_guide(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
+            self._guide = make_scorer(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
             self._weights = beam.Weights(0.0, 0.0, 0.0)
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:

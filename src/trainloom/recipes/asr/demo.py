@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from trainloom.audio.synthetic import VOICES, made_up, record
 from trainloom.engine.reporter import Reporter
+from trainloom.recipes.shared.demo_corpus import VOICES, synthetic_sentences, write_corpus
 
 BUDGET = "60s"
 TRAIN, TEST, SHOWN = 600, 40, 4
 
 
 def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Reporter) -> None:
-    sentences = made_up(TRAIN + TEST)
+    sentences = synthetic_sentences(TRAIN + TEST)
     train, test, run = folder / "train", folder / "test", folder / "run"
     reporter.note(
         f"This demo's speech is synthetic: espeak-ng reads {TRAIN} made-up sentences in "
         f"{len(VOICES)} voices.\nReal speech is harder, and needs more data and time."
     )
-    record(train, sentences[:TRAIN], reporter)
-    record(test, sentences[TRAIN:], reporter)
+    write_corpus(train, sentences[:TRAIN], reporter)
+    write_corpus(test, sentences[TRAIN:], reporter)
 
     command("train", "asr", train, "--out", run, "--budget", budget)
     command("eval", run, test)

@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom import __version__
 from trainloom.audio import features
 from trainloom.audio.features import FEWEST_SAMPLES, FFT, FULL_SCALE, HOP, RATE, LogMel
-from trainloom.engine.disk import files
 from trainloom.errors import TrainloomError
-from trainloom.nn.onnx import trace
+from trainloom.models.onnx import trace
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
+from trainloom.storage import files
+from trainloom.version import __version__
 
 # Each clip is cut to its length and passes alone, so padding never reaches a result.
 _BATCHED = """

@@ -12,8 +12,8 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.nn.gated import GatedBlock
-from trainloom.nn.linear import NormedLinear
+from trainloom.models.gated import GatedBlock
+from trainloom.models.linear import NormedLinear
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.norm import rms_norm
 from trainloom.ops.packing import Packing

@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainloom.audio.decode import BadAudio, Sound, stated_seconds, stream_sound, wav_bytes
+from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio, wav_bytes
 from trainloom.audio.features import RATE, standardize
-from trainloom.audio.pauses import phrases
+from trainloom.audio.pauses import split_at_pauses
 from trainloom.engine.hardware import Hardware
-from trainloom.engine.memory import out_of_memory
 from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, out_of_memory
 from trainloom.recipes.asr.decode import align
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
@@ -56,7 +55,7 @@ def joined(parts: Sequence[Timed], between: str = " ") -> Timed:
 
 
 @dataclass(frozen=True)
-class Transcriber:
+class CtcTranscriber:
     recipe: Asr
     model: nn.Module
     hardware: Hardware
@@ -68,7 +67,7 @@ class Transcriber:
     def text(self, path: Path) -> str:
         return " ".join(word.text for word in self.transcribe(path))
 
-    def texts(self, sounds: Sequence[Sound]) -> list[str]:
+    def texts(self, sounds: Sequence[Audio]) -> list[str]:
         """As the judge of a voice."""
         found = []
         with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +78,7 @@ class Transcriber:
 
     def listen(self, path: Path, limit: float = LONGEST_PHRASE_SECONDS) -> Iterator[Phrase]:
         """A long recording is cut at its pauses, into pieces like those that the model knows."""
-        total = round(stated_seconds(path))
+        total = round(header_seconds(path))
         reporter = self.reporter if total > BATCH_SECONDS else Reporter()
         try:
             with reporter.task("Seconds heard", total) as advance:
@@ -91,11 +90,11 @@ class Transcriber:
 
     def _pieces(self, path: Path, limit: float) -> Iterator[tuple[float, np.ndarray]]:
         aim = min(self.recipe.usual_seconds, limit)
-        blocks, opening = (sound.samples for sound in stream_sound(path, RATE)), []
+        blocks, opening = (sound.samples for sound in stream_audio(path, RATE)), []
         for block in blocks:
             opening.append(block)
             if sum(map(len, opening)) > min(WHOLE_RATIO * aim, limit) * RATE:
-                return phrases(itertools.chain(opening, blocks), RATE, aim, limit)
+                return split_at_pauses(itertools.chain(opening, blocks), RATE, aim, limit)
         return iter([(0.0, np.concatenate(opening))])
 
     @torch.no_grad()
@@ -132,4 +131,4 @@ def _batches(
         yield batch
 
 
-INFERENCE = Transcriber
+INFERENCE = CtcTranscriber

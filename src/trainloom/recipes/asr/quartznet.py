@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
-from trainloom.nn.conv import Depthwise, Pointwise
+from trainloom.models.conv import Depthwise, Pointwise
 from trainloom.ops.batch_norm import batch_norm
 from trainloom.ops.packing import Packing
 from trainloom.recipes.asr.config import AsrConfig

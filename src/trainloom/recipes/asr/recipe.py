@@ -10,26 +10,26 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
-from trainloom.audio.recipe import SpeechRecipe
-from trainloom.engine.assets import Assets, from_asset, to_asset
-from trainloom.engine.data import Split
-from trainloom.engine.modules import carry_rows
+from trainloom.engine.data.assets import Assets, from_asset, to_asset
+from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Findings, Reporter, Scores
-from trainloom.engine.runs.saved import SavedModel
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import abridge
 from trainloom.ops.ctc import ctc_loss
-from trainloom.recipes.asr import augment, foreign, scoring
+from trainloom.recipes.asr import augment, importers, scoring
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.data import AsrReading, Utterance
+from trainloom.recipes.asr.data import AsrReader, Utterance
 from trainloom.recipes.asr.decode import Decoder
 from trainloom.recipes.asr.ensemble import Ensemble, in_members
 from trainloom.recipes.asr.frames import frames_needed, output_length, output_times
 from trainloom.recipes.asr.model import ARCHITECTURES, CLASS_ROWS
 from trainloom.recipes.asr.output import Output
 from trainloom.recipes.asr.scoring import Record
-from trainloom.text.alphabet import Alphabet, described
-from trainloom.text.pieces import Pieces
+from trainloom.recipes.shared.speech_recipe import SpeechRecipe
+from trainloom.text.alphabet import Alphabet, describe_symbols
+from trainloom.text.bpe import BpeAlphabet
 
 TOKENIZER, CLIPS = "tokenizer.json", "clips.json"
 SAMPLES = 3  # predictions shown at each validation
@@ -49,7 +49,7 @@ ALL_BLANK = (
 )
 
 
-class Asr(AsrReading, SpeechRecipe[AsrConfig]):
+class Asr(AsrReader, SpeechRecipe[AsrConfig]):
     metric = "cer"
     task, usage = "automatic-speech-recognition", "trainloom transcribe MODEL recording.wav"
 
@@ -57,7 +57,7 @@ class Asr(AsrReading, SpeechRecipe[AsrConfig]):
         super().__init__(config, assets)
         self.alphabet = Alphabet.among(assets)
         if TOKENIZER in assets:
-            self.alphabet = Pieces(self.alphabet.symbols, assets[TOKENIZER])
+            self.alphabet = BpeAlphabet(self.alphabet.symbols, assets[TOKENIZER])
         self.encoder = encoder_for(config.features)
         self.drafts = config.model.architecture == "gated-conv"
         self.outer_modules = in_members(("stem.filters", "head"), config.model.members)
@@ -69,7 +69,7 @@ class Asr(AsrReading, SpeechRecipe[AsrConfig]):
         clips = {"usual_seconds": round(float(np.quantile(train.lengths, 0.9)), 2)}
         assets = {**Alphabet.fit(texts).asset(), CLIPS: to_asset(clips)}
         if config.text.pieces:
-            pieces = Pieces.learn(texts, config.text.pieces)
+            pieces = BpeAlphabet.learn(texts, config.text.pieces)
             assets |= {**pieces.asset(), TOKENIZER: pieces.tokenizer_json()}
         return assets
 
@@ -94,7 +94,7 @@ class Asr(AsrReading, SpeechRecipe[AsrConfig]):
         return f"the alphabet lacks {abridge(lacking)}" if lacking else None
 
     def describe(self) -> dict[str, str]:
-        return {"alphabet": described(self.alphabet.symbols[2:])}
+        return {"alphabet": describe_symbols(self.alphabet.symbols[2:])}
 
     def build_model(self) -> nn.Module:
         design, count = ARCHITECTURES[self.config.model.architecture], self.config.model.members
@@ -112,7 +112,7 @@ class Asr(AsrReading, SpeechRecipe[AsrConfig]):
 
     @classmethod
     def import_model(cls, name: str, config: AsrConfig) -> SavedModel | None:
-        return foreign.import_model(name, config)
+        return importers.import_model(name, config)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -120,7 +120,7 @@ class Asr(AsrReading, SpeechRecipe[AsrConfig]):
         """Keeps the rows of the characters that both alphabets have."""
         theirs = Alphabet.among(assets)
         names = in_members(CLASS_ROWS, self.config.model.members)
-        return carry_rows(weights, fresh, names, theirs.symbols, self.alphabet.symbols)
+        return transfer_rows(weights, fresh, names, theirs.symbols, self.alphabet.symbols)
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
         config, own, (sound, text) = self.config, self.config.augment, split[index]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings
-from trainloom.text.edits import UNITS, edits_and_sizes
+from trainloom.text.edits import UNITS, edits_and_lengths
 
 RESAMPLES, CONFIDENCE = 2000, 0.95
 LISTED = 20  # confusions and clips in the JSON
@@ -26,7 +26,7 @@ class Record(NamedTuple):
 def metrics(records: Sequence[Record]) -> dict[str, float]:
     """WER and CER divide all edits by the length of all references. Spaces count in CER."""
     totals = {
-        metric: edits_and_sizes((one[:2] for one in records), metric).sum(1).tolist()
+        metric: edits_and_lengths((one[:2] for one in records), metric).sum(1).tolist()
         for metric in UNITS
     }
     aligned = [record for record in records if record.loss != math.inf]
@@ -46,7 +46,7 @@ def interval(edits: np.ndarray, sizes: np.ndarray) -> list[float]:
 def explain(records: Sequence[Record], split: Split) -> Findings:
     found = Findings()
     for metric in UNITS:
-        edits, sizes = edits_and_sizes((one[:2] for one in records), metric)
+        edits, sizes = edits_and_lengths((one[:2] for one in records), metric)
         low, high = found.record[f"{metric}_interval"] = interval(edits, sizes)
         rate = edits.sum() / sizes.sum()
         found.facts[metric] = f"{rate:.2%} ({CONFIDENCE:.0%} interval {low:.2%} to {high:.2%})"

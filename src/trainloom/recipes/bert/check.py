@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from trainloom.engine.data import Split
-from trainloom.engine.prepare import prepare
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError
 from trainloom.recipes.bert.config import BertConfig
-from trainloom.recipes.bert.data import BertReading as Reading
-from trainloom.recipes.bert.objective import CONTINUES, UNPAIRED, UNRELATED, paired
+from trainloom.recipes.bert.data import BertReader as Reading
+from trainloom.recipes.bert.objective import CONTINUES, UNPAIRED, UNRELATED, sentence_pair
 from trainloom.recipes.bert.passages import Passages
+from trainloom.text.character_checks import count_characters, script_of
 from trainloom.text.documents import LAYOUTS
-from trainloom.text.oddities import count_characters, script_of
 from trainloom.text.store import Documents, sample
 from trainloom.text.tokenizer import TOKENIZER, Subwords
 
@@ -63,7 +63,7 @@ def _describe(config: BertConfig, every: Split, found: Findings, reporter: Repor
     if config.objective.next_sentence:
         rng, room = np.random.default_rng(0), config.objective.room
         drawn = rng.integers(len(train), size=PAIRS).tolist()
-        labels = Counter(paired(subwords, train, index, room, rng).label for index in drawn)
+        labels = Counter(sentence_pair(subwords, train, index, room, rng).label for index in drawn)
         names = {"true": CONTINUES, "false": UNRELATED, "unpaired": UNPAIRED}
         shares = found.record["next_sentence"] = {k: labels[v] / PAIRS for k, v in names.items()}
         found.facts["pairs"] = ", ".join(f"{share:.0%} {name}" for name, share in shares.items())

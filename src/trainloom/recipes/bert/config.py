@@ -5,21 +5,21 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.engine.config import (
+from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
     Config,
-    Count,
+    Fraction,
     OptimConfig,
     Positive,
+    PositiveInt,
     ScheduleConfig,
-    Share,
     ValidationConfig,
     keys_of,
     setting,
 )
-from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
+from trainloom.storage import hub
 from trainloom.text.documents import DocumentsConfig
 from trainloom.text.tokenizer import TRAINED, TokenizerConfig
 
@@ -31,14 +31,16 @@ class ModelConfig:
     architecture: Literal["modern", "classic", "pico"] = setting(
         "modern", "ModernBERT, BERT or PicoBERT."
     )
-    width: Count = setting(128, "Channels.")
-    depth: Count = setting(4, "Blocks.")
-    heads: Count = setting(4, "Attention heads.")
-    inner: Count = setting(256, "Channels of the feed-forward layer, after any gate.")
+    width: PositiveInt = setting(128, "Channels.")
+    depth: PositiveInt = setting(4, "Blocks.")
+    heads: PositiveInt = setting(4, "Attention heads.")
+    inner: PositiveInt = setting(256, "Channels of the feed-forward layer, after any gate.")
     positions: Annotated[int, Meta(ge=ROUNDING)] = setting(512, "Most tokens that it can read.")
     dropout: BelowOne = setting(0.0, "Of the embeddings, attention weights and updates.")
-    reach: Count = setting(64, "For modern: tokens that local attention sees on each side.")
-    global_every: Count = setting(3, "For modern: the first of so many blocks sees all tokens.")
+    reach: PositiveInt = setting(64, "For modern: tokens that local attention sees on each side.")
+    global_every: PositiveInt = setting(
+        3, "For modern: the first of so many blocks sees all tokens."
+    )
     theta: tuple[Positive, Positive] = setting(
         (160_000.0, 10_000.0), "For modern: the rotary base of global and of local attention."
     )
@@ -50,8 +52,8 @@ class ObjectiveConfig:
     next_sentence: bool = setting(True, "Train on pairs, and predict whether they belong together.")
     pair_weight: Positive = setting(1.0, "Of that loss, against the masked one.")
     mask_rate: Annotated[float, Meta(gt=0, lt=1)] = setting(0.15, "Share of tokens to predict.")
-    hidden: Share = setting(0.8, "Share of those that become [MASK].")
-    replaced: Share = setting(0.1, "Share of those that become a random token. The rest stay.")
+    hidden: Fraction = setting(0.8, "Share of those that become [MASK].")
+    replaced: Fraction = setting(0.1, "Share of those that become a random token. The rest stay.")
     whole_words: bool = setting(False, "Choose all pieces of a word together.")
 
     @property
@@ -70,7 +72,7 @@ class BertConfig(Config):
     corpus: DocumentsConfig = DocumentsConfig()
 
     def completed(self) -> Self:
-        tokenizer = hub.anchored(self.text.tokenizer, *TRAINED)
+        tokenizer = hub.absolute_if_path(self.text.tokenizer, *TRAINED)
         return replace(self, text=replace(self.text, tokenizer=tokenizer))
 
     def check(self) -> None:

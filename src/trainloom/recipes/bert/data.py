@@ -7,14 +7,14 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from trainloom.engine.data import Purpose, Skipped, Split
-from trainloom.engine.disk import files
-from trainloom.engine.disk.cache import cache_folder, digest, read_memo
-from trainloom.engine.prepare import Reading, Splits
+from trainloom.engine.data.examples import Purpose, Skipped, Split
+from trainloom.engine.data.prepare import Reader, Splits
 from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError, abridge, counted
+from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.recipes.bert.config import BertConfig
 from trainloom.recipes.bert.passages import Passages
+from trainloom.storage import files
+from trainloom.storage.cache import cache_folder, digest, read_cached_json
 from trainloom.text import documents
 from trainloom.text.store import Documents, sample
 from trainloom.text.tokenizer import TOKENIZER, TRAINED, Subwords, open_tokenizer, train_tokenizer
@@ -24,7 +24,7 @@ _VERSION = 1
 _NO_PAIRS = "Check --corpus.layout, or train without pairs: --objective.next-sentence false."
 
 
-class BertReading(Reading[BertConfig]):
+class BertReader(Reader[BertConfig]):
     unit = "tokens"
 
     @classmethod
@@ -44,7 +44,7 @@ class BertReading(Reading[BertConfig]):
     ) -> Documents:
         root, names, content = path.parent, [], [PurePath(path.name)]
         if path.is_dir():
-            root, names = path, [file.relative_to(path) for file in documents.listed(path)]
+            root, names = path, [file.relative_to(path) for file in documents.list_files(path)]
             content = list(filter(_is_content, names))
         splits = documents.by_split(content)
 
@@ -65,12 +65,12 @@ class BertReading(Reading[BertConfig]):
             purpose = chosen
         part = f"the {purpose} split of " * (len(splits) > 1)
         layouts = (
-            f"{counted(count, 'file')} with {documents.LAYOUTS[layout]}"
+            f"{pluralize(count, 'file')} with {documents.LAYOUTS[layout]}"
             for layout, count in found.layouts.items()
         )
         reporter.note(f"Reading {part}{path}: {'; '.join(layouts) or 'no text files'}.")
         why = "it is not .txt, .jsonl or .parquet. If it is plain text, give it as DATA."
-        unread = (name for name in names if not (_is_content(name) or documents.is_about(name)))
+        unread = (name for name in names if not (_is_content(name) or documents.is_metadata(name)))
         found.skipped = [*found.skipped, *(Skipped(str(root / name), why) for name in unread)]
         return found
 
@@ -84,7 +84,7 @@ class BertReading(Reading[BertConfig]):
             return {TOKENIZER: open_tokenizer(config.text.tokenizer)}
         texts = sample(train, SAMPLE_BYTES * max(config.text.size, 1000))
         key = digest(_VERSION, dataclasses.asdict(config.text), list(map(digest, texts)))
-        if not (content := read_memo(memo := cache_folder() / "text" / f"{key:016x}.json")):
+        if not (content := read_cached_json(memo := cache_folder() / "text" / f"{key:016x}.json")):
             reporter.note(f"Training the tokenizer on {sum(map(len, texts)):,} characters.")
             content = train_tokenizer(texts, config.text).decode()
             files.write_bytes(memo, json.dumps(content).encode())
@@ -118,14 +118,14 @@ class BertReading(Reading[BertConfig]):
 
 
 def _is_content(name: PurePath) -> bool:
-    return documents.is_text(name) and not documents.is_about(name)
+    return documents.is_text(name) and not documents.is_metadata(name)
 
 
 def _inherited(config: BertConfig) -> Mapping[str, bytes]:
     """The tokenizer of the --init model, unless the settings ask for another."""
     from trainloom import recipes
-    from trainloom.engine.runs.changes import model_differences
-    from trainloom.engine.runs.saved import open_initial
+    from trainloom.engine.runs.saved_model import open_initial
+    from trainloom.engine.start.changes import model_differences
 
     saved = open_initial(recipes.recipe_class("bert"), config, Reporter())
     changed = model_differences({"text": saved.settings["text"]}, config)
@@ -150,4 +150,4 @@ def _require_pairs(
         )
 
 
-READING = BertReading
+READING = BertReader

@@ -6,11 +6,11 @@ from typing import Any
 
 import safetensors.torch
 
-from trainloom.engine.disk import files
 from trainloom.errors import TrainloomError
-from trainloom.recipes.bert.foreign import FIXED, SIZES, their_names
+from trainloom.recipes.bert.importers import FIXED, SIZES, transformers_names
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.bert.recipe import BertRecipe
+from trainloom.storage import files
 from trainloom.text.tokenizer import TOKENIZER
 
 
@@ -25,7 +25,7 @@ def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
     weights = {
         theirs: part.clone()
         for name, tensor in model.state_dict().items()
-        if (names := their_names(name, own.architecture))
+        if (names := transformers_names(name, own.architecture))
         for theirs, part in zip(names, tensor.chunk(len(names)), strict=True)
     }
     segments = ["token_type_ids"] * (own.architecture == "classic")
@@ -37,7 +37,7 @@ def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
         **{f"{role}_token": name for role, name in recipe.subwords.names.items()},
     }
     content = {
-        "config.json": json.dumps(their_config(recipe), indent=1).encode(),
+        "config.json": json.dumps(transformers_config(recipe), indent=1).encode(),
         "model.safetensors": safetensors.torch.save(weights, {"format": "pt"}),
         "tokenizer_config.json": json.dumps(tokenizer, indent=1).encode(),
         TOKENIZER: recipe.assets[TOKENIZER],
@@ -46,7 +46,7 @@ def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
     return out
 
 
-def their_config(recipe: BertRecipe) -> dict[str, Any]:
+def transformers_config(recipe: BertRecipe) -> dict[str, Any]:
     model, ids = recipe.config.model, recipe.subwords.ids
     shared = {
         **{theirs: getattr(model, ours) for ours, theirs in SIZES.items()},

@@ -10,7 +10,7 @@ from trainloom.engine.hardware import Hardware
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.recipes.bert.model import Bert
-from trainloom.recipes.bert.objective import Row
+from trainloom.recipes.bert.objective import TokenSequence
 from trainloom.recipes.bert.recipe import BertRecipe
 
 MASK = "[MASK]"
@@ -18,7 +18,7 @@ MOST_CHARACTERS = 100  # for each of a model's positions
 
 
 @dataclass(frozen=True)
-class Filler:
+class MaskFiller:
     recipe: BertRecipe
     model: Bert
     hardware: Hardware
@@ -43,7 +43,9 @@ class Filler:
             raise TrainloomError(
                 f"The text has no {MASK}. Write it in place of a word, in capitals."
             )
-        batch = recipe.collate([[Row(tokens, len(tokens), places=places, targets=tokens[places])]])
+        batch = recipe.collate(
+            [[TokenSequence(tokens, len(tokens), places=places, targets=tokens[places])]]
+        )
         states = recipe.states(model, self.hardware.move(batch))[1][: len(places)]
         odds = model.token_logits(states).softmax(1).cpu().numpy()[:, subwords.ordinary]
         return [
@@ -55,4 +57,4 @@ class Filler:
         ]
 
 
-INFERENCE = Filler
+INFERENCE = MaskFiller

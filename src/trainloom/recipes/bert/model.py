@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from trainloom.ops.activations import gelu
 from trainloom.ops.attention import Pattern, attend
 from trainloom.ops.cross_entropy import linear_cross_entropy
-from trainloom.ops.dropout import add_dropped, dropped
+from trainloom.ops.dropout import add_with_dropout, apply_dropout
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ModelConfig
-from trainloom.recipes.bert.fresh import initialize
+from trainloom.recipes.bert.init import initialize
 
 EPS = {"classic": 1e-12, "pico": 1e-5, "modern": 1e-5}
 
@@ -45,10 +45,10 @@ class Block(nn.Module):
         mixed = attend(qkv, packing, self.pattern, rate)
         if rows is not None:
             x, mixed = x.index_select(0, rows), mixed.index_select(0, rows)
-        x = add_dropped(x, self.out(mixed), rate)
+        x = add_with_dropout(x, self.out(mixed), rate)
         x = self.first_norm(x) if self.norm_last else x
         inner = gelu(self.up(x if self.norm_last else self.second_norm(x)), self.gated)
-        x = add_dropped(x, self.down(inner), rate)
+        x = add_with_dropout(x, self.down(inner), rate)
         return self.second_norm(x) if self.norm_last else x
 
 
@@ -96,7 +96,7 @@ class Bert(nn.Module):
         x = self.tokens(tokens)
         if not self.rotary:
             x = x + self.segments(segments) + self.positions(packing.position)
-        x = dropped(self.first_norm(x), self.dropout * self.training)
+        x = apply_dropout(self.first_norm(x), self.dropout * self.training)
         for block in self.blocks:
             x = block(x, packing, rows if block is self.blocks[-1] else None)
         return self.last_norm(x)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
 from trainloom.recipes.bert.config import ObjectiveConfig
 from trainloom.recipes.bert.passages import Passage
 from trainloom.text.tokenizer import Subwords
@@ -14,7 +14,7 @@ CONTINUES, UNRELATED, UNPAIRED = 0, 1, -100  # next-sentence labels
 _NONE = np.zeros(0, np.int64)
 
 
-class Row(NamedTuple):
+class TokenSequence(NamedTuple):
     tokens: np.ndarray
     second: int  # where the second segment begins
     label: int = UNPAIRED
@@ -22,32 +22,34 @@ class Row(NamedTuple):
     targets: np.ndarray = _NONE
 
 
-def framed(subwords: Subwords, *segments: np.ndarray, label: int = UNPAIRED) -> Row:
+def add_special_tokens(
+    subwords: Subwords, *segments: np.ndarray, label: int = UNPAIRED
+) -> TokenSequence:
     """[CLS] A [SEP], or [CLS] A [SEP] B [SEP]."""
     parts = (part for segment in segments for part in (segment, [subwords.ids["sep"]]))
     tokens = np.concatenate([[subwords.ids["cls"]], *parts], dtype=np.int64)
-    return Row(tokens, len(segments[0]) + 2, label)
+    return TokenSequence(tokens, len(segments[0]) + 2, label)
 
 
-def alone(subwords: Subwords, passage: Passage) -> Row:
-    return framed(subwords, passage.tokens[passage.start : passage.end])
+def single_sequence(subwords: Subwords, passage: Passage) -> TokenSequence:
+    return add_special_tokens(subwords, passage.tokens[passage.start : passage.end])
 
 
-def paired(
+def sentence_pair(
     subwords: Subwords,
     split: Split,
     index: int,
     room: int,
     rng: np.random.Generator,
     label: int | None = None,
-) -> Row:
+) -> TokenSequence:
     """A, then with even odds what follows it or a like stretch of another document.
 
     Both kinds of B are made by one rule, so that lengths and truncation do not give the label away.
     """
     own: Passage = split[index]
     if (joint := _joint(own, rng)) is None:
-        return alone(subwords, own)
+        return single_sequence(subwords, own)
     # A document's last sentence can be a passage by itself. Then A is the sentence before it.
     start = own.start if joint > own.start else _before(own, joint - 1)
     a, source = own.tokens[start:joint], own
@@ -60,7 +62,7 @@ def paired(
     b = source.tokens[joint:end]
     kept = min(len(a), max(room - len(b), (room + 1) // 2))  # the longer loses, far from the joint
     label = CONTINUES if source is own else UNRELATED
-    return framed(subwords, a[len(a) - kept :], b[: room - kept], label=label)
+    return add_special_tokens(subwords, a[len(a) - kept :], b[: room - kept], label=label)
 
 
 def _before(passage: Passage, offset: int) -> int:
@@ -83,7 +85,9 @@ def _stranger(split: Split, own: Passage, rng: np.random.Generator) -> Passage |
     return next((one for one in tries if one.document != own.document), None)
 
 
-def masked(subwords: Subwords, row: Row, config: ObjectiveConfig, rng: np.random.Generator) -> Row:
+def mask_tokens(
+    subwords: Subwords, row: TokenSequence, config: ObjectiveConfig, rng: np.random.Generator
+) -> TokenSequence:
     """At least one token is chosen, unless all are special."""
     free = np.flatnonzero(~subwords.special[row.tokens])
     count = max(1, round(config.mask_rate * len(free)))

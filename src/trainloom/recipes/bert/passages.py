@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainloom.engine.data import Examples
-from trainloom.engine.disk.arrays import Appender, Arrays
-from trainloom.engine.disk.cache import cache_folder, digest
+from trainloom.engine.data.examples import Examples
 from trainloom.engine.reporter import Reporter
+from trainloom.storage.arrays import Appender, Arrays
+from trainloom.storage.cache import cache_folder, digest
 from trainloom.text import sentences
 from trainloom.text.store import Documents
 from trainloom.text.tokenizer import Subwords

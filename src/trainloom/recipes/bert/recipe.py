@@ -9,19 +9,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.engine.assets import Assets
-from trainloom.engine.data import Split
-from trainloom.engine.modules import carry_rows
+from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Scores
-from trainloom.engine.runs.saved import SavedModel
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.ops.cross_entropy import IGNORED
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ROUNDING, BertConfig, ObjectiveConfig
-from trainloom.recipes.bert.data import BertReading
-from trainloom.recipes.bert.foreign import import_model
+from trainloom.recipes.bert.data import BertReader
+from trainloom.recipes.bert.importers import import_model
 from trainloom.recipes.bert.model import Bert
-from trainloom.recipes.bert.objective import UNPAIRED, Row, alone, masked, paired
+from trainloom.recipes.bert.objective import (
+    UNPAIRED,
+    TokenSequence,
+    mask_tokens,
+    sentence_pair,
+    single_sequence,
+)
 from trainloom.text.tokenizer import TOKENIZER, Subwords
 
 SCORING = ObjectiveConfig()  # 15% and 80/10/10, whatever training uses
@@ -29,14 +35,14 @@ SHOWN_TOKENS = 24
 
 
 class Record(NamedTuple):
-    row: Row
+    row: TokenSequence
     loss: float
     guesses: np.ndarray
     label: int
     guessed_label: int
 
 
-class BertRecipe(BertReading, Recipe[BertConfig]):
+class BertRecipe(BertReader, Recipe[BertConfig]):
     metric = "masked_loss"
     task, usage = "fill-mask", 'trainloom fill MODEL "A text with a [MASK]."'
     outer_modules = ("relation",)
@@ -61,23 +67,25 @@ class BertRecipe(BertReading, Recipe[BertConfig]):
         if assets == self.assets:
             return weights
         names, theirs = ("tokens.weight", "head.bias", "head.output.weight"), assets[TOKENIZER]
-        return carry_rows(weights, fresh, names, Subwords(theirs).pieces, self.subwords.pieces)
+        return transfer_rows(weights, fresh, names, Subwords(theirs).pieces, self.subwords.pieces)
 
-    def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> list[Row]:
+    def load(
+        self, split: Split, index: int, rng: np.random.Generator, training: bool
+    ) -> list[TokenSequence]:
         """Scoring masks the passage as it stands, so any two models see the same tokens."""
         objective, subwords = self.config.objective, self.subwords
         rows = []
         if not (training and objective.next_sentence):
-            rows = [alone(subwords, split[index])]
-            rows = [masked(subwords, rows[0], objective if training else SCORING, rng)]
+            rows = [single_sequence(subwords, split[index])]
+            rows = [mask_tokens(subwords, rows[0], objective if training else SCORING, rng)]
         if objective.next_sentence:
-            pair = paired(
+            pair = sentence_pair(
                 subwords, split, index, objective.room, rng, None if training else index % 2
             )
-            rows.append(masked(subwords, pair, objective, rng) if training else pair)
+            rows.append(mask_tokens(subwords, pair, objective, rng) if training else pair)
         return rows
 
-    def collate(self, items: Sequence[Sequence[Row]]) -> Batch:
+    def collate(self, items: Sequence[Sequence[TokenSequence]]) -> Batch:
         """Sizes are rounded up, since oneDNN builds a bf16 kernel for each new shape."""
         own = [row for item in items for row in item]
         lengths = np.array([len(row.tokens) for row in own])

@@ -9,30 +9,30 @@ from msgspec import Meta
 
 from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
 from trainloom.audio.mel import Mel
-from trainloom.audio.vocoders import GRIFFIN_LIM, mel_for
-from trainloom.audio.voice.symbols import TextConfig
-from trainloom.engine.config import (
+from trainloom.audio.symbols import TextConfig
+from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
     Config,
-    Count,
+    NonNegativeInt,
     OptimConfig,
     Positive,
+    PositiveInt,
     ScheduleConfig,
-    Whole,
     keys_of,
     setting,
 )
-from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
+from trainloom.models.vocoders import GRIFFIN_LIM, mel_for
+from trainloom.storage import hub
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: Count = setting(128, "Channels. Multiples of 16 are fastest.")
-    text_depth: Count = setting(5, "Blocks of the text encoder.")
-    frame_depth: Count = setting(4, "Blocks that estimate the mels, once for an utterance.")
-    flow_depth: Count = setting(4, "Blocks that run at every step of the flow.")
+    width: PositiveInt = setting(128, "Channels. Multiples of 16 are fastest.")
+    text_depth: PositiveInt = setting(5, "Blocks of the text encoder.")
+    frame_depth: PositiveInt = setting(4, "Blocks that estimate the mels, once for an utterance.")
+    flow_depth: PositiveInt = setting(4, "Blocks that run at every step of the flow.")
     text_dropout: BelowOne = setting(0.1, "Dropout in the text encoder and duration predictor.")
 
 
@@ -58,7 +58,9 @@ class FlowConfig:
     )
     crop_share: Annotated[float, Meta(gt=0, le=1)] = setting(0.5, "How much of a clip they cover.")
     unconditional: BelowOne = setting(0.1, "Share of them without text or speaker, for guidance.")
-    diagonal_steps: Whole = setting(300, "Updates over which a pull to even durations fades.")
+    diagonal_steps: NonNegativeInt = setting(
+        300, "Updates over which a pull to even durations fades."
+    )
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class FlowTtsConfig(Config):
         return replace(
             self,
             mel=MelConfig(**dataclasses.asdict(mel)),
-            vocoder=hub.anchored(self.vocoder, GRIFFIN_LIM),
+            vocoder=hub.absolute_if_path(self.vocoder, GRIFFIN_LIM),
             speaker_encoder=self.speaker_encoder and os.path.abspath(self.speaker_encoder),
         )
 

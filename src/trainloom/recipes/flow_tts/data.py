@@ -8,14 +8,14 @@ from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.recordings import Recordings, refuse_overlong
 from trainloom.audio.store import ClipStore
-from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
-from trainloom.engine.data import Purpose
-from trainloom.engine.disk.cache import digest
+from trainloom.audio.tts_reader import TtsReader, transcript_symbols
+from trainloom.engine.data.examples import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
+from trainloom.storage.cache import digest
 
 
-class Speech(NamedTuple):
+class Utterance(NamedTuple):
     mels: np.ndarray  # float16 (frames, bins)
     symbols: str
     speaker: str
@@ -28,7 +28,7 @@ def token_count(symbols: str) -> int:
     return 2 * len(symbols) + 1
 
 
-class Speeches(Recordings):
+class Utterances(Recordings):
     def __init__(
         self, config: FlowTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
     ) -> None:
@@ -46,25 +46,25 @@ class Speeches(Recordings):
         self.speakers = [clip.speaker or unnamed for clip in self.clips]
         self._embeddings, encoder = None, None
         if config.speaker_encoder and purpose != "test":
-            from trainloom.audio.speakers import SpeakerEncoder
+            from trainloom.models.speaker_encoder import SpeakerEncoder
 
             encoder = SpeakerEncoder.open(config.speaker_encoder, reporter)
             self._embeddings = ClipStore(self.clips, encoder, reporter)
         pairs = zip(self.digests.tolist(), self.speakers, strict=True)
         self.digests = np.array([digest(*pair, repr(encoder)) for pair in pairs], np.uint64)
 
-    def __getitem__(self, index: int) -> Speech:
+    def __getitem__(self, index: int) -> Utterance:
         embedding = self._embeddings[index][0] if self._embeddings else None
         said = self.texts[index], self.speakers[index]
-        return Speech(super().__getitem__(index), *said, embedding, self.clips[index])
+        return Utterance(super().__getitem__(index), *said, embedding, self.clips[index])
 
 
-class FlowTtsReading(VoiceReading[FlowTtsConfig]):
+class FlowTtsReader(TtsReader[FlowTtsConfig]):
     @classmethod
     def speeches(
         cls, config: FlowTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
-    ) -> Speeches:
-        return Speeches(config, part, unnamed, purpose, reporter)
+    ) -> Utterances:
+        return Utterances(config, part, unnamed, purpose, reporter)
 
 
-READING = FlowTtsReading
+READING = FlowTtsReader

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.audio.mel import unmixed
-from trainloom.audio.vocoders import GRIFFIN_LIM
-from trainloom.audio.vocos import Vocos
-from trainloom.engine.disk import files
-from trainloom.nn.onnx import trace
-from trainloom.recipes.flow_tts.model import Voice
+from trainloom.audio.mel import mel_to_linear
+from trainloom.models.onnx import trace
+from trainloom.models.vocoders import GRIFFIN_LIM
+from trainloom.models.vocos import Vocos
+from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.recipe import FlowTts
 from trainloom.recipes.flow_tts.sampling import times
+from trainloom.storage import files
 
 
 class _Method(nn.Module):
-    def __init__(self, model: Voice, name: str) -> None:
+    def __init__(self, model: FlowTtsModel, name: str) -> None:
         super().__init__()
         self.model, self.name = model, name
 
@@ -33,10 +33,10 @@ class _Unmixing(nn.Module):
         self.filters = nn.Buffer(torch.from_numpy(filters))
 
     def forward(self, mels: Tensor) -> Tensor:
-        return unmixed(mels, self.filters)
+        return mel_to_linear(mels, self.filters)
 
 
-def export_onnx(recipe: FlowTts, model: Voice, out: Path) -> Path:
+def export_onnx(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
     files.require_unused(out)
     config, fitted, one = recipe.config, recipe.fitted, torch.ones(())
     voices = {name: fitted.voice(name).tolist() for name in fitted.speakers}

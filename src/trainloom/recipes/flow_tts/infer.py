@@ -7,23 +7,23 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from trainloom.audio.decode import Sound
-from trainloom.audio.speakers import LONGEST_SECONDS
-from trainloom.audio.voice.speaker import Speaker, limited, opening
+from trainloom.audio.decode import Audio
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
-from trainloom.recipes.flow_tts.data import Speech
-from trainloom.recipes.flow_tts.model import Voice
+from trainloom.models.speaker_encoder import LONGEST_SECONDS
+from trainloom.recipes.flow_tts.data import Utterance
+from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.recipe import FlowTts
 from trainloom.recipes.flow_tts.sampling import sample
+from trainloom.recipes.shared.symbol_synthesizer import Speaker, limit_peak, read_reference
 
 PIECE_CHARACTERS = (60, 300)
 
 
-class FlowSpeaker(Speaker[np.ndarray]):
+class FlowSynthesizer(Speaker[np.ndarray]):
     def __init__(
-        self, recipe: FlowTts, model: Voice, hardware: Hardware, reporter: Reporter
+        self, recipe: FlowTts, model: FlowTtsModel, hardware: Hardware, reporter: Reporter
     ) -> None:
         self.recipe, self.model, self.reporter = recipe, model, reporter
         self.text, self.alphabet = recipe.config.text, recipe.alphabet
@@ -43,21 +43,21 @@ class FlowSpeaker(Speaker[np.ndarray]):
             raise TrainloomError(
                 "--voice needs a model trained with --speaker-encoder. Use --speaker."
             )
-        return encoder(opening(recording, encoder.sample_rate, LONGEST_SECONDS))[0]
+        return encoder(read_reference(recording, encoder.sample_rate, LONGEST_SECONDS))[0]
 
     def say(self, pieces: Sequence[str], voice: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         who, sampling = torch.tensor(voice).to(self._device), self._sampling
         for number, piece in enumerate(pieces):
             tokens = torch.from_numpy(self.recipe.tokens(piece)).to(self._device)
             mels = sample(self.model, tokens, who, sampling, np.random.default_rng([seed, number]))
-            yield limited(self._vocoder(mels))
+            yield limit_peak(self._vocoder(mels))
 
-    def imitate(self, examples: Sequence[Speech], seed: int) -> list[dict[str, Sound]]:
+    def imitate(self, examples: Sequence[Utterance], seed: int) -> list[dict[str, Audio]]:
         spoken = (
             next(self.say([speech.symbols], self.recipe.voice_of(speech), own_seed))
             for own_seed, speech in enumerate(examples, seed)
         )
-        return [{"voice": Sound(samples, self.rate, 1)} for samples in spoken]
+        return [{"voice": Audio(samples, self.rate, 1)} for samples in spoken]
 
 
-INFERENCE = FlowSpeaker
+INFERENCE = FlowSynthesizer

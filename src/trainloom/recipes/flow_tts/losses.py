@@ -13,7 +13,7 @@ from torch import Tensor
 from trainloom.engine.recipe import Batch
 from trainloom.ops import monotonic
 from trainloom.ops.packing import Packing, upload
-from trainloom.recipes.flow_tts.model import Voice
+from trainloom.recipes.flow_tts.model import FlowTtsModel
 
 DURATION_WEIGHT, LARGEST_EXCESS = 0.3, 1.0
 
@@ -59,7 +59,7 @@ def counts(batch: Batch) -> dict[str, float]:
     return {"alignment": frames, "duration": tokens, "estimate": cropped, "flow": cropped}
 
 
-def losses(model: Voice, batch: Batch, pull: float) -> tuple[dict[str, Tensor], np.ndarray]:
+def losses(model: FlowTtsModel, batch: Batch, pull: float) -> tuple[dict[str, Tensor], np.ndarray]:
     """The sums, and each token's frames. `pull` draws the alignment to the diagonal."""
     mels, device = batch["mels"], batch["mels"].device
     text = Packing.of(batch["token_counts"], device)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.nn.gated import GatedBlock
-from trainloom.nn.linear import NormedLinear
+from trainloom.models.gated import GatedBlock
+from trainloom.models.linear import NormedLinear
 from trainloom.ops.packing import Packing
 from trainloom.recipes.flow_tts.config import ModelConfig
 
@@ -38,7 +38,7 @@ class Stack(nn.Module):
         return x[: inputs.shape[0]], self.head(x)[: inputs.shape[0]].float()
 
 
-class Voice(nn.Module):
+class FlowTtsModel(nn.Module):
     def __init__(self, config: ModelConfig, bins: int, symbols: int, voice_size: int) -> None:
         super().__init__()
         width, dropout = config.width, config.text_dropout

@@ -10,31 +10,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.audio import pictures
-from trainloom.audio.decode import read_sound, wav_bytes
-from trainloom.audio.features import widened
+from trainloom.audio import plots
+from trainloom.audio.decode import read_audio, wav_bytes
+from trainloom.audio.features import to_float32
 from trainloom.audio.mel import griffin_lim
-from trainloom.audio.recipe import SpeechRecipe
-from trainloom.audio.speakers import SpeakerEncoder
-from trainloom.audio.vocoders import GRIFFIN_LIM
-from trainloom.audio.vocos import Vocos
-from trainloom.audio.voice.reading import shown
-from trainloom.audio.voice.speaker import limited
-from trainloom.engine.assets import Assets, from_asset, to_asset
-from trainloom.engine.data import Split
+from trainloom.audio.tts_reader import sample_indices
+from trainloom.engine.data.assets import Assets, from_asset, to_asset
+from trainloom.engine.data.examples import Split
 from trainloom.engine.hardware import Hardware
-from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.runs.saved import open_initial
+from trainloom.engine.runs.saved_model import open_initial
+from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import TrainloomError, abridge
+from trainloom.models.speaker_encoder import SpeakerEncoder
+from trainloom.models.vocoders import GRIFFIN_LIM
+from trainloom.models.vocos import Vocos
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
-from trainloom.recipes.flow_tts.data import FlowTtsReading, Speech
-from trainloom.recipes.flow_tts.fitted import VOICE, Fitted
+from trainloom.recipes.flow_tts.data import FlowTtsReader, Utterance
 from trainloom.recipes.flow_tts.losses import Crop, Item, collate, counts, losses
-from trainloom.recipes.flow_tts.model import Voice
+from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.sampling import sample
-from trainloom.text.alphabet import Alphabet, described
+from trainloom.recipes.flow_tts.stats import VOICE, CorpusStats
+from trainloom.recipes.shared.speech_recipe import SpeechRecipe
+from trainloom.recipes.shared.symbol_synthesizer import limit_peak
+from trainloom.text.alphabet import Alphabet, describe_symbols
 
 DIAGONAL_PULL = 10.0  # at the first update
 LATEST_TIME = 0.999  # at 1 there is no noise left to remove
@@ -47,7 +47,7 @@ class Record(NamedTuple):
     counts: dict[str, float]
 
 
-class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
+class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
     task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
     outer_modules = (
         "timing",
@@ -56,7 +56,7 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
 
     def __init__(self, config: FlowTtsConfig, assets: Assets) -> None:
         super().__init__(config, assets)
-        self.fitted = from_asset(assets, VOICE, Fitted)
+        self.fitted = from_asset(assets, VOICE, CorpusStats)
         self.alphabet, self.encoder = Alphabet(self.fitted.symbols), SpeakerEncoder.among(assets)
         self._clips_of: dict[str, list[int]] = defaultdict(list)  # in the training split
         # Guidance makes speech clearer, but also overdoes how a speaker differs from the others.
@@ -72,12 +72,12 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
             assets[encoder.asset] = encoder.content
         if config.init:
             saved = open_initial(cls, config, Reporter())
-            before = from_asset(saved.assets, VOICE, Fitted)
+            before = from_asset(saved.assets, VOICE, CorpusStats)
             if saved.settings["mel"] != vars(config.mel):
                 raise TrainloomError(f"{config.init} has other mels. Keep its --mel and --vocoder.")
             if SpeakerEncoder.among(saved.assets) != encoder:
                 before = replace(before, speakers={})
-        fitted = Fitted.fit(train, before)
+        fitted = CorpusStats.fit(train, before)
         if lacking := [name for name in config.speakers if name not in fitted.speakers]:
             raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
         return assets | {VOICE: to_asset(fitted)}
@@ -95,7 +95,7 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
     def describe(self) -> dict[str, str]:
         symbols, mel = self.fitted.symbols[2:], self.config.mels
         return {
-            "symbols": described(symbols),
+            "symbols": describe_symbols(symbols),
             "speakers": abridge(self.fitted.speakers, 8)
             + ", by their embeddings" * bool(self.encoder),
             "sound": f"{mel.sample_rate:,} Hz, {mel.bins} mel bins, {self.config.vocoder}",
@@ -103,30 +103,32 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
 
     def build_model(self) -> nn.Module:
         voice_size = self.fitted.embedding_size or len(self.fitted.speakers)
-        return Voice(self.config.model, self.config.mels.bins, len(self.alphabet), voice_size)
+        return FlowTtsModel(
+            self.config.model, self.config.mels.bins, len(self.alphabet), voice_size
+        )
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        theirs, ours = from_asset(assets, VOICE, Fitted), self.fitted
-        weights = carry_rows(weights, fresh, ["symbols.weight"], theirs.symbols, ours.symbols)
+        theirs, ours = from_asset(assets, VOICE, CorpusStats), self.fitted
+        weights = transfer_rows(weights, fresh, ["symbols.weight"], theirs.symbols, ours.symbols)
         if SpeakerEncoder.among(assets) != self.encoder:
             del weights["speakers"]  # its rows stood for other things
         if self.encoder:
             return weights
-        return carry_rows(weights, fresh, ["speakers"], [*theirs.speakers], [*ours.speakers])
+        return transfer_rows(weights, fresh, ["speakers"], [*theirs.speakers], [*ours.speakers])
 
     def tokens(self, symbols: str) -> np.ndarray:
         """With a blank around each. Unknown symbols are left out."""
         known = self.alphabet.encode(symbols)
         return np.append(np.stack([np.zeros_like(known), known], 1), 0)
 
-    def voice_of(self, speech: Speech) -> np.ndarray:
+    def voice_of(self, speech: Utterance) -> np.ndarray:
         if speech.embedding is not None:
             return speech.embedding
         if self.encoder:
             clip = speech.clip
-            sound = read_sound(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+            sound = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
             return self.encoder(sound.at(self.encoder.sample_rate))[0]
         known = self.fitted.speakers
         return self.fitted.voice(speech.speaker if speech.speaker in known else next(iter(known)))
@@ -145,7 +147,7 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
         return sound
 
     def _standardised(self, mels: np.ndarray) -> np.ndarray:
-        x = widened(mels)
+        x = to_float32(mels)
         x -= self._mean
         x /= self.fitted.deviation
         return x
@@ -171,7 +173,7 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
         heard = self._mate(split, speech, rng) if training and self.encoder else speech
         return Item(mels, self.tokens(speech.symbols), self.voice_of(heard), crops)
 
-    def _mate(self, split: Split, speech: Speech, rng: np.random.Generator) -> Speech:
+    def _mate(self, split: Split, speech: Utterance, rng: np.random.Generator) -> Utterance:
         """Any clip by the same named speaker, so that the voice ignores what one clip adds."""
         if not self._clips_of:
             for index in range(len(split)):
@@ -207,20 +209,20 @@ class FlowTts(FlowTtsReading, SpeechRecipe[FlowTtsConfig]):
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
         sound, rate = self.vocoder(hardware.device), self.config.mels.sample_rate
         found: dict[str, bytes] = {}
-        for number, index in enumerate(shown(split), 1):
+        for number, index in enumerate(sample_indices(split), 1):
             item = self.load(split, index, rng := np.random.default_rng(0), training=False)
             batch = hardware.move(collate([item]))
             spoken = sample(model, batch["tokens"], batch["voices"][0], self.sampling, rng)
             durations = losses(model, batch, 0)[1]
             found |= {
                 f"{number}.txt": split[index].clip.text.encode(errors="replace"),
-                f"{number}.wav": wav_bytes(limited(sound(spoken)), rate),
-                f"{number}-mels.png": pictures.spectrograms([item.mels, spoken.cpu().numpy()]),
-                f"{number}-alignment.png": pictures.alignment(item.mels, durations),
+                f"{number}.wav": wav_bytes(limit_peak(sound(spoken)), rate),
+                f"{number}-mels.png": plots.spectrograms([item.mels, spoken.cpu().numpy()]),
+                f"{number}-alignment.png": plots.alignment(item.mels, durations),
             }
         return found
 
-    def unknown(self, speech: Speech) -> str | None:
+    def unknown(self, speech: Utterance) -> str | None:
         if unknown := self.alphabet.unknown(speech.symbols):
             return f"the voice has no {abridge(unknown)}"
         if not self.encoder and speech.speaker not in self.fitted.speakers:

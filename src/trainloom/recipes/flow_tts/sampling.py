@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from trainloom.recipes.flow_tts.config import SamplingConfig
-from trainloom.recipes.flow_tts.model import Voice
+from trainloom.recipes.flow_tts.model import FlowTtsModel
 
 
 def times(config: SamplingConfig) -> list[float]:
@@ -27,7 +27,11 @@ def solve(velocity: Callable[[Tensor, float], Tensor], x: Tensor, config: Sampli
 
 @torch.no_grad()
 def sample(
-    model: Voice, tokens: Tensor, voice: Tensor, config: SamplingConfig, rng: np.random.Generator
+    model: FlowTtsModel,
+    tokens: Tensor,
+    voice: Tensor,
+    config: SamplingConfig,
+    rng: np.random.Generator,
 ) -> Tensor:
     """Standardised (frames, bins). The noise is NumPy's, so that it is the same on every device."""
     condition, estimate = model.plan(tokens, voice, voice.new_full((), config.rate))

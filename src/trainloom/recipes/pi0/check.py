@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from trainloom.engine.reporter import Findings, Reporter
-from trainloom.errors import TrainloomError, abridge, counted
+from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import MissingVideos, Pi0Reading, require_room
+from trainloom.recipes.pi0.data import MissingVideos, Pi0Reader, require_room
 from trainloom.robot.episodes import Frames
 
 
 def check(config: Pi0Config, reporter: Reporter) -> Findings:
     found, problems, sets = Findings(), [], []
     for name in config.train:
-        path = Pi0Reading.locate(name)
+        path = Pi0Reader.locate(name)
         try:
-            frames = Pi0Reading.read(config, path, "train", Reporter())
+            frames = Pi0Reader.read(config, path, "train", Reporter())
         except MissingVideos as error:  # the rest is worth checking still
             blind = replace(config, dataset=replace(config.dataset, cameras=()))
-            frames = Pi0Reading.read(blind, path, "train", reporter)
+            frames = Pi0Reader.read(blind, path, "train", reporter)
             problems.append(str(error))
         else:
             idle = [one for one in frames.meta.cameras if not frames.meta.has_pictures(one)]
@@ -38,7 +38,7 @@ def check(config: Pi0Config, reporter: Reporter) -> Findings:
             "data set": f"{meta.root}, {meta.info.codebase_version}",
             "robot": f"{meta.robot}, {len(layout.state.names)} state and "
             f"{len(layout.action.names)} action values, at {meta.info.fps:g} frames a second",
-            "usable": f"{counted(len(frames.episodes), 'episode')}, {len(frames):,} frames",
+            "usable": f"{pluralize(len(frames.episodes), 'episode')}, {len(frames):,} frames",
             "cameras": abridge(frames.cameras) or "none",
             "tasks": abridge(map(repr, frames.tasks()), 3),
         }

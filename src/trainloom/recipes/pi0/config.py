@@ -5,22 +5,22 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.engine.config import (
+from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
     Config,
-    Count,
     HardwareConfig,
     NonNegative,
     OptimConfig,
+    PositiveInt,
     ScheduleConfig,
     ValidationConfig,
     keys_of,
     setting,
 )
-from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 from trainloom.robot.space import SpaceConfig, parse_range
+from trainloom.storage import hub
 
 TRAINED = "bpe"
 PALIGEMMA = "google/paligemma-3b-pt-224"
@@ -29,29 +29,29 @@ PALIGEMMA = "google/paligemma-3b-pt-224"
 @dataclass(frozen=True)
 class ModelConfig:
     variant: Literal["pi0", "pi05"] = setting("pi0", "pi05 has time in its norms, state as text.")
-    depth: Count = setting(3, "Blocks, of both the language model and the expert.")
-    heads: Count = setting(4, "Their query heads, which share one key and value.")
-    head_size: Count = setting(16, "Channels of each.")
-    horizon: Count = setting(6, "Actions in a chunk.")
-    dimensions: Count = setting(32, "Room for the state, and for the action.")
+    depth: PositiveInt = setting(3, "Blocks, of both the language model and the expert.")
+    heads: PositiveInt = setting(4, "Their query heads, which share one key and value.")
+    head_size: PositiveInt = setting(16, "Channels of each.")
+    horizon: PositiveInt = setting(6, "Actions in a chunk.")
+    dimensions: PositiveInt = setting(32, "Room for the state, and for the action.")
     lora: Annotated[int, Meta(ge=0)] = setting(0, "Freeze the backbone, and adapt it at this rank.")
     frozen_bf16: bool = setting(False, "Hold frozen weights in bf16.")
 
 
 @dataclass(frozen=True)
 class VisionConfig:
-    size: Count = setting(64, "Pixels along the side of a picture.")
-    patch: Count = setting(16, "And of a patch.")
-    depth: Count = setting(1, "Blocks.")
-    width: Count = setting(96, "Channels.")
-    heads: Count = setting(3, "Attention heads.")
-    inner: Count = setting(192, "Channels of the feed-forward layer.")
+    size: PositiveInt = setting(64, "Pixels along the side of a picture.")
+    patch: PositiveInt = setting(16, "And of a patch.")
+    depth: PositiveInt = setting(1, "Blocks.")
+    width: PositiveInt = setting(96, "Channels.")
+    heads: PositiveInt = setting(3, "Attention heads.")
+    inner: PositiveInt = setting(192, "Channels of the feed-forward layer.")
 
 
 @dataclass(frozen=True)
 class StreamConfig:
-    width: Count = setting(96, "Channels.")
-    inner: Count = setting(192, "Channels of the feed-forward layer, after its gate.")
+    width: PositiveInt = setting(96, "Channels.")
+    inner: PositiveInt = setting(192, "Channels of the feed-forward layer, after its gate.")
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class AugmentConfig:
 
 @dataclass(frozen=True)
 class FlowConfig:
-    draws: Count = setting(1, "Noisy chunks for each frame, which share its prefix.")
-    steps: Count = setting(10, "Euler steps that sample a chunk.", free=True)
+    draws: PositiveInt = setting(1, "Noisy chunks for each frame, which share its prefix.")
+    steps: PositiveInt = setting(10, "Euler steps that sample a chunk.", free=True)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Pi0Config(Config):
     flow: FlowConfig = FlowConfig()
 
     def completed(self) -> Self:
-        tokenizer = hub.anchored(self.prompt.tokenizer, TRAINED)
+        tokenizer = hub.absolute_if_path(self.prompt.tokenizer, TRAINED)
         return replace(self, prompt=replace(self.prompt, tokenizer=tokenizer))
 
     def check(self) -> None:

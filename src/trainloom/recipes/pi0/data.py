@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from trainloom.engine.assets import from_asset, to_asset
-from trainloom.engine.data import Purpose, Split
-from trainloom.engine.prepare import Reading, Splits
+from trainloom.engine.data.assets import from_asset, to_asset
+from trainloom.engine.data.examples import Purpose, Split
+from trainloom.engine.data.prepare import Reader, Splits
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, suggest
 from trainloom.recipes.pi0.config import TRAINED, DatasetConfig, Pi0Config
@@ -16,7 +16,7 @@ from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter, read_tokenizer, t
 from trainloom.robot.episodes import Frames, read_frames
 from trainloom.robot.lerobot import Episode, Metadata, read_metadata
 from trainloom.robot.scaling import Robot, fit_robot
-from trainloom.robot.space import lay_out, parse_range
+from trainloom.robot.space import build_layout, parse_range
 
 ROBOTS = "robots.json"
 ALL = ("all",)
@@ -31,7 +31,7 @@ def sets_of(split: Split) -> list[tuple[Frames, np.ndarray]]:
     return [(frames, chosen) for frames, chosen in pairs if isinstance(frames, Frames)]
 
 
-class Pi0Reading(Reading[Pi0Config]):
+class Pi0Reader(Reader[Pi0Config]):
     unit = "frames"
 
     @classmethod
@@ -39,7 +39,7 @@ class Pi0Reading(Reading[Pi0Config]):
         meta = read_metadata(path)
         cameras = choose_cameras(config.dataset, meta, reporter)
         episodes = choose_episodes(config.dataset, meta) if purpose != "valid" else meta.episodes
-        return read_frames(meta, episodes, lay_out(config.space, meta), cameras, reporter)
+        return read_frames(meta, episodes, build_layout(config.space, meta), cameras, reporter)
 
     @classmethod
     def fit(cls, config: Pi0Config, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
@@ -66,7 +66,7 @@ class Pi0Reading(Reading[Pi0Config]):
     @classmethod
     def tokenizer(cls, config: Pi0Config, train: Split) -> bytes:
         if config.init:  # only then is PyTorch needed
-            from trainloom.recipes.pi0.foreign import initial_tokenizer
+            from trainloom.recipes.pi0.importers import initial_tokenizer
 
             return initial_tokenizer(config)
         if config.prompt.tokenizer != TRAINED:
@@ -157,4 +157,4 @@ def _require_alike(frames: Frames, layout: object, other: object) -> None:
         )
 
 
-READING = Pi0Reading
+READING = Pi0Reader

@@ -10,18 +10,18 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from trainloom.engine.disk import files, tensors
 from trainloom.errors import TrainloomError, abridge
-from trainloom.nn.lora import merged
+from trainloom.models.lora import merged
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS, Pi0Config, StreamConfig
-from trainloom.recipes.pi0.foreign import ROBOT_AXES
+from trainloom.recipes.pi0.importers import ROBOT_AXES
 from trainloom.recipes.pi0.infer import choose_robot
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.prompts import BEGIN, END, PAD, TOKENIZER
 from trainloom.recipes.pi0.recipe import Pi0Recipe
 from trainloom.robot.lerobot import ACTION, STATE
 from trainloom.robot.scaling import Robot, Scale
+from trainloom.storage import files, tensors
 
 IMAGE = "<image>"
 _TOKENIZER_CONFIG = {

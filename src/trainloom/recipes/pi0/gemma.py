@@ -5,13 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trainloom.nn.lora import Linear
+from trainloom.models.lora import Linear
 from trainloom.ops.activations import tanh_gelu_gate
-from trainloom.ops.dropout import add_dropped
+from trainloom.ops.dropout import add_with_dropout
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.masked_attention import attend_masked
 from trainloom.ops.norm import rms_norm
-from trainloom.ops.rotary import rotate, turns_of
+from trainloom.ops.rotary import rotary_angles, rotate
 from trainloom.recipes.pi0.config import ModelConfig, StreamConfig
 
 EPS, THETA = 1e-6, 10_000.0
@@ -26,7 +26,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, positions: Tensor, size: int, mask: Tensor) -> "View":
-        return cls(turns_of(positions, size, THETA), mask)
+        return cls(rotary_angles(positions, size, THETA), mask)
 
     def turned(self, x: Tensor) -> Tensor:
         """Rotates each head, and lays the heads out as further tokens of a single one."""
@@ -99,4 +99,4 @@ class Block(nn.Module):
 
 def _added(x: Tensor, branch: Tensor, gate: Tensor | None) -> Tensor:
     branch = branch.view_as(x)
-    return add_dropped(x, branch, 0) if gate is None else x + gate * branch
+    return add_with_dropout(x, branch, 0) if gate is None else x + gate * branch

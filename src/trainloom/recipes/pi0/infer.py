@@ -12,8 +12,8 @@ from trainloom.errors import TrainloomError, suggest
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.recipe import Pi0Recipe
 from trainloom.robot.observation import Observation
-from trainloom.robot.scaling import placed
-from trainloom.robot.video import fitted
+from trainloom.robot.scaling import to_model_dims
+from trainloom.robot.video import resize_with_padding
 
 
 def choose_robot(recipe: Pi0Recipe, name: str | None) -> str:
@@ -25,7 +25,7 @@ def choose_robot(recipe: Pi0Recipe, name: str | None) -> str:
 
 
 @dataclass
-class Policy:
+class Pi0Policy:
     recipe: Pi0Recipe
     model: Pi0
     hardware: Hardware
@@ -44,8 +44,13 @@ class Policy:
         """[horizon, the robot's action], from noise of that shape."""
         recipe, robot, config = self.recipe, self.robot, self.recipe.config
         pictures, state, task = observation
-        small = {k: fitted(Image.fromarray(x), config.vision.size) for k, x in pictures.items()}
-        wide = torch.from_numpy(placed(noise[None], robot.layout.action, config.model.dimensions))
+        small = {
+            k: resize_with_padding(Image.fromarray(x), config.vision.size)
+            for k, x in pictures.items()
+        }
+        wide = torch.from_numpy(
+            to_model_dims(noise[None], robot.layout.action, config.model.dimensions)
+        )
         batch = recipe.gather([str(self.name)], [Observation(small, state, task)])
         batch = self.hardware.move(batch | {"noise": wide})
         given = batch["state"], batch["noise"], batch["used"], config.flow.steps
@@ -53,4 +58,4 @@ class Policy:
         return robot.own_actions(scaled[:, robot.layout.action.places], state)
 
 
-INFERENCE = Policy
+INFERENCE = Pi0Policy

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.nn.lora import Linear
+from trainloom.models.lora import Linear
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.gemma import Block, Norm, Pair, TimedNorm, View
 from trainloom.recipes.pi0.siglip import Siglip, blank_embedding

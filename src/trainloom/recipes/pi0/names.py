@@ -65,7 +65,7 @@ def transformers_name(name: str, variant: str) -> str:
     return theirs if theirs.startswith(("model.", "action_out")) else "embed_action_time." + theirs
 
 
-def our_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def rename_imported(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """From any of the four layouts. A name that is none of theirs stays as it is."""
     found = {}
     for name, tensor in weights.items():

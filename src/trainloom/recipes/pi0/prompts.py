@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from trainloom.engine.disk import hub
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0.config import PALIGEMMA, Pi0Config
+from trainloom.storage import hub
 
 TOKENIZER = "tokenizer.json"
 PAD, END, BEGIN = SPECIAL = "<pad>", "<eos>", "<bos>"  # numbered as PaliGemma's are

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.engine.assets import Assets
-from trainloom.engine.data import Split
-from trainloom.engine.modules import deepest
+from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.examples import Split
+from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
-from trainloom.engine.runs.saved import SavedModel
-from trainloom.recipes.pi0 import augment, foreign
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.recipes.pi0 import augment, importers
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import ALL, Pi0Reading, robots_in, sets_of
-from trainloom.recipes.pi0.fresh import initialize
+from trainloom.recipes.pi0.data import ALL, Pi0Reader, robots_in, sets_of
+from trainloom.recipes.pi0.init import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
 from trainloom.recipes.pi0.report import Record, explain, first_episode
 from trainloom.robot.observation import Observation
-from trainloom.robot.scaling import Robot, placed
+from trainloom.robot.scaling import Robot, to_model_dims
 
 
 class Item(NamedTuple):
@@ -36,7 +36,7 @@ class Item(NamedTuple):
     augmentation: list[list[float]] | None
 
 
-class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
+class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
     metric = "action_error"
     task, usage = "robotics", "trainloom serve MODEL"
 
@@ -70,7 +70,7 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
         if self.config.model.frozen_bf16:
             frozen = self.frozen()
             for name, weight in model.named_parameters():
-                if deepest(name, frozen):
+                if longest_prefix(name, frozen):
                     weight.data = weight.data.bfloat16()
         initialize(model.to_empty(device=torch.get_default_device()))
         return model
@@ -97,12 +97,12 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
 
     @classmethod
     def import_model(cls, name: str, config: Pi0Config) -> SavedModel | None:
-        return foreign.import_model(name, config)
+        return importers.import_model(name, config)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        return foreign.fitted(weights, fresh, self.config)
+        return importers.adapt_weights(weights, fresh, self.config)
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
         frames, row, _, end = frame = split[index]
@@ -123,7 +123,7 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
         tokens: list[list[int]] = [[]] * len(seen)
         for robot, rows in self._by_robot(robots):
             scaled = robot.scaled_state(np.array([seen[row].state for row in rows]))
-            state[rows] = placed(scaled, robot.layout.state, room)
+            state[rows] = to_model_dims(scaled, robot.layout.state, room)
             used[np.ix_(rows, robot.layout.action.places)] = 1
             for row, own in zip(rows, scaled, strict=True):
                 tokens[row] = self.prompter.tokens(seen[row].task, own)
@@ -162,8 +162,10 @@ class Pi0Recipe(Pi0Reading, Recipe[Pi0Config]):
             places = np.minimum(lasts + 1 - steps[rows] + ahead, lasts)
             own = np.concatenate([chunks[row] for row in rows])[places]
             scaled = robot.scaled_actions(own, np.array([seen[row].state[None] for row in rows]))
-            actions[rows] = placed(scaled, channel, model.dimensions)
-            noise[rows] = placed(np.array([noises[row] for row in rows]), channel, model.dimensions)
+            actions[rows] = to_model_dims(scaled, channel, model.dimensions)
+            noise[rows] = to_model_dims(
+                np.array([noises[row] for row in rows]), channel, model.dimensions
+            )
         known = (ahead < steps)[..., None] * batch["used"].numpy()[:, None]
         time = 0.001 + 0.999 * np.array(times, np.float32)
         arrays = {"actions": actions, "noise": noise, "time": time, "known": known}

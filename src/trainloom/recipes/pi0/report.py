@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings
-from trainloom.errors import optional
+from trainloom.errors import import_optional
 from trainloom.recipes.pi0.data import sets_of
 from trainloom.robot.episodes import Frames
 from trainloom.robot.scaling import Robot
@@ -64,7 +64,7 @@ def _plot(robot: Robot, frames: Frames, episode: int, records: Sequence[Record])
     predicted = robot.own_actions(first[:, channel.places], frames.vectors()[0][rows])
     across = min(ACROSS, len(channel.picks))
     down = -(-len(channel.picks) // across)
-    figure = optional("matplotlib.figure", "Plotting").Figure(
+    figure = import_optional("matplotlib.figure", "Plotting").Figure(
         (max(3.2 * across, 7), 1.8 * down + 1.2), layout="constrained"
     )
     seconds, recorded = (rows - rows[0]) / frames.meta.info.fps, frames.vectors()[1][rows]

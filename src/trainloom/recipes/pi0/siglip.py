@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.nn.lora import Linear, linear
+from trainloom.models.lora import Linear, linear
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.masked_attention import attend_masked
 from trainloom.recipes.pi0.config import VisionConfig

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from trainloom.engine.reporter import Findings, Reporter
-from trainloom.errors import counted
+from trainloom.errors import pluralize
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
-from trainloom.recipes.rwkv_tts.data import Ready
-from trainloom.recipes.rwkv_tts.data import RwkvTtsReading as Reading
+from trainloom.recipes.rwkv_tts.data import RwkvTtsReader as Reading
+from trainloom.recipes.rwkv_tts.data import TokenExamples
 
 
 def check(config: RwkvTtsConfig, reporter: Reporter) -> Findings:
@@ -19,14 +19,14 @@ def check(config: RwkvTtsConfig, reporter: Reporter) -> Findings:
     if not ready:
         return found
     sets = [
-        (split, Ready(config, files, Reading.unnamed(config, paths[name])))
+        (split, TokenExamples(config, files, Reading.unnamed(config, paths[name])))
         for name, splits in ready.items()
         for split, files in splits.items()
     ]
     found.record["usable"] += sum(len(own) for _, own in sets)
     found.record["layouts"].append("ready tokens")
     found.facts["layout"] = ", ".join(found.record["layouts"])
-    found.facts["usable"] = counted(found.record["usable"], "clip")
+    found.facts["usable"] = pluralize(found.record["usable"], "clip")
     for split in dict(sets):
         total = sum(int(own.lengths.sum()) for name, own in sets if name == split)
         found.facts[f"ready for {split}"] = f"{total:,} tokens of audio and text"

@@ -6,22 +6,22 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.audio.codecs import FITTED, CodecConfig
 from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
-from trainloom.audio.voice.symbols import TextConfig
-from trainloom.engine.config import (
+from trainloom.audio.symbols import TextConfig
+from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
     Config,
-    Count,
     NonNegative,
+    NonNegativeInt,
     OptimConfig,
+    PositiveInt,
     ScheduleConfig,
-    Whole,
     keys_of,
     setting,
 )
-from trainloom.engine.disk import hub
+from trainloom.models.codecs import FITTED, CodecConfig
+from trainloom.storage import hub
 
 HEAD = 64  # channels
 
@@ -29,11 +29,13 @@ HEAD = 64  # channels
 @dataclass(frozen=True)
 class ModelConfig:
     width: Annotated[int, Meta(gt=0, multiple_of=HEAD)] = setting(128, "Channels, 64 to a head.")
-    depth: Count = setting(3, "Blocks.")
-    ranks: tuple[Count, Count, Count, Count] | None = setting(
+    depth: PositiveInt = setting(3, "Blocks.")
+    ranks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = setting(
         None, "Of the decay, rate, value and gate factors. If none: the official ones."
     )
-    text_size: Whole = setting(0, "Least rows of the text embedding. It grows to fit the text.")
+    text_size: NonNegativeInt = setting(
+        0, "Least rows of the text embedding. It grows to fit the text."
+    )
     dropout: BelowOne = setting(0.0, "Dropout of each block's two updates.")
 
     @property
@@ -59,7 +61,7 @@ class LossConfig:
 @dataclass(frozen=True)
 class SamplingConfig:
     temperature: Annotated[float, Meta(ge=0, le=2)] = setting(1.0, "Divides the logits.", free=True)
-    top_k: Count | None = setting(50, "Draw among so many likeliest tokens.", free=True)
+    top_k: PositiveInt | None = setting(50, "Draw among so many likeliest tokens.", free=True)
     top_p: Annotated[float, Meta(gt=0, le=1)] = setting(
         0.9, "And among the fewest that hold this share.", free=True
     )
@@ -80,7 +82,9 @@ class RwkvTtsConfig(Config):
     sampling: SamplingConfig = SamplingConfig()
 
     def completed(self) -> Self:
-        return replace(self, codec=replace(self.codec, name=hub.anchored(self.codec.name, FITTED)))
+        return replace(
+            self, codec=replace(self.codec, name=hub.absolute_if_path(self.codec.name, FITTED))
+        )
 
 
 _SMALL = RwkvTtsConfig(

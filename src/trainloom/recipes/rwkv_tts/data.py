@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainloom.audio.codecs import ASSET, FITTED, USUAL_SIZE
-from trainloom.audio.codecs.pretrained import PretrainedCodec
 from trainloom.audio.config import NO_TEXT
 from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
 from trainloom.audio.recordings import Recordings, refuse_overlong
-from trainloom.audio.voice.reading import VoiceReading, transcript_symbols
-from trainloom.engine.data import Examples, Purpose, Skipped, Split
-from trainloom.engine.disk.arrays import Appender, Arrays, mapped
-from trainloom.engine.disk.cache import cache_folder, digest
+from trainloom.audio.tts_reader import TtsReader, transcript_symbols
+from trainloom.engine.data.examples import Examples, Purpose, Skipped, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
+from trainloom.models.codecs import ASSET, FITTED, USUAL_SIZE
+from trainloom.models.codecs.pretrained import PretrainedCodec
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.token_files import convert, token_files
+from trainloom.storage.arrays import Appender, Arrays, mapped
+from trainloom.storage.cache import cache_folder, digest
 
 CODEC_VERSION = 1  # raise it whenever fitting gives other values
 
@@ -51,7 +51,7 @@ def _symbols(config: RwkvTtsConfig, text: str, tokens: int) -> str:
     return ""
 
 
-class Encoded(Recordings):
+class EncodedClips(Recordings):
     def __init__(self, config: RwkvTtsConfig, part: Part, unnamed: str, reporter: Reporter) -> None:
         def label(clip: Clip, rows: int, seconds: float) -> str:
             refuse_overlong(seconds, config.corpus.max_seconds)
@@ -71,7 +71,7 @@ class Encoded(Recordings):
         return Utterance(super().__getitem__(index), *said, self.clips[index])
 
 
-class Ready(Examples):
+class TokenExamples(Examples):
     def __init__(self, config: RwkvTtsConfig, paths: Sequence[Path], unnamed: str) -> None:
         size = config.codec.size or pretrained_codec(config).size
         self._rows: list[tuple[Path, slice, str, str, Clip]] = []
@@ -113,7 +113,7 @@ def fitted_codec(config: RwkvTtsConfig, train: Split, reporter: Reporter) -> byt
     shape = config.codec.size or USUAL_SIZE, config.codec.frames
 
     def build(out: Appender) -> dict[str, Any]:
-        from trainloom.audio.codecs.fitted import FittedCodec  # only now is PyTorch needed
+        from trainloom.models.codecs.fitted import FittedCodec  # only now is PyTorch needed
 
         reporter.note("Fitting the codec, which can take a minute or two.")
         order = np.random.default_rng(0).permutation(len(train)).tolist()
@@ -126,7 +126,7 @@ def fitted_codec(config: RwkvTtsConfig, train: Split, reporter: Reporter) -> byt
     return stored.read("codec").tobytes()
 
 
-class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
+class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
     unit = "tokens"
 
     @classmethod
@@ -137,8 +137,8 @@ class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
     @classmethod
     def speeches(
         cls, config: RwkvTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
-    ) -> Encoded:
-        return Encoded(config, part, unnamed, reporter)
+    ) -> EncodedClips:
+        return EncodedClips(config, part, unnamed, reporter)
 
     @classmethod
     def read(  # type: ignore[override]
@@ -160,9 +160,11 @@ class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
             )
         if len(splits) > 1:
             reporter.note(f"Using the {split} split of {path}.")
-        examples = Ready(config, splits[split], unnamed := cls.unnamed(config, path))
+        examples = TokenExamples(config, splits[split], unnamed := cls.unnamed(config, path))
         if purpose == "train":
-            held = {one: Ready(config, splits[one], unnamed) for one in splits if one != "train"}
+            held = {
+                one: TokenExamples(config, splits[one], unnamed) for one in splits if one != "train"
+            }
             examples.reserved = [group for own in held.values() for group in own.groups.tolist()]
             examples.valid = (not config.valid and held.get("valid")) or None
         return examples
@@ -185,4 +187,4 @@ class RwkvTtsReading(VoiceReading[RwkvTtsConfig]):
         return splits
 
 
-READING = RwkvTtsReading
+READING = RwkvTtsReader

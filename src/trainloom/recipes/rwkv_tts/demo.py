@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from trainloom.audio.synthetic import made_up
-from trainloom.audio.voice.demo import demonstrate
 from trainloom.engine.reporter import Reporter
+from trainloom.recipes.shared.demo_corpus import synthetic_sentences
+from trainloom.recipes.shared.tts_demo import demonstrate
 
 BUDGET = "60s"
 PHRASES = 200
@@ -13,5 +13,5 @@ PHRASES = 200
 
 def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Reporter) -> None:
     """Three words of each sentence, since a minute is too short to learn to follow a whole one."""
-    phrases = made_up(PHRASES, slots=slice(2, 5)) * 3
+    phrases = synthetic_sentences(PHRASES, slots=slice(2, 5)) * 3
     demonstrate("rwkv-tts", phrases, folder, budget, command, reporter)

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainloom.audio.codecs import ASSET
-from trainloom.engine.disk import files
+from trainloom.models.codecs import ASSET
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.recipe import RwkvTts
+from trainloom.storage import files
 
 
 def official_weights(model: Rwkv) -> dict[str, Tensor]:

@@ -21,12 +21,12 @@ class Request(NamedTuple):
     rng: np.random.Generator  # its own, so that it does not depend on the rest of its batch
 
 
-class Written(NamedTuple):
+class Generated(NamedTuple):
     tokens: np.ndarray  # without the end
     ended: bool  # by itself, and not at the cap
 
 
-class Writer:
+class TokenGenerator:
     def __init__(self, model: Rwkv, config: SamplingConfig) -> None:
         self.model, self.config, self.device = model, config, model.head.weight.device
 
@@ -35,21 +35,21 @@ class Writer:
         return Stepper(self.model)
 
     @torch.no_grad()
-    def __call__(self, requests: Sequence[Request]) -> list[Written]:
+    def __call__(self, requests: Sequence[Request]) -> list[Generated]:
         """A sequence leaves the batch when it ends. Tokens are chosen on the host."""
         prompts, end = [request.prompt for request in requests], self.model.end
         logits, states = self._read(prompts, None)
         memory = Stepper.memory(states) if Stepper.suits(self.model, len(prompts)) else None
         tokens = [np.empty(request.most + 1, np.int64) for request in requests]
-        written: dict[int, Written] = {}
+        written: dict[int, Generated] = {}
         live = list(range(len(requests)))
         for step in range(max(request.most for request in requests) + 1):
             if not step:
                 logits[:, end] = -np.inf  # nothing cannot be decoded
             for row, at in zip(logits, live, strict=True):
-                tokens[at][step] = token = choose(row, self.config, requests[at].rng)
+                tokens[at][step] = token = sample_token(row, self.config, requests[at].rng)
                 if token == end or step == requests[at].most:
-                    written[at] = Written(tokens[at][:step], token == end)
+                    written[at] = Generated(tokens[at][:step], token == end)
             if len(written) == len(requests):
                 break
             if len(written) + len(live) > len(requests):
@@ -76,7 +76,7 @@ class Writer:
         return logits.float().cpu().numpy(), after
 
 
-def choose(logits: np.ndarray, config: SamplingConfig, rng: np.random.Generator) -> int:
+def sample_token(logits: np.ndarray, config: SamplingConfig, rng: np.random.Generator) -> int:
     """Temperature, then top-k, then top-p: the order of transformers."""
     if config.greedy or not config.temperature:
         return int(logits.argmax())

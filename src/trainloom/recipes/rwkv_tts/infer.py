@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainloom.audio.decode import Sound
-from trainloom.audio.voice.speaker import Speaker, limited, opening
+from trainloom.audio.decode import Audio
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError
 from trainloom.recipes.rwkv_tts.data import Utterance
-from trainloom.recipes.rwkv_tts.generate import Request, Writer, Written
+from trainloom.recipes.rwkv_tts.generate import Generated, Request, TokenGenerator
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.recipe import RwkvTts
+from trainloom.recipes.shared.symbol_synthesizer import Speaker, limit_peak, read_reference
 
 BATCH = 16  # pieces that are written together
 PIECE_CHARACTERS = (20, 300)
@@ -30,7 +30,7 @@ class Voice(NamedTuple):
     tokens: Sequence[int] = ()
 
 
-class RwkvSpeaker(Speaker[Voice]):
+class RwkvSynthesizer(Speaker[Voice]):
     def __init__(
         self, recipe: RwkvTts, model: Rwkv, hardware: Hardware, reporter: Reporter
     ) -> None:
@@ -42,7 +42,7 @@ class RwkvSpeaker(Speaker[Voice]):
         self.text, self.alphabet = recipe.config.text, recipe.alphabet
         self.names, self.rate = recipe.vocabulary.speakers, self._codec.rate
         self.piece_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTERS))
-        self._writer, self._endings = Writer(model, recipe.config.sampling), list[bool]()
+        self._writer, self._endings = TokenGenerator(model, recipe.config.sampling), list[bool]()
 
     def named(self, name: str) -> Voice:
         return Voice(name)
@@ -51,7 +51,7 @@ class RwkvSpeaker(Speaker[Voice]):
         if not (transcript or "").strip():
             raise TrainloomError(f"Give what is said in {recording} as --voice-text.")
         encoder = self._codec.encoder
-        samples = opening(recording, encoder.sample_rate, PROMPT_SECONDS)
+        samples = read_reference(recording, encoder.sample_rate, PROMPT_SECONDS)
         if len(samples) > PROMPT_SECONDS * encoder.sample_rate:
             raise TrainloomError(f"{recording} is over {PROMPT_SECONDS} s. Give a few words of it.")
         symbols = " ".join(self.pieces([transcript or ""])) + " "
@@ -78,16 +78,16 @@ class RwkvSpeaker(Speaker[Voice]):
                     self.reporter.warn(
                         f'The voice ended too soon to have said "{piece}". Try another --seed.'
                     )
-                yield limited(self._codec.decode(one.tokens))
+                yield limit_peak(self._codec.decode(one.tokens))
 
-    def imitate(self, examples: Sequence[Utterance], seed: int) -> list[dict[str, Sound]]:
+    def imitate(self, examples: Sequence[Utterance], seed: int) -> list[dict[str, Audio]]:
         seeds = [[seed + at, 0] for at in range(len(examples))]
         texts, voices = [one.symbols for one in examples], [Voice(one.speaker) for one in examples]
         written = self._write(texts, voices, seeds)
         self._endings += [one.ended for one in written]
         return [
             {
-                key: Sound(limited(self._codec.decode(tokens)), self.rate, 1)
+                key: Audio(limit_peak(self._codec.decode(tokens)), self.rate, 1)
                 for key, tokens in {"voice": one.tokens, "codec": self.recipe.tokens(real)}.items()
             }
             for one, real in zip(written, examples, strict=True)
@@ -99,7 +99,7 @@ class RwkvSpeaker(Speaker[Voice]):
 
     def _write(
         self, pieces: Sequence[str], voices: Sequence[Voice], seeds: Sequence[Sequence[int]]
-    ) -> list[Written]:
+    ) -> list[Generated]:
         requests = []
         for piece, voice, seed in zip(pieces, voices, seeds, strict=True):
             text = self.recipe.prompt(voice.symbols + piece, voice.name)
@@ -108,4 +108,4 @@ class RwkvSpeaker(Speaker[Voice]):
         return self._writer(requests)
 
 
-INFERENCE = RwkvSpeaker
+INFERENCE = RwkvSynthesizer

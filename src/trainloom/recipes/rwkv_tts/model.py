@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from trainloom.ops.activations import relu_square
-from trainloom.ops.dropout import add_dropped
+from trainloom.ops.dropout import add_with_dropout
 from trainloom.ops.packing import Packing, upload
 from trainloom.ops.shift import shift_mixes
 from trainloom.ops.time_mix import HEAD_NORM_EPS, wkv_inputs, wkv_output
@@ -113,8 +113,8 @@ class Block(nn.Module):
     ) -> tuple[Tensor, Tensor, State]:
         rate, lasts = self.dropout * self.training, upload(packing.offsets[1:] - 1, x.device)
         update, values, wkv = self.att(first := self.ln1(x), v_first, state, packing)
-        x = add_dropped(x, update, rate)
-        x = add_dropped(x, self.ffn(second := self.ln2(x), state, packing), rate)
+        x = add_with_dropout(x, update, rate)
+        x = add_with_dropout(x, self.ffn(second := self.ln2(x), state, packing), rate)
         return x, values, State(first.detach()[lasts], wkv, second.detach()[lasts])
 
 

@@ -12,34 +12,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.audio.codecs import ASSET, FITTED, USUAL_SIZE, Codec
-from trainloom.audio.codecs.fitted import FittedCodec
 from trainloom.audio.decode import wav_bytes
-from trainloom.audio.recipe import SpeechRecipe
-from trainloom.audio.voice.reading import shown
-from trainloom.audio.voice.speaker import limited
-from trainloom.engine.assets import Assets, from_asset, to_asset
-from trainloom.engine.data import Split
+from trainloom.audio.tts_reader import sample_indices
+from trainloom.engine.data.assets import Assets, from_asset, to_asset
+from trainloom.engine.data.examples import Split
 from trainloom.engine.hardware import Hardware
-from trainloom.engine.modules import carry_rows
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.runs.saved import SavedModel, open_initial
+from trainloom.engine.runs.saved_model import SavedModel, open_initial
+from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import TrainloomError, abridge
+from trainloom.models.codecs import ASSET, FITTED, USUAL_SIZE, Codec
+from trainloom.models.codecs.fitted import FittedCodec
 from trainloom.ops.cross_entropy import IGNORED, linear_cross_entropy
 from trainloom.ops.packing import Packing, rounding
-from trainloom.recipes.rwkv_tts import foreign
+from trainloom.recipes.rwkv_tts import importers
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
-from trainloom.recipes.rwkv_tts.data import (
-    RwkvTtsReading,
-    Utterance,
-    fitted_codec,
-    pretrained_codec,
-)
-from trainloom.recipes.rwkv_tts.generate import Request, Writer
+from trainloom.recipes.rwkv_tts.data import RwkvTtsReader, Utterance, fitted_codec, pretrained_codec
+from trainloom.recipes.rwkv_tts.generate import Request, TokenGenerator
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary, speaker_symbol
-from trainloom.text.alphabet import Alphabet, described
+from trainloom.recipes.shared.speech_recipe import SpeechRecipe
+from trainloom.recipes.shared.symbol_synthesizer import limit_peak
+from trainloom.text.alphabet import Alphabet, describe_symbols
 
 SLOWEST, SPARE_SYMBOLS = 2, 8  # speech is capped at twice the usual time of a text so much longer
 
@@ -49,7 +44,7 @@ class Item(NamedTuple):
     targets: np.ndarray  # of the last positions
 
 
-class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
+class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
     outer_modules = ("head",)
 
@@ -111,7 +106,7 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
             facts["no samples"] = str(error)
         if vocabulary.pace:
             letters = [symbol for symbol in vocabulary.symbols if len(symbol.strip()) == 1]
-            facts["symbols"] = described(letters)
+            facts["symbols"] = describe_symbols(letters)
             facts["speakers"] = abridge(vocabulary.speakers, 8)
         return facts
 
@@ -125,7 +120,7 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
 
     @classmethod
     def import_model(cls, name: str, config: RwkvTtsConfig) -> SavedModel | None:
-        return foreign.import_model(name)
+        return importers.import_model(name)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -135,7 +130,7 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
                 k: x for k, x in weights.items() if not k.startswith(("audio_embed", "head"))
             }
         theirs = from_asset(assets, VOCABULARY, Vocabulary).symbols
-        return carry_rows(weights, fresh, ["text_embed.weight"], theirs, self.vocabulary.symbols)
+        return transfer_rows(weights, fresh, ["text_embed.weight"], theirs, self.vocabulary.symbols)
 
     def prompt(self, symbols: str, speaker: str | None) -> np.ndarray:
         """The ids of a text. Unknown symbols and speakers are left out."""
@@ -209,8 +204,8 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
             codec = self.codec
         if not codec:
             return {}
-        found, write = {}, Writer(model, self.config.sampling)
-        for number, one in enumerate(map(split.__getitem__, shown(split)), 1):
+        found, write = {}, TokenGenerator(model, self.config.sampling)
+        for number, one in enumerate(map(split.__getitem__, sample_indices(split)), 1):
             real, rng = self.tokens(one), np.random.default_rng(0)
             if self.config.stage == "pretrain":
                 half = real[: -(-len(real) // 2)]
@@ -220,7 +215,7 @@ class RwkvTts(RwkvTtsReading, SpeechRecipe[RwkvTtsConfig]):
                 tokens = write([Request(prompt, self.cap(one.symbols), rng)])[0].tokens
                 found[f"{number}.txt"] = one.clip.text.encode(errors="replace")
             for name, own in {f"{number}.wav": tokens, f"{number}-codec.wav": real}.items():
-                found[name] = wav_bytes(limited(codec.decode(own)), codec.rate)
+                found[name] = wav_bytes(limit_peak(codec.decode(own)), codec.rate)
         return found
 
     def unknown(self, utterance: Utterance) -> str | None:

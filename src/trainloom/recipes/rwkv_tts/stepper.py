@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from trainloom.ops.jit import compiled, inlined
-from trainloom.ops.lanes import LANES, fma, load, splat, store
+from trainloom.ops.simd import LANES, fma, load, splat, store
 from trainloom.ops.time_mix import HEAD_NORM_EPS, LARGEST_LOG_DECAY
 from trainloom.recipes.rwkv_tts.config import HEAD
 from trainloom.recipes.rwkv_tts.model import Rwkv, State

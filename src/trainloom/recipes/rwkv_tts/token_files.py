@@ -11,12 +11,12 @@ import numpy as np
 
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus.fields import speaker_of
-from trainloom.engine.data import Purpose
-from trainloom.engine.disk import files
-from trainloom.engine.disk.cache import built_once, cache_folder, content_digests, digest
+from trainloom.engine.data.examples import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
-from trainloom.text.documents import listed
+from trainloom.storage import files
+from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
+from trainloom.text.documents import list_files
 from trainloom.text.records import is_records, read_records
 from trainloom.text.splits import split_named
 from trainloom.text.table import column_name
@@ -43,7 +43,7 @@ class Converted(NamedTuple):
 
 def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Path]]:
     """By split. It is empty if `path` holds something else, such as a corpus of audio."""
-    every = [path] if path.is_file() else listed(path)
+    every = [path] if path.is_file() else list_files(path)
     found: dict[Purpose, list[Path]] = {}
     candidates = [file for file in every if is_records(file)]
     if any(_has_tokens(file, config) for file in candidates[:SNIFFED]):

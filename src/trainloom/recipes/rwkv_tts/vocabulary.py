@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainloom.engine.data import Split
+from trainloom.engine.data.examples import Split
 
 VOCABULARY = "vocabulary.json"
 BEGIN, END = "<begin>", "<end>"

@@ -2,8 +2,8 @@
 
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.speaker.config import SpeakerConfig
-from trainloom.recipes.speaker.data import SpeakerReading
+from trainloom.recipes.speaker.data import SpeakerReader
 
 
 def check(config: SpeakerConfig, reporter: Reporter) -> Findings:
-    return SpeakerReading.check_data(config, reporter, transcribed=False)
+    return SpeakerReader.check_data(config, reporter, transcribed=False)

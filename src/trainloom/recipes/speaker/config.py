@@ -6,30 +6,32 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
-from trainloom.engine.config import (
+from trainloom.engine.config.schema import (
     BatchConfig,
     Config,
-    Count,
+    Fraction,
     OptimConfig,
     Positive,
+    PositiveInt,
     ScheduleConfig,
-    Share,
     setting,
 )
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    planes: Count = setting(32, "Channels of the 2-D convolutions.")
-    growth: Count = setting(32, "Channels that each dense layer adds.")
-    layers: tuple[Count, Count, Count] = setting((12, 24, 16), "Dense layers of the three blocks.")
-    embedding: Count = setting(192, "Size of an embedding.")
+    planes: PositiveInt = setting(32, "Channels of the 2-D convolutions.")
+    growth: PositiveInt = setting(32, "Channels that each dense layer adds.")
+    layers: tuple[PositiveInt, PositiveInt, PositiveInt] = setting(
+        (12, 24, 16), "Dense layers of the three blocks."
+    )
+    embedding: PositiveInt = setting(192, "Size of an embedding.")
 
 
 @dataclass(frozen=True)
 class LossConfig:
     crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(3.0, "Of each clip's two excerpts.")
-    margin: Share = setting(0.2, "Angle added to the right speaker's, in radians.")
+    margin: Fraction = setting(0.2, "Angle added to the right speaker's, in radians.")
     scale: Positive = setting(32.0, "Factor from cosines to logits.")
 
 

@@ -9,18 +9,18 @@ from trainloom.audio.config import NO_TEXT
 from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.fbank import Fbank
-from trainloom.audio.recordings import Recordings, SpeechReading, refuse_overlong
-from trainloom.engine.data import Purpose
+from trainloom.audio.recordings import Recordings, SpeechReader, refuse_overlong
+from trainloom.engine.data.examples import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.speaker.config import SpeakerConfig
 
 
-class Voices(Recordings):
+class SpeakerClips(Recordings):
     def __getitem__(self, index: int) -> tuple[np.ndarray, str]:
         return super().__getitem__(index), self.texts[index]
 
 
-class SpeakerReading(SpeechReading[SpeakerConfig]):
+class SpeakerReader(SpeechReader[SpeakerConfig]):
     @classmethod
     def corpus(cls, config: SpeakerConfig, path: Path, reporter: Reporter) -> Corpus:
         return Corpus(path, replace(config.corpus, text_column=NO_TEXT), reporter)
@@ -28,14 +28,14 @@ class SpeakerReading(SpeechReading[SpeakerConfig]):
     @classmethod
     def recordings(
         cls, config: SpeakerConfig, path: Path, part: Part, purpose: Purpose, reporter: Reporter
-    ) -> Voices:
+    ) -> SpeakerClips:
         def label(clip: Clip, frames: int, seconds: float) -> str:
             if not clip.speaker:
                 raise BadRow("it has no speaker. Add a speaker column, or a folder for each one.")
             refuse_overlong(seconds, config.corpus.max_seconds)
             return clip.speaker
 
-        return Voices(part, Fbank(), label, reporter)
+        return SpeakerClips(part, Fbank(), label, reporter)
 
 
-READING = SpeakerReading
+READING = SpeakerReader

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.nn.campplus import CamPlusPlus
+from trainloom.models.campplus import CamPlusPlus
 from trainloom.recipes.speaker.config import ModelConfig
 
 

@@ -9,23 +9,23 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.fbank import HOP, RATE, excerpt
-from trainloom.audio.recipe import SpeechRecipe
-from trainloom.audio.speakers import LONGEST_SECONDS
-from trainloom.engine.assets import Assets, from_asset, to_asset
-from trainloom.engine.data import Split
-from trainloom.engine.modules import carry_rows
+from trainloom.engine.data.assets import Assets, from_asset, to_asset
+from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
+from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import TrainloomError, abridge
+from trainloom.models.speaker_encoder import LONGEST_SECONDS
+from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.recipes.speaker.config import SpeakerConfig
-from trainloom.recipes.speaker.data import SpeakerReading
+from trainloom.recipes.speaker.data import SpeakerReader
 from trainloom.recipes.speaker.model import SpeakerModel
 
 SPEAKERS = "speakers.json"
 MOST_SCORED = 4000  # clips, all of whose pairs are trials
 
 
-class Speaker(SpeakerReading, SpeechRecipe[SpeakerConfig]):
+class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
     metric = "eer"
     task = "feature-extraction"
     usage = "trainloom train flow-tts DATA --speaker-encoder MODEL --out RUN"
@@ -53,7 +53,7 @@ class Speaker(SpeakerReading, SpeechRecipe[SpeakerConfig]):
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         theirs = from_asset(assets, SPEAKERS, list[str])
-        return carry_rows(weights, fresh, ["speakers"], theirs, [*self.ids])
+        return transfer_rows(weights, fresh, ["speakers"], theirs, [*self.ids])
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool
@@ -119,4 +119,4 @@ def _names(split: Split) -> list[str]:
     return sorted({split[index][1] for index in range(len(split))})
 
 
-RECIPE = Speaker
+RECIPE = SpeakerRecipe

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 CAMERA = "observation.images.main"
-RECORDING, JUDGING = 0, 1  # streams of seeds, so that no recorded scene is ever judged
+RECORDING, EVALUATION = 0, 1  # streams of seeds, so that no recorded scene is ever judged
 
 
 class Simulator(ABC):

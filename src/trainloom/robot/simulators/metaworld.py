@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trainloom.errors import TrainloomError, optional, suggest
+from trainloom.errors import TrainloomError, import_optional, suggest
 from trainloom.robot.simulators.base import Simulator
 
 TASKS = ("reach", "drawer-open", "button-press")
@@ -28,13 +28,15 @@ class MetaWorld(Simulator):
         if sys.platform == "linux" and not os.environ.get("DISPLAY"):
             os.environ.setdefault("MUJOCO_GL", "osmesa")
         try:
-            self._scenes = optional("metaworld", "Meta-World").ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE
+            self._scenes = import_optional(
+                "metaworld", "Meta-World"
+            ).ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE
         except (AttributeError, RuntimeError) as error:  # how PyOpenGL lacks a library
             raise TrainloomError(
                 f"MuJoCo cannot draw ({error}). Install libosmesa6, or set MUJOCO_GL=egl."
             ) from None
-        self._mujoco = optional("mujoco", "Meta-World")
-        self._experts = optional("metaworld.policies", "Meta-World").ENV_POLICY_MAP
+        self._mujoco = import_optional("mujoco", "Meta-World")
+        self._experts = import_optional("metaworld.policies", "Meta-World").ENV_POLICY_MAP
         known = [name.removesuffix("-v3") for name in self._experts]
         self.tasks = [task.removesuffix("-v3") for task in tasks]
         for task in self.tasks:

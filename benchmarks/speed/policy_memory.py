@@ -1,0 +1,141 @@
+"""The published π0.5 with random weights: the peak memory of sampling, and of fine-tuning.
+
+`sample` loads bf16 weights and samples a chunk from three cameras. `train` takes two updates of
+the `pi05-24gb` preset, with three cameras and a full prompt. Each runs in a process of its own. On
+a GPU the figure is what PyTorch reserves, and else the resident memory. `count` takes the same
+updates on the meta device, which computes nothing, and adds up the tensors that are alive at once.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+import weakref
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest.mock import patch
+
+import msgspec
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.common import machine
+from benchmarks.training_setup import learner_of, meta_learner
+from trainloom.engine.config.settings import override
+from trainloom.engine.loader import RankBatch
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.runs.saved_model import WEIGHTS, write_model
+from trainloom.recipes.loading import load_model
+from trainloom.recipes.pi0.config import PRESETS
+from trainloom.recipes.pi0.data import ROBOTS
+from trainloom.recipes.pi0.infer import Pi0Policy
+from trainloom.recipes.pi0.prompts import TOKENIZER, train_tokenizer
+from trainloom.recipes.pi0.recipe import Item, Pi0Recipe
+from trainloom.robot.observation import Observation
+from trainloom.robot.scaling import Robot, Scale
+from trainloom.robot.space import Channel, RobotLayout
+
+PICTURES = dict.fromkeys(("base", "left_wrist", "right_wrist"), np.zeros((224, 224, 3), np.uint8))
+SEEN = Observation(PICTURES, np.zeros(32, np.float32), "fold the shirt")
+
+
+def recipe_of(preset, **flags):
+    config = override(PRESETS[preset], {"recipe": "pi0", "preset": preset, **flags})
+    every, scale = list(range(32)), Scale([0.0] * 32, [1.0] * 32)
+    channel = Channel([("values", 32)], list(map(str, every)), every, every)
+    robot = Robot(30, list(PICTURES), [], RobotLayout(channel, channel, []), scale, scale)
+    assets = {ROBOTS: msgspec.json.encode({"arm": robot}), TOKENIZER: train_tokenizer(config, [])}
+    return Pi0Recipe(config, assets)
+
+
+def peak():
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_reserved() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def write(folder):
+    recipe = recipe_of("pi05", freeze="vision,language,expert", **{"model.frozen_bf16": True})
+    weights = {
+        name: x.normal_(std=0.01) if not x.any() else x
+        for name, x in recipe.build_model().state_dict().items()
+    }
+    write_model(folder, recipe, weights)
+
+
+def sample(folder):
+    policy = Pi0Policy(*load_model(str(folder), {}, Reporter()))
+    start, size = time.perf_counter(), (folder / WEIGHTS).stat().st_size / 1e9
+    assert np.isfinite(policy.act(SEEN, policy.noise(np.random.default_rng(0)))).all()
+    seconds, most = time.perf_counter() - start, peak()
+    print(f"sampled in {seconds:.0f} s: {most:.2f} GB, {most / size:.2f}x {size:.2f} GB of weights")
+
+
+class Ledger(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.sizes, self.now, self.most = {}, 0, 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        for storage in (x.untyped_storage() for x in tree_leaves(result) if torch.is_tensor(x)):
+            if storage.device.type == "meta" and id(storage) not in self.sizes:
+                self.sizes[id(storage)] = storage.nbytes()
+                self.now += storage.nbytes()
+                weakref.finalize(storage, self.free, id(storage))
+        self.most = max(self.most, self.now)
+        return result
+
+    def free(self, key):
+        self.now -= self.sizes.pop(key)
+
+
+def updates(recipe, learner, count):
+    noise = np.random.default_rng(0).standard_normal((2, 50, 32), np.float32)
+    with patch.object(recipe.prompter, "tokens", return_value=[5] * recipe.config.prompt.length):
+        batch = recipe.collate([Item("arm", SEEN, noise[0], noise[1:], [0.5], None)] * count)
+    # The second update has the optimizer's moments, and two micro-batches' gradients.
+    for step in range(2):
+        learner.update(RankBatch(step, [(batch, 0, 1.0)] * (step + 1), recipe.counts(batch)), 1)
+
+
+def train(count):
+    recipe = recipe_of("pi05-24gb")
+    learner = learner_of(recipe)
+    updates(recipe, learner, count)
+    print(f"trained on micro-batches of {count} in {learner.hardware.precision}: {peak():.2f} GB")
+
+
+def counted(count):
+    """The meta device has no autocast, so each product is in the type of its weight."""
+    recipe = recipe_of("pi05-24gb")
+    with Ledger() as ledger, meta_learner(recipe) as learner:
+        ledger.most = 0
+        updates(recipe, learner, count)
+    most, kept = ledger.most / 1e9, ledger.now / 1e9
+    print(f"micro-batches of {count}: {most:.1f} GB at most, and {kept:.1f} GB between updates")
+
+
+def alone(job, argument):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(job, argument).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=("sample", "train", "count"))
+    parser.add_argument("--micro-size", type=int, default=PRESETS["pi05-24gb"].batch.micro_size)
+    args = parser.parse_args()
+    print(machine(), flush=True)
+    if args.what != "sample":
+        return alone(train if args.what == "train" else counted, args.micro_size)
+    with tempfile.TemporaryDirectory() as scratch:
+        alone(write, folder := Path(scratch, "model"))
+        return alone(sample, folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""A recipe's model and batches, without a run around them."""
+
+import contextlib
+import sys
+from unittest.mock import patch
+
+import torch
+
+from trainloom import recipes
+from trainloom.engine.data.plan import Plan
+from trainloom.engine.data.prepare import prepare
+from trainloom.engine.distributed.world import World
+from trainloom.engine.hardware import Hardware, set_up
+from trainloom.engine.learner import Learner
+from trainloom.engine.loader import BatchLoader
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.start.resolve import resolve
+
+
+def steps_of(name, data, flags):
+    """The training steps, and the validation split."""
+    config = resolve(name, recipes.presets(name), {"train": [str(data)], **flags})
+    kind, quiet = recipes.recipe_class(name), Reporter()
+    read = prepare(kind, config, quiet)
+    recipe = kind(config, kind.fit(config, read.train, quiet))
+    data = read.encoded(kind, config, recipe.assets, quiet)
+    plan = Plan(data.train.lengths, data.train.sources, config.batch, config.seed)
+    return BatchLoader(recipe, data.train, plan), data.valid
+
+
+def learner_of(recipe):
+    torch.manual_seed(0)
+    return Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+
+
+@contextlib.contextmanager
+def meta_learner(recipe):
+    """On the meta device, which computes nothing and has no autocast. It passes for CUDA."""
+    with contextlib.ExitStack() as stack:
+        for one in (
+            patch("trainloom.engine.learner.seed_torch"),
+            patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()),
+            patch("torch.is_autocast_enabled", return_value=False),
+            patch.object(torch.Tensor, "is_cuda", property(lambda x: x.is_meta)),
+            # These have no meta kernel. The optimizers work in place.
+            *(patch(f"torch._fused_{x}_", lambda *_, **__: None) for x in ("adam", "adamw", "sgd")),
+            patch("torch.nn.functional.ctc_loss", lambda x, *_, **__: x.sum((0, 2))),
+        ):
+            stack.enter_context(one)
+        with (meta := torch.device("meta")):
+            model = recipe.build_model()
+        yield Learner(recipe, lambda: model, Hardware(meta), World())
+
+
+@contextlib.contextmanager
+def plain_pytorch():
+    """Every operation takes its reference form, and none of our CPU kernels."""
+    with contextlib.ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("trainloom.ops.") and hasattr(module, "suits_lanes"):
+                stack.enter_context(patch.object(module, "suits_lanes", lambda *_: False))
+        yield

@@ -1,0 +1,22 @@
+"""From a text to the symbols that a voice says."""
+
+from dataclasses import dataclass
+
+from trainloom.audio import espeak
+from trainloom.engine.config.schema import setting
+from trainloom.text.spoken import PAUSES, normalize_for_tts
+
+
+@dataclass(frozen=True)
+class TextConfig:
+    lowercase: bool = setting(True, "Fold text to lower case.")
+    phonemes: str | None = setting(None, "An espeak-ng language, such as ru. If none: characters.")
+
+
+def symbols_of(text: str, config: TextConfig) -> str:
+    """Characters or phonemes, with the punctuation between them."""
+    if not config.phonemes:
+        return normalize_for_tts(text, config.lowercase)
+    parts = PAUSES.split(normalize_for_tts(text, lowercase=False))
+    parts[::2] = [f" {espeak.phonemes(words, config.phonemes)}" for words in parts[::2]]
+    return " ".join("".join(parts).split())

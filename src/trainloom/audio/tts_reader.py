@@ -1,0 +1,78 @@
+"""Reading corpora for a voice: who speaks, and what a voice cannot learn."""
+
+import os
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainloom.audio.corpus import Part
+from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.recordings import Recordings, SpeechReader
+from trainloom.audio.symbols import TextConfig, symbols_of
+from trainloom.engine.data.examples import Purpose, Split
+from trainloom.engine.data.prepare import C
+from trainloom.engine.reporter import Reporter
+from trainloom.errors import TrainloomError, abridge, pluralize, suggest
+from trainloom.text.character_checks import UNSPELT
+from trainloom.text.spoken import has_words
+
+SAMPLES = 3  # clips that each validation speaks
+
+
+class TtsReader(SpeechReader[C]):
+    """A subclass's settings have `speakers` and a `text` section."""
+
+    @classmethod
+    @abstractmethod
+    def speeches(
+        cls, config: C, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
+    ) -> Recordings:
+        """`unnamed` is the speaker of the clips that name none."""
+
+    @classmethod
+    def recordings(
+        cls, config: Any, path: Path, part: Part, purpose: Purpose, reporter: Reporter
+    ) -> Recordings:
+        unnamed = cls.unnamed(config, path)
+        if config.speakers and part.clips:
+            names = sorted({clip.speaker or unnamed for clip in part.clips})
+            chosen = [clip for clip in part.clips if (clip.speaker or unnamed) in config.speakers]
+            lacking = [name for name in config.speakers if name not in names]
+            if lacking and (not chosen or (purpose == "train" and len(config.train) == 1)):
+                raise TrainloomError(
+                    f"{path} has no speaker {lacking[0]}. {suggest(lacking[0], names)}"
+                    + " Or leave that corpus out." * (len(config.train + config.valid) > 1)
+                )
+            part = Part(chosen, part.skipped)
+        examples = cls.speeches(config, part, unnamed, purpose, reporter)
+        unspelt = [clip.where for clip in examples.clips if UNSPELT.search(clip.text)]
+        if purpose == "train" and unspelt and not config.text.phonemes:
+            reporter.warn(
+                f"Digits or signs, which a voice cannot learn to read, are in "
+                f"{pluralize(len(unspelt), 'transcript')}: {abridge(unspelt, 3)}. "
+                "Write them in words, or use --text.phonemes."
+            )
+        return examples
+
+    @classmethod
+    def unnamed(cls, config: Any, path: Path) -> str:
+        """A corpus that names no speakers is one voice, called after its place in the command."""
+        for names in (config.train, config.valid):
+            for number, name in enumerate(names, 1):
+                if len(names) == len(config.train) and os.path.samefile(cls.locate(name), path):
+                    return f"corpus{number}"
+        return config.speakers[0] if config.speakers and not config.train else "corpus1"
+
+
+def transcript_symbols(text: str, config: TextConfig) -> str:
+    if not has_words(symbols := symbols_of(text, config)):
+        raise BadRow("the transcript has no words. Write what is said, or remove the row.")
+    return symbols
+
+
+def sample_indices(split: Split) -> list[int]:
+    """The examples that a validation speaks: a short, a usual and a long one."""
+    places = (np.arange(SAMPLES) + 0.5) * len(split) / SAMPLES
+    return np.argsort(split.lengths, kind="stable")[np.unique(places.astype(int))].tolist()

@@ -1,0 +1,1 @@
+"""The settings that every recipe shares, and their parsing from flags and YAML."""

@@ -1,0 +1,234 @@
+"""Reading, layering and comparing settings. Flags and YAML pass through the same typed parser."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import yaml
+
+from trainloom.engine.config.schema import Config
+from trainloom.errors import TrainloomError, suggest
+
+C = TypeVar("C", bound=Config)
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Setting(NamedTuple):
+    type: Any
+    help: str
+    free: bool
+    one_of: str | None
+
+    @property
+    def optional(self) -> bool:
+        return types.NoneType in typing.get_args(self.type)
+
+    @property
+    def core(self) -> Any:
+        """The type without `| None`."""
+        return typing.get_args(self.type)[0] if self.optional else self.type
+
+    @property
+    def about(self) -> str:
+        """The help, with the choices."""
+        if typing.get_origin(self.core) is not typing.Literal:
+            return self.help
+        return f"{self.help} One of: {', '.join(typing.get_args(self.core))}."
+
+
+def describe(section: type, prefix: str = "") -> dict[str, Setting]:
+    """Every setting of a config class, by dotted key."""
+    found: dict[str, Setting] = {}
+    hints = typing.get_type_hints(section, include_extras=True)
+    for field in dataclasses.fields(section):
+        kind, about = hints[field.name], field.metadata
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            found |= describe(kind, f"{prefix}{field.name}.")
+        else:
+            one_of = about.get("one_of") and prefix + about["one_of"]
+            found[prefix + field.name] = Setting(
+                kind, about.get("help", ""), about.get("free", False), one_of
+            )
+    return found
+
+
+def values(config: Config) -> dict[str, Any]:
+    """Every setting's value, by dotted key."""
+    return {
+        key: functools.reduce(getattr, key.split("."), config) for key in describe(type(config))
+    }
+
+
+def flag(key: str) -> str:
+    return "--from" if key == "parent" else "--" + key.replace("_", "-")
+
+
+def nearest(wrong: str, flags: list[str]) -> str:
+    """A suggestion for an unknown flag. The right name in the wrong section comes first."""
+    name = wrong.lstrip("-").split(".")[-1]
+    same_name = [other for other in flags if other.lstrip("-").split(".")[-1] == name]
+    return f"Did you mean {' or '.join(same_name)}?" if same_name else suggest(wrong, flags)
+
+
+def show(value: Any) -> str:
+    """A value as it would be typed after its flag."""
+    if isinstance(value, dict):
+        value = tuple(f"{key}={item}" for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def as_flags(stored: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Nested settings as they would be typed, without the need for their recipe."""
+    found: dict[str, str] = {}
+    for key, value in stored.items():
+        nested = isinstance(value, dict) and value
+        found |= as_flags(value, f"{prefix}{key}.") if nested else {flag(prefix + key): show(value)}
+    return found
+
+
+def override(config: C, layer: Mapping[str, Any], origin: Path | None = None) -> C:
+    """Apply one layer of settings, nested or dotted. `origin` is its file, None for flags."""
+    known, current = describe(type(config)), values(config)
+    try:
+        changes = {key: _parse(key, known[key], raw) for key, raw in _flatten(layer, known).items()}
+        chosen = [key for key, value in changes.items() if known[key].one_of and value is not None]
+        for key in chosen:
+            for other in known:
+                if other == key or known[other].one_of != known[key].one_of:
+                    continue
+                # A run's config holds the steps that its epochs or budget came to.
+                if other in chosen and not (origin and "steps" in (key, other)):
+                    raise TrainloomError(f"Give {flag(key)} or {flag(other)}, not both.")
+                if other not in changes and changes[key] != current[key]:
+                    changes[other] = None
+    except TrainloomError as error:
+        raise TrainloomError(f"{origin}: {error}" if origin else str(error)) from None
+    for key, value in changes.items():
+        config = _replace(config, key.split("."), value)
+    return config
+
+
+def differences(old: Config, new: Config) -> dict[str, str]:
+    """The changed settings that can alter a run's result, each with a line to show."""
+    before, known = values(old), describe(type(old))
+    return {
+        key: f"{flag(key)} was {show(before[key])}, now {show(value)}"
+        for key, value in values(new).items()
+        if value != before[key] and not known[key].free
+    }
+
+
+def require_recipe(found: str, wanted: str, where: object) -> None:
+    if found != wanted:
+        raise TrainloomError(f"{where} belongs to the {found} recipe, not to {wanted}.")
+
+
+def to_yaml(config: Config) -> str:
+    plain = msgspec.json.decode(msgspec.json.encode(config))
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file's settings, all as text: their declared types decide what `no` or `1e-3` means."""
+    try:
+        layer = yaml.load(path.read_bytes(), _TextLoader)
+    except OSError as error:
+        raise TrainloomError(f"{path}: {error.strerror}. Check the path.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TrainloomError(f"{path}:{line}: {error.problem}. Correct the YAML.") from None
+    except yaml.YAMLError:
+        raise TrainloomError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    if layer and not isinstance(layer, dict):
+        raise TrainloomError(f"{path}: expected settings, one `key: value` a line.")
+    return layer or {}
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:  # PyYAML would keep the last one in silence
+                problem = f"{key.value} appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _flatten(
+    layer: Mapping[str, Any], known: dict[str, Setting], prefix: str = ""
+) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in layer.items():
+        key = prefix + name.replace("-", "_")
+        if key in known:
+            found = {key: value}
+        elif isinstance(value, Mapping):
+            found = _flatten(value, known, key + ".")
+        elif value == "" and any(other.startswith(key + ".") for other in known):
+            continue  # a section with all its lines commented out
+        else:
+            hint = nearest(flag(key), [flag(other) for other in known])
+            raise TrainloomError(f"There is no setting {flag(key)}. {hint}")
+        if twice := flat.keys() & found.keys():
+            raise TrainloomError(f"{flag(min(twice))} is set twice. Keep one.")
+        flat |= found
+    return flat
+
+
+def _parse(key: str, setting: Setting, raw: Any) -> Any:
+    kind = setting.core
+    value, container = raw, typing.get_origin(kind)
+    if isinstance(raw, str):
+        nothing = raw.strip().lower() in ("", "none", "null", "~")
+        if nothing and setting.optional:
+            return None
+        if container in (tuple, dict):
+            items = [] if nothing else [item.strip() for item in raw.strip(" []{}").split(",")]
+            value = [item for item in items if item]
+            if container is dict:
+                value = dict(item.replace(":", "=").partition("=")[::2] for item in value)
+    try:
+        return msgspec.convert(_coerce(value, kind), setting.type)
+    except (msgspec.ValidationError, ValueError) as error:
+        if container is typing.Literal:
+            cure = suggest(str(raw), typing.get_args(kind))
+        else:
+            cure = f"{str(error).split(' - at ')[0].replace('`', '')}. It sets: {setting.help}"
+        raise TrainloomError(f"{flag(key)} cannot be {raw!r}. {cure}") from None
+
+
+def _coerce(value: Any, kind: Any) -> Any:
+    """Turn text into the numbers and truth values that `kind` calls for."""
+    container, inner = typing.get_origin(kind), typing.get_args(kind)
+    if container is typing.Annotated:
+        return _coerce(value, inner[0])
+    if container is tuple and isinstance(value, list | tuple):
+        return [_coerce(item, inner[0]) for item in value]
+    if container is dict and isinstance(value, dict):
+        return {name.strip(): _coerce(item, inner[1]) for name, item in value.items()}
+    if isinstance(value, str) and kind is bool:
+        return _TRUTH.get(value.strip().lower(), value)
+    if isinstance(value, str) and kind in (int, float):
+        try:
+            number = float(value)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise ValueError("Expected a number, such as 3, 0.5 or 1e-4")
+        return int(number) if kind is int and number.is_integer() else number
+    return value
+
+
+def _replace(section: Any, path: list[str], value: Any) -> Any:
+    if len(path) > 1:
+        value = _replace(getattr(section, path[0]), path[1:], value)
+    return dataclasses.replace(section, **{path[0]: value})

@@ -1,0 +1,162 @@
+"""Laying a model out over the ranks: a copy on each (DDP), or a slice on each (FSDP2).
+
+Optimizers and averages work on plain local tensors. A `Layout` converts between those and whole
+tensors, which are all that a checkpoint ever holds.
+"""
+
+import contextlib
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from trainloom.engine.distributed.world import World
+
+
+def blocks_of(model: nn.Module) -> Iterator[nn.Module]:
+    """The units of sharding, recomputing and compiling: the children of anything named `blocks`."""
+    for name, module in model.named_modules():
+        if name.rpartition(".")[2] == "blocks":
+            yield from module.children()
+
+
+def recompute_blocks(model: nn.Module) -> None:
+    for block in blocks_of(model):
+        block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+
+
+class DataParallel:
+    """Every rank holds every tensor whole."""
+
+    sharded = False
+    lockstep = False  # whether all ranks must run equally many forward passes
+
+    def __init__(self, world: World, device: torch.device) -> None:
+        self.world, self.device = world, device
+
+    def place(self, objective: nn.Module) -> None:
+        """Bring the weights to the device. They may be replaced by new tensors."""
+        objective.to(self.device)
+        has_norms = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in objective.modules())
+        if has_norms and self.world.size > 1 and self.device.type == "cuda":
+            nn.SyncBatchNorm.convert_sync_batchnorm(objective)
+            self.lockstep = True
+
+    def wrap(self, objective: nn.Module) -> nn.Module:
+        """The module to call, after whose backward pass gradients are averaged over ranks."""
+        if self.world.size == 1:
+            return objective
+        ddp = nn.parallel.DistributedDataParallel
+        renamed = "forward_sync_buffers" in inspect.signature(ddp).parameters  # in PyTorch 2.13
+        own_buffers: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+        # Finding unused weights also stops DDP from regrouping its buckets after the first step,
+        # which would make a resumed run add in another order than an unbroken one.
+        return ddp(
+            objective, find_unused_parameters=True, gradient_as_bucket_view=True, **own_buffers
+        )
+
+    def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[None]:
+        """For all micro-batches but the last."""
+        if isinstance(wrapped, nn.parallel.DistributedDataParallel):
+            return wrapped.no_sync()
+        return contextlib.nullcontext()
+
+    def local(self, tensor: Tensor) -> Tensor:
+        """This rank's rows of one of the model's tensors, sharing their memory."""
+        return tensor.detach()
+
+    def rows(self, weight: Tensor) -> int:
+        """How many rows the whole of a `local` weight has."""
+        return len(weight)
+
+    def whole(self, part: Tensor, rows: int, dim: int = 0) -> Tensor:
+        return part
+
+    def part(self, whole: Tensor, dim: int = 0) -> Tensor:
+        return whole
+
+    def total(self, partial: Tensor) -> Tensor:
+        """A sum over local rows, completed to the sum over all rows."""
+        return partial
+
+
+class FullySharded(DataParallel):
+    """Each rank holds a slice of the rows of every weight. Buffers stay whole."""
+
+    sharded = lockstep = True
+
+    def __init__(self, world: World, device: torch.device) -> None:
+        super().__init__(world, device)
+        self._rows: dict[Tensor, int] = {}
+
+    def place(self, objective: nn.Module) -> None:
+        """`objective` is on the meta device. It gets memory for its slices, and no values."""
+        from torch.distributed.fsdp import fully_shard
+
+        if self.device.type == "cuda":
+            nn.SyncBatchNorm.convert_sync_batchnorm(objective)
+        for module in objective.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN would move weights out of FSDP2's buffers
+                module.flatten_parameters = lambda: None  # type: ignore[method-assign]
+        mesh = dist.init_device_mesh(self.device.type, (self.world.size,))
+        for unit in [*reversed(list(blocks_of(objective))), objective]:
+            sharded = fully_shard(unit, mesh=mesh, reshard_after_forward=True)
+            if hasattr(sharded, "set_reduce_scatter_unused_params"):  # new after PyTorch 2.11
+                sharded.set_reduce_scatter_unused_params(True)
+        objective.to_empty(device=self.device)
+
+    def fill(self, model: nn.Module, build: Callable[[], nn.Module]) -> None:
+        """Rank 0 alone builds the model, on the host, and sends it out a tensor at a time."""
+        source = _tensors(build()) if self.world.leads else {}
+        self.world.any(True)  # the long wait belongs on the host's group
+        for name, tensor in _tensors(model).items():
+            whole = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
+            if source:
+                whole.copy_(source[name].detach())
+            dist.broadcast(whole, 0)
+            is_weight = isinstance(tensor, nn.Parameter)
+            self.local(tensor).copy_(self.part(whole) if is_weight else whole)
+
+    def wrap(self, objective: nn.Module) -> nn.Module:
+        return objective
+
+    def local(self, tensor: Tensor) -> Tensor:
+        from torch.distributed.tensor import DTensor
+
+        if not isinstance(tensor, DTensor):
+            return tensor.detach()
+        local = tensor.to_local().detach()
+        if isinstance(tensor, nn.Parameter):
+            self._rows[local] = len(tensor)
+        return local
+
+    def rows(self, weight: Tensor) -> int:
+        return self._rows[weight]
+
+    def whole(self, part: Tensor, rows: int, dim: int = 0) -> Tensor:
+        part, each = part.movedim(dim, 0), -(-rows // self.world.size)
+        padded = part.new_zeros(each, *part.shape[1:])
+        padded[: len(part)] = part
+        gathered = part.new_empty(self.world.size, *padded.shape)
+        dist.all_gather(list(gathered), padded)
+        return gathered.flatten(0, 1)[:rows].movedim(0, dim)
+
+    def part(self, whole: Tensor, dim: int = 0) -> Tensor:
+        each = -(-whole.shape[dim] // self.world.size)
+        start = self.world.rank * each
+        return whole.movedim(dim, 0)[start : start + each].movedim(0, dim)
+
+    def total(self, partial: Tensor) -> Tensor:
+        dist.all_reduce(partial)
+        return partial
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    return dict(itertools.chain(model.named_parameters(), model.named_buffers()))

@@ -1,0 +1,85 @@
+"""Finding the other ranks, under `--processes`, torchrun or Slurm."""
+
+import datetime
+import os
+import sys
+import time
+import uuid
+from typing import NamedTuple
+
+import torch.distributed as dist
+
+from trainloom.errors import ProcessFailure, TrainloomError, abridge
+
+
+class RankInfo(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0  # among the ranks of this machine
+
+    @classmethod
+    def from_environment(cls) -> "RankInfo":
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+        # Without MASTER_ADDR, Slurm's tasks are separate commands and not ranks of one.
+        if "RANK" not in os.environ and "MASTER_ADDR" in os.environ:
+            names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
+        if not all(name in os.environ for name in names[:2]):
+            return cls()
+        return cls(*(int(os.environ.get(name, 0)) for name in names))
+
+
+def rendezvous(place: RankInfo, timeout: float) -> dist.Store:
+    """A store that all ranks of this attempt share."""
+    if "MASTER_ADDR" not in os.environ:
+        raise TrainloomError(
+            "RANK is set but MASTER_ADDR is not. Name the machine of rank 0 in it."
+        )
+    host, port = os.environ["MASTER_ADDR"], int(os.environ.get("MASTER_PORT", 29500))
+    serves = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    listener = os.environ.get("TRAINLOOM_STORE_FD")  # a loopback socket, from `--processes`
+    try:
+        store = dist.TCPStore(
+            host,
+            port,
+            is_master=serves,
+            timeout=datetime.timedelta(seconds=timeout),
+            wait_for_workers=False,
+            use_libuv=sys.platform != "win32",  # PyTorch for Windows is built without it
+            master_listen_fd=int(listener) if listener else None,
+        )
+        session = (
+            _gather_ranks(store, place.size, timeout) if place.rank == 0 else _greet(store, place)
+        )
+    except dist.DistError as error:
+        raise ProcessFailure(
+            f"Rank {place.rank} cannot meet rank 0 at {host}:{port}: {str(error).splitlines()[0]}\n"
+            "Check MASTER_ADDR and MASTER_PORT, and that every rank has started."
+        ) from None
+    return dist.PrefixStore(session, store)
+
+
+# torchrun keeps one store across restarts, so it may hold the addresses of dead ranks. Rank 0
+# therefore makes up a new prefix, and hands it to each rank under a token that the rank made up.
+
+
+def _greet(store: dist.Store, place: RankInfo) -> str:
+    token = uuid.uuid4().hex
+    store.set(f"trainloom/hello/{place.rank}", token)
+    session = store.get(f"trainloom/reply/{token}").decode()
+    store.set(f"{session}/here/{place.rank}", "")
+    return session
+
+
+def _gather_ranks(store: dist.Store, size: int, timeout: float) -> str:
+    session, missing = f"trainloom/{uuid.uuid4().hex}", list(range(1, size))
+    deadline = time.monotonic() + timeout
+    while missing := [rank for rank in missing if not store.check([f"{session}/here/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise ProcessFailure(
+                f"Rank {abridge(map(str, missing))} never started. See its own output."
+            )
+        for key in (f"trainloom/hello/{rank}" for rank in missing):
+            if store.check([key]):
+                store.set(f"trainloom/reply/{store.get(key).decode()}", session)
+        time.sleep(0.01)
+    return session

@@ -1,0 +1,118 @@
+"""Trained models on disk: a `model/` folder, or the run or checkpoint that stands for one."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.assets import Assets
+from trainloom.engine.recipe import Recipe
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.runs import checkpoint, model_card
+from trainloom.engine.runs.run import Run
+from trainloom.errors import TrainloomError
+from trainloom.storage import files, hub, tensors
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    settings: dict[str, Any]  # at least `recipe`, `preset` and the recipe's model sections
+    assets: Assets
+    weights: Callable[[], dict[str, Tensor]]
+    unfit: str = ""  # why it can only be trained from, as in "has no output layer"
+
+
+def checked_assets(assets: Assets) -> Assets:
+    for name, content in assets.items():
+        if name in (CONFIG, WEIGHTS) or Path(name).name != name or not isinstance(content, bytes):
+            raise TrainloomError(
+                f"The recipe's `fit` cannot give this {name}. An asset is bytes, under a plain "
+                f"file name other than {CONFIG} and {WEIGHTS}."
+            )
+    return assets
+
+
+def write_model(
+    folder: Path,
+    recipe: Recipe[Any],
+    weights: dict[str, Tensor],
+    facts: Mapping[str, str] | None = None,
+    metrics: Mapping[str, float] | None = None,
+) -> None:
+    """The `facts` and `metrics` are for its card."""
+    config = recipe.config
+    every = dataclasses.asdict(config)
+    chosen = {name: every[name] for name in ("recipe", "preset", *config.model_sections)}
+    record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
+    with files.atomically(folder) as draft:
+        text = model_card.model_card(recipe, facts or {}, metrics or {}).encode(errors="replace")
+        files.fill(draft, {model_card.NAME: text, **recipe.assets})
+        files.write_record(draft / CONFIG, record)
+        tensors.save(weights, draft / WEIGHTS)
+
+
+def model_step(folder: Path) -> int | None:
+    """The step at which a run's `model/` was written, or None if it has none."""
+    whole = (folder / CONFIG).exists() and (folder / WEIGHTS).exists()
+    return files.read_record(folder / CONFIG)["step"] if whole else None
+
+
+def is_trainloom_model(path: Path) -> bool:
+    """Whether it is a run, a checkpoint or a model of Trainloom's, and no other toolkit's."""
+    marks = Run(path).record, path / "state.json"
+    return any(map(Path.is_file, marks)) or "settings" in hub.read_json(path / CONFIG)
+
+
+def open_initial(kind: type[Recipe[Any]], config: Config, reporter: Reporter) -> SavedModel:
+    """The --init model."""
+    assert config.init
+    path = Path(config.init)
+    imported = None if is_trainloom_model(path) else kind.import_model(config.init, config)
+    saved = imported or open_model(path, reporter)
+    settings.require_recipe(saved.settings["recipe"], config.recipe, config.init)
+    return saved
+
+
+def open_model(path: Path, reporter: Reporter) -> SavedModel:
+    if (path / CONFIG).is_file():
+        return _from_folder(path)
+    if (path / "state.json").is_file():
+        return _from_checkpoint(checkpoint.Checkpoint.open(path), Run.around(path))
+    run = Run(path)
+    if not (stored := run.stored_settings()):
+        problem = "is not a trained model" if path.exists() else "does not exist"
+        raise TrainloomError(f"{path} {problem}. Give a run folder, its model/ or a checkpoint.")
+    if model_step(run.model) == stored["steps"]:
+        return _from_folder(run.model)
+    if not (newest := checkpoint.newest_valid(run.checkpoints, reporter)):
+        raise TrainloomError(f"{path} has no checkpoint yet. Let it train for longer.")
+    reporter.warn(f"{path} is unfinished. Using step {newest.state['step']} of {stored['steps']}.")
+    return _from_checkpoint(newest, run)
+
+
+def _from_folder(folder: Path) -> SavedModel:
+    record = files.read_record(folder / CONFIG)
+    paths = [folder / Path(name).name for name in record["assets"]]
+    for path in paths:
+        if not path.is_file():
+            raise TrainloomError(f"{path} is missing. Copy the model's whole folder.")
+    assets = {path.name: path.read_bytes() for path in paths}
+    return SavedModel(record["settings"], assets, lambda: tensors.load(folder / WEIGHTS))
+
+
+def _from_checkpoint(found: checkpoint.Checkpoint, run: Run | None) -> SavedModel:
+    if not (run and (stored := run.stored_settings())):
+        raise TrainloomError(f"{found.folder} needs the run folder around it. Copy the whole run.")
+
+    def weights() -> dict[str, Tensor]:
+        state = found.tensors()
+        return checkpoint.part_of(state, "model") | checkpoint.part_of(state, "average")
+
+    return SavedModel(stored, files.read_folder(run.assets), weights)

@@ -1,0 +1,1 @@
+"""Everything before step one: resolving settings, sizing the run, and resuming."""

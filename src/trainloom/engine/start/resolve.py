@@ -1,0 +1,83 @@
+"""Layering a command's settings: defaults, preset, YAML file, flags."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
+from trainloom.engine.runs.run import Run
+from trainloom.errors import TrainloomError, suggest
+from trainloom.storage import hub
+
+DEFAULT_PRESET = "small"
+
+
+def resolve(
+    recipe: str,
+    presets: Mapping[str, Config],
+    flags: Mapping[str, Any],
+    file: Path | None = None,
+    run: Run | None = None,
+    init_settings: Callable[[Config], Mapping[str, Any]] | None = None,
+) -> Config:
+    """A run that has begun stands in for the preset, so a new release's presets cannot alter it.
+
+    So does the --init model where no preset is named, given a way to read its `init_settings`.
+    """
+    layers: list[tuple[Mapping[str, Any], Path | None]] = [(flags, None)]
+    if file:
+        layers.insert(0, (settings.read_yaml(file), file))
+    blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
+    asked = _apply(blank, layers)
+    settings.require_recipe(asked.recipe, recipe, file)
+    if asked.preset and asked.preset not in presets:
+        raise TrainloomError(f"There is no preset {asked.preset}. {suggest(asked.preset, presets)}")
+
+    if run and (stored := run.stored_settings()):
+        settings.require_recipe(stored["recipe"], recipe, run.folder)
+        base = settings.override(blank, stored, run.record)
+        if run.config.exists():  # an edit there is a change like any other
+            base = settings.override(base, settings.read_yaml(run.config), run.config)
+    elif asked.parent:
+        parent = Run.to_fork(Path(asked.parent))
+        stored = parent.stored_settings() or {}
+        settings.require_recipe(stored["recipe"], recipe, parent.folder)
+        base = settings.override(blank, {**stored, "init": None, "init_modules": ()}, parent.record)
+        if asked.preset not in ("", base.preset):
+            raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
+    elif asked.init and init_settings and not asked.preset:
+        base = saved_config(init_settings(asked), presets)
+    else:
+        name = asked.preset or DEFAULT_PRESET
+        base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
+
+    config = _apply(base, layers)
+    # Steps that a parent or another run's config.yaml came to are no answer to a length given now.
+    timed = asked.steps is None or ("steps" not in flags and {"epochs", "budget"} & flags.keys())
+    if timed and (asked.epochs or asked.budget) and not (run and run.stored_settings()):
+        config = dataclasses.replace(config, steps=None)
+    train, valid = (tuple(map(_absolute, paths)) for paths in (config.train, config.valid))
+    config = dataclasses.replace(config, train=train, valid=valid).completed()
+    config.check()
+    return config
+
+
+def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Config:
+    """The saved model's own sections, within its preset's training settings."""
+    preset = presets.get(saved["preset"], presets[DEFAULT_PRESET])
+    sections = preset.model_sections
+    kept = {name: saved.get(name, {}) for name in ("recipe", "preset", *sections)}
+    own = settings.override(type(preset)(), kept, Path("the model's settings"))
+    return dataclasses.replace(preset, **{name: getattr(own, name) for name in kept})
+
+
+def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) -> Config:
+    for layer, origin in layers:
+        config = settings.override(config, layer, origin)
+    return config
+
+
+def _absolute(path: str) -> str:
+    return path if hub.is_hub_name(path) else str(Path(path).expanduser().absolute())

@@ -1,0 +1,198 @@
+"""Everything between a command and its first update, for a new, resumed or forked run."""
+
+import dataclasses
+import gc
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.plan import Plan
+from trainloom.engine.data.prepare import Prepared, prepare
+from trainloom.engine.data.randomness import Stream, seed_torch
+from trainloom.engine.distributed.world import World
+from trainloom.engine.hardware import Hardware
+from trainloom.engine.learner import Learner
+from trainloom.engine.loader import BatchLoader
+from trainloom.engine.recipe import Recipe
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.runs import checkpoint, state
+from trainloom.engine.runs.checkpoint import Checkpoint
+from trainloom.engine.runs.fork import copy_history, open_parent
+from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved_model import checked_assets, model_step, open_initial
+from trainloom.engine.start import changes
+from trainloom.engine.start.budget import steps_within_budget
+from trainloom.engine.start.initial_weights import load_matching
+from trainloom.engine.start.probe import probe_micro_length
+from trainloom.engine.start.summary import describe_machine, summarize
+from trainloom.errors import TrainloomError, abridge
+from trainloom.storage import files
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Prepared
+    steps: BatchLoader
+    learner: Learner
+    state: dict[str, Any]  # of the checkpoint that it goes on from; empty at step 0
+    facts: dict[str, str]  # the start-up summary
+
+
+@dataclass(frozen=True)
+class Starter:
+    kind: type[Recipe[Any]]
+    run: Run
+    hardware: Hardware
+    world: World
+    reporter: Reporter
+
+    def start(self, config: Config) -> Job | None:
+        """None if the run is finished. Nothing is written until every check has passed."""
+        run, world, reporter = self.run, self.world, self.reporter
+        stored = world.lead(run.stored_settings)
+        old = settings.override(type(config)(), stored, run.record) if stored else None
+        if old:
+            changes.check_settings(old, config, run)
+            if config.steps is None and (config.epochs, config.budget) == (old.epochs, old.budget):
+                config = dataclasses.replace(config, steps=old.steps)
+        read = prepare(self.kind, config, reporter)
+        changes.check_ranks_agree(config, read, world)
+        if old:
+            world.lead(lambda: changes.check_data(read, run))
+            if config.steps == old.steps == world.lead(lambda: model_step(run.model)):
+                return None
+
+        origin, assets = world.lead(lambda: self._origin(config, read, resuming=bool(old)))
+        data = read.encoded(self.kind, config, assets, reporter)
+        done = origin.state["step"] if origin else 0
+        config = self._sized(self.kind(config, assets), data, 0 if old else done)
+        if old:
+            changes.check_extension(old, config, done, run)
+        elif config.steps is not None and config.steps <= done:
+            raise TrainloomError(
+                f"--from is at step {done:,} already. Give more --steps than that."
+            )
+
+        recipe = self.kind(config, assets)
+        recipe.warm_up(reporter)
+        learner = self._learner(recipe, None if origin else config.init, reporter)
+        record = self._restore(learner, origin) if origin else {}
+        steps = self._steps(recipe, data, learner)
+        job = Job(data, steps, learner, record, summarize(steps, data, learner, done))
+        reporter.summary(job.facts)
+        world.lead(lambda: self._record(job, read, None if old else origin, new=not old))
+        if not world.leads:
+            run.await_record(config.hardware.timeout_seconds)
+        return job
+
+    def _origin(
+        self, config: Config, data: Prepared, resuming: bool
+    ) -> tuple[Checkpoint | None, Assets]:
+        """The checkpoint to go on from, if any, and the run's assets."""
+        run = self.run
+        if resuming:
+            newest = checkpoint.newest_valid(run.checkpoints, self.reporter)
+            if not newest and (run.model.exists() or config.parent):
+                raise TrainloomError(
+                    f"{run.folder} has no checkpoint to go on from. "
+                    f"Give another --out, with --init {run.folder} to keep the weights."
+                )
+            return newest, files.read_folder(run.assets)
+        if not config.parent:
+            return None, checked_assets(self.kind.fit(config, data.train, self.reporter))
+        parent, found = open_parent(Path(config.parent), self.reporter)
+        assets = files.read_folder(parent.assets)
+        for line in changes.data_differences(data, parent):
+            self.reporter.warn(f"The data differs from the parent's, and so will the order: {line}")
+        self.kind(config, assets).check_fork(data.train)
+        return found, assets
+
+    def _sized(self, recipe: Recipe[Any], data: Prepared, forked_at: int) -> Config:
+        """Fill in the micro-batch and the steps, by trials on a throwaway model where needed."""
+        config, batch = recipe.config, recipe.config.batch
+        probe = self.hardware.can_probe and not (batch.micro_size or batch.micro_length)
+        if config.steps is None and config.epochs is not None:
+            steps = config.epochs * _plan(config, data).steps_per_epoch
+            config = dataclasses.replace(config, steps=math.ceil(round(steps, 6)))
+        if config.steps is not None and not probe:
+            return config
+
+        throwaway = self._learner(recipe, config.init, Reporter())
+        if probe:
+            length = probe_micro_length(throwaway, self._steps(recipe, data, throwaway))
+            config = dataclasses.replace(
+                config, batch=dataclasses.replace(batch, micro_length=length)
+            )
+        if config.steps is None:
+            self.reporter.note(f"Timing a few steps to see how many fit in {config.budget}.")
+            trial = self._steps(self.kind(config, recipe.assets), data, throwaway)
+            fit = steps_within_budget(throwaway, trial, float(data.valid.lengths.sum()))
+            config = dataclasses.replace(config, steps=forked_at + fit)
+        del throwaway
+        gc.collect()  # its hooks form cycles, and the real model needs the memory
+        self.world.doing("starting", patient=True)
+        return config
+
+    def _learner(self, recipe: Recipe[Any], init: str | None, reporter: Reporter) -> Learner:
+        def build() -> nn.Module:
+            seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
+            model = recipe.build_model()
+            if init:
+                saved = open_initial(self.kind, recipe.config, reporter)
+                for line in changes.model_differences(saved.settings, recipe.config):
+                    reporter.warn(f"Unlike in the --init model: {line}")
+                weights = recipe.adapt(saved.weights(), saved.assets, model.state_dict())
+                load_matching(model, weights, recipe.config.init_modules, reporter)
+            return model
+
+        return Learner(recipe, build, self.hardware, self.world)
+
+    def _steps(self, recipe: Recipe[Any], data: Prepared, learner: Learner) -> BatchLoader:
+        plan, world = _plan(recipe.config, data), self.world
+        return BatchLoader(
+            recipe, data.train, plan, world.rank, world.size, learner.layout.lockstep
+        )
+
+    def _restore(self, learner: Learner, origin: Checkpoint) -> dict[str, Any]:
+        if unused := state.restore(learner, origin.tensors()):
+            self.reporter.warn(f"These settings have no use for the stored {abridge(unused, 3)}.")
+        if (then := origin.state["machine"]) != (now := describe_machine(learner)):
+            self.reporter.note(
+                f"The checkpoint was made on {then}, and this is {now}. Batches and schedule stay "
+                "the same; rounding, dropout and batch statistics may differ."
+            )
+        if origin.folder.parent == self.run.checkpoints:
+            return origin.state
+        # A fork has neither its parent's best checkpoint nor its run of failures.
+        return {
+            **origin.state,
+            "best": {},
+            "tally": {**origin.state["tally"], "skipped_in_a_row": 0},
+        }
+
+    def _record(self, job: Job, read: Prepared, parent: Checkpoint | None, new: bool) -> None:
+        run, recipe = self.run, job.steps.recipe
+        with files.writing(run.folder):
+            files.sweep(run.folder)
+            files.sweep(run.checkpoints)
+            if new:
+                run.begin(recipe.assets, changes.digests(read), read.skipped)
+            if parent:
+                copy_history(parent, job.state, run)
+            best_by = {"metric": recipe.metric, "higher": recipe.higher_is_better}
+            files.write_record(run.summary, {"facts": job.facts, "unit": recipe.unit, **best_by})
+            run.store_settings(recipe.config)
+            checkpoint.set_aside_after(run.checkpoints, job.state.get("step", 0))
+            best = job.state.get("best", {}).get("step")
+            checkpoint.prune(run.checkpoints, recipe.config.checkpoint.keep, best)
+
+
+def _plan(config: Config, data: Prepared) -> Plan:
+    return Plan(data.train.lengths, data.train.sources, config.batch, config.seed, config.weights)

@@ -1,0 +1,26 @@
+"""The gated convolution block, on packed (frames, channels) sequences."""
+
+import torch
+from torch import Tensor, nn
+
+from trainloom.models.linear import NormedLinear
+from trainloom.ops.dropout import add_with_dropout
+from trainloom.ops.gate import conv_gate
+from trainloom.ops.packing import Packing
+
+
+class GatedBlock(nn.Module):
+    def __init__(self, width: int, taps: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = float(dropout)
+        self.up = NormedLinear(width, 2 * width, bias=False)
+        self.taps = nn.Parameter(torch.randn(width, 1, taps) * 0.5 / taps**0.5)
+        self.bias = nn.Parameter(torch.zeros(2 * width))
+        self.down = nn.Linear(width, width, bias=False)
+        # The block starts as the identity, and its kernels as a blur of their own frame.
+        nn.init.zeros_(self.down.weight)
+        self.taps.data[..., taps // 2] += 0.5
+
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        gated = conv_gate(self.up(x), self.taps, self.bias.view(2, -1), packing)
+        return add_with_dropout(x, self.down(gated), self.dropout if self.training else 0)

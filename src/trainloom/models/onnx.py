@@ -1,0 +1,40 @@
+"""Tracing a module into ONNX."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from trainloom.errors import TrainloomError, import_optional
+
+if TYPE_CHECKING:
+    import onnx
+
+OPSET = 18
+MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+
+
+def trace(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], free: Sequence[str]
+) -> "onnx.ModelProto":
+    """The inputs and outputs named in `free` may have any length along their first axis."""
+    onnx = import_optional("onnx", "Exporting")
+    if (size := sum(x.nbytes for x in module.state_dict().values())) > MOST_BYTES:
+        raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.cpu().eval(),
+            tuple(inputs.values()),
+            buffer,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={name: [0] for name in free},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return onnx.load_from_string(buffer.getvalue())

@@ -1,0 +1,134 @@
+"""NeMo's QuartzNet archives."""
+
+import io
+import posixpath
+import tarfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.errors import TrainloomError
+from trainloom.models.pretrained import renamed
+from trainloom.recipes.asr.importers.convert import as_saved, quartznet_rules
+from trainloom.recipes.asr.quartznet import STAGES, UNITS
+from trainloom.storage import tensors
+
+CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
+MOST_BYTES = {CONFIG: 1 << 20, WEIGHTS: 1 << 29}  # QuartzNet 15x5 has 76 MB
+# Settings that ours cannot differ in, with the values that mean the same. NeMo's default is first.
+_PREPROCESSOR: dict[str, tuple[Any, ...]] = {
+    "sample_rate": (16000,),
+    "window_size": (0.02,),
+    "window_stride": (0.01,),
+    "window": ("hann",),
+    "n_fft": (None, 512),
+    "preemph": (0.97,),
+    "lowfreq": (0,),
+    "highfreq": (None, 8000),
+    "log": (True,),
+    "log_zero_guard_type": ("add",),
+    "log_zero_guard_value": (2**-24,),
+    "mag_power": (2,),
+    "mel_norm": ("slaney",),
+    "frame_splicing": (1,),
+    "exact_pad": (False,),
+    "normalize": ("per_feature", "all_features"),
+}
+_ENCODER: dict[str, tuple[Any, ...]] = {
+    "activation": ("relu",),
+    "normalization_mode": ("batch",),
+    "residual_mode": ("add",),
+    "conv_mask": (True,),
+}
+
+
+def read(path: Path) -> SavedModel:
+    members = _members(path)
+    try:
+        config = yaml.safe_load(members[CONFIG])
+        features, encoder, decoder = (
+            _section(config, n) for n in ("preprocessor", "encoder", "decoder")
+        )
+        depth = _depth(encoder["jasper"], path)
+        vocabulary = _resolved(config, decoder.get("vocabulary") or config["labels"])
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError, IndexError):
+        raise TrainloomError(
+            f"{path} is not a QuartzNet, the one NeMo design that is read."
+        ) from None
+    if config.get("tokenizer"):
+        raise TrainloomError(f"{path} has a tokenizer. Only QuartzNets of characters are read.")
+    for section, rules in ((features, _PREPROCESSOR), (encoder, _ENCODER)):
+        for key, values in rules.items():
+            if section.get(key, values[0]) not in values:
+                raise TrainloomError(
+                    f"{path} has {key} {section[key]}, and only {values[-1]} is read."
+                )
+
+    stored = tensors.load_state_dict(io.BytesIO(members[WEIGHTS]), path)
+    own = {name: x for name, x in stored.items() if not name.startswith("preprocessor.")}
+    plain = {r"^encoder\.encoder\.": "", r"\.conv\.weight$": ".weight", r"\.mconv\.": ".conv."}
+    names = plain | quartznet_rules(depth) | {r"^decoder\.decoder_layers\.0\.": "head."}
+    settings = {
+        "preset": f"quartznet{depth}x5",
+        "model": {"architecture": "quartznet", "depth": depth},
+        "features": {
+            "style": "nemo",
+            "mels": features.get("features", 64),
+            "normalize": features.get("normalize", "per_feature"),
+        },
+    }
+    return as_saved(path, settings, renamed(own, names), [*map(str, vocabulary), ""])
+
+
+def _members(path: Path) -> dict[str, bytes]:
+    """Read into memory, so that no name in the archive can reach the disk."""
+    found = {}
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if (name := posixpath.basename(member.name)) in MOST_BYTES and member.isfile():
+                    if member.size > MOST_BYTES[name]:
+                        raise TrainloomError(f"{path} is too large to be a QuartzNet.")
+                    found[name] = file.read() if (file := archive.extractfile(member)) else b""
+    except (tarfile.TarError, EOFError, OSError, zlib.error):
+        raise TrainloomError(f"{path} is not a whole .nemo archive. Download it again.") from None
+    if lacking := sorted(MOST_BYTES.keys() - found.keys()):
+        raise TrainloomError(f"{path} lacks {lacking[0]}. Download it again.")
+    return found
+
+
+def _section(config: dict[str, Any], name: str) -> dict[str, Any]:
+    section = config[name].get("params", config[name])  # older releases nest their settings
+    return {key: _resolved(config, value) for key, value in section.items()}
+
+
+def _resolved(config: dict[str, Any], value: Any) -> Any:
+    """Follows a reference such as ${model.labels}."""
+    if isinstance(value, str) and value.startswith("${"):
+        return config[value.strip("${}").split(".")[-1]]
+    return value
+
+
+def _depth(blocks: list[dict[str, Any]], path: Path) -> int:
+    repeats = (len(blocks) - 3) // len(STAGES)
+    middle = [
+        (width, UNITS, taps, 1, 1, True, True) for taps, width in STAGES for _ in range(repeats)
+    ]
+    first, last = (256, 1, 33, 2, 1, False, True), (1024, 1, 1, 1, 1, False, False)
+    expected = [first, *middle, (512, 1, 87, 1, 2, False, True), last]
+    if repeats not in (1, 2, 3) or len(blocks) != len(expected):
+        raise TrainloomError(f"{path} has {len(blocks)} blocks: not a QuartzNet 5x5, 10x5 or 15x5.")
+    for number, (block, wanted) in enumerate(zip(blocks, expected, strict=True)):
+        shape = (
+            block["filters"],
+            block["repeat"],
+            *(block[k][0] for k in ("kernel", "stride", "dilation")),
+        )
+        if (*shape, block["residual"], block.get("separable", False)) != wanted or block.get("se"):
+            raise TrainloomError(
+                f"Block {number} of {path} is not that of the published QuartzNet."
+            )
+    return len(STAGES) * repeats

@@ -1,0 +1,51 @@
+"""Checkpoints of AGENDD/TTS-RWKV, which hold neither their character table nor their codec."""
+
+import dataclasses
+import string
+from pathlib import Path
+
+from trainloom.engine.data.assets import to_asset
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.errors import TrainloomError
+from trainloom.recipes.rwkv_tts.config import HEAD, PRESETS, ModelConfig
+from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary
+from trainloom.storage import tensors
+
+PRESET = "published-128"
+SYMBOLS = [
+    *string.ascii_lowercase,
+    *string.digits,
+    *("<unknown>", BEGIN, END),
+    *" .,!?'\"-”â)]“è£;à$[’üê:(é&",
+]
+PACE, LONGEST = 1.0, 180  # about those of read English at 12.5 tokens a second
+
+
+def import_model(name: str) -> SavedModel | None:
+    if not ((path := Path(name)).is_file() and path.suffix.lower() in (".pt", ".pth")):
+        return None
+    stored = tensors.load_state_dict(path, path)
+    # The first block has no earlier values to mix in, and never uses these.
+    unused = {f"blocks.0.att.v{part}" for part in range(3)}
+    weights = {key: x.float() for key, x in stored.items() if key not in unused}
+    try:
+        depth = 1 + max(int(key.split(".")[1]) for key in weights if key.startswith("blocks."))
+        w, a, v, g = (stored[f"blocks.{depth - 1}.att.{part}1"].shape[1] for part in "wavg")
+        (text_size, width), outputs = (
+            weights["text_embed.weight"].shape,
+            len(weights["head.weight"]),
+        )
+        if weights["blocks.0.att.r_k"].shape[1] != HEAD or text_size < len(SYMBOLS):
+            raise ValueError
+    except (KeyError, ValueError, IndexError):
+        raise TrainloomError(
+            f"{path} is not a checkpoint of TTS-RWKV's src/rwkv7.py. Give one, or a run folder."
+        ) from None
+    settings = {
+        "recipe": "rwkv-tts",
+        "preset": PRESET,
+        "model": dataclasses.asdict(ModelConfig(width, depth, (w, a, v, g), text_size)),
+        "codec": {"name": PRESETS[PRESET].codec.name, "size": outputs - 1},
+    }
+    vocabulary = Vocabulary(outputs - 1, SYMBOLS, ["corpus1"], PACE, LONGEST)
+    return SavedModel(settings, {VOCABULARY: to_asset(vocabulary)}, lambda: weights)

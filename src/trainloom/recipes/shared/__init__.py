@@ -1,0 +1,1 @@
+"""What several speech recipes have in common."""

@@ -1,0 +1,25 @@
+"""What the recipes for speech share: a model that knows only some symbols and speakers."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import C
+from trainloom.engine.recipe import Recipe
+from trainloom.errors import TrainloomError
+
+
+class SpeechRecipe(Recipe[C]):
+    @abstractmethod
+    def unknown(self, example: Any) -> str | None:
+        """Why the assets cannot represent this example, if they cannot."""
+
+    def unknowns(self, split: Split) -> Iterator[dict[str, str]]:
+        for index in range(len(split)):
+            if why := self.unknown(split[index]):
+                yield {"where": split.name(index), "why": f"{why}."}
+
+    def check_fork(self, train: Split) -> None:
+        for one in self.unknowns(train):
+            raise TrainloomError(f"{one['where']}: {one['why']} Use --init in place of --from.")

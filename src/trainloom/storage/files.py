@@ -1,0 +1,180 @@
+"""Writing files so that a kill or a power cut leaves either the old state or the new one."""
+
+import contextlib
+import errno
+import json
+import math
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from trainloom.errors import TrainloomError
+
+FORMAT = 1  # of run folders, checkpoints and models
+TEMPORARY = ".tmp-"  # whatever has this prefix is unfinished, and safe to delete under the lock
+
+
+def at_step(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:08d}"
+
+
+def temporary(path: Path) -> Path:
+    return path.with_name(f"{TEMPORARY}{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def sync(path: Path) -> None:
+    """Push a file's content, or a folder's entries, to the disk."""
+    is_folder = path.is_dir()
+    if is_folder and os.name == "nt":  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+            import fcntl
+
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    except OSError as error:
+        if error.errno not in (
+            errno.EINVAL,
+            errno.ENOTSUP,
+            errno.ENOTTY,
+        ):  # some network mounts cannot
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a name at which to make a file or folder, which then takes the place of `path`."""
+    path = path if path.name not in ("", "..") else path.resolve()
+    draft = temporary(path)
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            for part in [*draft.rglob("*"), draft] if draft.is_dir() else [draft]:
+                sync(part)
+            publish(draft, path)
+    finally:
+        _delete(draft)
+
+
+def publish(draft: Path, path: Path) -> None:
+    old = temporary(path)
+    if path.is_dir():  # a rename cannot replace a folder
+        path.rename(old)
+    draft.replace(path)
+    sync(path.parent)
+    _delete(old)
+
+
+def link(path: Path, other: Path) -> None:
+    """Give a file a second name, or copy it where the file system cannot."""
+    try:
+        os.link(path, other)
+    except OSError:
+        shutil.copyfile(path, other)
+        sync(other)
+
+
+def remove(path: Path) -> None:
+    """Delete a folder without ever leaving a part of it under its own name."""
+    _delete(path.rename(temporary(path)))
+
+
+def sweep(folder: Path, stem: str = "") -> None:
+    """Delete what killed writers left behind, of all files or of those named `stem`."""
+    for path in folder.glob(f"{TEMPORARY}*-{stem}.*" if stem else f"{TEMPORARY}*"):
+        _delete(path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failed write into a message."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None))
+        cure = "Make room" if full else "Make the place writable"
+        raise TrainloomError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            f"{cure} and run the same command again. What was saved before is whole."
+        ) from error
+
+
+def require_unused(path: Path) -> None:
+    """For results that must never take the place of something else."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise TrainloomError(f"{path} exists already. Give --out a new or empty folder.")
+
+
+def to_json(record: Mapping[str, Any]) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+    return json.dumps(_finite(record), ensure_ascii=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomically(path) as draft:
+        draft.write_bytes(content)
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    """Write JSON that carries the format version."""
+    write_bytes(path, json.dumps({"format": FORMAT, **record}, indent=1).encode() + b"\n")
+
+
+class CorruptFile(TrainloomError):
+    """A stored file is missing, or is not what was written."""
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(record.pop("format"))
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        raise CorruptFile(f"{path} is missing, damaged or not Trainloom's.") from None
+    if version > FORMAT:
+        raise TrainloomError(
+            f"{path} has format version {version}, and this Trainloom reads up to version "
+            f"{FORMAT}. Upgrade Trainloom."
+        )
+    return record
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted(folder.glob("*")) if path.is_file()}
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """All of it, or nothing."""
+    with atomically(folder) as draft:
+        fill(draft, files)
+
+
+def fill(draft: Path, files: Mapping[str, bytes]) -> None:
+    draft.mkdir()
+    for name, content in files.items():
+        (draft / name).parent.mkdir(exist_ok=True)
+        (draft / name).write_bytes(content)

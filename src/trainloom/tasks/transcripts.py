@@ -1,0 +1,78 @@
+"""Timed words as text, JSON and subtitles."""
+
+import html
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from trainloom.recipes.asr.infer import Timed, joined
+from trainloom.storage.files import to_json
+
+CUE_CHARACTERS, CUE_SECONDS, CUE_PAUSE = 80, 7.0, 0.6  # a cue ends at any of these
+LINGER_SECONDS = 0.4  # that a cue stays after its last word, if the next leaves room
+LINE_CHARACTERS = 42
+
+
+def as_text(words: Sequence[Timed]) -> str:
+    return " ".join(word.text for word in words)
+
+
+def as_record(words: Sequence[Timed]) -> dict[str, Any]:
+    fields = ("word", *Timed._fields[1:])
+    return {"text": as_text(words), "words": [dict(zip(fields, w, strict=True)) for w in words]}
+
+
+def as_srt(words: Sequence[Timed]) -> str:
+    # SRT has no escapes, and players take <...> for markup.
+    cues = ((span, text.replace("<", "‹").replace(">", "›")) for span, text in _cues(words, ","))
+    return "".join(f"{number}\n{span}\n{text}\n\n" for number, (span, text) in enumerate(cues, 1))
+
+
+def as_vtt(words: Sequence[Timed]) -> str:
+    cues = (f"{span}\n{html.escape(text, quote=False)}\n\n" for span, text in _cues(words, "."))
+    return "WEBVTT\n\n" + "".join(cues)
+
+
+FORMATS: dict[str, Callable[[Sequence[Timed]], str]] = {
+    "text": lambda words: as_text(words) + "\n",
+    "json": lambda words: to_json(as_record(words)) + "\n",
+    "srt": as_srt,
+    "vtt": as_vtt,
+}
+
+
+def _cues(words: Sequence[Timed], point: str) -> Iterator[tuple[str, str]]:
+    cues = [joined(group) for group in _groups(words)] if words else []
+    for cue, following in zip(cues, [*cues[1:], None], strict=False):
+        end = min(cue.end + LINGER_SECONDS, following.start) if following else cue.end
+        span = f"{_clock(cue.start, point)} --> {_clock(max(end, cue.start + 0.001), point)}"
+        yield span, _two_lines(cue.text)
+
+
+def _groups(words: Sequence[Timed]) -> Iterator[Sequence[Timed]]:
+    """Cuts at every long pause, and then at the longest ones until each cue is short enough."""
+    gaps = [after.start - before.end for before, after in itertools.pairwise(words)]
+    ends = [at for at, gap in enumerate(gaps, 1) if gap >= CUE_PAUSE]
+    todo = list(zip([0, *ends], [*ends, len(words)], strict=True))[::-1]
+    while todo:
+        first, end = todo.pop()
+        seconds, size = words[end - 1].end - words[first].start, len(as_text(words[first:end]))
+        if end - first == 1 or (seconds <= CUE_SECONDS and size <= CUE_CHARACTERS):
+            yield words[first:end]
+        else:
+            spare = (end - first) // 4
+            cut = max(range(first + 1 + spare, end - spare), key=lambda at: gaps[at - 1])
+            todo += [(cut, end), (first, cut)]
+
+
+def _two_lines(text: str) -> str:
+    spaces = [at for at, char in enumerate(text) if char == " "]
+    if len(text) <= LINE_CHARACTERS or not spaces:
+        return text
+    middle = min(spaces, key=lambda at: abs(at - len(text) / 2))
+    return f"{text[:middle]}\n{text[middle + 1 :]}"
+
+
+def _clock(seconds: float, point: str) -> str:
+    whole, thousandths = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
