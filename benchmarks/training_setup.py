@@ -6,7 +6,6 @@ from unittest.mock import patch
 
 import torch
 
-from trainloom import recipes
 from trainloom.engine.data.plan import Plan
 from trainloom.engine.data.prepare import prepare
 from trainloom.engine.distributed.world import World
@@ -15,12 +14,14 @@ from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.start.resolve import resolve
+from trainloom.ops.jit import supports_simd
+from trainloom.recipes.registry import get_spec
 
 
 def steps_of(name, data, flags):
     """The training steps, and the validation split."""
-    config = resolve(name, recipes.presets(name), {"train": [str(data)], **flags})
-    kind, quiet = recipes.recipe_class(name), Reporter()
+    config = resolve(name, get_spec(name).loaded_presets(), {"train": [str(data)], **flags})
+    kind, quiet = get_spec(name).recipe_class(), Reporter()
     read = prepare(kind, config, quiet)
     recipe = kind(config, kind.fit(config, read.train, quiet))
     data = read.encoded(kind, config, recipe.assets, quiet)
@@ -56,7 +57,8 @@ def meta_learner(recipe):
 def plain_pytorch():
     """Every operation takes its reference form, and none of our CPU kernels."""
     with contextlib.ExitStack() as stack:
-        for name, module in list(sys.modules.items()):
-            if name.startswith("trainloom.ops.") and hasattr(module, "suits_lanes"):
-                stack.enter_context(patch.object(module, "suits_lanes", lambda *_: False))
+        kernels = [module for name, module in sys.modules.items() if "trainloom.ops." in name]
+        for module in kernels:
+            if hasattr(module, supports_simd.__name__):
+                stack.enter_context(patch.object(module, supports_simd.__name__, lambda *_: False))
         yield

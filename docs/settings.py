@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from trainloom import Config, recipes
+from trainloom import Config
 from trainloom.engine.config import settings
+from trainloom.recipes.registry import BUILT_IN, get_spec
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Settings
@@ -26,8 +27,8 @@ def page():
     plain = settings.values(Config())
     shared = [key for key in plain if key not in ("recipe", "train", "valid")]
     parts = [OPENING, "## Every recipe\n", table(Config(), shared, "Default")]
-    for name in recipes.NAMES:
-        presets = recipes.presets(name)
+    for name in BUILT_IN:
+        presets = get_spec(name).loaded_presets()
         values = settings.values(presets["small"])
         changed = [key for key in shared if values[key] != plain[key]]
         flags = " ".join(f"{settings.flag(key)} {settings.show(values[key])}" for key in changed)

@@ -75,5 +75,5 @@ class Topics(trainloom.Recipe):
         return trainloom.Scores({"accuracy": sum(records) / len(records)})
 
 
-RECIPE = Topics
-PRESETS = {"small": trainloom.override(Settings(), {"steps": 300, "optim.lr": 0.01})}
+SMALL = trainloom.override(Settings(), {"steps": 300, "optim.lr": 0.01})
+SPEC = trainloom.RecipeSpec(recipe=Topics, presets={"small": SMALL})

@@ -6,8 +6,8 @@ import torch
 from hypothesis import settings
 
 from tests.support import make_corpus, make_prose, make_voices, train
-from trainloom import recipes
 from trainloom.cli.main import main
+from trainloom.recipes.registry import BUILT_IN
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -57,7 +57,7 @@ def episodes(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=recipes.NAMES)
+@pytest.fixture(params=BUILT_IN)
 def recipe(request):
     return request.param
 

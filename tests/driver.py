@@ -15,8 +15,8 @@ import sys
 import time
 from pathlib import Path
 
-from trainloom import recipes
 from trainloom.cli.main import main
+from trainloom.recipes import plugins
 
 PLACES = {
     "preparing": "audio.store:read_audio",
@@ -70,11 +70,7 @@ def act(action):
         os.kill(os.getpid(), getattr(signal, action))
 
 
-def part(recipe, name, built_in=recipes.part):
-    return importlib.import_module("tests.toy") if recipe == "toy" else built_in(recipe, name)
-
-
-recipes.NAMES["toy"], recipes.part = "numbers", part
+plugins.installed = lambda: {"toy": "tests.toy"}
 if "PID_FOLDER" in os.environ:
     (Path(os.environ["PID_FOLDER"]) / str(os.getpid())).touch()
 if os.environ.get("FAULT"):

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from trainloom import recipes
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.start.resolve import resolve
+from trainloom.recipes.registry import get_spec
 from trainloom.robot.video import video_writer
 
 FRAMES, FPS = 8, 10
@@ -86,11 +86,11 @@ def make_arm(root, robot="arm", width=4, cameras=(TOP, WRIST), start=0.0):
 def configure(*folders, **flags):
     flags = {key.replace("__", "."): value for key, value in flags.items()}
     flags = {"train": list(map(str, folders)), "preset": "tiny", **flags}
-    return resolve("pi0", recipes.presets("pi0"), flags)
+    return resolve("pi0", get_spec("pi0").loaded_presets(), flags)
 
 
 def read(folder, **flags):
     config = configure(folder, **flags)
-    frames = recipes.reading_class("pi0").read(config, folder, "train", Reporter())
+    frames = get_spec("pi0").reader_class().read(config, folder, "train", Reporter())
     frames.decode(config.vision.size, config.dataset.cache_gb * 1e9, Reporter())
     return frames

@@ -13,7 +13,9 @@ import torch
 
 import trainloom
 from tests.support import listing, make, result, train
-from trainloom import TrainloomError, conformance, recipes
+from trainloom import TrainloomError, conformance
+from trainloom.recipes import registry
+from trainloom.recipes.registry import get_spec
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "topics.py"
 
@@ -66,7 +68,7 @@ def test_every_public_name_exists():
 def topics(tmp_path, monkeypatch):
     """Labelled texts. Whatever a test imports is forgotten after it."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(recipes, "_OWN", {})
+    monkeypatch.setattr(registry, "USER_RECIPES", {})
     rows = [f"{word} number {n}\t{word[0]}" for n in range(30) for word in ("cat", "сова")]
     yield make(tmp_path, {"t.tsv": "\n".join(["text\tlabel", *rows, "no tab"])}) / "t.tsv"
     for name in ("topics", "mine"):
@@ -75,9 +77,9 @@ def topics(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=lambda check: check.__name__)
 def test_the_example_conforms(check, topics, tmp_path):
-    name = recipes.admit(str(EXAMPLE))
-    config = trainloom.override(recipes.presets(name)["small"], {"train": [str(topics)]})
-    check(recipes.recipe_class(name), trainloom.override(config, {"steps": 120}), tmp_path)
+    name = registry.register(str(EXAMPLE))
+    config = trainloom.override(get_spec(name).default_preset(), {"train": [str(topics)]})
+    check(get_spec(name).recipe_class(), trainloom.override(config, {"steps": 120}), tmp_path)
 
 
 def test_a_recipes_file_runs_only_when_it_is_named(cli, topics, tmp_path):
@@ -85,7 +87,7 @@ def test_a_recipes_file_runs_only_when_it_is_named(cli, topics, tmp_path):
     assert json.loads(cli("check", EXAMPLE, topics, "--json")[0])["usable"] == 60
     cli("train", EXAMPLE, topics, "--out", run := tmp_path / "run", "--buckets", 512, "--steps", 30)
     assert "it needs exactly one tab" in (run / "report.html").read_text(encoding="utf-8")
-    recipes._OWN.clear()
+    registry.USER_RECIPES.clear()
     assert "give its path as --recipe" in cli("eval", run, topics, status=2)[1]
     assert json.loads(cli("eval", run, topics, "--recipe", EXAMPLE, "--json")[0])["accuracy"] == 1
     assert trainloom.load(run / "model", recipe=EXAMPLE).module.weight.shape == (512, 2)
@@ -129,9 +131,9 @@ def test_an_entry_point_names_a_recipe(cli, topics, tmp_path, monkeypatch):
     [
         ("json.py", "", "that name is taken"),
         ("my.own.py", "", "has a dot"),
-        ("mine.py", "", "must define RECIPE"),
+        ("mine.py", "", "must define SPEC"),
         ("mine.py", "from trainloom import Recipe as RECIPE", "build_model, collate"),
-        ("mine.py", "from tests.toy import RECIPE", "must define PRESETS"),
+        ("mine.py", "from tests.toy import RECIPE", "must define its presets"),
     ],
 )
 def test_a_file_that_is_no_recipe(name, text, message, cli, topics, tmp_path):

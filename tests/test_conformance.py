@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from tests import toy
-from trainloom import conformance, recipes
+from trainloom import conformance
 from trainloom.engine.start.resolve import resolve
+from trainloom.recipes.registry import get_spec
 
 
 def name_of(check):
@@ -18,7 +19,11 @@ def name_of(check):
 def test_asr(check, members, corpus, tmp_path):
     flags = {"train": [str(corpus)], "preset": "tiny", "steps": 120, "model.dropout": 0.1}
     flags["model.members"] = members
-    check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
+    check(
+        get_spec("asr").recipe_class(),
+        resolve("asr", get_spec("asr").loaded_presets(), flags),
+        tmp_path,
+    )
 
 
 @pytest.mark.parametrize("preset", ["quartznet5x5", "crnn"])
@@ -26,14 +31,22 @@ def test_asr(check, members, corpus, tmp_path):
 @pytest.mark.full
 def test_published_recognisers(check, preset, corpus, tmp_path):
     flags = {"train": [str(corpus)], "preset": preset, "batch.size": 3, "optim.lr": 1e-4}
-    check(recipes.recipe_class("asr"), resolve("asr", recipes.presets("asr"), flags), tmp_path)
+    check(
+        get_spec("asr").recipe_class(),
+        resolve("asr", get_spec("asr").loaded_presets(), flags),
+        tmp_path,
+    )
 
 
 @pytest.mark.parametrize("name", ["flow-tts", "rwkv-tts", "speaker"])
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
 def test_voices(check, name, voices, tmp_path):
     flags = {"train": [str(voices)], "preset": "tiny", "steps": 150}
-    check(recipes.recipe_class(name), resolve(name, recipes.presets(name), flags), tmp_path)
+    check(
+        get_spec(name).recipe_class(),
+        resolve(name, get_spec(name).loaded_presets(), flags),
+        tmp_path,
+    )
 
 
 CLASSIC = {"model.architecture": "classic", "optim.name": "adamw", "optim.lr": 3e-3, "steps": 500}
@@ -45,7 +58,11 @@ CLASSIC = {"model.architecture": "classic", "optim.name": "adamw", "optim.lr": 3
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
 def test_bert(check, more, prose, tmp_path):
     flags = {"train": [str(prose)], "preset": "tiny", "steps": 80, "model.dropout": 0.05, **more}
-    check(recipes.recipe_class("bert"), resolve("bert", recipes.presets("bert"), flags), tmp_path)
+    check(
+        get_spec("bert").recipe_class(),
+        resolve("bert", get_spec("bert").loaded_presets(), flags),
+        tmp_path,
+    )
 
 
 @pytest.mark.parametrize("variant", ["pi0", pytest.param("pi05", marks=pytest.mark.full)], ids=str)
@@ -53,7 +70,11 @@ def test_bert(check, more, prose, tmp_path):
 def test_pi0(check, variant, episodes, tmp_path):
     flags = {"train": [str(episodes)], "preset": "tiny", "steps": 200, "model.variant": variant}
     flags |= {"dataset.episodes": "0:2", "augment.crop": 0.05, "augment.colour": "0.1,0.1,0.1"}
-    check(recipes.recipe_class("pi0"), resolve("pi0", recipes.presets("pi0"), flags), tmp_path)
+    check(
+        get_spec("pi0").recipe_class(),
+        resolve("pi0", get_spec("pi0").loaded_presets(), flags),
+        tmp_path,
+    )
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import AVX2
 from benchmarks.training_setup import learner_of, meta_learner, steps_of
-from trainloom import conformance, override, recipes
+from trainloom import conformance, override
 from trainloom.engine.loader import RankBatch
 from trainloom.ops.packing import rounding
 
@@ -119,7 +119,6 @@ def losses(steps, device, **hardware):
     return [learner.update(own[step], 0.1).values[:-2].sum().item() for step in range(4)]
 
 
-@pytest.mark.parametrize("recipe", [name for name in recipes.NAMES if name != "speaker"])
 def test_recomputing_changes_nothing(steps, device):
     again, once = (losses(steps, device, recompute=x, deterministic=True) for x in (True, False))
     assert again == once

@@ -13,8 +13,9 @@ import soundfile
 
 from benchmarks.common import serving
 from tests.support import make, make_corpus, tones, train
-from trainloom import recipes
 from trainloom.cli.parser import parse
+from trainloom.recipes import registry
+from trainloom.recipes.registry import BUILT_IN
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,7 +35,7 @@ def commands(page):
 
 def test_every_command_parses(monkeypatch):
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(recipes, "_OWN", {})
+    monkeypatch.setattr(registry, "USER_RECIPES", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     assert len([parse(words) for page in PAGES for words in commands(page)]) > 40
 
@@ -94,7 +95,7 @@ def shortened(words):
     line = re.sub(r" --budget \S+| --log.wandb-project \S+", "", shlex.join(words))
     words = shlex.split(re.sub(r"--episodes \d+", "", line))
     if words[0] == "train":
-        tiny = words[1] in recipes.NAMES and "--init" not in words
+        tiny = words[1] in BUILT_IN and "--init" not in words
         return [*words, "--steps", 2, *["--preset", "tiny"] * tiny]
     if words[0] == "speak":
         words[2] = "ab c"
@@ -105,7 +106,7 @@ def shortened(words):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
 def test_the_commands_run(page, desk, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
-    monkeypatch.setattr(recipes, "_OWN", {})
+    monkeypatch.setattr(registry, "USER_RECIPES", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.delitem(sys.modules, "topics", raising=False)
     for words in commands(page):

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.support import listing
-from trainloom import recipes
+from trainloom.recipes.registry import BUILT_IN
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.full
@@ -64,7 +64,7 @@ def oldest():
 @pytest.mark.parametrize("versions", [oldest(), []], ids=["oldest", "newest"])
 def test_each_recipe_trains_without_our_pins(run, versions, data_for):
     run("pip", "install", f"{ROOT}[robot]", f"torch=={torch.__version__.split('+')[0]}", *versions)
-    for name in recipes.NAMES:
+    for name in BUILT_IN:
         data = data_for(name)
         run("trainloom", "train", name, data, "--out", name, "--preset", "tiny", "--steps", 3)
         run("trainloom", "eval", name, data)

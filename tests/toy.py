@@ -24,7 +24,7 @@ from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Scores
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved_model import open_initial
+from trainloom.engine.start.initial_weights import open_initial
 from trainloom.engine.start.resolve import resolve
 from trainloom.storage.cache import digest
 
@@ -150,7 +150,7 @@ def configure(data, out=None, file=None, **flags):
     flags = {"train": [str(data)], **flags}
 
     def init_settings(asked):
-        return open_initial(Toy, asked, Listener()).settings
+        return open_initial([], asked, Listener()).settings
 
     return resolve("toy", PRESETS, flags, file, out and Run(out), init_settings)
 

@@ -20,7 +20,6 @@ from benchmarks.common import clips_of, machine, trainloom
 from trainloom.audio.decode import read_audio
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.loading import load_model
-from trainloom.recipes.rwkv_tts.infer import RwkvSynthesizer
 from trainloom.tasks.whisper_judge import Whisper
 from trainloom.text.edits import edits_and_lengths
 from trainloom.text.normalize import normalize
@@ -57,14 +56,17 @@ def judge(run, corpus):
     recipe, _, hardware = loaded = load_model(str(run), {}, quiet := Reporter())
     examples = list(recipe.read(recipe.config, corpus, "test", quiet))
     speaker, listen = (
-        RwkvSynthesizer(*loaded, quiet),
+        loaded.synthesizer(quiet),
         Whisper("openai/whisper-small", "en", hardware),
     )
-    sounds = speaker.imitate(examples, seed=0)
-    speaker.conclude(found := Findings())
+    sounds = speaker.resynthesize(examples, seed=0)
+    speaker.add_findings(found := Findings())
     print("ended:", found.facts["ended"])
-    kinds = {key: [own[key] for own in sounds] for key in ("voice", "codec")}
-    kinds["recordings"] = [read_audio(Path(one.clip.audio)) for one in examples]
+    kinds = {
+        "voice": [result.synthesized for result in sounds],
+        "codec": [result.codec for result in sounds],
+        "recordings": [result.recording for result in sounds],
+    }
     for name, own in kinds.items():
         heard = [text for at in range(0, TEST, 10) for text in listen(own[at : at + 10])]
         pairs = zip((one.clip.text for one in examples), map(spelt, heard), strict=True)

@@ -17,7 +17,6 @@ import numpy as np
 from benchmarks.common import PEER_SCRIPTS, clips_of, machine, peer_python, trainloom
 from trainloom.audio.decode import Audio, read_audio
 from trainloom.engine.reporter import Reporter
-from trainloom.recipes.flow_tts.infer import FlowSynthesizer
 from trainloom.recipes.loading import load_model
 
 
@@ -45,7 +44,7 @@ def main():
         flags = "--speaker-encoder", encoder, "--budget", args.budgets[1]
         trainloom("train", "flow-tts", args.corpus, "--out", run, *flags)
 
-        speaker = FlowSynthesizer(*load_model(str(run), {}, quiet), quiet)
+        speaker = load_model(str(run), {}, quiet).synthesizer(quiet)
         train, test = (clips_of(args.corpus, split) for split in ("train", "test"))
         names, spoken = sorted({clip.speaker for clip in train}), []
         for seed, clip in enumerate(test):
@@ -54,7 +53,7 @@ def main():
             )
             voice = speaker.voice(None, Path(other.audio))
             spoken.append(
-                Audio(*speaker.say(speaker.pieces([clip.text]), voice, seed), speaker.rate, 1)
+                Audio(*speaker.synthesize(speaker.split([clip.text]), voice, seed), speaker.rate, 1)
             )
         known = [c for n in names for c in rng.sample([c for c in train if c.speaker == n], 50)]
         recorded = [read_audio(Path(clip.audio)) for clip in (*known, *test)]

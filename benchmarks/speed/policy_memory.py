@@ -31,7 +31,6 @@ from trainloom.engine.runs.saved_model import WEIGHTS, write_model
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.data import ROBOTS
-from trainloom.recipes.pi0.infer import Pi0Policy
 from trainloom.recipes.pi0.prompts import TOKENIZER, train_tokenizer
 from trainloom.recipes.pi0.recipe import Item, Pi0Recipe
 from trainloom.robot.observation import Observation
@@ -67,9 +66,9 @@ def write(folder):
 
 
 def sample(folder):
-    policy = Pi0Policy(*load_model(str(folder), {}, Reporter()))
+    policy = load_model(str(folder), {}, Reporter()).policy(Reporter())
     start, size = time.perf_counter(), (folder / WEIGHTS).stat().st_size / 1e9
-    assert np.isfinite(policy.act(SEEN, policy.noise(np.random.default_rng(0)))).all()
+    assert np.isfinite(policy.denoise(SEEN, policy.noise(np.random.default_rng(0)))).all()
     seconds, most = time.perf_counter() - start, peak()
     print(f"sampled in {seconds:.0f} s: {most:.2f} GB, {most / size:.2f}x {size:.2f} GB of weights")
 

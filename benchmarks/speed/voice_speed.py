@@ -11,7 +11,6 @@ from piper import PiperVoice
 
 from benchmarks.common import clips_of, machine, race, ratio
 from trainloom.engine.reporter import Reporter
-from trainloom.recipes.flow_tts.infer import FlowSynthesizer
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.shared.demo_corpus import synthetic_sentences
 
@@ -24,7 +23,7 @@ def main():
     parser.add_argument("corpus", type=Path, help="whose first ten test sentences are spoken")
     args, quiet = parser.parse_args(), Reporter()
     print(machine())
-    speaker = FlowSynthesizer(*load_model(args.run, {"hardware.device": "cpu"}, quiet), quiet)
+    speaker = load_model(args.run, {"hardware.device": "cpu"}, quiet).synthesizer(quiet)
     lines, voice = (
         [clip.text for clip in clips_of(args.corpus, "test")[:10]],
         speaker.voice(None, None),
@@ -39,7 +38,7 @@ def main():
     )
 
     def own():
-        samples = sum(map(len, speaker.say(speaker.pieces(lines), voice, 0)))
+        samples = sum(map(len, speaker.synthesize(speaker.split(lines), voice, 0)))
         seconds["trainloom"].append(samples / speaker.rate)
 
     def peer():

@@ -8,15 +8,27 @@ from trainloom.version import __version__
 
 __all__ = [
     "Config",
+    "Encoder",
     "Examples",
+    "Findings",
     "Model",
+    "Policy",
     "Recipe",
+    "RecipeSpec",
+    "Resynthesis",
+    "SavedModel",
     "Scores",
     "Skipped",
+    "Split",
     "Stopped",
+    "Synthesizer",
     "TrainloomError",
+    "Transcriber",
+    "Word",
     "__version__",
     "digest",
+    "evaluate",
+    "export",
     "load",
     "override",
     "setting",
@@ -24,29 +36,41 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from trainloom.api import Model, load, train
+    from trainloom.api import Model, evaluate, export, load, train
     from trainloom.engine.config.schema import Config, setting
     from trainloom.engine.config.settings import override
-    from trainloom.engine.data.examples import Examples, Skipped
+    from trainloom.engine.data.examples import Examples, Skipped, Split
     from trainloom.engine.recipe import Recipe
-    from trainloom.engine.reporter import Scores
+    from trainloom.engine.reporter import Findings, Scores
+    from trainloom.engine.runs.saved_model import SavedModel
+    from trainloom.recipes.spec import RecipeSpec
     from trainloom.storage.cache import digest
+    from trainloom.tasks.encoder import Encoder
+    from trainloom.tasks.policy import Policy
+    from trainloom.tasks.synthesizer import Resynthesis, Synthesizer
+    from trainloom.tasks.transcriber import Transcriber, Word
 else:
-    _HOMES = {
-        "api": ("Model", "load", "train"),
-        "storage.cache": ("digest",),
+    _MODULES = {
+        "api": ("Model", "evaluate", "export", "load", "train"),
         "engine.config.schema": ("Config", "setting"),
-        "engine.data.examples": ("Examples", "Skipped"),
-        "engine.recipe": ("Recipe",),
-        "engine.reporter": ("Scores",),
         "engine.config.settings": ("override",),
+        "engine.data.examples": ("Examples", "Skipped", "Split"),
+        "engine.recipe": ("Recipe",),
+        "engine.reporter": ("Findings", "Scores"),
+        "engine.runs.saved_model": ("SavedModel",),
+        "recipes.spec": ("RecipeSpec",),
+        "storage.cache": ("digest",),
+        "tasks.encoder": ("Encoder",),
+        "tasks.policy": ("Policy",),
+        "tasks.synthesizer": ("Resynthesis", "Synthesizer"),
+        "tasks.transcriber": ("Transcriber", "Word"),
     }
 
     def __getattr__(name: str) -> object:
         """Imports on first use, so that `trainloom --help` does not wait for PyTorch."""
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""`trainloom.train` and `trainloom.load`."""
+"""`trainloom.train`, `load`, `evaluate` and `export`."""
 
 import contextlib
 import functools
@@ -11,16 +11,22 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
-from trainloom import recipes
 from trainloom.engine import loop
 from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
-from trainloom.recipes.loading import Loaded, load_model
+from trainloom.recipes import registry
+from trainloom.recipes.configure import configure
+from trainloom.recipes.loading import LoadedModel, load_model
+from trainloom.recipes.scoring import JudgeOptions, score_model
+from trainloom.tasks.encoder import Encoder
+from trainloom.tasks.policy import Policy
+from trainloom.tasks.synthesizer import Synthesizer
+from trainloom.tasks.transcriber import Transcriber
 from trainloom.terminal import Terminal
 
-Place = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 
 
 class Speech(NamedTuple):
@@ -29,11 +35,11 @@ class Speech(NamedTuple):
 
 
 def train(
-    recipe: Place,
-    data: Place | Sequence[Place],
-    out: Place,
+    recipe: StrPath,
+    data: StrPath | Sequence[StrPath],
+    out: StrPath,
     *,
-    config: Place | None = None,
+    config: StrPath | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Path:
@@ -45,67 +51,121 @@ def train(
     flags |= {key: [flags[key]] for key in ("train", "valid") if isinstance(flags.get(key), str)}
     if not flags["train"]:
         raise TrainloomError("There is no data to train on. Give a path, or a list of them.")
-    name, run = recipes.admit(os.fspath(recipe)), Run(Path(out).expanduser())
-    with _leaving_no_trace():
-        chosen = recipes.configure(name, flags, Path(config) if config else None, run)
-        loop.train(recipes.recipe_class(name), chosen, run, Terminal(quiet=quiet), Stop())
+    name, run = registry.register(os.fspath(recipe)), Run(Path(out).expanduser())
+    spec, terminal = registry.get_spec(name), Terminal(quiet=quiet)
+    with _restoring_global_state():
+        resolved = configure(name, flags, Path(config) if config else None, run)
+        loop.train(spec.recipe_class(), resolved, run, terminal, Stop(), spec.loaded_importers())
     return run.model
 
 
-def load(path: Place, *, recipe: Place | None = None, **settings: Any) -> "Model":
+def load(path: StrPath, *, recipe: StrPath | None = None, **settings: Any) -> "Model":
     """A run, its `model/`, a checkpoint, or another toolkit's model.
 
     A model of your own recipe file needs that file as `recipe`.
     """
-    wanted = [recipes.admit(os.fspath(recipe))] if recipe else []
-    name, reporter = os.path.expanduser(path), Terminal(quiet=True)
-    with _leaving_no_trace():
-        return Model(load_model(name, _plain(settings), reporter, wanted), reporter)
+    with _restoring_global_state():
+        return Model(_load(path, recipe, settings), Terminal(quiet=True))
+
+
+def evaluate(
+    model: "StrPath | Model",
+    data: StrPath,
+    *,
+    recipe: StrPath | None = None,
+    judge: StrPath | None = None,
+    language: str | None = None,
+    speaker_encoder: StrPath | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Like `trainloom eval --json`: `count`, the recipe's metrics as fractions, and `skipped`."""
+    options = JudgeOptions(*_plain([judge, language, speaker_encoder])) if judge else None
+    with _restoring_global_state():
+        loaded, terminal = _load(model, recipe, settings), Terminal(quiet=True)
+        return score_model(loaded, os.path.expanduser(data), terminal, options).record
+
+
+def export(
+    model: "StrPath | Model",
+    format: str,
+    out: StrPath,
+    *,
+    recipe: StrPath | None = None,
+    robot: str | None = None,
+    **settings: Any,
+) -> Path:
+    """Like `trainloom export`. Returns the path that it wrote."""
+    on_cpu = {} if isinstance(model, Model) else {"hardware.device": "cpu"}
+    with _restoring_global_state():
+        loaded = _load(model, recipe, on_cpu | settings)
+        loaded.model.cpu()
+        try:
+            return loaded.export(format, Path(out).expanduser(), robot)
+        finally:
+            loaded.model.to(loaded.hardware.device)
+
+
+def _load(
+    model: "StrPath | Model", recipe: StrPath | None, settings: Mapping[str, Any]
+) -> LoadedModel:
+    if isinstance(model, Model):
+        if settings:
+            raise TrainloomError(f"The model is loaded already. Give {min(settings)} to `load`.")
+        return model._loaded
+    name = registry.register(os.fspath(recipe)) if recipe else None
+    path = os.path.expanduser(model)
+    return load_model(path, _plain(settings), Terminal(quiet=True), recipe_name=name)
 
 
 class Model:
     """What `load` returns. Use it from one thread at a time."""
 
-    def __init__(self, loaded: Loaded, reporter: Reporter) -> None:
+    def __init__(self, loaded: LoadedModel, reporter: Reporter) -> None:
         self.recipe, self.module = loaded.recipe, loaded.model
-        self._inference = functools.cache(functools.partial(loaded.inference, reporter))
-        self._noise = np.random.default_rng(0)
+        self._loaded, self._reporter = loaded, reporter
+        self._rng = np.random.default_rng(0)
 
-    def transcribe(self, audio: Place) -> str:
+    def transcribe(self, audio: StrPath) -> str:
         """What is said in a file of any length."""
-        return self._able_to("transcribe").text(Path(audio))
+        return self._transcriber.transcribe(Path(audio))
 
     def speak(
         self,
         text: str,
         *,
         speaker: str | None = None,
-        voice: Place | None = None,
+        voice: StrPath | None = None,
         voice_text: str | None = None,
         seed: int = 0,
     ) -> Speech:
         """As a `speaker` that the model has learnt, or in the `voice` of a recording."""
-        own = self._able_to("speak")
-        chosen = own.voice(speaker, Path(voice) if voice else None, voice_text)
-        return Speech(own.whole(text.splitlines(), chosen, seed), own.rate)
+        synthesizer = self._synthesizer
+        chosen = synthesizer.voice(speaker, Path(voice) if voice else None, voice_text)
+        return Speech(synthesizer.speak(text.splitlines(), chosen, seed), synthesizer.rate)
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         """For each [MASK], the likeliest guesses, each with its `token` and `probability`."""
-        return self._able_to("fill")(text, top)
+        return self._encoder.fill(text, top)
 
     def act(self, observation: Mapping[str, Any], *, robot: str | None = None) -> np.ndarray:
-        """A chunk of actions in the robot's units, from its pictures, `state` and `prompt`."""
-        from trainloom.robot.observation import parse_observation
+        """A chunk of actions in the robot's units, from its images, `state` and `prompt`."""
+        return self._policy.for_robot(robot).act(observation, self._rng)
 
-        policy = self._able_to("act", name=robot)
-        return policy.act(parse_observation(observation, policy.robot), policy.noise(self._noise))
+    @functools.cached_property
+    def _transcriber(self) -> Transcriber[Any, Any]:
+        return self._loaded.transcriber(self._reporter)
 
-    def _able_to(self, task: str, **options: Any) -> Any:
-        if (name := self.recipe.config.recipe) not in (able := recipes.TASKS[task]):
-            raise TrainloomError(
-                f"A model of the {name} recipe cannot {task}. Load one of {' or '.join(able)}."
-            )
-        return self._inference(**options)
+    @functools.cached_property
+    def _synthesizer(self) -> Synthesizer[Any, Any]:
+        return self._loaded.synthesizer(self._reporter)
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder[Any, Any]:
+        return self._loaded.encoder(self._reporter)
+
+    @functools.cached_property
+    def _policy(self) -> Policy[Any, Any]:
+        return self._loaded.policy(self._reporter)
 
 
 def _plain(value: Any) -> Any:
@@ -120,7 +180,7 @@ def _plain(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _leaving_no_trace() -> Iterator[None]:
+def _restoring_global_state() -> Iterator[None]:
     """Restores what the engine, or a tracker, sets for the whole process."""
     threads, strict = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     matmul, cudnn = torch.backends.cuda.matmul, cast(Any, torch.backends.cudnn)

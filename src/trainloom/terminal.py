@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rich import progress
 from rich.console import Console
 
 from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_metrics
@@ -90,6 +89,8 @@ class Terminal(Reporter):
         if self._quiet or not (sys.stderr.isatty() and self.console.is_interactive):
             yield self._lines(label, total, done)
             return
+        from rich import progress  # slow to import, and only a terminal shows it
+
         columns = (
             progress.TextColumn(label),
             progress.BarColumn(bar_width=None),

@@ -16,9 +16,9 @@ HOLDER = """
 import socket, sys, time
 from pathlib import Path
 socket.gethostname = lambda: sys.argv[2]
-from trainloom.engine.disk import locks
+from trainloom.storage import locks
 locks.LEASE_SECONDS, locks.RENEW_SECONDS = 3.0, 0.1
-with locks.waiting_for(Path(sys.argv[1])):
+with locks.acquire(Path(sys.argv[1])):
     print(flush=True)
     time.sleep(60)
 """

@@ -13,7 +13,7 @@ steps = pickle.loads(given["steps"])
 learner, ready = learner_of(steps.recipe), steps[given["step"]]
 if "compiled" in variant:
     model.wkv7 = model.wkv7.__wrapped__  # with a single batch, the compiler can take that too
-    for block in blocks_of(learner.model):
+    for block in blocks_of(learner.model, steps.recipe.block_lists):
         block.compile(dynamic=False)
 with plain_pytorch() if "plain" in variant else contextlib.nullcontext():
     for _ in turns(given["device"]):

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from trainloom.engine.config.schema import Positive, setting
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Positive, Purpose, setting
 
 NO_TEXT = "-"  # as the text column: transcripts are not needed
 _READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")

@@ -12,7 +12,8 @@ from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus_checks import Entry, audit, find_unlisted
 from trainloom.audio.store import ClipStore, Encoder, audio_digests
-from trainloom.engine.data.examples import Examples, Purpose, Skipped
+from trainloom.engine.config.schema import Purpose
+from trainloom.engine.data.examples import Examples, Skipped
 from trainloom.engine.data.prepare import C, Reader
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import pluralize

@@ -11,7 +11,8 @@ from trainloom.audio.corpus import Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.recordings import Recordings, SpeechReader
 from trainloom.audio.symbols import TextConfig, symbols_of
-from trainloom.engine.data.examples import Purpose, Split
+from trainloom.engine.config.schema import Purpose
+from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import C
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize, suggest

@@ -1,23 +1,41 @@
 """`trainloom lm`."""
 
 from argparse import Namespace
+from pathlib import Path
 
+from trainloom.cli.arguments import (
+    Parser,
+)
+from trainloom.cli.command import Command, Context
 from trainloom.engine.config import settings
-from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.language_model import build_model
-from trainloom.terminal import Terminal, print_result
-from trainloom.text.arpa import is_arpa, write_arpa
+from trainloom.terminal import print_result
 
 
-def lm(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("text", metavar="TEXT", type=Path, nargs="+", help="text files, or corpora")
+    add("--out", metavar="FILE", type=Path, required=True, help="an .arpa or .arpa.gz")
+    add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
+    parser.add_json()
+    parser.add_command_settings()
+
+
+def run(args: Namespace, context: Context) -> None:
+    from trainloom.recipes.asr.config import AsrConfig
+    from trainloom.recipes.asr.language_model import build_model
+    from trainloom.text.arpa import is_arpa, write_arpa
 
     if args.out.is_dir() or (args.out.exists() and not is_arpa(args.out)):
         raise TrainloomError(f"{args.out} exists, and is no ARPA file. Give another --out.")
     config = settings.override(AsrConfig(), args.flags)
-    model = build_model(args.text, args.order, config.text, config.corpus, terminal)
+    model = build_model(args.text, args.order, config.text, config.corpus, context.terminal)
     write_arpa(model, args.out)
     counts = [len(level.word) for level in model.levels]
     sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(counts, 1))
     print_result(args.json, {"path": str(args.out), "ngrams": counts}, f"{args.out} has {sizes}")
+
+
+COMMAND = Command(
+    "Build a word n-gram model for --decode.lm.", add_arguments, run, needs_torch=False
+)

@@ -6,14 +6,17 @@ import io
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
+from trainloom.cli.command import Context
 from trainloom.cli.launch import launch
-from trainloom.cli.parser import parse
+from trainloom.cli.parser import COMMANDS, parse
 from trainloom.engine.distributed import processes
 from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import ExitReason, Stopped, TrainloomError
+from trainloom.terminal import Terminal, printable
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -33,15 +36,7 @@ def _run(words: Sequence[str], say: Callable[[ExitReason], None]) -> int:
             if args.command == "train" and args.processes > 1 and not is_rank:
                 launch(_run, words, args.processes, stop)
                 return 0
-            with stop.deferred():  # an exception inside torch's import can abort the process
-                from trainloom.cli import commands
-
-                commands.find(args.command)
-                if args.command == "train":
-                    importlib.import_module("torch")
-            if stop.requested:
-                stop.request()
-            commands.run(args, stop, say)
+            _execute(args, Terminal(say), stop)
     except BrokenPipeError:  # as in `trainloom transcribe ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -55,9 +50,17 @@ def _run(words: Sequence[str], say: Callable[[ExitReason], None]) -> int:
     return 0
 
 
-def _print_ending(ending: ExitReason) -> None:
-    from trainloom.terminal import printable
+def _execute(args: Namespace, terminal: Terminal, stop: Stop) -> None:
+    command = COMMANDS[args.command]
+    if command.needs_torch:
+        with stop.deferred():  # an exception inside torch's import can abort the process
+            importlib.import_module("torch")
+        if stop.requested:
+            stop.request()
+    command.run(args, Context(terminal, stop, lambda words: _execute(parse(words), terminal, stop)))
 
+
+def _print_ending(ending: ExitReason) -> None:
     prefix = "" if isinstance(ending, Stopped) else "error: "
     print(prefix + printable(str(ending)), file=sys.stderr, flush=True)
 

@@ -1,7 +1,7 @@
 """One update: forward and backward over the micro-batches, then clipping and the optimizers."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -21,10 +21,11 @@ from trainloom.engine.loader import RankBatch
 from trainloom.engine.optim.ema import Ema
 from trainloom.engine.optim.module_paths import freeze, training_mode
 from trainloom.engine.optim.optimizers import Optimizers
-from trainloom.engine.recipe import Batch, Recipe
-from trainloom.errors import TrainloomError
+from trainloom.engine.recipe import DEFAULT_BLOCK_LISTS, Batch, Recipe
+from trainloom.errors import TrainloomError, abridge, suggest
 
 FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 1000
+_LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 
 class UpdateResult(NamedTuple):
@@ -61,17 +62,16 @@ class Learner:
         self._frozen = recipe.frozen()
         freeze(model, self._frozen)
         self.objective = Objective(recipe, model)
-        layout.place(self.objective)
+        blocks = _blocks(recipe, model)
+        layout.place(self.objective, blocks)
         if isinstance(layout, FullySharded):
             layout.fill(model, build)
         if config.hardware.recompute:
-            if not any(True for _ in blocks_of(model)):
-                raise TrainloomError("--hardware.recompute needs a model with a list named blocks.")
-            recompute_blocks(model)
+            recompute_blocks(blocks)
         training_mode(model, self._frozen)
         if config.hardware.compile:
             # Alike blocks share one compilation, and a recipe's host-side code stays out of it.
-            for module in list(blocks_of(model)) or [model]:
+            for module in blocks or [model]:
                 module.compile(dynamic=None if module is model else True)
         self._wrapped = layout.wrap(self.objective)
 
@@ -139,6 +139,7 @@ class Learner:
                 self._doing("forward", work, number)
                 with self.hardware.autocast():
                     sums = self._wrapped(self.hardware.move(batch))
+                _require_same_terms(sums, counts)
                 terms = torch.stack(
                     [sums[k].float() * (weight / (n or 1)) for k, n in counts.items()]
                 )
@@ -194,3 +195,37 @@ class Learner:
             self.model.eval()
             yield
         training_mode(self.model, self._frozen)
+
+
+def _blocks(recipe: Recipe[Any], model: nn.Module) -> list[nn.Module]:
+    names, recompute = recipe.block_lists, recipe.config.hardware.recompute
+    names = [names] if isinstance(names, str) else names
+    if tuple(names) != DEFAULT_BLOCK_LISTS:
+        for name in names:
+            if not blocks_of(model, [name]):
+                lists = [
+                    path for path, module in model.named_modules() if isinstance(module, _LISTS)
+                ]
+                raise TrainloomError(
+                    f"The recipe's `block_lists` has {name}, which is no module list of its model. "
+                    + (suggest(name, lists) if lists else "Leave it out.")
+                )
+    if not (blocks := blocks_of(model, names)) and recompute:
+        raise TrainloomError(
+            "--hardware.recompute needs a model with a list named blocks, "
+            "or a recipe that names another in `block_lists`."
+        )
+    return blocks
+
+
+def _require_same_terms(sums: Mapping[str, Tensor], counts: Mapping[str, float]) -> None:
+    if uncounted := [name for name in sums if name not in counts]:
+        raise TrainloomError(
+            f"The recipe's `loss` returns {abridge(uncounted)}, which its `counts` lacks. "
+            "Add a count for each loss term."
+        )
+    if missing := [name for name in counts if name not in sums]:
+        raise TrainloomError(
+            f"The recipe's `counts` has {abridge(missing)}, which its `loss` does not return. "
+            "Return every term for every batch, as zero where there is nothing to sum."
+        )

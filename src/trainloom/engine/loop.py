@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainloom.engine.config.schema import BatchConfig, Config
@@ -21,7 +21,7 @@ from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.runs import state
 from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved_model import write_model
+from trainloom.engine.runs.saved_model import Importer, write_model
 from trainloom.engine.runs.writer import CheckpointWriter
 from trainloom.engine.start.starter import Job, Starter
 from trainloom.engine.start.summary import describe_machine
@@ -30,7 +30,12 @@ from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
 
 
 def train(
-    kind: type[Recipe[Any]], config: Config, run: Run, reporter: Reporter, stop: Stop
+    kind: type[Recipe[Any]],
+    config: Config,
+    run: Run,
+    reporter: Reporter,
+    stop: Stop,
+    importers: Sequence[Importer[Any]] = (),
 ) -> None:
     """Bring `run` to its end from wherever it stands."""
     place = RankInfo.from_environment()
@@ -41,7 +46,7 @@ def train(
     ):
         reporter = reporter if world.leads else Reporter()
         with out_of_memory(_memory_advice(config.batch)):
-            job = Starter(kind, run, hardware, world, reporter).start(config)
+            job = Starter(kind, run, hardware, world, reporter, importers).start(config)
         if job is None:
             reporter.note(f"{run.folder} is finished already.")
             return

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,15 +10,13 @@ from torch import Tensor, nn
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import C, Reader
+from trainloom.engine.hardware import Hardware
 from trainloom.engine.reporter import Findings, Reporter, Scores
-
-if TYPE_CHECKING:
-    from trainloom.engine.hardware import Hardware
-    from trainloom.engine.runs.saved_model import SavedModel
 
 # Tensors move to the device. Everything else, NumPy arrays included, stays on the host.
 # The engine adds "step", counting from 0, to a training batch.
 Batch = dict[str, Any]
+DEFAULT_BLOCK_LISTS = ("blocks",)
 
 
 class Recipe(Reader[C]):
@@ -28,6 +26,11 @@ class Recipe(Reader[C]):
     higher_is_better: ClassVar[bool] = False
     # Module paths of input and output layers, which Muon leaves to AdamW.
     outer_modules: Sequence[str] = ()
+    # The module lists whose children are the units of sharding, recomputing and compiling. Each is
+    # an attribute name or the end of a module path, as "layers" or "encoder.layer".
+    block_lists: Sequence[str] = DEFAULT_BLOCK_LISTS
+    # The module that --init loads from another recipe's model.
+    encoder_module: ClassVar[str | None] = "encoder"
     # For the model card: the Hub's name of the task, and a command that uses the model.
     task: ClassVar[str] = ""
     usage: ClassVar[str] = "trainloom eval MODEL DATA --recipe {recipe}"
@@ -68,11 +71,6 @@ class Recipe(Reader[C]):
         """A weight's factor on the learning rate, and whether it decays."""
         return 1, weight.ndim > 1
 
-    @classmethod
-    def import_model(cls, name: str, config: C) -> "SavedModel | None":
-        """Another toolkit's model in this recipe's terms. None if `name` is nothing of the kind."""
-        return None
-
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
@@ -102,9 +100,7 @@ class Recipe(Reader[C]):
     def score(self, records: Sequence[Any], split: Split) -> Scores:
         """Metrics from the records of the whole split, given in its order."""
 
-    def illustrate(
-        self, model: nn.Module, split: Split, hardware: "Hardware"
-    ) -> Mapping[str, bytes]:
+    def illustrate(self, model: nn.Module, split: Split, hardware: Hardware) -> Mapping[str, bytes]:
         """Files, such as sounds and pictures, that a validation saves. One rank makes them."""
         return {}
 

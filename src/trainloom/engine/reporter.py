@@ -65,6 +65,9 @@ class Reporter:
     def scores(self, title: str, scores: Scores) -> None:
         """How a model did on a split."""
 
+    def outliers(self, scores: Scores) -> None:
+        """Name the examples that a score singles out."""
+
     def ending(self, ending: ExitReason) -> None:
         """Last words, when the process must exit without raising them."""
 

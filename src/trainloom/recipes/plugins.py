@@ -1,13 +1,17 @@
 """Importing a user's recipe: a file that the caller names, or an installed entry point."""
 
 import importlib.util
+import inspect
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from trainloom.engine.config.schema import Config
+from trainloom.engine.config import settings
+from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.errors import TrainloomError
+from trainloom.recipes.spec import AnySpec, RecipeSpec, force
 
 GROUP = "trainloom.recipes"
 _sources: dict[Path, bytes] = {}  # of the files, as they were last imported
@@ -20,7 +24,7 @@ def installed() -> dict[str, str]:
     return {point.name: point.module for point in entry_points(group=GROUP)}
 
 
-def import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> AnySpec:
     """Under its own name and through `sys.path`, where loader workers find it too."""
     if not path.is_file():
         raise TrainloomError(f"{path} does not exist. Check the path.")
@@ -38,21 +42,60 @@ def import_file(path: Path) -> ModuleType:
         sys.modules.pop(path.stem, None)
         Path(spec.cached or path.with_suffix(".pyc")).unlink(missing_ok=True)  # dated by the second
     _sources[path] = source
-    return import_recipe(path.stem)
+    return import_spec(path.stem)
 
 
-def import_recipe(name: str) -> ModuleType:
+def import_spec(module_name: str) -> AnySpec:
     """An error in the user's own code keeps its traceback."""
-    from trainloom.engine.recipe import Recipe
+    module = importlib.import_module(module_name)
+    spec = vars(module).get("SPEC")
+    if not isinstance(spec, RecipeSpec):
+        spec = _from_module_names(module)
+    if missing := _missing_part(spec):
+        raise TrainloomError(f"{module.__file__} is not a whole recipe. It must define {missing}.")
+    return spec
 
-    module = importlib.import_module(name)
-    kind, presets = getattr(module, "RECIPE", None), getattr(module, "PRESETS", None)
-    if not (isinstance(kind, type) and issubclass(kind, Recipe)):
-        lack = "RECIPE, a subclass of trainloom.Recipe"
-    elif kind.__abstractmethods__:
-        lack = f"these methods of {kind.__name__}: {', '.join(sorted(kind.__abstractmethods__))}"
-    elif not (isinstance(presets, Mapping) and isinstance(presets.get("small"), Config)):
-        lack = 'PRESETS, a dict with a trainloom.Config as "small"'
-    else:
-        return module
-    raise TrainloomError(f"{module.__file__} is not a whole recipe. It must define {lack}.")
+
+def _from_module_names(module: ModuleType) -> AnySpec:
+    """A module may define RECIPE, PRESETS and FORMATS in place of SPEC."""
+    recipe: Any = getattr(module, "RECIPE", None)
+    return RecipeSpec(
+        recipe=recipe,
+        presets=getattr(module, "PRESETS", {}),
+        importers=[recipe.import_model] if hasattr(recipe, "import_model") else [],
+        exporters=getattr(module, "FORMATS", {}),
+    )
+
+
+def _missing_part(spec: AnySpec) -> str | None:
+    from trainloom.engine.recipe import Recipe
+    from trainloom.tasks.encoder import Encoder
+    from trainloom.tasks.policy import Policy
+    from trainloom.tasks.synthesizer import Synthesizer
+    from trainloom.tasks.transcriber import Transcriber
+
+    if spec.recipe is None:
+        return "SPEC, a trainloom.RecipeSpec"
+    classes: list[tuple[Any, type]] = [
+        (spec.recipe, Recipe),
+        (spec.transcriber, Transcriber),
+        (spec.synthesizer, Synthesizer),
+        (spec.encoder, Encoder),
+        (spec.policy, Policy),
+    ]
+    for declared, base in classes:
+        if (cls := force(declared)) is None:
+            continue
+        if not (isinstance(cls, type) and issubclass(cls, base)):
+            return f"its {base.__name__.lower()} as a subclass of trainloom.{base.__name__}"
+        if inspect.isabstract(cls):
+            methods = ", ".join(sorted(vars(cls)["__abstractmethods__"]))
+            return f"these methods of {cls.__name__}: {methods}"
+    presets = spec.loaded_presets()
+    if not (isinstance(presets, Mapping) and isinstance(presets.get(DEFAULT_PRESET), Config)):
+        return f'its presets as a dict with a trainloom.Config under "{DEFAULT_PRESET}"'
+    for names in spec.command_settings.values():
+        for name in names:
+            if not settings.expand([name], type(spec.default_preset())):
+                return f"the setting {name}, which its command_settings names"
+    return None

@@ -13,11 +13,11 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import abridge
-from trainloom.recipes.asr.infer import Phrase
-from trainloom.recipes.shared.symbol_synthesizer import Speaker
 from trainloom.serve import limits
 from trainloom.serve.errors import ApiError
 from trainloom.tasks import transcripts
+from trainloom.tasks.synthesizer import Synthesizer
+from trainloom.tasks.transcriber import Phrase
 
 RATE = 24_000  # of OpenAI's headerless pcm. MP3 and Opus take it too, and not every rate.
 FORMATS = {  # libsndfile's format and subtype, and the media type
@@ -70,18 +70,23 @@ class _Warnings(Reporter):
 
 
 def speech(
-    speaker: Speaker[Any], text: str, voice: str | None, speed: float, seed: int, form: str
+    synthesizer: Synthesizer[Any, Any],
+    text: str,
+    voice: str | None,
+    speed: float,
+    seed: int,
+    form: str,
 ) -> Response:
-    if len(speaker.names) < 2:
+    if len(synthesizer.speakers) < 2:
         voice = None  # the client insists on one
-    elif voice not in (None, *speaker.names):
-        known = abridge(speaker.names, 12)
+    elif voice not in (None, *synthesizer.speakers):
+        known = abridge(synthesizer.speakers, 12)
         raise ApiError(400, f"There is no voice {voice!r:.100}. Choose from: {known}.", "voice")
-    speaker.reporter = warnings = _Warnings()
-    speaker.pace(speed)
-    samples = speaker.whole(text.splitlines(), speaker.voice(voice, None), seed)
-    rate = speaker.rate if form in ("wav", "flac") else RATE
-    samples = Audio(samples, speaker.rate, 1).at(rate).clip(-1, 1)
+    synthesizer.reporter = warnings = _Warnings()
+    synthesizer.set_speed(speed)
+    samples = synthesizer.speak(text.splitlines(), synthesizer.voice(voice), seed)
+    rate = synthesizer.rate if form in ("wav", "flac") else RATE
+    samples = Audio(samples, synthesizer.rate, 1).at(rate).clip(-1, 1)
     kind, subtype, media_type = FORMATS[form]
     order = "LITTLE" if form == "pcm" else "FILE"
     with soundfile.SoundFile(out := io.BytesIO(), "w", rate, 1, subtype, order, kind) as file:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,15 +11,19 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from trainloom import recipes
 from trainloom.engine.config import settings
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.loading import load_model
+from trainloom.recipes.spec import TaskName
 from trainloom.serve.errors import ApiError
+from trainloom.tasks.encoder import Encoder
+from trainloom.tasks.policy import Policy
+from trainloom.tasks.synthesizer import Synthesizer
+from trainloom.tasks.transcriber import Transcriber
 
 T = TypeVar("T")
-TASKS = {recipe: task for task, able in recipes.TASKS.items() for recipe in able}
+ALL_TASKS = typing.get_args(TaskName)
 # What programs written for OpenAI ask for. They get the first model that does the task.
 ALIASES = {
     "transcribe": ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe"),
@@ -30,28 +35,29 @@ class Models:
     def __init__(
         self, paths: Sequence[str], flags: Mapping[str, Any], robot: str | None, reporter: Reporter
     ) -> None:
-        self.by_task: dict[str, dict[str, Any]] = {task: {} for task in TASKS.values()}
+        self.transcribers: dict[str, Transcriber[Any, Any]] = {}
+        self.synthesizers: dict[str, Synthesizer[Any, Any]] = {}
+        self.encoders: dict[str, Encoder[Any, Any]] = {}
+        self.policies: dict[str, Policy[Any, Any]] = {}
+        self.tasks: dict[str, TaskName] = {}  # each model's first
         self.started, flags_known = int(time.time()), set[str]()
         # The CPU kernels must not run on two threads at once, and one at a time bounds memory.
         self._thread, self._turn = ThreadPoolExecutor(1), asyncio.Lock()
         for name, path in _named(paths).items():
-            loaded = load_model(path, flags, reporter, list(TASKS), only_known=True)
-            task = TASKS[loaded.recipe.config.recipe]
-            options = {"name": robot} if task == "act" else {}
-            self.by_task[task][name] = loaded.inference(Reporter(), **options)
+            loaded = load_model(path, flags, reporter, ALL_TASKS, ignore_unknown_flags=True)
+            spec, quiet = loaded.spec, Reporter()
+            self.tasks[name] = spec.tasks[0]
+            if spec.transcriber:
+                self.transcribers[name] = loaded.transcriber(quiet)
+            if spec.synthesizer:
+                self.synthesizers[name] = loaded.synthesizer(quiet)
+            if spec.encoder:
+                self.encoders[name] = loaded.encoder(quiet)
+            if spec.policy:
+                self.policies[name] = loaded.policy(quiet).for_robot(robot)
             flags_known |= settings.describe(type(loaded.recipe.config)).keys()
         if unused := [settings.flag(key) for key in flags if key not in flags_known]:
             raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")
-
-    def find(self, task: str, name: str | None) -> Any:
-        able = self.by_task[task]
-        if name in able:
-            return able[name]
-        if able and name in (None, *ALIASES.get(task, ())):
-            return next(iter(able.values()))
-        cure = f"Choose from: {abridge(able, 12)}." if able else "This server has none."
-        message = f"There is no model {name!r:.100} that can {task}. {cure}"
-        raise ApiError(404, message, "model", "model_not_found")
 
     async def run(self, work: Callable[[], T], request: Request | None = None) -> T:
         """In the order of arrival. Nothing is done for a client that has left."""
@@ -59,6 +65,16 @@ class Models:
             if request and await request.is_disconnected():
                 raise ApiError(408, "The client has left.")
             return await asyncio.wrap_future(self._thread.submit(work))
+
+
+def choose(models: Mapping[str, T], name: str | None, task: TaskName) -> T:
+    if name is not None and name in models:
+        return models[name]
+    if models and name in (None, *ALIASES.get(task, ())):
+        return next(iter(models.values()))
+    advice = f"Choose from: {abridge(models, 12)}." if models else "This server has none."
+    message = f"There is no model {name!r:.100} that can {task}. {advice}"
+    raise ApiError(404, message, "model", "model_not_found")
 
 
 def _named(paths: Sequence[str]) -> dict[str, str]:

@@ -11,22 +11,20 @@ import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from trainloom.errors import TrainloomError
-from trainloom.recipes.pi0.infer import Pi0Policy
-from trainloom.robot.observation import Observation, parse_observation
-from trainloom.robot.scaling import Robot
 from trainloom.serve.models import Models
+from trainloom.tasks.policy import Policy
 
 _NUMBERS = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 
 
 def routes(models: Models, seed: int) -> APIRouter:
     """Each policy is at its name, and the first one at the root too."""
-    router, policies, rng = APIRouter(), models.by_task["act"], np.random.default_rng(seed)
+    router, policies, rng = APIRouter(), models.policies, np.random.default_rng(seed)
 
-    def answer(policy: Pi0Policy, message: bytes | None, last_total: float | None) -> bytes:
-        start, observation = time.perf_counter(), read_observation(message, policy.robot)
+    def answer(policy: Policy[Any, Any], message: bytes | None, last_total: float | None) -> bytes:
+        start, observation = time.perf_counter(), read_observation(message)
         asked = time.perf_counter()
-        actions, end = policy.act(observation, policy.noise(rng)), time.perf_counter()
+        actions, end = policy.act(observation, rng), time.perf_counter()
         if not np.isfinite(actions).all():
             raise TrainloomError("The actions are not finite. Check the units of the state.")
         array = {b"__ndarray__": True, b"data": actions.tobytes()}
@@ -45,7 +43,7 @@ def routes(models: Models, seed: int) -> APIRouter:
             await socket.close()
             return
         await socket.accept()
-        total, about = None, {"robot": policy.name, **policy.robot.describe()}
+        total, about = None, policy.describe()
         try:
             await socket.send_bytes(msgspec.msgpack.encode(about))
             while (message := await socket.receive())["type"] == "websocket.receive":
@@ -63,11 +61,9 @@ def routes(models: Models, seed: int) -> APIRouter:
     return router
 
 
-def read_observation(message: bytes | None, robot: Robot) -> Observation:
+def read_observation(message: bytes | None) -> dict[str, Any]:
     try:
-        return parse_observation(
-            _unpacked(msgspec.msgpack.decode(message or b"", type=dict[str, Any])), robot
-        )
+        return dict(_unpacked(msgspec.msgpack.decode(message or b"", type=dict[str, Any])))
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         raise TrainloomError(
             "Send an observation as a binary frame with one msgpack map."

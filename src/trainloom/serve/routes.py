@@ -18,7 +18,7 @@ from starlette.responses import HTMLResponse, JSONResponse
 
 from trainloom.serve import audio, limits
 from trainloom.serve.errors import ApiError
-from trainloom.serve.models import Models
+from trainloom.serve.models import Models, choose
 
 T = TypeVar("T")
 Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_CHARACTERS)]
@@ -50,12 +50,13 @@ class Masked(msgspec.Struct):
 def routes(models: Models) -> APIRouter:
     router, page = APIRouter(), Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     policy = _content_policy(page)
-    listed = {
+    listed: dict[str, dict[str, Any]] = {
         name: {"id": name, "object": "model", "created": models.started, "owned_by": "trainloom"}
-        | {"task": task, **({"voices": model.names} if task == "speak" else {})}
-        for task, able in models.by_task.items()
-        for name, model in able.items()
+        | {"task": task}
+        for name, task in models.tasks.items()
     }
+    for name, synthesizer in models.synthesizers.items():
+        listed[name]["voices"] = list(synthesizer.speakers)
 
     @router.get("/")
     async def try_it() -> Response:
@@ -81,11 +82,11 @@ def routes(models: Models) -> APIRouter:
             if not isinstance(upload := form.get("file"), UploadFile):
                 raise ApiError(400, "Upload the recording itself, as the form's file.", "file")
             asked = _checked({key: form[key] for key in form if key != "file"}, Transcription)
-            transcriber = models.find("transcribe", asked.model)
+            transcriber = choose(models.transcribers, asked.model, "transcribe")
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "upload")  # the client's name for it plays no part
                 seconds = await run_in_threadpool(_stored, upload, path)
-                phrases = await models.run(lambda: list(transcriber.listen(path)), request)
+                phrases = await models.run(lambda: list(transcriber.phrases(path)), request)
         finally:
             await form.close()
         return audio.transcript(phrases, asked.response_format, seconds, asked.language)
@@ -94,14 +95,14 @@ def routes(models: Models) -> APIRouter:
     async def speak(request: Request) -> Response:
         asked = await _body(request, Speech)
         given = asked.input, asked.voice, asked.speed, asked.seed, asked.response_format
-        speaker = models.find("speak", asked.model)
-        return await models.run(lambda: audio.speech(speaker, *given), request)
+        synthesizer = choose(models.synthesizers, asked.model, "speak")
+        return await models.run(lambda: audio.speech(synthesizer, *given), request)
 
     @router.post("/v1/fill-mask")
     async def fill(request: Request) -> Response:
         asked = await _body(request, Masked)
-        guess = models.find("fill", asked.model)
-        masks = await models.run(lambda: guess(asked.input, asked.top), request)
+        encoder = choose(models.encoders, asked.model, "fill")
+        masks = await models.run(lambda: encoder.fill(asked.input, asked.top), request)
         return JSONResponse({"masks": masks})
 
     return router

@@ -6,24 +6,25 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError, pluralize
-from trainloom.recipes.pi0.infer import Pi0Policy
-from trainloom.robot.observation import Observation
+from trainloom.robot.lerobot import STATE
 from trainloom.robot.simulators.base import CAMERA, EVALUATION, Simulator
 from trainloom.robot.video import video_writer
 from trainloom.storage import files
+from trainloom.tasks.policy import Policy
 
 FILMED, SIDE, CAPTION = 10, 320, 24  # episodes, and pixels
 Film = Callable[[np.ndarray, str], None]
 
 
 def rollout(
-    policy: Pi0Policy,
+    policy: Policy[Any, Any],
     simulator: Simulator,
     count: int,
     reporter: Reporter,
@@ -32,13 +33,6 @@ def rollout(
     video: Path | None = None,
 ) -> Findings:
     """With `shuffle`, each scene gets the instruction of one drawn at random."""
-    layout = policy.robot.layout
-    widths = len(layout.state.names), len(layout.action.picks)
-    if widths != (len(simulator.state_names), len(simulator.action_names)):
-        raise TrainloomError(
-            f"The policy lacks some of the state or action of {simulator.robot}. "
-            "Train one with all of it, on what `trainloom record` gives."
-        )
     outcomes = defaultdict(list)
     with _filming(video, simulator.fps) as film, reporter.task("Rolling out", count) as advance:
         for number in range(count):
@@ -67,15 +61,19 @@ def rollout(
 
 
 def _episode(
-    policy: Pi0Policy, simulator: Simulator, task: str, rng: np.random.Generator, film: Film | None
+    policy: Policy[Any, Any],
+    simulator: Simulator,
+    task: str,
+    rng: np.random.Generator,
+    film: Film | None,
 ) -> bool:
     """Half of each chunk is carried out before the policy looks again."""
     planned: list[np.ndarray] = []
     outcome = None
     for _ in range(simulator.limit):
         if not planned:
-            seen = Observation({CAMERA: simulator.picture()}, simulator.state(), task)
-            planned = list(policy.act(seen, policy.noise(rng))[: max(policy.horizon // 2, 1)])
+            chunk = _plan(policy, simulator, task, rng)
+            planned = list(chunk[: max(len(chunk) // 2, 1)])
         if film:
             film(simulator.picture(), task)
         if (outcome := simulator.step(np.nan_to_num(planned.pop(0)))) is not None:
@@ -85,6 +83,19 @@ def _episode(
         for _ in range(simulator.fps // 2):
             film(last, "success" if outcome else "failure")
     return bool(outcome)
+
+
+def _plan(
+    policy: Policy[Any, Any], simulator: Simulator, task: str, rng: np.random.Generator
+) -> np.ndarray:
+    observation = {CAMERA: simulator.picture(), STATE: simulator.state(), "prompt": task}
+    chunk = policy.act(observation, rng)
+    if chunk.shape[1] != len(simulator.action_names):
+        raise TrainloomError(
+            f"The policy gives {chunk.shape[1]} action values, and {simulator.robot} takes "
+            f"{len(simulator.action_names)}. Train on all that `trainloom record` gives."
+        )
+    return chunk
 
 
 def wilson(wins: int, count: int) -> tuple[float, float]:

@@ -2,10 +2,10 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -14,16 +14,9 @@ from trainloom.audio.corpus.clip import lines_of
 from trainloom.audio.decode import header_seconds, is_audio, stream_audio, wav_bytes
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.infer import (
-    LONGEST_PHRASE_SECONDS,
-    CtcTranscriber,
-    Phrase,
-    Timed,
-    joined,
-)
 from trainloom.storage import files
 from trainloom.tasks.sentence_matching import locate
-from trainloom.text.normalize import normalize
+from trainloom.tasks.transcriber import MAX_CLIP_SECONDS, Phrase, Transcriber, Word, join_words
 from trainloom.text.sentences import sentences
 from trainloom.text.table import to_csv
 
@@ -47,7 +40,7 @@ class Sentence(NamedTuple):
 
 
 def segment(
-    transcriber: CtcTranscriber,
+    transcriber: Transcriber[Any, Any],
     audio: Path,
     text: Path | None,
     out: Path,
@@ -56,12 +49,14 @@ def segment(
 ) -> Findings:
     files.require_unused(out)
     written = _read(text, audio, transcriber, language) if text else []
-    longest = transcriber.recipe.config.corpus.max_seconds
-    phrases = list(transcriber.listen(audio, min(longest, LONGEST_PHRASE_SECONDS)))
+    longest = transcriber.corpus_config.max_seconds
+    phrases = list(transcriber.phrases(audio, min(longest, MAX_CLIP_SECONDS)))
     passed: list[dict[str, str]] = []
     if text:
         cuts = []
-        for sentence, result in _Matcher(phrases, longest, least).match(written):
+        for sentence, result in _Matcher(phrases, longest, least, transcriber.normalize).match(
+            written
+        ):
             if isinstance(result, Cut):
                 cuts.append(result)
             else:
@@ -69,8 +64,8 @@ def segment(
                     {"where": f"{text}:{sentence.line}", "why": result, "text": sentence.text}
                 )
     else:
-        drafts = ((phrase, joined(phrase.words)) for phrase in phrases if phrase.words)
-        cuts = [Cut(p.start, p.end, draft.text, draft.confidence) for p, draft in drafts]
+        drafts = ((phrase, join_words(phrase.words)) for phrase in phrases if phrase.words)
+        cuts = [Cut(p.start, p.end, draft.text, _score(draft)) for p, draft in drafts]
         passed = [
             {"where": f"{audio} at {cut.start:.1f} s", "why": _too_low(cut.score, least)}
             | {"text": cut.text}
@@ -96,12 +91,17 @@ def segment(
     return found
 
 
+def _score(draft: Word) -> float:
+    return 1.0 if draft.confidence is None else draft.confidence
+
+
 def _too_low(score: float, least: float) -> str:
     return f"it scores {score:.2f}, under --min-score {least:g}."
 
 
-def _read(path: Path, audio: Path, transcriber: CtcTranscriber, language: str) -> list[Sentence]:
-    config = transcriber.recipe.config
+def _read(
+    path: Path, audio: Path, transcriber: Transcriber[Any, Any], language: str
+) -> list[Sentence]:
     if is_audio(path.name):
         raise TrainloomError(f"{path} is audio. Give one recording, and then its text.")
     if path.is_file() and path.stat().st_size > MOST_TEXT_BYTES:
@@ -112,9 +112,9 @@ def _read(path: Path, audio: Path, transcriber: CtcTranscriber, language: str) -
         )
 
     def letters(word: str) -> str:
-        return normalize(word, config.text.lowercase, config.text.keep).replace(" ", "")
+        return transcriber.normalize(word).replace(" ", "")
 
-    found = sentences(lines_of(path, config.corpus), language)
+    found = sentences(lines_of(path, transcriber.corpus_config), language)
     every = [Sentence(line, text, list(map(letters, text.split()))) for line, text in found]
     if not (spoken := [sentence for sentence in every if any(sentence.letters)]):
         raise TrainloomError(f"{path} has no words. Give the text that is read, or none.")
@@ -126,13 +126,15 @@ class _Matcher:
     phrases: Sequence[Phrase]
     longest: float
     least: float
+    normalize: Callable[[str], str]
 
     def __post_init__(self) -> None:
         self.times = [
-            label._replace(text=letter)
+            token._replace(text=letter)
             for phrase in self.phrases
-            for label in phrase.labels
-            for letter in label.text.strip()
+            for word in phrase.words
+            for token in word.tokens or [word._replace(text=self.normalize(word.text))]
+            for letter in token.text.replace(" ", "")
         ]
         self.heard = "".join(letter.text for letter in self.times)
         self._starts = [phrase.start for phrase in self.phrases]
@@ -216,7 +218,7 @@ class _Matcher:
             return max(middle, own.start - MARGIN_SECONDS)
         return min(middle, own.end + MARGIN_SECONDS)
 
-    def _phrase(self, letter: Timed) -> Phrase:
+    def _phrase(self, letter: Word) -> Phrase:
         return self.phrases[bisect.bisect(self._starts, letter.start + 1e-3) - 1]
 
 

@@ -5,35 +5,38 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from trainloom.recipes.asr.infer import Timed, joined
 from trainloom.storage.files import to_json
+from trainloom.tasks.transcriber import Word, join_words
 
 CUE_CHARACTERS, CUE_SECONDS, CUE_PAUSE = 80, 7.0, 0.6  # a cue ends at any of these
 LINGER_SECONDS = 0.4  # that a cue stays after its last word, if the next leaves room
 LINE_CHARACTERS = 42
 
 
-def as_text(words: Sequence[Timed]) -> str:
+def as_text(words: Sequence[Word]) -> str:
     return " ".join(word.text for word in words)
 
 
-def as_record(words: Sequence[Timed]) -> dict[str, Any]:
-    fields = ("word", *Timed._fields[1:])
-    return {"text": as_text(words), "words": [dict(zip(fields, w, strict=True)) for w in words]}
+def as_record(words: Sequence[Word]) -> dict[str, Any]:
+    timed = [
+        {"word": word.text, "start": word.start, "end": word.end, "confidence": word.confidence}
+        for word in words
+    ]
+    return {"text": as_text(words), "words": timed}
 
 
-def as_srt(words: Sequence[Timed]) -> str:
+def as_srt(words: Sequence[Word]) -> str:
     # SRT has no escapes, and players take <...> for markup.
     cues = ((span, text.replace("<", "‹").replace(">", "›")) for span, text in _cues(words, ","))
     return "".join(f"{number}\n{span}\n{text}\n\n" for number, (span, text) in enumerate(cues, 1))
 
 
-def as_vtt(words: Sequence[Timed]) -> str:
+def as_vtt(words: Sequence[Word]) -> str:
     cues = (f"{span}\n{html.escape(text, quote=False)}\n\n" for span, text in _cues(words, "."))
     return "WEBVTT\n\n" + "".join(cues)
 
 
-FORMATS: dict[str, Callable[[Sequence[Timed]], str]] = {
+FORMATS: dict[str, Callable[[Sequence[Word]], str]] = {
     "text": lambda words: as_text(words) + "\n",
     "json": lambda words: to_json(as_record(words)) + "\n",
     "srt": as_srt,
@@ -41,15 +44,15 @@ FORMATS: dict[str, Callable[[Sequence[Timed]], str]] = {
 }
 
 
-def _cues(words: Sequence[Timed], point: str) -> Iterator[tuple[str, str]]:
-    cues = [joined(group) for group in _groups(words)] if words else []
+def _cues(words: Sequence[Word], point: str) -> Iterator[tuple[str, str]]:
+    cues = [join_words(group) for group in _groups(words)] if words else []
     for cue, following in zip(cues, [*cues[1:], None], strict=False):
         end = min(cue.end + LINGER_SECONDS, following.start) if following else cue.end
         span = f"{_clock(cue.start, point)} --> {_clock(max(end, cue.start + 0.001), point)}"
         yield span, _two_lines(cue.text)
 
 
-def _groups(words: Sequence[Timed]) -> Iterator[Sequence[Timed]]:
+def _groups(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     """Cuts at every long pause, and then at the longest ones until each cue is short enough."""
     gaps = [after.start - before.end for before, after in itertools.pairwise(words)]
     ends = [at for at, gap in enumerate(gaps, 1) if gap >= CUE_PAUSE]

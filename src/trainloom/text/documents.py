@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
-from trainloom.engine.config.schema import setting
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Purpose, setting
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text import sentences
 from trainloom.text.decoding import inner_suffix, stream_parts

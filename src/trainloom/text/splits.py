@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Purpose
 
 _WORDS: dict[str, Purpose] = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),

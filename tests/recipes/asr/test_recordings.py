@@ -10,8 +10,8 @@ import pytest
 import soundfile
 
 from tests.support import read_corpus, tones
-from trainloom.recipes.asr.infer import Timed
 from trainloom.tasks.sentence_matching import locate
+from trainloom.tasks.transcriber import Word
 from trainloom.tasks.transcripts import as_srt, as_vtt
 
 RATE = 22050
@@ -65,13 +65,13 @@ def test_a_folder_with_a_bad_file(cli, trained, corpus, tmp_path):
 
 
 def test_subtitles():
-    words = [Timed("a<b", 0.5, 1, 1), Timed("c&d", 1.1, 1.5, 1), Timed("e", 3661.25, 3662, 1)]
+    words = [Word("a<b", 0.5, 1, 1), Word("c&d", 1.1, 1.5, 1), Word("e", 3661.25, 3662, 1)]
     assert as_srt(words) == (
         "1\n00:00:00,500 --> 00:00:01,900\na‹b c&d\n\n2\n01:01:01,250 --> 01:01:02,000\ne\n\n"
     )
     assert as_vtt(words).startswith("WEBVTT\n\n00:00:00.500 --> 00:00:01.900\na&lt;b c&amp;d\n\n")
     assert (as_srt([]), as_vtt([])) == ("", "WEBVTT\n\n")
-    steady = as_srt([Timed("word", at / 3, at / 3 + 0.3, 1) for at in range(300)])
+    steady = as_srt([Word("word", at / 3, at / 3 + 0.3, 1) for at in range(300)])
     assert steady.count("word") == 300
     assert max(map(len, steady.splitlines())) <= 42
 

@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 
 from tests.support import make, result, train
-from trainloom import recipes
 from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.bert import passages
 from trainloom.recipes.bert.objective import mask_tokens, sentence_pair, single_sequence
+from trainloom.recipes.registry import get_spec
 from trainloom.text import store
 
 
 def encoded(path, **flags):
     flags = {"train": [str(path)], "preset": "tiny", **flags}
-    config, kind = resolve("bert", recipes.presets("bert"), flags), recipes.recipe_class("bert")
+    config, kind = (
+        resolve("bert", get_spec("bert").loaded_presets(), flags),
+        get_spec("bert").recipe_class(),
+    )
     read = prepare(kind, config, Reporter())
     recipe = kind(config, kind.fit(config, read.train, Reporter()))
     return recipe, read.encoded(kind, config, recipe.assets, Reporter())

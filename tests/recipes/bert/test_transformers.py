@@ -6,12 +6,12 @@ import torch
 import transformers
 
 from tests.support import RHYMES, distance, make, train
-from trainloom import recipes
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.bert.objective import add_special_tokens
 from trainloom.recipes.loading import load_model
+from trainloom.recipes.registry import get_spec
 
 QUESTION = "Red foxes [MASK] over fences. [SEP] Small birds."
 
@@ -110,7 +110,7 @@ def test_picobert_trains_and_its_export_is_refused(prose, cli, tmp_path):
     ("preset", "millions"), [("picobert", 197), ("bert-base", 110), ("bert-mini", 11)]
 )
 def test_published_sizes(preset, millions):
-    config = recipes.presets("bert")[preset]
+    config = get_spec("bert").loaded_presets()[preset]
     with torch.device("meta"):
         model = Bert(config.model, config.text.size, True)
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6) == millions

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 from tests.support import Listener, add_rows, distance, make_corpus, tones, train, write_vocos
-from trainloom import recipes
 from trainloom.engine.runs.saved_model import open_model
 
 
@@ -62,7 +61,7 @@ def test_another_encoder_keeps_nothing_of_the_old_speakers(cli, voices, encoder,
 
 @pytest.mark.full
 @pytest.mark.parametrize("shard", [False, True])
-@pytest.mark.parametrize("recipe", recipes.TASKS["speak"])
+@pytest.mark.parametrize("recipe", ["flow-tts", "rwkv-tts"])
 def test_two_processes_learn_and_speak_like_one(recipe, shard, voices, tmp_path):
     flags = "--optim.name", "sgd", "--hardware.precision", "fp32", "--hardware.shard", shard
     one = train(recipe, voices, tmp_path / "one", 4, *flags)

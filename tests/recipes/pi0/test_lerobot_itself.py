@@ -11,7 +11,6 @@ from tests.support import train
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import export
-from trainloom.recipes.pi0.infer import Pi0Policy
 from trainloom.robot.observation import Observation
 
 GEMMA = {"depth": 2, "num_heads": 8, "num_kv_heads": 1, "head_dim": 16}
@@ -60,8 +59,8 @@ def test_an_export_acts_alike_in_robot_units(arm, tmp_path, cli, monkeypatch, va
     noise = rng.standard_normal((4, 32), np.float32)
     given = seen._asdict() | {"noise": noise, "sizes": SIZES}
     (file := tmp_path / "given.json").write_text(json.dumps(given, default=np.ndarray.tolist))
-    ours = Pi0Policy(*load_model(str(run), {"hardware.device": "cpu"}, Reporter()))
+    ours = load_model(str(run), {"hardware.device": "cpu"}, Reporter()).policy(Reporter())
     theirs = np.array(lerobot("act", tmp_path / "out", file))
-    assert theirs == pytest.approx(ours.act(seen, noise[:, :4]), abs=2e-3)
+    assert theirs == pytest.approx(ours.denoise(seen, noise[:, :4]), abs=2e-3)
     again = "--init", tmp_path / "out", "--preset", "tiny", "--steps", 1, *flags.split()
     cli("train", "pi0", arm, "--out", tmp_path / "again", *again)

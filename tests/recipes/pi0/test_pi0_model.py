@@ -18,7 +18,6 @@ from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.export import transformers_config
-from trainloom.recipes.pi0.infer import Pi0Policy
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.prompts import prompt
 from trainloom.robot.observation import Observation
@@ -104,7 +103,9 @@ def test_an_export_acts_alike_in_transformers_with_lora_merged(arm, tmp_path, cl
     flags = "--init", base, "--model.lora", 2, "--optim.lr", 0.02, "--steps", 8
     cli("train", "pi0", arm, "--out", tmp_path / "run", *flags)
     cli("export", tmp_path / "run", "--format", "transformers", "--out", out := tmp_path / "out")
-    ours = Pi0Policy(*load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()))
+    ours = load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()).policy(
+        Reporter()
+    )
     rng = np.random.default_rng(0)
     pictures = rng.integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
     state, noise = np.float32([1, 9, 22, 30]), rng.standard_normal((1, 4, 32), np.float32)
@@ -132,7 +133,7 @@ def test_an_export_acts_alike_in_transformers_with_lora_merged(arm, tmp_path, cl
         noise=torch.tensor(noise),
     )
     found = found[0, :, :4].numpy() * scale("actions")[1] + scale("actions")[0]
-    assert found == pytest.approx(ours.act(seen, noise[0, :, :4]), abs=2e-3)
+    assert found == pytest.approx(ours.denoise(seen, noise[0, :, :4]), abs=2e-3)
 
 
 def as_starvla(name):

@@ -126,20 +126,15 @@ def test_eval_gives_errors_in_the_robots_units_and_plots(arm, policy, tmp_path, 
 class Obedient:
     """The expert, for whichever block and tray it is told."""
 
-    horizon = 1
+    def __init__(self, simulator):
+        self.simulator = simulator
 
-    def __init__(self, simulator, robot):
-        self.simulator, self.robot = simulator, robot
-
-    def noise(self, rng):
-        return None
-
-    def act(self, seen: Observation, noise):
+    def act(self, observation, rng):
         told = Blocks()
         vars(told).update(vars(self.simulator))
-        told.wanted = [colour in seen.task for colour in COLOURS].index(True)
-        (told.tray,) = (tray for tray in TRAYS if tray in seen.task)
-        return [told.expert()]
+        told.wanted = [colour in observation["prompt"] for colour in COLOURS].index(True)
+        (told.tray,) = (tray for tray in TRAYS if tray in observation["prompt"])
+        return told.expert()[None]
 
 
 def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path, cli):
@@ -149,8 +144,7 @@ def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path
     assert len(frame_times(tmp_path / "a.mp4")[0]) > 5
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(part in page for part in ("Success in blocks: 0.0%", "<video", "actions.png"))
-    robot = load_model(str(run), {}, Reporter())[0].robots["blocks"]
-    expert = Obedient(simulator := Blocks(), robot)
+    expert = Obedient(simulator := Blocks())
     rates = [
         rollout(expert, simulator, 60, Reporter(), shuffle=shuffle).record["success_rate"]
         for shuffle in (False, True)

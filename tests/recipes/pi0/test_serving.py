@@ -14,8 +14,8 @@ from benchmarks.common import peer_python, serving
 from tests.robots import TOP, WRIST
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.loading import load_model
-from trainloom.recipes.pi0.infer import Pi0Policy
-from trainloom.robot.observation import Observation
+from trainloom.recipes.pi0.infer import only_robot
+from trainloom.robot.observation import Observation, parse_observation
 from trainloom.serve import limits
 from trainloom.serve.openpi import read_observation
 
@@ -39,7 +39,7 @@ def packed(message):
 
 @pytest.fixture(scope="module")
 def loaded(policy):
-    return Pi0Policy(*load_model(str(policy), {}, Reporter()))
+    return load_model(str(policy), {}, Reporter()).policy(Reporter())
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
             socket.send(bytes(limits.MESSAGE_BYTES + 1))
             socket.recv()
     seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
-    expected = loaded.act(seen, loaded.noise(np.random.default_rng(0)))
+    expected = loaded.denoise(seen, loaded.noise(np.random.default_rng(0)))
     found = np.frombuffer(actions[b"data"], actions[b"dtype"]).reshape(actions[b"shape"])
     assert found == pytest.approx(expected, abs=1e-4)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -91,14 +91,16 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
 
 def test_the_python_api_acts_alike(policy, loaded):
     seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
-    expected = loaded.act(seen, loaded.noise(np.random.default_rng(0)))
+    expected = loaded.denoise(seen, loaded.noise(np.random.default_rng(0)))
     assert (trainloom.load(policy).act(GOOD) == expected).all()
 
 
 def test_alohas_nested_keys_and_channels_first_read_the_same(loaded):
     aloha = {"state": STATE.tolist(), "images": {"top": PICTURE.transpose(2, 0, 1) / 255}}
     for message in (GOOD, aloha | {"prompt": "wave"}):
-        pictures, state, _ = read_observation(packed(message), loaded.robot)
+        pictures, state, _ = parse_observation(
+            read_observation(packed(message)), only_robot(loaded.recipe)[1]
+        )
         assert (pictures[TOP] == PICTURE).all()
         assert (state == STATE).all()
 

@@ -14,7 +14,7 @@ from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.rwkv_tts.config import PRESETS
-from trainloom.recipes.rwkv_tts.data import READING
+from trainloom.recipes.rwkv_tts.data import RwkvTtsReader
 from trainloom.recipes.rwkv_tts.token_files import as_tokens
 
 ROWS = [{"text_normalized": f"Да {'a' * n}", "audio_token": [n, 9, n]} for n in range(1, 9)]
@@ -32,7 +32,7 @@ def read(path, **flags):
         "codec.size": 10,
         "validation.share": 0,
     }
-    splits = prepare(READING, resolve("rwkv-tts", PRESETS, flags), Reporter()).splits.values()
+    splits = prepare(RwkvTtsReader, resolve("rwkv-tts", PRESETS, flags), Reporter()).splits.values()
     return [
         [(own[at].symbols, own[at].encoded.tolist()) for at in range(len(own))] for own in splits
     ]

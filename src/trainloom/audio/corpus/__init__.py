@@ -9,7 +9,8 @@ from pathlib import Path
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note
 from trainloom.audio.corpus.layouts import Source, find_sources, is_corpus, unread_splits
-from trainloom.engine.data.examples import Purpose, Skipped
+from trainloom.engine.config.schema import Purpose
+from trainloom.engine.data.examples import Skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.splits import split_named, without_splits

@@ -19,7 +19,7 @@ from trainloom.audio.corpus.kspon import read_script
 from trainloom.audio.corpus.manifests import read_manifest
 from trainloom.audio.corpus.tables import first_row, read_table
 from trainloom.audio.decode import NAMES_AUDIO, is_audio
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.splits import split_named
 

@@ -4,7 +4,7 @@ Stored runs rely on these defaults for settings that they predate: tune presets,
 """
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta
@@ -17,6 +17,9 @@ Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 BelowOne = Annotated[float, Meta(ge=0, lt=1)]
+Purpose = Literal["train", "valid", "test"]
+
+DEFAULT_PRESET = "small"
 
 
 def setting(default: Any, help: str, *, free: bool = False, one_of: str | None = None) -> Any:
@@ -153,7 +156,9 @@ class Config:
     budget: str | None = setting(None, "Length in time: 90s, 10m, 1h30m.", one_of="length")
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = setting(0, "Source of all randomness.")
     init: str | None = setting(None, "A model whose weights to start from.")
-    init_modules: tuple[str, ...] = setting((), "Take only these module paths from --init.")
+    init_modules: tuple[str, ...] = setting(
+        (), "Take only these modules from --init, as PATH or PATH=ITS_PATH."
+    )
     parent: str | None = setting(
         None, "A checkpoint to fork, with its optimizer and data position."
     )
@@ -192,11 +197,6 @@ class Config:
             raise TrainloomError("noam-hold needs a warm-up. Set --schedule.warmup-steps.")
         if (schedule.min_lr or 0) > self.optim.lr:
             raise TrainloomError("--schedule.min-lr is above --optim.lr. Lower it.")
-
-
-def keys_of(name: str, section: type) -> tuple[str, ...]:
-    """The dotted keys of a whole section."""
-    return tuple(f"{name}.{one.name}" for one in fields(section))
 
 
 def parse_seconds(duration: str) -> float:

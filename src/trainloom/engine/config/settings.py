@@ -5,7 +5,7 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -63,6 +63,12 @@ def values(config: Config) -> dict[str, Any]:
     return {
         key: functools.reduce(getattr, key.split("."), config) for key in describe(type(config))
     }
+
+
+def expand(names: Iterable[str], config: type[Config]) -> list[str]:
+    """The keys that settings and whole sections stand for."""
+    known = describe(config)
+    return [key for name in names for key in known if f"{key}.".startswith(f"{name}.")]
 
 
 def flag(key: str) -> str:

@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from trainloom.engine.config.schema import ValidationConfig
-
-Purpose = Literal["train", "valid", "test"]
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from trainloom.engine.config.schema import Config
-from trainloom.engine.data.examples import Examples, Purpose, Skipped, Split, hold_out
+from trainloom.engine.config.schema import Config, Purpose
+from trainloom.engine.data.examples import Examples, Skipped, Split, hold_out
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, pluralize
 from trainloom.storage import hub

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,15 +20,15 @@ from torch.utils.checkpoint import checkpoint
 from trainloom.engine.distributed.world import World
 
 
-def blocks_of(model: nn.Module) -> Iterator[nn.Module]:
-    """The units of sharding, recomputing and compiling: the children of anything named `blocks`."""
-    for name, module in model.named_modules():
-        if name.rpartition(".")[2] == "blocks":
-            yield from module.children()
+def blocks_of(model: nn.Module, block_lists: Sequence[str]) -> list[nn.Module]:
+    """The children of every module whose path ends in one of `block_lists`."""
+    endings = tuple(f".{name}" for name in block_lists)
+    lists = (module for path, module in model.named_modules() if f".{path}".endswith(endings))
+    return [block for block_list in lists for block in block_list.children()]
 
 
-def recompute_blocks(model: nn.Module) -> None:
-    for block in blocks_of(model):
+def recompute_blocks(blocks: Sequence[nn.Module]) -> None:
+    for block in blocks:
         block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
 
 
@@ -41,7 +41,7 @@ class DataParallel:
     def __init__(self, world: World, device: torch.device) -> None:
         self.world, self.device = world, device
 
-    def place(self, objective: nn.Module) -> None:
+    def place(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
         """Bring the weights to the device. They may be replaced by new tensors."""
         objective.to(self.device)
         has_norms = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in objective.modules())
@@ -96,7 +96,7 @@ class FullySharded(DataParallel):
         super().__init__(world, device)
         self._rows: dict[Tensor, int] = {}
 
-    def place(self, objective: nn.Module) -> None:
+    def place(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
         """`objective` is on the meta device. It gets memory for its slices, and no values."""
         from torch.distributed.fsdp import fully_shard
 
@@ -106,7 +106,7 @@ class FullySharded(DataParallel):
             if isinstance(module, nn.RNNBase):  # cuDNN would move weights out of FSDP2's buffers
                 module.flatten_parameters = lambda: None  # type: ignore[method-assign]
         mesh = dist.init_device_mesh(self.device.type, (self.world.size,))
-        for unit in [*reversed(list(blocks_of(objective))), objective]:
+        for unit in [*reversed(blocks), objective]:
             sharded = fully_shard(unit, mesh=mesh, reshard_after_forward=True)
             if hasattr(sharded, "set_reduce_scatter_unused_params"):  # new after PyTorch 2.11
                 sharded.set_reduce_scatter_unused_params(True)

@@ -1,6 +1,7 @@
 """Trained models on disk: a `model/` folder, or the run or checkpoint that stands for one."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trainloom.engine.config import settings
-from trainloom.engine.config.schema import Config
+from trainloom.engine.config.settings import C
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
@@ -23,10 +23,24 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 @dataclass(frozen=True)
 class SavedModel:
-    settings: dict[str, Any]  # at least `recipe`, `preset` and the recipe's model sections
+    settings: dict[str, Any]  # `recipe`, `preset` and the recipe's model sections
     assets: Assets
     weights: Callable[[], dict[str, Tensor]]
     unfit: str = ""  # why it can only be trained from, as in "has no output layer"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "SavedModel":
+        """A run, its `model/` or a checkpoint, of any recipe. No code of that recipe is needed."""
+        return open_model(Path(path), Reporter())
+
+    def of_recipe(self, recipe: str) -> "SavedModel":
+        """With the settings that an importer may leave out."""
+        filled = {"preset": "small", **self.settings, "recipe": recipe}
+        return dataclasses.replace(self, settings=filled)
+
+
+# Another toolkit's model in a recipe's terms, from its path or name. None if it is no such model.
+Importer = Callable[[str, C], SavedModel | None]
 
 
 def checked_assets(assets: Assets) -> Assets:
@@ -68,16 +82,6 @@ def is_trainloom_model(path: Path) -> bool:
     """Whether it is a run, a checkpoint or a model of Trainloom's, and no other toolkit's."""
     marks = Run(path).record, path / "state.json"
     return any(map(Path.is_file, marks)) or "settings" in hub.read_json(path / CONFIG)
-
-
-def open_initial(kind: type[Recipe[Any]], config: Config, reporter: Reporter) -> SavedModel:
-    """The --init model."""
-    assert config.init
-    path = Path(config.init)
-    imported = None if is_trainloom_model(path) else kind.import_model(config.init, config)
-    saved = imported or open_model(path, reporter)
-    settings.require_recipe(saved.settings["recipe"], config.recipe, config.init)
-    return saved
 
 
 def open_model(path: Path, reporter: Reporter) -> SavedModel:

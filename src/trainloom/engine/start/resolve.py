@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.engine.config import settings
-from trainloom.engine.config.schema import Config
+from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, suggest
 from trainloom.storage import hub
-
-DEFAULT_PRESET = "small"
 
 
 def resolve(
@@ -32,9 +30,6 @@ def resolve(
     blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
     asked = _apply(blank, layers)
     settings.require_recipe(asked.recipe, recipe, file)
-    if asked.preset and asked.preset not in presets:
-        raise TrainloomError(f"There is no preset {asked.preset}. {suggest(asked.preset, presets)}")
-
     if run and (stored := run.stored_settings()):
         settings.require_recipe(stored["recipe"], recipe, run.folder)
         base = settings.override(blank, stored, run.record)
@@ -48,8 +43,11 @@ def resolve(
         if asked.preset not in ("", base.preset):
             raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
     elif asked.init and init_settings and not asked.preset:
-        base = saved_config(init_settings(asked), presets)
+        base = _from_initial(init_settings(asked), recipe, presets)
     else:
+        if asked.preset and asked.preset not in presets:
+            advice = suggest(asked.preset, presets)
+            raise TrainloomError(f"There is no preset {asked.preset}. {advice}")
         name = asked.preset or DEFAULT_PRESET
         base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
 
@@ -71,6 +69,24 @@ def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Con
     kept = {name: saved.get(name, {}) for name in ("recipe", "preset", *sections)}
     own = settings.override(type(preset)(), kept, Path("the model's settings"))
     return dataclasses.replace(preset, **{name: getattr(own, name) for name in kept})
+
+
+def _from_initial(saved: Mapping[str, Any], recipe: str, presets: Mapping[str, Config]) -> Config:
+    """Of another recipe's model, only the sections that both recipes declare alike are adopted."""
+    if saved["recipe"] == recipe:
+        return saved_config(saved, presets)
+    base = dataclasses.replace(presets[DEFAULT_PRESET], recipe=recipe, preset=DEFAULT_PRESET)
+    ours = dataclasses.asdict(base)
+    alike = {
+        name: saved[name]
+        for name in base.model_sections
+        if name in saved and _keys(saved[name]) == _keys(ours[name])
+    }
+    return settings.override(base, alike, Path("the --init model's settings"))
+
+
+def _keys(section: Any) -> set[str]:
+    return set(section) if isinstance(section, Mapping) else set()
 
 
 def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) -> Config:

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,10 @@ from trainloom.engine.runs import checkpoint, state
 from trainloom.engine.runs.checkpoint import Checkpoint
 from trainloom.engine.runs.fork import copy_history, open_parent
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved_model import checked_assets, model_step, open_initial
+from trainloom.engine.runs.saved_model import Importer, checked_assets, model_step
 from trainloom.engine.start import changes
 from trainloom.engine.start.budget import steps_within_budget
-from trainloom.engine.start.initial_weights import load_matching
+from trainloom.engine.start.initial_weights import load_initial, open_initial
 from trainloom.engine.start.probe import probe_micro_length
 from trainloom.engine.start.summary import describe_machine, summarize
 from trainloom.errors import TrainloomError, abridge
@@ -52,6 +53,7 @@ class Starter:
     hardware: Hardware
     world: World
     reporter: Reporter
+    importers: Sequence[Importer[Any]]
 
     def start(self, config: Config) -> Job | None:
         """None if the run is finished. Nothing is written until every check has passed."""
@@ -145,11 +147,8 @@ class Starter:
             seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
             model = recipe.build_model()
             if init:
-                saved = open_initial(self.kind, recipe.config, reporter)
-                for line in changes.model_differences(saved.settings, recipe.config):
-                    reporter.warn(f"Unlike in the --init model: {line}")
-                weights = recipe.adapt(saved.weights(), saved.assets, model.state_dict())
-                load_matching(model, weights, recipe.config.init_modules, reporter)
+                saved = open_initial(self.importers, recipe.config, reporter)
+                load_initial(model, recipe, saved, reporter)
             return model
 
         return Learner(recipe, build, self.hardware, self.world)

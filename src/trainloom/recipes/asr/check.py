@@ -1,4 +1,4 @@
-"""`trainloom check asr`: a report on every split of some corpora."""
+"""`trainloom check asr --model`: the transcripts that are likeliest to be wrong."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,20 +10,17 @@ from trainloom.recipes.asr.data import AsrReader
 from trainloom.recipes.asr.scoring import Record
 
 SUSPECTS_SHOWN = 20
-Judge = Callable[[Split], Sequence[Record]]
 
 
-def check(config: AsrConfig, reporter: Reporter) -> Findings:
-    return AsrReader.check_data(config, reporter)
-
-
-def rank(config: AsrConfig, judge: Judge, found: Findings) -> None:
+def rank_transcripts(
+    config: AsrConfig, predict: Callable[[Split], Sequence[Record]], found: Findings
+) -> None:
     """By the loss for each label, which a wrong transcript raises even in a model trained on it."""
     _, parts = AsrReader.every_split(config, quiet := Reporter())
     split = Split(
         [AsrReader.recordings(config, path, part, "test", quiet) for _, path, part in parts]
     )
-    records = judge(split)
+    records = predict(split)
     losses = [one.loss / one.labels if one.labels else math.inf for one in records]
     rows = [
         {"where": split.name(index), "loss": losses[index]}

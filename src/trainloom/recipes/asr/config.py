@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from trainloom.audio.config import READING_SETTINGS, SCORING_SETTINGS, CorpusConfig, FeatureConfig
+from trainloom.audio.config import CorpusConfig, FeatureConfig
 from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
@@ -17,7 +17,6 @@ from trainloom.engine.config.schema import (
     PositiveInt,
     ScheduleConfig,
     ValidationConfig,
-    keys_of,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -261,13 +260,4 @@ PRESETS = {
             time_mask_seconds=0.3,
         ),
     ),
-}
-
-_DECODING = keys_of("decode", DecodeConfig)
-COMMAND_SETTINGS = {
-    "eval": (*_DECODING, *SCORING_SETTINGS),
-    "transcribe": (*_DECODING, "corpus.encoding"),
-    "segment": (*_DECODING, "corpus.encoding", "corpus.max_seconds"),
-    "serve": _DECODING,
-    "lm": ("text.lowercase", "text.keep", *READING_SETTINGS),
 }

@@ -11,7 +11,7 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.features import LogMel, Waveform, encoder_for
 from trainloom.audio.nonspeech import NonSpeech
 from trainloom.audio.recordings import Recordings, SpeechReader, refuse_overlong
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
@@ -83,6 +83,3 @@ def _refuse_unfit(config: AsrConfig, text: str, frames: int, seconds: float) -> 
             f"{len(text)} characters cannot be said in {seconds:.2f} s. "
             "Check that the transcript belongs to this clip."
         )
-
-
-READING = AsrReader

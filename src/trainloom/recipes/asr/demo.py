@@ -6,7 +6,6 @@ from pathlib import Path
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.shared.demo_corpus import VOICES, synthetic_sentences, write_corpus
 
-BUDGET = "60s"
 TRAIN, TEST, SHOWN = 600, 40, 4
 
 

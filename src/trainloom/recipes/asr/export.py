@@ -121,6 +121,3 @@ def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
     onnx.helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     files.write_bytes(out, result.SerializeToString())
     return out
-
-
-FORMATS = {"onnx": export_onnx}

@@ -1,134 +1,51 @@
-"""Using a trained recogniser, on recordings of any length."""
+"""A CTC model as a transcriber, with word times from forced alignment."""
 
 import itertools
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from statistics import mean
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
-from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio, wav_bytes
 from trainloom.audio.features import RATE, standardize
-from trainloom.audio.pauses import split_at_pauses
-from trainloom.engine.hardware import Hardware
-from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError, out_of_memory
 from trainloom.recipes.asr.decode import align
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
-
-LONGEST_PHRASE_SECONDS = 30.0
-WHOLE_RATIO = 3  # a file of up to so many usual clips is heard in one piece
-BATCH_SECONDS = 60
+from trainloom.tasks.transcriber import Transcriber, Word, join_words
+from trainloom.text.normalize import normalize
 
 
-class Timed(NamedTuple):
-    """A label or a word."""
+class CtcTranscriber(Transcriber[Asr, nn.Module]):
+    rate = RATE
 
-    text: str
-    start: float  # seconds
-    end: float
-    confidence: float
+    def setup(self) -> None:
+        self.clip_seconds = self.recipe.usual_seconds
+        self.corpus_config = self.recipe.config.corpus
 
+    def normalize(self, text: str) -> str:
+        text_config = self.recipe.config.text
+        return normalize(text, text_config.lowercase, text_config.keep)
 
-class Phrase(NamedTuple):
-    start: float
-    end: float
-    labels: list[Timed]
-
-    @property
-    def words(self) -> list[Timed]:
-        runs = itertools.groupby(self.labels, lambda label: label.text == " ")
-        return [joined(list(run), "") for is_space, run in runs if not is_space]
-
-
-def joined(parts: Sequence[Timed], between: str = " ") -> Timed:
-    confidence = round(mean(part.confidence for part in parts), 3)
-    return Timed(
-        between.join(part.text for part in parts), parts[0].start, parts[-1].end, confidence
-    )
-
-
-@dataclass(frozen=True)
-class CtcTranscriber:
-    recipe: Asr
-    model: nn.Module
-    hardware: Hardware
-    reporter: Reporter
-
-    def transcribe(self, path: Path) -> list[Timed]:
-        return [word for phrase in self.listen(path) for word in phrase.words]
-
-    def text(self, path: Path) -> str:
-        return " ".join(word.text for word in self.transcribe(path))
-
-    def texts(self, sounds: Sequence[Audio]) -> list[str]:
-        """As the judge of a voice."""
-        found = []
-        with tempfile.TemporaryDirectory() as folder:
-            for sound in sounds:
-                (path := Path(folder, "a.wav")).write_bytes(wav_bytes(sound.samples, sound.rate))
-                found.append(self.text(path))
-        return found
-
-    def listen(self, path: Path, limit: float = LONGEST_PHRASE_SECONDS) -> Iterator[Phrase]:
-        """A long recording is cut at its pauses, into pieces like those that the model knows."""
-        total = round(header_seconds(path))
-        reporter = self.reporter if total > BATCH_SECONDS else Reporter()
-        try:
-            with reporter.task("Seconds heard", total) as advance:
-                for batch in _batches(self._pieces(path, limit)):
-                    yield from self._recognise(batch)
-                    advance(min(int(batch[-1][0]) + 1, total), "")
-        except BadAudio as fault:
-            raise TrainloomError(f"{path}: {fault}") from None
-
-    def _pieces(self, path: Path, limit: float) -> Iterator[tuple[float, np.ndarray]]:
-        aim = min(self.recipe.usual_seconds, limit)
-        blocks, opening = (sound.samples for sound in stream_audio(path, RATE)), []
-        for block in blocks:
-            opening.append(block)
-            if sum(map(len, opening)) > min(WHOLE_RATIO * aim, limit) * RATE:
-                return split_at_pauses(itertools.chain(opening, blocks), RATE, aim, limit)
-        return iter([(0.0, np.concatenate(opening))])
-
-    @torch.no_grad()
-    def _recognise(self, pieces: Sequence[tuple[float, np.ndarray]]) -> list[Phrase]:
-        recipe, (first, step) = self.recipe, output_times(self.recipe.config)
-        clips = [
-            standardize(recipe.encoder(samples), recipe.config.features) for _, samples in pieces
+    def recognize(self, clips: Sequence[np.ndarray]) -> list[list[Word]]:
+        recipe = self.recipe
+        features = [standardize(recipe.encoder(clip), recipe.config.features) for clip in clips]
+        packed = torch.from_numpy(np.concatenate(features)).to(self.device)
+        output = self.model(packed, np.array(list(map(len, features))))
+        return [
+            self._timed_words(probabilities, labels, len(clip) / RATE)
+            for clip, (probabilities, labels) in zip(clips, recipe.decode(output), strict=True)
         ]
-        features = torch.from_numpy(np.concatenate(clips)).to(self.hardware.device)
-        with out_of_memory("Use --hardware.device cpu."):
-            output = self.model(features, np.array([len(clip) for clip in clips]))
-        found = []
-        for (start, samples), (chances, labels) in zip(pieces, recipe.decode(output), strict=True):
-            spans, seconds = align(chances, labels), len(samples) / RATE
-            times = first + spans * step
-            times[:, 0] = times[:, 0].clip(0, max(seconds - step, 0))
-            times[:, 1] = times[:, 1].clip(step, None).clip(0, seconds)
-            texts = [recipe.alphabet.symbols[label] for label in labels.tolist()]
-            columns = *(start + times).round(3).T.tolist(), chances[spans[:, 0], labels].tolist()
-            found.append(Phrase(start, start + seconds, list(map(Timed, texts, *columns))))
-        return found
 
-
-def _batches(
-    pieces: Iterable[tuple[float, np.ndarray]],
-) -> Iterator[list[tuple[float, np.ndarray]]]:
-    batch, samples = [], 0
-    for piece in pieces:
-        batch.append(piece)
-        if (samples := samples + len(piece[1])) >= BATCH_SECONDS * RATE:
-            yield batch
-            batch, samples = [], 0
-    if batch:
-        yield batch
-
-
-INFERENCE = CtcTranscriber
+    def _timed_words(
+        self, probabilities: np.ndarray, labels: np.ndarray, seconds: float
+    ) -> list[Word]:
+        first_time, frame_seconds = output_times(self.recipe.config)
+        spans = align(probabilities, labels)
+        times = first_time + spans * frame_seconds
+        starts = times[:, 0].clip(0, max(seconds - frame_seconds, 0))
+        ends = times[:, 1].clip(frame_seconds, None).clip(0, seconds)
+        texts = [self.recipe.alphabet.symbols[label] for label in labels.tolist()]
+        confidences = probabilities[spans[:, 0], labels]
+        tokens = map(Word, texts, starts.tolist(), ends.tolist(), confidences.tolist())
+        runs = itertools.groupby(tokens, lambda token: token.text == " ")
+        return [join_words(list(run), "") for is_space, run in runs if not is_space]

@@ -14,11 +14,10 @@ from trainloom.engine.data.assets import Assets, from_asset, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Findings, Reporter, Scores
-from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import abridge
 from trainloom.ops.ctc import ctc_loss
-from trainloom.recipes.asr import augment, importers, scoring
+from trainloom.recipes.asr import augment, scoring
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReader, Utterance
 from trainloom.recipes.asr.decode import Decoder
@@ -52,6 +51,7 @@ ALL_BLANK = (
 class Asr(AsrReader, SpeechRecipe[AsrConfig]):
     metric = "cer"
     task, usage = "automatic-speech-recognition", "trainloom transcribe MODEL recording.wav"
+    encoder_module = None
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
@@ -109,10 +109,6 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
             stem += ["projection", "position"]
         paths = [*stem, *(f"blocks.{number}" for number in range(count))]
         return [*self.config.freeze, *in_members(paths, self.config.model.members)]
-
-    @classmethod
-    def import_model(cls, name: str, config: AsrConfig) -> SavedModel | None:
-        return importers.import_model(name, config)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -240,6 +236,3 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
                 f"the alphabet lacks {abridge(unknown)}. That counts in wer and cer, not in loss."
             )
         return None
-
-
-RECIPE = Asr

@@ -15,7 +15,6 @@ from trainloom.engine.config.schema import (
     PositiveInt,
     ScheduleConfig,
     ValidationConfig,
-    keys_of,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -173,5 +172,3 @@ PRESETS = {
         schedule=ScheduleConfig(name="linear", warmup_steps=None, warmup_ratio=0.06),
     ),
 }
-
-COMMAND_SETTINGS = {"eval": keys_of("corpus", DocumentsConfig)}

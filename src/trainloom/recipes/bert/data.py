@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from trainloom.engine.data.examples import Purpose, Skipped, Split
+from trainloom.engine.config.schema import Purpose
+from trainloom.engine.data.examples import Skipped, Split
 from trainloom.engine.data.prepare import Reader, Splits
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
@@ -123,11 +124,12 @@ def _is_content(name: PurePath) -> bool:
 
 def _inherited(config: BertConfig) -> Mapping[str, bytes]:
     """The tokenizer of the --init model, unless the settings ask for another."""
-    from trainloom import recipes
-    from trainloom.engine.runs.saved_model import open_initial
     from trainloom.engine.start.changes import model_differences
+    from trainloom.engine.start.initial_weights import initial_of_same_recipe
+    from trainloom.recipes.bert.importers import import_model
 
-    saved = open_initial(recipes.recipe_class("bert"), config, Reporter())
+    if not (saved := initial_of_same_recipe([import_model], config)):
+        return {}
     changed = model_differences({"text": saved.settings["text"]}, config)
     return {} if any("--text.language" not in line for line in changed) else saved.assets
 
@@ -148,6 +150,3 @@ def _require_pairs(
             f"{1 - share:.0%} of the examples are lone sentences, which give no pair. "
             "If lines belong together, set --corpus.layout."
         )
-
-
-READING = BertReader

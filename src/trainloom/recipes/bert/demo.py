@@ -8,7 +8,6 @@ from pydoc_data.topics import topics
 from trainloom.engine.reporter import Reporter
 from trainloom.storage import files
 
-BUDGET = "60s"
 QUESTIONS = ("If the key is not found, an exception is [MASK].", "Return a [MASK] of the string.")
 
 

@@ -71,6 +71,3 @@ def transformers_config(recipe: BertRecipe) -> dict[str, Any]:
         "local_rope_theta": model.theta[1],
         "classifier_pooling": "mean",
     }
-
-
-FORMATS = {"transformers": export_transformers}

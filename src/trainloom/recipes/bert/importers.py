@@ -11,7 +11,7 @@ from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models import pretrained
 from trainloom.models.pretrained import Weights
-from trainloom.recipes.bert.config import PRESETS, ModelConfig
+from trainloom.recipes.bert.config import PRESETS, BertConfig, ModelConfig
 from trainloom.recipes.bert.model import EPS, Bert
 from trainloom.storage import hub
 from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer
@@ -100,7 +100,7 @@ def attention_kinds(model: ModelConfig) -> list[str]:
     ]
 
 
-def import_model(name: str) -> SavedModel | None:
+def import_model(name: str, config: BertConfig) -> SavedModel | None:
     if not (folder := pretrained.locate(name, list(KINDS))):
         return None
     model = _settings(hub.read_json(folder / "config.json"), folder)

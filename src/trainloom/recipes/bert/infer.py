@@ -1,60 +1,40 @@
 """Filling the masks of a text."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
-import torch
 
-from trainloom.engine.hardware import Hardware
-from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.bert.objective import TokenSequence
 from trainloom.recipes.bert.recipe import BertRecipe
+from trainloom.tasks.encoder import MASK, Encoder
 
-MASK = "[MASK]"
-MOST_CHARACTERS = 100  # for each of a model's positions
+MAX_CHARACTERS_PER_TOKEN = 100  # a longer text is refused without tokenizing it
 
 
-@dataclass(frozen=True)
-class MaskFiller:
-    recipe: BertRecipe
-    model: Bert
-    hardware: Hardware
-    reporter: Reporter
-
-    @torch.no_grad()
-    def __call__(self, text: str, top: int = 5) -> list[list[dict[str, Any]]]:
-        """For each mask, the likeliest tokens and their probabilities."""
-        recipe, model = self.recipe, self.model
-        subwords, most = recipe.subwords, recipe.config.model.positions
-        too_long = TrainloomError(
-            f"The text is over the model's {most} tokens. Give a shorter one."
-        )
-        if len(text) > MOST_CHARACTERS * most:
-            raise too_long
-        if text.encode(errors="ignore").decode() != text:
-            raise TrainloomError("The text is not valid Unicode. Set the terminal to UTF-8.")
-        tokens = np.array(subwords.encode_marked(text.replace(MASK, subwords.names["mask"])))
-        if len(tokens) > most:
-            raise too_long
-        if not len(places := np.flatnonzero(tokens == subwords.ids["mask"])):
-            raise TrainloomError(
-                f"The text has no {MASK}. Write it in place of a word, in capitals."
-            )
-        batch = recipe.collate(
-            [[TokenSequence(tokens, len(tokens), places=places, targets=tokens[places])]]
-        )
-        states = recipe.states(model, self.hardware.move(batch))[1][: len(places)]
-        odds = model.token_logits(states).softmax(1).cpu().numpy()[:, subwords.ordinary]
+class MaskFiller(Encoder[BertRecipe, Bert]):
+    def predict_masks(self, text: str, top: int) -> list[list[tuple[str, float]]]:
+        recipe, subwords = self.recipe, self.recipe.subwords
+        tokens = self._tokenize(text)
+        if not len(masks := np.flatnonzero(tokens == subwords.ids["mask"])):
+            return []
+        sequence = TokenSequence(tokens, len(tokens), places=masks, targets=tokens[masks])
+        batch = self.hardware.move(recipe.collate([[sequence]]))
+        states = recipe.states(self.model, batch)[1][: len(masks)]
+        probabilities = self.model.token_logits(states).softmax(1).cpu().numpy()
         return [
             [
-                {"token": subwords.decode([subwords.ordinary[at]]), "probability": float(own[at])}
-                for at in np.argsort(-own, kind="stable")[:top]
+                (subwords.decode([subwords.ordinary[index]]), row[index])
+                for index in np.argsort(-row, kind="stable")[:top]
             ]
-            for own in odds
+            for row in probabilities[:, subwords.ordinary]
         ]
 
-
-INFERENCE = MaskFiller
+    def _tokenize(self, text: str) -> np.ndarray:
+        subwords, max_tokens = self.recipe.subwords, self.recipe.config.model.positions
+        if len(text) <= MAX_CHARACTERS_PER_TOKEN * max_tokens:
+            tokens = subwords.encode_marked(text.replace(MASK, subwords.names["mask"]))
+            if len(tokens) <= max_tokens:
+                return np.array(tokens)
+        raise TrainloomError(
+            f"The text is over the model's {max_tokens} tokens. Give a shorter one."
+        )

@@ -1,14 +1,10 @@
 """Fresh weights."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 
 from trainloom.ops.rotary import rotary_rates
-
-if TYPE_CHECKING:
-    from trainloom.recipes.bert.model import Bert, Block
+from trainloom.recipes.bert.model import Bert, Block
 
 CLASSIC_DEVIATION = 0.02
 GAIN = 0.7  # of a modern matrix, as a factor on its input's size
@@ -19,7 +15,7 @@ FAST = 0.1  # radians a token. Slower rotations cannot tell neighbours apart.
 
 
 @torch.no_grad()
-def initialize(model: "Bert") -> None:
+def initialize(model: Bert) -> None:
     width = model.tokens.embedding_dim
     deviation = GAIN * width**-0.5 if model.rotary else CLASSIC_DEVIATION
     for module in model.modules():
@@ -39,7 +35,7 @@ def initialize(model: "Bert") -> None:
         _look_at_neighbours(block, reader)
 
 
-def _look_at_neighbours(block: "Block", reader: Tensor) -> None:
+def _look_at_neighbours(block: Block, reader: Tensor) -> None:
     """A constant key, and as query the same key turned by the angles of an offset."""
     block.out.weight.zero_()
     block.down.weight.zero_()

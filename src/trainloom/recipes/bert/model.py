@@ -10,7 +10,6 @@ from trainloom.ops.cross_entropy import linear_cross_entropy
 from trainloom.ops.dropout import add_with_dropout, apply_dropout
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ModelConfig
-from trainloom.recipes.bert.init import initialize
 
 EPS = {"classic": 1e-12, "pico": 1e-5, "modern": 1e-5}
 
@@ -86,7 +85,6 @@ class Bert(nn.Module):
         self.head = Head(config, vocabulary)
         if next_sentence:
             self.pooler, self.relation = nn.Linear(width, width), nn.Linear(width, 2)
-        initialize(self)
 
     def layers(self) -> list[Block]:
         return [block for block in self.blocks if isinstance(block, Block)]

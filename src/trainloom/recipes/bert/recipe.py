@@ -13,13 +13,12 @@ from trainloom.engine.data.assets import Assets
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Scores
-from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.ops.cross_entropy import IGNORED
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ROUNDING, BertConfig, ObjectiveConfig
 from trainloom.recipes.bert.data import BertReader
-from trainloom.recipes.bert.importers import import_model
+from trainloom.recipes.bert.init import initialize
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.bert.objective import (
     UNPAIRED,
@@ -45,6 +44,7 @@ class Record(NamedTuple):
 class BertRecipe(BertReader, Recipe[BertConfig]):
     metric = "masked_loss"
     task, usage = "fill-mask", 'trainloom fill MODEL "A text with a [MASK]."'
+    encoder_module = None
     outer_modules = ("relation",)
 
     def __init__(self, config: BertConfig, assets: Assets) -> None:
@@ -55,11 +55,9 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
         return {"tokenizer": f"{self.config.text.tokenizer}, {len(self.subwords):,} entries"}
 
     def build_model(self) -> nn.Module:
-        return Bert(self.config.model, len(self.subwords), self.config.objective.next_sentence)
-
-    @classmethod
-    def import_model(cls, name: str, config: BertConfig) -> SavedModel | None:
-        return import_model(name)
+        model = Bert(self.config.model, len(self.subwords), self.config.objective.next_sentence)
+        initialize(model)
+        return model
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -163,6 +161,3 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
         guessed[row.places] = record.guesses
         texts = {"masked": row.tokens, "filled": guessed}
         return {k: self.subwords.decode(x[1:-1][:SHOWN_TOKENS].tolist()) for k, x in texts.items()}
-
-
-RECIPE = BertRecipe

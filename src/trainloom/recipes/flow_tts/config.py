@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
+from trainloom.audio.config import CorpusConfig
 from trainloom.audio.mel import Mel
 from trainloom.audio.symbols import TextConfig
 from trainloom.engine.config.schema import (
@@ -19,7 +19,6 @@ from trainloom.engine.config.schema import (
     Positive,
     PositiveInt,
     ScheduleConfig,
-    keys_of,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -153,11 +152,4 @@ PRESETS = {
         optim=replace(_SMALL.optim, lr=1.5e-3, ema_decay=0.999),
         schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.02),
     ),
-}
-
-_SPEAKING = ("vocoder", *keys_of("sampling", SamplingConfig))
-COMMAND_SETTINGS = {
-    "eval": (*_SPEAKING, "speakers", *SCORING_SETTINGS),
-    "speak": (*_SPEAKING, "corpus.encoding"),
-    "serve": _SPEAKING,
 }

@@ -9,7 +9,7 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.recordings import Recordings, refuse_overlong
 from trainloom.audio.store import ClipStore
 from trainloom.audio.tts_reader import TtsReader, transcript_symbols
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
 from trainloom.storage.cache import digest
@@ -65,6 +65,3 @@ class FlowTtsReader(TtsReader[FlowTtsConfig]):
         cls, config: FlowTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
     ) -> Utterances:
         return Utterances(config, part, unnamed, purpose, reporter)
-
-
-READING = FlowTtsReader

@@ -58,6 +58,3 @@ def export_onnx(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
     content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
     files.write_folder(out, content | {"voice.json": json.dumps(about).encode()})
     return out
-
-
-FORMATS = {"onnx": export_onnx}

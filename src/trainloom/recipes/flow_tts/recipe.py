@@ -20,8 +20,7 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.runs.saved_model import open_initial
-from trainloom.engine.start.initial_weights import transfer_rows
+from trainloom.engine.start.initial_weights import initial_of_same_recipe, transfer_rows
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models.speaker_encoder import SpeakerEncoder
 from trainloom.models.vocoders import GRIFFIN_LIM
@@ -49,6 +48,7 @@ class Record(NamedTuple):
 
 class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
     task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
+    encoder_module = None
     outer_modules = (
         "timing",
         *(f"{name}.head" for name in ("text", "durations", "frames", "flow")),
@@ -70,8 +70,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         before, assets = None, {}
         if encoder := _encoder(config):
             assets[encoder.asset] = encoder.content
-        if config.init:
-            saved = open_initial(cls, config, Reporter())
+        if saved := initial_of_same_recipe([], config):
             before = from_asset(saved.assets, VOICE, CorpusStats)
             if saved.settings["mel"] != vars(config.mel):
                 raise TrainloomError(f"{config.init} has other mels. Keep its --mel and --vocoder.")
@@ -233,6 +232,3 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
 def _encoder(config: FlowTtsConfig) -> SpeakerEncoder | None:
     name = config.speaker_encoder
     return SpeakerEncoder.open(name, Reporter()) if name else None
-
-
-RECIPE = FlowTts

@@ -15,7 +15,6 @@ from trainloom.engine.config.schema import (
     PositiveInt,
     ScheduleConfig,
     ValidationConfig,
-    keys_of,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -200,9 +199,4 @@ PRESETS = {
         batch=BatchConfig(size=32, micro_size=8),
         optim=replace(_PI05.optim, lr_by_module={"language": 1e-4}),
     ),
-}
-
-COMMAND_SETTINGS = {
-    "eval": ("flow.steps", *keys_of("dataset", DatasetConfig)),
-    **dict.fromkeys(("rollout", "serve"), ("flow.steps",)),
 }

@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.assets import from_asset, to_asset
-from trainloom.engine.data.examples import Purpose, Split
+from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import Reader, Splits
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, suggest
@@ -68,7 +69,8 @@ class Pi0Reader(Reader[Pi0Config]):
         if config.init:  # only then is PyTorch needed
             from trainloom.recipes.pi0.importers import initial_tokenizer
 
-            return initial_tokenizer(config)
+            if inherited := initial_tokenizer(config):
+                return inherited
         if config.prompt.tokenizer != TRAINED:
             return read_tokenizer(config.prompt.tokenizer, config.prompt.words)
         return train_tokenizer(config, (x for own, _ in sets_of(train) for x in own.tasks()))
@@ -155,6 +157,3 @@ def _require_alike(frames: Frames, layout: object, other: object) -> None:
             f"{frames.meta.root} and {other} are both from the robot {frames.meta.robot}, but "
             "their states or actions differ in width. Change one's robot_type in meta/info.json."
         )
-
-
-READING = Pi0Reader

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from trainloom.engine.reporter import Reporter
 
-BUDGET = "5m"
-
 
 def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Reporter) -> None:
     data, run = folder / "episodes", folder / "run"

@@ -15,7 +15,7 @@ from trainloom.models.lora import merged
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS, Pi0Config, StreamConfig
 from trainloom.recipes.pi0.importers import ROBOT_AXES
-from trainloom.recipes.pi0.infer import choose_robot
+from trainloom.recipes.pi0.infer import only_robot
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.prompts import BEGIN, END, PAD, TOKENIZER
 from trainloom.recipes.pi0.recipe import Pi0Recipe
@@ -30,8 +30,8 @@ _TOKENIZER_CONFIG = {
 }
 
 
-def export_transformers(recipe: Pi0Recipe, model: Pi0, out: Path, robot: str | None = None) -> Path:
-    config, own = recipe.config, recipe.robots[name := choose_robot(recipe, robot)]
+def export_transformers(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
+    config, (name, own) = recipe.config, only_robot(recipe)
     variant, side = config.model.variant, config.vision.size
     weights = {names.transformers_name(k, variant): x for k, x in _weights(model, own).items()}
     if variant == "pi0":
@@ -106,8 +106,8 @@ def transformers_config(config: Pi0Config, image_token: int) -> dict[str, Any]:
     }
 
 
-def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path, robot: str | None = None) -> Path:
-    config, own = recipe.config, recipe.robots[choose_robot(recipe, robot)]
+def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
+    config, (_, own) = recipe.config, only_robot(recipe)
     variant, layout, side = config.model.variant, own.layout, config.vision.size
     _require_lerobot(config, own)
     weights = {"model." + names.openpi_name(k, variant): x for k, x in _weights(model, own).items()}
@@ -241,6 +241,3 @@ def _write(
         files.fill(draft, raw)
         tensors.save(weights, draft / "model.safetensors")
     return out
-
-
-FORMATS = {"lerobot": export_lerobot, "transformers": export_transformers}

@@ -8,7 +8,6 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainloom.engine.config.settings import require_recipe
 from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import SavedModel, is_trainloom_model, open_model
@@ -73,14 +72,13 @@ def _tokenizer(folder: Path, config: Pi0Config) -> str:
     return next((str(folder / x) for x in _TOKENIZERS if (folder / x).is_file()), PALIGEMMA)
 
 
-def initial_tokenizer(config: Pi0Config) -> bytes:
-    """That of the --init model."""
+def initial_tokenizer(config: Pi0Config) -> bytes | None:
+    """That of the --init model, unless it is of another recipe."""
     assert config.init
     if found := _locate(config.init):
         return read_tokenizer(_tokenizer(found[0], config), config.prompt.words)
     saved = open_model(Path(config.init), Reporter())
-    require_recipe(saved.settings["recipe"], config.recipe, config.init)
-    return saved.assets[TOKENIZER]
+    return saved.assets[TOKENIZER] if saved.settings["recipe"] == config.recipe else None
 
 
 def import_model(name: str, config: Pi0Config) -> SavedModel | None:

@@ -1,61 +1,66 @@
-"""A trained policy, from observations to actions in the robot's own units."""
+"""π0 as a policy, from observations to actions in the robot's units."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
 
-from trainloom.engine.hardware import Hardware
-from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError, suggest
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.recipe import Pi0Recipe
-from trainloom.robot.observation import Observation
-from trainloom.robot.scaling import to_model_dims
+from trainloom.robot.observation import Observation, parse_observation
+from trainloom.robot.scaling import Robot, to_model_dims
 from trainloom.robot.video import resize_with_padding
+from trainloom.tasks.policy import Policy, choose_robot
 
 
-def choose_robot(recipe: Pi0Recipe, name: str | None) -> str:
-    if name is None and len(recipe.robots) > 1:
-        raise TrainloomError(f"Choose one of {', '.join(recipe.robots)} with --robot.")
-    if name is not None and name not in recipe.robots:
-        raise TrainloomError(f"The model has not learnt {name}. {suggest(name, recipe.robots)}")
-    return name or next(iter(recipe.robots))
+def only_robot(recipe: Pi0Recipe) -> tuple[str, Robot]:
+    """Refuses a recipe that knows several. `Pi0Policy.for_robot` narrows it to one."""
+    name = str(choose_robot(list(recipe.robots), None))
+    return name, recipe.robots[name]
 
 
-@dataclass
-class Pi0Policy:
-    recipe: Pi0Recipe
-    model: Pi0
-    hardware: Hardware
-    reporter: Reporter = Reporter()
-    name: str | None = None  # of the robot, for a model that has learnt several
+class Pi0Policy(Policy[Pi0Recipe, Pi0]):
+    def setup(self) -> None:
+        self.robots = list(self.recipe.robots)
 
-    def __post_init__(self) -> None:
-        self.name = choose_robot(self.recipe, self.name)
-        self.robot, self.horizon = self.recipe.robots[self.name], self.recipe.config.model.horizon
+    def for_robot(self, name: str | None) -> Self:
+        policy = super().for_robot(name)
+        robot = self.recipe.robots[name := str(policy.robot)]
+        policy.recipe = copy.copy(self.recipe)
+        policy.recipe.robots, policy.robots = {name: robot}, [name]
+        policy.instructions = robot.tasks
+        return policy
+
+    def describe(self) -> dict[str, Any]:
+        name, robot = only_robot(self.recipe)
+        return {"robot": name, **robot.describe()}
+
+    def predict_actions(
+        self, observation: Mapping[str, Any], rng: np.random.Generator
+    ) -> np.ndarray:
+        _, robot = only_robot(self.recipe)
+        return self.denoise(parse_observation(observation, robot), self.noise(rng))
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.standard_normal((self.horizon, len(self.robot.action.centre)), np.float32)
+        _, robot = only_robot(self.recipe)
+        shape = self.recipe.config.model.horizon, len(robot.action.centre)
+        return rng.standard_normal(shape, np.float32)
 
     @torch.inference_mode()
-    def act(self, observation: Observation, noise: np.ndarray) -> np.ndarray:
-        """[horizon, the robot's action], from noise of that shape."""
-        recipe, robot, config = self.recipe, self.robot, self.recipe.config
-        pictures, state, task = observation
-        small = {
-            k: resize_with_padding(Image.fromarray(x), config.vision.size)
-            for k, x in pictures.items()
+    def denoise(self, observation: Observation, noise: np.ndarray) -> np.ndarray:
+        """(horizon, action values), from noise of that shape."""
+        recipe, config, (name, robot) = self.recipe, self.recipe.config, only_robot(self.recipe)
+        images, state, task = observation
+        resized = {
+            camera: resize_with_padding(Image.fromarray(image), config.vision.size)
+            for camera, image in images.items()
         }
-        wide = torch.from_numpy(
-            to_model_dims(noise[None], robot.layout.action, config.model.dimensions)
-        )
-        batch = recipe.gather([str(self.name)], [Observation(small, state, task)])
-        batch = self.hardware.move(batch | {"noise": wide})
-        given = batch["state"], batch["noise"], batch["used"], config.flow.steps
-        scaled = self.model.sample(recipe.prefix(self.model, batch), *given)[0].cpu().numpy()
+        padded_noise = to_model_dims(noise[None], robot.layout.action, config.model.dimensions)
+        batch = recipe.gather([name], [Observation(resized, state, task)])
+        batch = self.hardware.move(batch | {"noise": torch.from_numpy(padded_noise)})
+        inputs = batch["state"], batch["noise"], batch["used"], config.flow.steps
+        scaled = self.model.sample(recipe.prefix(self.model, batch), *inputs)[0].cpu().numpy()
         return robot.own_actions(scaled[:, robot.layout.action.places], state)
-
-
-INFERENCE = Pi0Policy

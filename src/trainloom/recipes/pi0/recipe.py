@@ -13,7 +13,6 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
-from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.recipes.pi0 import augment, importers
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.data import ALL, Pi0Reader, robots_in, sets_of
@@ -39,6 +38,7 @@ class Item(NamedTuple):
 class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
     metric = "action_error"
     task, usage = "robotics", "trainloom serve MODEL"
+    encoder_module = None
 
     def __init__(self, config: Pi0Config, assets: Assets) -> None:
         self.robots, self.prompter = robots_in(assets), Prompter(config, assets[TOKENIZER])
@@ -94,10 +94,6 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         if model.lora or not any(robot.cameras for robot in self.robots.values()):
             paths.append("vision")
         return [*self.config.freeze, *paths, "language.norm"]
-
-    @classmethod
-    def import_model(cls, name: str, config: Pi0Config) -> SavedModel | None:
-        return importers.import_model(name, config)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -217,6 +213,3 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return explain(self.robots, records, split)
-
-
-RECIPE = Pi0Recipe

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta
 
-from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
+from trainloom.audio.config import CorpusConfig
 from trainloom.audio.symbols import TextConfig
 from trainloom.engine.config.schema import (
     BatchConfig,
@@ -17,7 +17,6 @@ from trainloom.engine.config.schema import (
     OptimConfig,
     PositiveInt,
     ScheduleConfig,
-    keys_of,
     setting,
 )
 from trainloom.models.codecs import FITTED, CodecConfig
@@ -128,11 +127,4 @@ PRESETS = {
     ),
     "published-128": _PUBLISHED,
     "published-320": replace(_PUBLISHED, model=replace(_PUBLISHED.model, width=320)),
-}
-
-_SPEAKING = ("codec.name", *keys_of("sampling", SamplingConfig))
-COMMAND_SETTINGS = {
-    "eval": (*_SPEAKING, "speakers", *SCORING_SETTINGS, "corpus.token_column"),
-    "speak": (*_SPEAKING, "corpus.encoding"),
-    "serve": _SPEAKING,
 }

@@ -13,7 +13,8 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
 from trainloom.audio.recordings import Recordings, refuse_overlong
 from trainloom.audio.tts_reader import TtsReader, transcript_symbols
-from trainloom.engine.data.examples import Examples, Purpose, Skipped, Split
+from trainloom.engine.config.schema import Purpose
+from trainloom.engine.data.examples import Examples, Skipped, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models.codecs import ASSET, FITTED, USUAL_SIZE
@@ -185,6 +186,3 @@ class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
                 "To encode its audio instead, give --corpus.token-column -."
             )
         return splits
-
-
-READING = RwkvTtsReader

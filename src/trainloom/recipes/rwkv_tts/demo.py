@@ -7,7 +7,6 @@ from trainloom.engine.reporter import Reporter
 from trainloom.recipes.shared.demo_corpus import synthetic_sentences
 from trainloom.recipes.shared.tts_demo import demonstrate
 
-BUDGET = "60s"
 PHRASES = 200
 
 

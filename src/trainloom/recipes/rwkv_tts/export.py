@@ -38,6 +38,3 @@ def export_rwkv(recipe: RwkvTts, model: Rwkv, out: Path) -> Path:
     }
     files.write_folder(out, content)
     return out
-
-
-FORMATS = {"rwkv": export_rwkv}

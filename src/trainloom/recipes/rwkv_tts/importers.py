@@ -7,7 +7,7 @@ from pathlib import Path
 from trainloom.engine.data.assets import to_asset
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError
-from trainloom.recipes.rwkv_tts.config import HEAD, PRESETS, ModelConfig
+from trainloom.recipes.rwkv_tts.config import HEAD, PRESETS, ModelConfig, RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary
 from trainloom.storage import tensors
 
@@ -21,7 +21,7 @@ SYMBOLS = [
 PACE, LONGEST = 1.0, 180  # about those of read English at 12.5 tokens a second
 
 
-def import_model(name: str) -> SavedModel | None:
+def import_model(name: str, config: RwkvTtsConfig) -> SavedModel | None:
     if not ((path := Path(name)).is_file() and path.suffix.lower() in (".pt", ".pth")):
         return None
     stored = tensors.load_state_dict(path, path)

@@ -7,14 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from trainloom.audio.decode import Audio
-from trainloom.engine.hardware import Hardware
-from trainloom.engine.reporter import Findings, Reporter
+from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
 from trainloom.recipes.rwkv_tts.data import Utterance
 from trainloom.recipes.rwkv_tts.generate import Generated, Request, TokenGenerator
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.recipe import RwkvTts
-from trainloom.recipes.shared.symbol_synthesizer import Speaker, limit_peak, read_reference
+from trainloom.recipes.shared.symbol_synthesizer import (
+    SymbolSynthesizer,
+    limit_peak,
+    read_reference,
+    recording_of,
+)
+from trainloom.tasks.synthesizer import Resynthesis
 
 BATCH = 16  # pieces that are written together
 PIECE_CHARACTERS = (20, 300)
@@ -30,34 +35,36 @@ class Voice(NamedTuple):
     tokens: Sequence[int] = ()
 
 
-class RwkvSynthesizer(Speaker[Voice]):
-    def __init__(
-        self, recipe: RwkvTts, model: Rwkv, hardware: Hardware, reporter: Reporter
-    ) -> None:
+class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
+    def setup(self) -> None:
+        recipe = self.recipe
         if recipe.config.stage == "pretrain":
             raise TrainloomError(
                 "This model is only pretrained, and reads no text. Train from it with --init."
             )
-        self.recipe, self.reporter, self._codec = recipe, reporter, recipe.codec
-        self.text, self.alphabet = recipe.config.text, recipe.alphabet
-        self.names, self.rate = recipe.vocabulary.speakers, self._codec.rate
-        self.piece_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTERS))
-        self._writer, self._endings = TokenGenerator(model, recipe.config.sampling), list[bool]()
+        self._codec = recipe.codec
+        self.text_config, self.alphabet = recipe.config.text, recipe.alphabet
+        self.speakers, self.rate = recipe.vocabulary.speakers, self._codec.rate
+        self.max_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTERS))
+        self._writer, self._endings = (
+            TokenGenerator(self.model, recipe.config.sampling),
+            list[bool](),
+        )
 
-    def named(self, name: str) -> Voice:
+    def speaker_voice(self, name: str) -> Voice:
         return Voice(name)
 
-    def heard(self, recording: Path, transcript: str | None) -> Voice:
+    def clone_voice(self, recording: Path, transcript: str | None) -> Voice:
         if not (transcript or "").strip():
             raise TrainloomError(f"Give what is said in {recording} as --voice-text.")
         encoder = self._codec.encoder
         samples = read_reference(recording, encoder.sample_rate, PROMPT_SECONDS)
         if len(samples) > PROMPT_SECONDS * encoder.sample_rate:
             raise TrainloomError(f"{recording} is over {PROMPT_SECONDS} s. Give a few words of it.")
-        symbols = " ".join(self.pieces([transcript or ""])) + " "
+        symbols = " ".join(self.split([transcript or ""])) + " "
         return Voice(None, symbols, self._codec.tokens(encoder(samples)).tolist())
 
-    def say(self, pieces: Sequence[str], voice: Voice, seed: int) -> Iterator[np.ndarray]:
+    def synthesize(self, pieces: Sequence[str], voice: Voice, seed: int) -> Iterator[np.ndarray]:
         vocabulary = self.recipe.vocabulary
         together = len(voice.symbols) + max(map(len, pieces), default=0)
         if voice.symbols and together > vocabulary.longest:
@@ -80,20 +87,25 @@ class RwkvSynthesizer(Speaker[Voice]):
                     )
                 yield limit_peak(self._codec.decode(one.tokens))
 
-    def imitate(self, examples: Sequence[Utterance], seed: int) -> list[dict[str, Audio]]:
+    def resynthesize(self, examples: Sequence[Utterance], seed: int) -> list[Resynthesis]:
         seeds = [[seed + at, 0] for at in range(len(examples))]
         texts, voices = [one.symbols for one in examples], [Voice(one.speaker) for one in examples]
         written = self._write(texts, voices, seeds)
         self._endings += [one.ended for one in written]
         return [
-            {
-                key: Audio(limit_peak(self._codec.decode(tokens)), self.rate, 1)
-                for key, tokens in {"voice": one.tokens, "codec": self.recipe.tokens(real)}.items()
-            }
-            for one, real in zip(written, examples, strict=True)
+            Resynthesis(
+                example.clip.text,
+                self._decode(generated.tokens),
+                recording_of(example.clip),
+                codec=self._decode(self.recipe.tokens(example)),
+            )
+            for generated, example in zip(written, examples, strict=True)
         ]
 
-    def conclude(self, found: Findings) -> None:
+    def _decode(self, tokens: np.ndarray) -> Audio:
+        return Audio(limit_peak(self._codec.decode(tokens)), self.rate, 1)
+
+    def add_findings(self, found: Findings) -> None:
         found.record["ended"] = sum(self._endings) / len(self._endings)
         found.facts["ended"] = f"{sum(self._endings):,} of {len(self._endings):,} by themselves"
 
@@ -106,6 +118,3 @@ class RwkvSynthesizer(Speaker[Voice]):
             prompt = np.append(text, np.array(voice.tokens, np.int64))
             requests.append(Request(prompt, self.recipe.cap(piece), np.random.default_rng(seed)))
         return self._writer(requests)
-
-
-INFERENCE = RwkvSynthesizer

@@ -19,8 +19,7 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.runs.saved_model import SavedModel, open_initial
-from trainloom.engine.start.initial_weights import transfer_rows
+from trainloom.engine.start.initial_weights import initial_of_same_recipe, transfer_rows
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models.codecs import ASSET, FITTED, USUAL_SIZE, Codec
 from trainloom.models.codecs.fitted import FittedCodec
@@ -46,6 +45,7 @@ class Item(NamedTuple):
 
 class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     task, usage = "text-to-speech", 'trainloom speak MODEL "A text." --out speech.wav'
+    encoder_module = None
     outer_modules = ("head",)
 
     def __init__(self, config: RwkvTtsConfig, assets: Assets) -> None:
@@ -59,8 +59,7 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     @classmethod
     def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Assets:
         before: Assets = {}
-        if config.init:
-            saved = open_initial(cls, config, Reporter())
+        if saved := initial_of_same_recipe([importers.import_model], config):
             before = saved.assets
             if (old := saved.settings["codec"]["name"]) != config.codec.name:
                 kept = "are dropped" if FITTED in (old, config.codec.name) else "fit only that one"
@@ -117,10 +116,6 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
         """The official groups."""
         return 2 if name.endswith("att.w0") else 1, name.endswith(".weight") and weight.ndim > 1
-
-    @classmethod
-    def import_model(cls, name: str, config: RwkvTtsConfig) -> SavedModel | None:
-        return importers.import_model(name)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -225,6 +220,3 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         if utterance.symbols and len(known) > 1 and utterance.speaker not in known:
             return f"the voice has not learnt the speaker {utterance.speaker}"
         return None
-
-
-RECIPE = RwkvTts

@@ -11,7 +11,7 @@ import numpy as np
 
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus.fields import speaker_of
-from trainloom.engine.data.examples import Purpose
+from trainloom.engine.config.schema import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
 from trainloom.storage import files

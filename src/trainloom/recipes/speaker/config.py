@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from trainloom.audio.config import SCORING_SETTINGS, CorpusConfig
+from trainloom.audio.config import CorpusConfig
 from trainloom.engine.config.schema import (
     BatchConfig,
     Config,
@@ -73,5 +73,3 @@ PRESETS = {
     "campplus": _PUBLISHED,
     "campplus-512": replace(_PUBLISHED, model=ModelConfig(embedding=512)),
 }
-
-COMMAND_SETTINGS = {"eval": SCORING_SETTINGS}

@@ -10,8 +10,8 @@ from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.fbank import Fbank
 from trainloom.audio.recordings import Recordings, SpeechReader, refuse_overlong
-from trainloom.engine.data.examples import Purpose
-from trainloom.engine.reporter import Reporter
+from trainloom.engine.config.schema import Purpose
+from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.speaker.config import SpeakerConfig
 
 
@@ -38,4 +38,5 @@ class SpeakerReader(SpeechReader[SpeakerConfig]):
         return SpeakerClips(part, Fbank(), label, reporter)
 
 
-READING = SpeakerReader
+def check(config: SpeakerConfig, reporter: Reporter) -> Findings:
+    return SpeakerReader.check_data(config, reporter, transcribed=False)

@@ -27,6 +27,7 @@ MOST_SCORED = 4000  # clips, all of whose pairs are trials
 
 class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
     metric = "eer"
+    block_lists = ("block1", "block2", "block3")
     task = "feature-extraction"
     usage = "trainloom train flow-tts DATA --speaker-encoder MODEL --out RUN"
 
@@ -117,6 +118,3 @@ def equal_error_rate(scores: np.ndarray, same: np.ndarray) -> float:
 
 def _names(split: Split) -> list[str]:
     return sorted({split[index][1] for index in range(len(split))})
-
-
-RECIPE = SpeakerRecipe

@@ -23,5 +23,5 @@ def open_simulator(name: str) -> Simulator:
 def simulator_for(robot: str, tasks: Sequence[str]) -> Simulator:
     """The one that gives these instructions."""
     if robot == MetaWorld.robot:
-        return MetaWorld([task.replace(" ", "-") for task in tasks])
+        return MetaWorld([task.replace(" ", "-") for task in tasks] or TASKS)
     return open_simulator(robot)

@@ -1,0 +1,46 @@
+"""`trainloom demo`."""
+
+import os
+import shlex
+import subprocess
+from argparse import Namespace
+from pathlib import Path
+
+from trainloom.cli.arguments import (
+    Parser,
+)
+from trainloom.cli.command import Command, Context
+from trainloom.errors import TrainloomError
+from trainloom.recipes import registry
+from trainloom.recipes.spec import force
+from trainloom.terminal import printable
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE", nargs="?", default="asr", help="[asr]")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="[runs/demo-RECIPE]")
+    parser.add_argument("--budget", help="time to train for [60s, or 5m for pi0]")
+
+
+def run(args: Namespace, context: Context) -> None:
+    def command(*words: str | Path) -> None:
+        """Prints it first, so that the demo teaches the commands."""
+        line = list(map(str, words))
+        quoted = subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
+        context.terminal.console.print(f"\n$ trainloom {printable(quoted)}", style="bold cyan")
+        context.run_command(line)
+
+    spec = registry.get_spec(name := registry.register(args.recipe))
+    if not spec.demo:
+        known = ", ".join(name for name, spec in registry.BUILT_IN.items() if spec.demo)
+        raise TrainloomError(f"The {name} recipe has no demo. These have one: {known}.")
+    folder = args.out or Path("runs") / f"demo-{name.removesuffix('.py')}"
+    force(spec.demo)(folder, args.budget or spec.demo_budget, command, context.terminal)
+
+
+COMMAND = Command(
+    "Train a model on synthetic data, to see how it all works.",
+    add_arguments,
+    run,
+    needs_torch=False,
+)

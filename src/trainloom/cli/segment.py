@@ -1,0 +1,39 @@
+"""`trainloom segment`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from trainloom.cli.arguments import (
+    HARDWARE_SETTINGS,
+    Parser,
+    fraction,
+)
+from trainloom.cli.command import Command, Context
+from trainloom.terminal import print_findings
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_model()
+    add = parser.add_argument
+    add("audio", metavar="AUDIO", type=Path, help="a recording")
+    add("text", metavar="TEXT", type=Path, nargs="?", help="without it, text is drafted")
+    add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
+    add("--min-score", metavar="X", type=fraction, default=0.7, help="of letters recognised [0.7]")
+    add("--language", metavar="CODE", default="en", help="for its abbreviations [en]")
+    parser.add_json()
+    parser.add_command_settings(HARDWARE_SETTINGS)
+
+
+def run(args: Namespace, context: Context) -> None:
+    from trainloom.recipes.loading import load_model
+    from trainloom.tasks.segment import segment
+
+    terminal = context.terminal
+    transcriber = load_model(args.model, args.flags, terminal, ["transcribe"]).transcriber(terminal)
+    findings = segment(transcriber, args.audio, args.text, args.out, args.language, args.min_score)
+    print_findings(args.json, findings)
+
+
+COMMAND = Command(
+    "Cut a long recording, and its text, into a corpus of sentences.", add_arguments, run
+)

@@ -1,0 +1,34 @@
+"""`trainloom train`."""
+
+import os
+from argparse import Namespace
+
+from trainloom.cli.arguments import (
+    Parser,
+)
+from trainloom.cli.command import Command, Context
+from trainloom.cli.training_arguments import add_training_arguments, spec_and_config
+from trainloom.errors import TrainloomError
+from trainloom.terminal import print_result
+
+
+def add_arguments(parser: Parser) -> None:
+    add_training_arguments(parser, needs_out=True)
+
+
+def run(args: Namespace, context: Context) -> None:
+    from trainloom.engine import loop
+    from trainloom.engine.distributed.rendezvous import RankInfo
+    from trainloom.engine.runs.run import Run
+
+    rank_info, out = RankInfo.from_environment(), Run(args.out)
+    if "RANK" in os.environ and args.processes not in (1, rank_info.size):
+        raise TrainloomError("A launcher has started the ranks already. Drop --processes.")
+    (spec, config), terminal = spec_and_config(args), context.terminal
+    loop.train(spec.recipe_class(), config, out, terminal, context.stop, spec.loaded_importers())
+    if rank_info.rank == 0:
+        terminal.note(f"Curves and samples are in {out.report}")
+        print_result(args.json, {"model": str(out.model)}, f"The model is in {out.model}")
+
+
+COMMAND = Command("Train a model, or resume a run that was stopped.", add_arguments, run)

@@ -1,0 +1,33 @@
+"""The parts of the asr recipe."""
+
+from typing import TYPE_CHECKING
+
+from trainloom.audio.config import READING_SETTINGS, SCORING_SETTINGS
+from trainloom.recipes.spec import Lazy, RecipeSpec, lazy_modules
+
+if TYPE_CHECKING:
+    from trainloom.recipes.asr import check, config, data, demo, export, importers, infer, recipe
+else:
+    check, config, data, demo, export, importers, infer, recipe = lazy_modules(
+        __package__, "check config data demo export importers infer recipe"
+    )
+
+SPEC: "RecipeSpec[config.AsrConfig, recipe.Asr]" = RecipeSpec(
+    description="speech recognition, from audio and transcripts",
+    presets=Lazy(lambda: config.PRESETS),
+    recipe=Lazy(lambda: recipe.Asr),
+    reader=Lazy(lambda: data.AsrReader),
+    check=Lazy(lambda: data.AsrReader.check_data),
+    model_check=Lazy(lambda: check.rank_transcripts),
+    transcriber=Lazy(lambda: infer.CtcTranscriber),
+    importers=[Lazy(lambda: importers.import_model)],
+    exporters={"onnx": Lazy(lambda: export.export_onnx)},
+    demo=Lazy(lambda: demo.demo),
+    command_settings={
+        "eval": ("decode", *SCORING_SETTINGS),
+        "transcribe": ("decode", "corpus.encoding"),
+        "segment": ("decode", "corpus.encoding", "corpus.max_seconds"),
+        "serve": ("decode",),
+        "lm": ("text.lowercase", "text.keep", *READING_SETTINGS),
+    },
+)

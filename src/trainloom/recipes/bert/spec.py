@@ -1,0 +1,25 @@
+"""The parts of the bert recipe."""
+
+from typing import TYPE_CHECKING
+
+from trainloom.recipes.spec import Lazy, RecipeSpec, lazy_modules
+
+if TYPE_CHECKING:
+    from trainloom.recipes.bert import check, config, data, demo, export, importers, infer, recipe
+else:
+    check, config, data, demo, export, importers, infer, recipe = lazy_modules(
+        __package__, "check config data demo export importers infer recipe"
+    )
+
+SPEC: "RecipeSpec[config.BertConfig, recipe.BertRecipe]" = RecipeSpec(
+    description="a text encoder, from a folder of text",
+    presets=Lazy(lambda: config.PRESETS),
+    recipe=Lazy(lambda: recipe.BertRecipe),
+    reader=Lazy(lambda: data.BertReader),
+    check=Lazy(lambda: check.check),
+    encoder=Lazy(lambda: infer.MaskFiller),
+    importers=[Lazy(lambda: importers.import_model)],
+    exporters={"transformers": Lazy(lambda: export.export_transformers)},
+    demo=Lazy(lambda: demo.demo),
+    command_settings={"eval": ("corpus",)},
+)

@@ -1,0 +1,31 @@
+"""The parts of the flow-tts recipe."""
+
+from typing import TYPE_CHECKING
+
+from trainloom.audio.config import SCORING_SETTINGS
+from trainloom.recipes.spec import Lazy, RecipeSpec, lazy_modules
+
+if TYPE_CHECKING:
+    from trainloom.recipes.flow_tts import config, data, demo, export, infer, recipe
+else:
+    config, data, demo, export, infer, recipe = lazy_modules(
+        __package__, "config data demo export infer recipe"
+    )
+
+_SYNTHESIS = ("vocoder", "sampling")
+
+SPEC: "RecipeSpec[config.FlowTtsConfig, recipe.FlowTts]" = RecipeSpec(
+    description="speech synthesis, from audio and transcripts",
+    presets=Lazy(lambda: config.PRESETS),
+    recipe=Lazy(lambda: recipe.FlowTts),
+    reader=Lazy(lambda: data.FlowTtsReader),
+    check=Lazy(lambda: data.FlowTtsReader.check_data),
+    synthesizer=Lazy(lambda: infer.FlowSynthesizer),
+    exporters={"onnx": Lazy(lambda: export.export_onnx)},
+    demo=Lazy(lambda: demo.demo),
+    command_settings={
+        "eval": (*_SYNTHESIS, "speakers", *SCORING_SETTINGS),
+        "speak": (*_SYNTHESIS, "corpus.encoding"),
+        "serve": _SYNTHESIS,
+    },
+)

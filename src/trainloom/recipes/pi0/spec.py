@@ -1,0 +1,33 @@
+"""The parts of the pi0 recipe."""
+
+from typing import TYPE_CHECKING
+
+from trainloom.recipes.spec import Lazy, RecipeSpec, lazy_modules
+
+if TYPE_CHECKING:
+    from trainloom.recipes.pi0 import check, config, data, demo, export, importers, infer, recipe
+else:
+    check, config, data, demo, export, importers, infer, recipe = lazy_modules(
+        __package__, "check config data demo export importers infer recipe"
+    )
+
+SPEC: "RecipeSpec[config.Pi0Config, recipe.Pi0Recipe]" = RecipeSpec(
+    description="a robot policy, from LeRobot data sets",
+    presets=Lazy(lambda: config.PRESETS),
+    recipe=Lazy(lambda: recipe.Pi0Recipe),
+    reader=Lazy(lambda: data.Pi0Reader),
+    check=Lazy(lambda: check.check),
+    policy=Lazy(lambda: infer.Pi0Policy),
+    importers=[Lazy(lambda: importers.import_model)],
+    exporters={
+        "lerobot": Lazy(lambda: export.export_lerobot),
+        "transformers": Lazy(lambda: export.export_transformers),
+    },
+    demo=Lazy(lambda: demo.demo),
+    demo_budget="5m",
+    command_settings={
+        "eval": ("flow.steps", "dataset"),
+        "rollout": ("flow.steps",),
+        "serve": ("flow.steps",),
+    },
+)

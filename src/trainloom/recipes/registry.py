@@ -1,0 +1,48 @@
+"""Finding a recipe's spec by its name."""
+
+from pathlib import Path
+
+from trainloom.errors import TrainloomError, suggest
+from trainloom.recipes import plugins
+from trainloom.recipes.asr.spec import SPEC as ASR
+from trainloom.recipes.bert.spec import SPEC as BERT
+from trainloom.recipes.flow_tts.spec import SPEC as FLOW_TTS
+from trainloom.recipes.pi0.spec import SPEC as PI0
+from trainloom.recipes.rwkv_tts.spec import SPEC as RWKV_TTS
+from trainloom.recipes.speaker.spec import SPEC as SPEAKER
+from trainloom.recipes.spec import AnySpec
+
+BUILT_IN: dict[str, AnySpec] = {
+    "asr": ASR,
+    "flow-tts": FLOW_TTS,
+    "rwkv-tts": RWKV_TTS,
+    "bert": BERT,
+    "pi0": PI0,
+    "speaker": SPEAKER,
+}
+USER_RECIPES: dict[str, AnySpec] = {}  # those that this process has imported
+
+
+def register(recipe: str) -> str:
+    """The name under which runs record a recipe. Only this runs a recipe's file."""
+    if not recipe.endswith(".py"):
+        return recipe
+    USER_RECIPES[Path(recipe).name] = plugins.import_file(Path(recipe).expanduser())
+    return Path(recipe).name
+
+
+def known_specs() -> dict[str, AnySpec]:
+    return BUILT_IN | USER_RECIPES
+
+
+def get_spec(name: str) -> AnySpec:
+    if spec := BUILT_IN.get(name) or USER_RECIPES.get(name):
+        return spec
+    if name.endswith(".py"):
+        raise TrainloomError(
+            f"This model needs its recipe's file, and a model never runs code by itself. "
+            f"If you trust {name}, give its path as --recipe."
+        )
+    if name not in (installed := plugins.installed()):
+        raise TrainloomError(f"There is no recipe {name}. {suggest(name, [*BUILT_IN, *installed])}")
+    return USER_RECIPES.setdefault(name, plugins.import_spec(installed[name]))

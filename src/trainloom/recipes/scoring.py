@@ -1,0 +1,49 @@
+"""`eval`, with the judge that it may name: Whisper, or any model that transcribes."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainloom.engine.reporter import Findings, Reporter
+from trainloom.models.speaker_encoder import SpeakerEncoder
+from trainloom.recipes.loading import LoadedModel, load_model
+from trainloom.storage import files
+from trainloom.tasks.evaluation import score_data
+from trainloom.tasks.judge import Judge
+from trainloom.tasks.whisper_judge import Whisper, is_whisper
+
+
+class JudgeOptions(NamedTuple):
+    model: str
+    language: str | None = None  # for Whisper
+    speaker_encoder: str | None = None  # by default the one that the TTS model holds
+
+
+def score_model(
+    loaded: LoadedModel,
+    data: str,
+    reporter: Reporter,
+    judge_options: JudgeOptions | None = None,
+    plots_folder: Path | None = None,
+) -> Findings:
+    if plots_folder:
+        files.require_unused(plots_folder)
+    judge = None
+    if judge_options:  # first, so that a wrong name does not wait for the data
+        synthesizer = loaded.synthesizer(Reporter())
+        score = _open_judge(judge_options, loaded, reporter).score
+        judge = functools.partial(score, synthesizer, reporter=reporter)
+    return score_data(*loaded, data, reporter, judge, plots_folder)
+
+
+def _open_judge(options: JudgeOptions, loaded: LoadedModel, reporter: Reporter) -> Judge:
+    encoder = SpeakerEncoder.among(loaded.recipe.assets)
+    if options.speaker_encoder:
+        encoder = SpeakerEncoder.open(options.speaker_encoder, reporter)
+    if is_whisper(options.model):
+        return Judge(Whisper(options.model, options.language, loaded.hardware), encoder)
+    hardware = loaded.recipe.config.hardware
+    flags: Mapping[str, Any] = {"hardware": vars(hardware)}
+    recognizer = load_model(options.model, flags, reporter, ["transcribe"])
+    return Judge(recognizer.transcriber(Reporter()).transcribe_audio, encoder)

@@ -1,0 +1,46 @@
+"""Scoring a trained model on a data set."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import read_sets
+from trainloom.engine.hardware import Hardware
+from trainloom.engine.recipe import Recipe
+from trainloom.engine.reporter import Findings, Reporter, format_metrics
+from trainloom.engine.validation import evaluate
+from trainloom.storage import files
+
+
+def score_data(
+    recipe: Recipe[Any],
+    model: nn.Module,
+    hardware: Hardware,
+    data: str,
+    reporter: Reporter,
+    judge: Callable[[Split], Findings] | None = None,
+    plots_folder: Path | None = None,
+) -> Findings:
+    """The recipe's metrics on the test split of `data`, with its analysis or the judge's."""
+    (examples,) = read_sets(type(recipe), recipe.config, [data], "test", reporter)
+    encoded = recipe.encode(recipe.config, recipe.assets, {"test": Split([examples])}, reporter)
+    split = encoded["test"]
+    records = evaluate(recipe, model, split, hardware)
+    scores = recipe.score(records, split)
+    reporter.outliers(scores)
+    findings = judge(split) if judge else recipe.explain(records, split)
+
+    skipped = [vars(example) for example in examples.skipped]
+    count = f"{len(split):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
+    findings.record = {"count": len(split), **scores.metrics, **findings.record}
+    findings.record |= {"skipped": skipped, "outliers": scores.outliers}
+    findings.facts = {"count": count, **format_metrics(scores.metrics), **findings.facts}
+    if plots_folder and not findings.files:
+        reporter.warn(f"The {recipe.config.recipe} recipe has no plots to put in --out.")
+    elif plots_folder:
+        files.write_folder(plots_folder, {name: draw() for name, draw in findings.files.items()})
+        findings.record["plots"] = findings.facts["plots"] = str(plots_folder)
+    return findings

@@ -1,0 +1,142 @@
+"""Speech recognition on recordings of any length."""
+
+import itertools
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from trainloom.audio.config import CorpusConfig
+from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio, wav_bytes
+from trainloom.audio.pauses import split_at_pauses
+from trainloom.engine.reporter import Reporter
+from trainloom.errors import TrainloomError, out_of_memory
+from trainloom.tasks.base import M, R, Task
+from trainloom.text.normalize import normalize
+
+MAX_CLIP_SECONDS = 30.0
+TYPICAL_CLIP_SECONDS = 15.0
+UNCUT_RATIO = 3  # a file of up to this many typical clips is recognised in one piece
+BATCH_SECONDS = 60
+
+_Clip = tuple[float, np.ndarray]  # its start in the recording, and its samples
+
+
+class Word(NamedTuple):
+    text: str
+    start: float  # seconds
+    end: float
+    confidence: float | None = None  # from 0 to 1
+    tokens: Sequence["Word"] = ()  # its characters or subwords, if the model times them
+
+
+class Phrase(NamedTuple):
+    """A stretch of a recording between two pauses."""
+
+    start: float
+    end: float
+    words: list[Word]
+
+
+def join_words(words: Sequence[Word], separator: str = " ") -> Word:
+    confidences = [word.confidence for word in words if word.confidence is not None]
+    confidence = round(mean(confidences), 3) if confidences else None
+    text = separator.join(word.text for word in words)
+    return Word(text, words[0].start, words[-1].end, confidence, words)
+
+
+class Transcriber(Task[R, M], ABC):
+    """Implement `recognize`. Decoding, resampling, cutting at pauses and subtitles are given."""
+
+    rate = 16_000  # of the samples that `recognize` gets
+    clip_seconds = TYPICAL_CLIP_SECONDS  # long recordings are cut into clips of about this length
+    corpus_config = CorpusConfig()  # for `segment`: the text's encoding, and the longest clip
+
+    @abstractmethod
+    def recognize(self, clips: Sequence[np.ndarray]) -> Sequence[str | Sequence[Word]]:
+        """For each clip of mono float32 samples: its text, or its words timed from its start."""
+
+    def normalize(self, text: str) -> str:
+        """For `segment`: a text as the model would write it."""
+        return normalize(text)
+
+    def words(self, path: Path) -> list[Word]:
+        return [word for phrase in self.phrases(path) for word in phrase.words]
+
+    def transcribe(self, path: Path) -> str:
+        return " ".join(word.text for word in self.words(path))
+
+    def transcribe_audio(self, audios: Sequence[Audio]) -> list[str]:
+        """As if each had been saved to a WAV file."""
+        texts = []
+        with tempfile.TemporaryDirectory() as folder:
+            for audio in audios:
+                (path := Path(folder, "a.wav")).write_bytes(wav_bytes(audio.samples, audio.rate))
+                texts.append(self.transcribe(path))
+        return texts
+
+    def phrases(self, path: Path, max_seconds: float = MAX_CLIP_SECONDS) -> Iterator[Phrase]:
+        """A long recording is cut at its pauses, into clips as long as the training clips."""
+        total = round(header_seconds(path))
+        reporter = self.reporter if total > BATCH_SECONDS else Reporter()
+        try:
+            with reporter.task("Seconds transcribed", total) as advance:
+                for batch in self._batches(self._clips(path, max_seconds)):
+                    yield from self._recognize_batch(batch)
+                    advance(min(int(batch[-1][0]) + 1, total), "")
+        except BadAudio as error:
+            raise TrainloomError(f"{path}: {error}") from None
+
+    def _clips(self, path: Path, max_seconds: float) -> Iterator[_Clip]:
+        target = min(self.clip_seconds, max_seconds)
+        blocks, head = (audio.samples for audio in stream_audio(path, self.rate)), []
+        for block in blocks:
+            head.append(block)
+            if sum(map(len, head)) > min(UNCUT_RATIO * target, max_seconds) * self.rate:
+                stream = itertools.chain(head, blocks)
+                return split_at_pauses(stream, self.rate, target, max_seconds)
+        return iter([(0.0, np.concatenate(head))])
+
+    def _batches(self, clips: Iterable[_Clip]) -> Iterator[list[_Clip]]:
+        batch, num_samples = [], 0
+        for clip in clips:
+            batch.append(clip)
+            if (num_samples := num_samples + len(clip[1])) >= BATCH_SECONDS * self.rate:
+                yield batch
+                batch, num_samples = [], 0
+        if batch:
+            yield batch
+
+    def _recognize_batch(self, batch: Sequence[_Clip]) -> Iterator[Phrase]:
+        with torch.no_grad(), out_of_memory("Use --hardware.device cpu."):
+            results = self.recognize([samples for _, samples in batch])
+        if isinstance(results, str) or len(results) != len(batch):
+            raise TrainloomError(
+                f"{type(self).__name__}.recognize must return a list with one result for each clip."
+            )
+        for (start, samples), result in zip(batch, results, strict=True):
+            seconds = len(samples) / self.rate
+            words = _spread_over(result, seconds) if isinstance(result, str) else result
+            yield Phrase(start, start + seconds, [_shifted(word, start) for word in words])
+
+
+def _spread_over(text: str, seconds: float) -> list[Word]:
+    """Estimated times for a model that gives none: each word's share of the characters."""
+    words = text.split()
+    ends = list(itertools.accumulate(map(len, words)))
+    return [
+        Word(word, seconds * (end - len(word)) / ends[-1], seconds * end / ends[-1])
+        for word, end in zip(words, ends, strict=True)
+    ]
+
+
+def _shifted(word: Word, seconds: float) -> Word:
+    start, end = (round(float(seconds + time), 3) for time in (word.start, word.end))
+    confidence = None if word.confidence is None else float(word.confidence)
+    tokens = [_shifted(token, seconds) for token in word.tokens]
+    return Word(word.text, start, end, confidence, tokens)
