@@ -1,4 +1,4 @@
-"""`trainloom segment`: a long recording, and perhaps its text, as a corpus of scored clips."""
+"""`trainloom segment`: cut a long recording, with or without its text, into scored clips."""
 
 import bisect
 import itertools
@@ -20,10 +20,10 @@ from trainloom.tasks.transcriber import MAX_CLIP_SECONDS, Phrase, Transcriber, W
 from trainloom.text.sentences import sentences
 from trainloom.text.table import to_csv
 
-MOST_HOURS, MOST_TEXT_BYTES = 4, 2_000_000  # matching takes time in proportion to their product
+MAX_HOURS, MAX_TEXT_BYTES = 4, 2_000_000  # matching takes time in proportion to their product
 MARGIN_SECONDS = 0.3  # around a sentence, where its pauses allow
-SNAP_LETTERS, SNAP_SECONDS = 4, 0.05  # how far an edge may move to a pause, and each letter's cost
-DRIFT_WINDOW, DRIFT_LETTERS = 24, 9  # so many more or fewer letters in a stretch are other words
+SNAP_LETTERS, SNAP_SECONDS = 4, 0.05  # how far an edge may move to a pause; cost per letter
+DRIFT_WINDOW, DRIFT_LETTERS = 24, 9  # this much drift within a window means different words
 
 
 class Cut(NamedTuple):
@@ -36,7 +36,7 @@ class Cut(NamedTuple):
 class Sentence(NamedTuple):
     line: int
     text: str  # as it is written
-    letters: list[str]  # of each written word, as the model would spell it
+    letters: list[str]  # for each written word, normalised as the model would spell it
 
 
 def segment(
@@ -45,78 +45,81 @@ def segment(
     text: Path | None,
     out: Path,
     language: str,
-    least: float,
+    min_score: float,
 ) -> Findings:
     files.require_unused(out)
-    written = _read(text, audio, transcriber, language) if text else []
-    longest = transcriber.corpus_config.max_seconds
-    phrases = list(transcriber.phrases(audio, min(longest, MAX_CLIP_SECONDS)))
-    passed: list[dict[str, str]] = []
+    written = _read_sentences(text, audio, transcriber, language) if text else []
+    max_seconds = transcriber.corpus_config.max_seconds
+    phrases = list(transcriber.phrases(audio, min(max_seconds, MAX_CLIP_SECONDS)))
+    skipped: list[dict[str, str]] = []
     if text:
         cuts = []
-        for sentence, result in _Matcher(phrases, longest, least, transcriber.normalize).match(
-            written
-        ):
+        matcher = _Matcher(phrases, max_seconds, min_score, transcriber.normalize)
+        for sentence, result in matcher.match(written):
             if isinstance(result, Cut):
                 cuts.append(result)
             else:
-                passed.append(
+                skipped.append(
                     {"where": f"{text}:{sentence.line}", "why": result, "text": sentence.text}
                 )
     else:
-        drafts = ((phrase, join_words(phrase.words)) for phrase in phrases if phrase.words)
-        cuts = [Cut(p.start, p.end, draft.text, _score(draft)) for p, draft in drafts]
-        passed = [
-            {"where": f"{audio} at {cut.start:.1f} s", "why": _too_low(cut.score, least)}
+        predictions = ((phrase, join_words(phrase.words)) for phrase in phrases if phrase.words)
+        cuts = [
+            Cut(phrase.start, phrase.end, prediction.text, _confidence(prediction))
+            for phrase, prediction in predictions
+        ]
+        skipped = [
+            {"where": f"{audio} at {cut.start:.1f} s", "why": _too_low(cut.score, min_score)}
             | {"text": cut.text}
             for cut in cuts
-            if cut.score < least
+            if cut.score < min_score
         ]
-        cuts = [cut for cut in cuts if cut.score >= least]
+        cuts = [cut for cut in cuts if cut.score >= min_score]
     if not cuts:
-        cause = f"No sentence of {text} was found" if text else "No speech was heard"
+        cause = f"No sentence of {text} was found" if text else "No speech was recognised"
         raise TrainloomError(
             f"{cause} in {audio}. Check the files and the model's language, or lower --min-score."
         )
-    _write(audio, cuts, out)
+    _write_corpus(audio, cuts, out)
 
-    seconds, scores = sum(cut.end - cut.start for cut in cuts), [cut.score for cut in cuts]
-    found = Findings({"corpus": str(out), "clips": len(cuts), "seconds": round(seconds, 2)})
-    found.facts = {
-        "corpus": str(out) + ("" if text else " (the model's own drafts: correct them first)"),
+    seconds = sum(cut.end - cut.start for cut in cuts)
+    scores = [cut.score for cut in cuts]
+    findings = Findings({"corpus": str(out), "clips": len(cuts), "seconds": round(seconds, 2)})
+    findings.facts = {
+        "corpus": str(out) + ("" if text else " (the model's predictions: correct them first)"),
         "clips": f"{len(cuts):,}, with {seconds:,.0f} of the first {phrases[-1].end:,.0f} s",
         "scores": f"median {np.median(scores):.2f}, lowest {min(scores):.2f}",
     }
-    found.add("skipped", f"Passed over: {len(passed):,}", passed, "{where}: {why}\n    {text:.200}")
-    return found
+    findings.add(
+        "skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}\n    {text:.200}"
+    )
+    return findings
 
 
-def _score(draft: Word) -> float:
-    return 1.0 if draft.confidence is None else draft.confidence
+def _confidence(prediction: Word) -> float:
+    return 1.0 if prediction.confidence is None else prediction.confidence
 
 
-def _too_low(score: float, least: float) -> str:
-    return f"it scores {score:.2f}, under --min-score {least:g}."
+def _too_low(score: float, min_score: float) -> str:
+    return f"it scores {score:.2f}, under --min-score {min_score:g}."
 
 
-def _read(
+def _read_sentences(
     path: Path, audio: Path, transcriber: Transcriber[Any, Any], language: str
 ) -> list[Sentence]:
     if is_audio(path.name):
         raise TrainloomError(f"{path} is audio. Give one recording, and then its text.")
-    if path.is_file() and path.stat().st_size > MOST_TEXT_BYTES:
-        raise TrainloomError(f"{path} is over {MOST_TEXT_BYTES:,} bytes. Give one chapter's text.")
-    if header_seconds(audio) > MOST_HOURS * 3600:
-        raise TrainloomError(
-            f"{audio} is over {MOST_HOURS} hours long. Give one chapter at a time."
-        )
+    if path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
+        raise TrainloomError(f"{path} is over {MAX_TEXT_BYTES:,} bytes. Give one chapter's text.")
+    if header_seconds(audio) > MAX_HOURS * 3600:
+        raise TrainloomError(f"{audio} is over {MAX_HOURS} hours long. Give one chapter at a time.")
 
     def letters(word: str) -> str:
         return transcriber.normalize(word).replace(" ", "")
 
-    found = sentences(lines_of(path, transcriber.corpus_config), language)
-    every = [Sentence(line, text, list(map(letters, text.split()))) for line, text in found]
-    if not (spoken := [sentence for sentence in every if any(sentence.letters)]):
+    numbered = sentences(lines_of(path, transcriber.corpus_config), language)
+    parsed = [Sentence(line, text, list(map(letters, text.split()))) for line, text in numbered]
+    if not (spoken := [sentence for sentence in parsed if any(sentence.letters)]):
         raise TrainloomError(f"{path} has no words. Give the text that is read, or none.")
     return spoken
 
@@ -124,124 +127,145 @@ def _read(
 @dataclass
 class _Matcher:
     phrases: Sequence[Phrase]
-    longest: float
-    least: float
+    max_seconds: float
+    min_score: float
     normalize: Callable[[str], str]
 
     def __post_init__(self) -> None:
-        self.times = [
+        self.timed_letters = [
             token._replace(text=letter)
             for phrase in self.phrases
             for word in phrase.words
             for token in word.tokens or [word._replace(text=self.normalize(word.text))]
             for letter in token.text.replace(" ", "")
         ]
-        self.heard = "".join(letter.text for letter in self.times)
+        self.recognized = "".join(letter.text for letter in self.timed_letters)
         self._starts = [phrase.start for phrase in self.phrases]
 
     def match(self, written: Sequence[Sentence]) -> Iterator[tuple[Sentence, Cut | str]]:
         """Each sentence, or each part of an overlong one, with its clip or why it has none."""
-        found, done = locate(["".join(one.letters) for one in written], self.heard), 0
+        spans = locate(["".join(sentence.letters) for sentence in written], self.recognized)
+        end = 0
         for index, sentence in enumerate(written):
-            if index not in found:
+            if index not in spans:
                 yield sentence, "not found in the recording."
                 continue
-            start = max(self._snap(found[index][0]), done)
-            done = max(self._snap(found[index][1]), start)
-            yield from self._cut(sentence, start, done)
+            start = max(self._snap(spans[index][0]), end)
+            end = max(self._snap(spans[index][1]), start)
+            yield from self._cut(sentence, start, end)
 
-    def _pause(self, at: int) -> float:
-        """Before the letter `at`."""
-        return self.times[at].start - self.times[at - 1].end if 0 < at < len(self.times) else 1.0
+    def _pause(self, index: int) -> float:
+        """The seconds of silence before the recognised letter `index`."""
+        return (
+            self.timed_letters[index].start - self.timed_letters[index - 1].end
+            if 0 < index < len(self.timed_letters)
+            else 1.0
+        )
 
-    def _snap(self, at: int, reach: int = SNAP_LETTERS) -> int:
-        """A sentence's first and last letters are often misheard, but a pause lies beside them."""
-        near = range(max(at - reach, 0), min(at + reach, len(self.times)) + 1)
-        return max(near, key=lambda to: min(self._pause(to), 0.5) - SNAP_SECONDS * abs(to - at))
+    def _snap(self, index: int, reach: int = SNAP_LETTERS) -> int:
+        """Moves `index` to a nearby pause, since a sentence's edges are often misrecognised."""
+        nearby = range(max(index - reach, 0), min(index + reach, len(self.timed_letters)) + 1)
+        return max(
+            nearby,
+            key=lambda other: min(self._pause(other), 0.5) - SNAP_SECONDS * abs(other - index),
+        )
 
     def _cut(
         self, sentence: Sentence, start: int, end: int
     ) -> Iterator[tuple[Sentence, Cut | str]]:
         letters = "".join(sentence.letters)
-        edits = Levenshtein.editops(letters, self.heard[start:end])
+        edits = Levenshtein.editops(letters, self.recognized[start:end])
         score = round(max(1 - len(edits) / len(letters), 0), 3)
-        if end == start or score < self.least:
-            yield sentence, _too_low(score, self.least)
+        if end == start or score < self.min_score:
+            yield sentence, _too_low(score, self.min_score)
             return
-        # Where each written letter is, among those heard.
+        # The offset of each written letter in the recognised ones: insertions minus deletions.
         drift = np.zeros(len(letters) + 1, np.int64)
         for edit in edits:
-            gone = edit.tag == "delete"
-            drift[edit.src_pos + gone] += (edit.tag == "insert") - gone
+            deleted = edit.tag == "delete"
+            drift[edit.src_pos + deleted] += (edit.tag == "insert") - deleted
         drift = np.append(0, drift.cumsum())
-        since, until = self._edge(start, opening=True), self._edge(end, opening=False)
-        if until - since > self.longest:
+        start_time, end_time = self._edge(start, opening=True), self._edge(end, opening=False)
+        if end_time - start_time > self.max_seconds:
             yield from self._halve(sentence, start, end, drift[1:])
             return
         window = min(DRIFT_WINDOW, len(drift) - 1)
         if np.abs(drift[window:] - drift[:-window]).max() >= DRIFT_LETTERS:
             yield sentence, "some of its words are not said, or others are."
         else:
-            yield sentence, Cut(since, until, sentence.text, score)
+            yield sentence, Cut(start_time, end_time, sentence.text, score)
 
     def _halve(
         self, sentence: Sentence, start: int, end: int, drift: np.ndarray
     ) -> Iterator[tuple[Sentence, Cut | str]]:
-        """At the longest pause between two words, preferring the middle."""
-        sizes = list(itertools.accumulate(map(len, sentence.letters)))
-        places = {
-            n: start + at + int(drift[at]) for n, at in enumerate(sizes, 1) if 0 < at < sizes[-1]
+        """Splits at the longest pause between two words, preferring the middle."""
+        word_ends = list(itertools.accumulate(map(len, sentence.letters)))
+        boundaries = {
+            num_words: start + offset + int(drift[offset])
+            for num_words, offset in enumerate(word_ends, 1)
+            if 0 < offset < word_ends[-1]
         }
-        if not places:
-            yield sentence, f"over --corpus.max-seconds {self.longest:g}, with no space to cut at."
+        if not boundaries:
+            yield (
+                sentence,
+                f"over --corpus.max-seconds {self.max_seconds:g}, with no space to cut at.",
+            )
             return
 
-        def worth(count: int) -> float:
-            at = places[count]
-            return (self._pause(self._snap(at, 1)) + 0.05) * min(at - start, end - at) ** 0.5
+        def cut_quality(num_words: int) -> float:
+            offset = boundaries[num_words]
+            return (self._pause(self._snap(offset, 1)) + 0.05) * min(
+                offset - start, end - offset
+            ) ** 0.5
 
-        count, words = max(places, key=worth), sentence.text.split()
-        middle = min(max(self._snap(places[count], 1), start), end)
-        for own, since, until in ((slice(count), start, middle), (slice(count, None), middle, end)):
-            part = Sentence(sentence.line, " ".join(words[own]), sentence.letters[own])
-            yield from self._cut(part, since, until)
+        num_words = max(boundaries, key=cut_quality)
+        words = sentence.text.split()
+        middle = min(max(self._snap(boundaries[num_words], 1), start), end)
+        halves = (slice(num_words), start, middle), (slice(num_words, None), middle, end)
+        for half, half_start, half_end in halves:
+            part = Sentence(sentence.line, " ".join(words[half]), sentence.letters[half])
+            yield from self._cut(part, half_start, half_end)
 
-    def _edge(self, at: int, opening: bool) -> float:
-        """Where to cut beside the letter `at`: in the pause, and short of the neighbour's sound."""
-        own = self.times[at if opening else at - 1]
-        phrase = self._phrase(own)
-        other = self.times[at - 1 if opening else at] if 0 < at < len(self.times) else None
-        if other is None or self._phrase(other) is not phrase:
+    def _edge(self, index: int, opening: bool) -> float:
+        """The time to cut before letter `index`: in the pause, short of the neighbouring letter."""
+        letter = self.timed_letters[index if opening else index - 1]
+        phrase = self._phrase(letter)
+        neighbour = (
+            self.timed_letters[index - 1 if opening else index]
+            if 0 < index < len(self.timed_letters)
+            else None
+        )
+        if neighbour is None or self._phrase(neighbour) is not phrase:
             return phrase.start if opening else phrase.end
-        middle = (self.times[at - 1].end + self.times[at].start) / 2
+        middle = (self.timed_letters[index - 1].end + self.timed_letters[index].start) / 2
         if opening:
-            return max(middle, own.start - MARGIN_SECONDS)
-        return min(middle, own.end + MARGIN_SECONDS)
+            return max(middle, letter.start - MARGIN_SECONDS)
+        return min(middle, letter.end + MARGIN_SECONDS)
 
     def _phrase(self, letter: Word) -> Phrase:
         return self.phrases[bisect.bisect(self._starts, letter.start + 1e-3) - 1]
 
 
-def _write(audio: Path, cuts: Sequence[Cut], out: Path) -> None:
+def _write_corpus(audio: Path, cuts: Sequence[Cut], out: Path) -> None:
     rows: list[Sequence[object]] = [("file_name", "text", "score", "source_start", "source_end")]
-    with files.atomically(out) as draft:
-        (draft / "clips").mkdir(parents=True)
-        for number, (cut, (samples, rate)) in enumerate(
-            zip(cuts, _excerpts(audio, cuts), strict=True), 1
-        ):
+    with files.atomically(out) as folder:
+        (folder / "clips").mkdir(parents=True)
+        excerpts = zip(cuts, _excerpts(audio, cuts), strict=True)
+        for number, (cut, (samples, rate)) in enumerate(excerpts, 1):
             name = f"clips/{number:05}.wav"
-            (draft / name).write_bytes(wav_bytes(samples, rate))
+            (folder / name).write_bytes(wav_bytes(samples, rate))
             rows.append((name, cut.text, cut.score, f"{cut.start:.3f}", f"{cut.end:.3f}"))
-        (draft / "metadata.csv").write_bytes(to_csv(rows))
+        (folder / "metadata.csv").write_bytes(to_csv(rows))
 
 
 def _excerpts(audio: Path, cuts: Sequence[Cut]) -> Iterator[tuple[np.ndarray, int]]:
-    """At the recording's own rate, in one pass. The cuts are in order."""
+    """Each cut's samples and the recording's sample rate, in one pass. The cuts are in order."""
     blocks, offset = stream_audio(audio), 0
-    held, rate, _ = next(blocks)
+    buffer, rate, _ = next(blocks)
     for cut in cuts:
         start, end = round(cut.start * rate), round(cut.end * rate)
-        while offset + len(held) < end and (block := next(blocks, None)):
-            passed = min(max(start - offset, 0), len(held))
-            held, offset = np.append(held[passed:], block.samples), offset + passed
-        yield held[max(start - offset, 0) : end - offset], rate
+        while offset + len(buffer) < end and (block := next(blocks, None)):
+            dropped = min(max(start - offset, 0), len(buffer))
+            buffer = np.append(buffer[dropped:], block.samples)
+            offset += dropped
+        yield buffer[max(start - offset, 0) : end - offset], rate

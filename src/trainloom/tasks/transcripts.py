@@ -9,7 +9,7 @@ from trainloom.storage.files import to_json
 from trainloom.tasks.transcriber import Word, join_words
 
 CUE_CHARACTERS, CUE_SECONDS, CUE_PAUSE = 80, 7.0, 0.6  # a cue ends at any of these
-LINGER_SECONDS = 0.4  # that a cue stays after its last word, if the next leaves room
+LINGER_SECONDS = 0.4  # how long a cue stays after its last word, if the next cue allows
 LINE_CHARACTERS = 42
 
 
@@ -44,38 +44,39 @@ FORMATS: dict[str, Callable[[Sequence[Word]], str]] = {
 }
 
 
-def _cues(words: Sequence[Word], point: str) -> Iterator[tuple[str, str]]:
+def _cues(words: Sequence[Word], decimal_mark: str) -> Iterator[tuple[str, str]]:
     cues = [join_words(group) for group in _groups(words)] if words else []
     for cue, following in zip(cues, [*cues[1:], None], strict=False):
         end = min(cue.end + LINGER_SECONDS, following.start) if following else cue.end
-        span = f"{_clock(cue.start, point)} --> {_clock(max(end, cue.start + 0.001), point)}"
+        end = max(end, cue.start + 0.001)
+        span = f"{_timestamp(cue.start, decimal_mark)} --> {_timestamp(end, decimal_mark)}"
         yield span, _two_lines(cue.text)
 
 
 def _groups(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     """Cuts at every long pause, and then at the longest ones until each cue is short enough."""
     gaps = [after.start - before.end for before, after in itertools.pairwise(words)]
-    ends = [at for at, gap in enumerate(gaps, 1) if gap >= CUE_PAUSE]
-    todo = list(zip([0, *ends], [*ends, len(words)], strict=True))[::-1]
-    while todo:
-        first, end = todo.pop()
+    ends = [index for index, gap in enumerate(gaps, 1) if gap >= CUE_PAUSE]
+    pending = list(zip([0, *ends], [*ends, len(words)], strict=True))[::-1]
+    while pending:
+        first, end = pending.pop()
         seconds, size = words[end - 1].end - words[first].start, len(as_text(words[first:end]))
         if end - first == 1 or (seconds <= CUE_SECONDS and size <= CUE_CHARACTERS):
             yield words[first:end]
         else:
-            spare = (end - first) // 4
-            cut = max(range(first + 1 + spare, end - spare), key=lambda at: gaps[at - 1])
-            todo += [(cut, end), (first, cut)]
+            margin = (end - first) // 4
+            cut = max(range(first + 1 + margin, end - margin), key=lambda index: gaps[index - 1])
+            pending += [(cut, end), (first, cut)]
 
 
 def _two_lines(text: str) -> str:
-    spaces = [at for at, char in enumerate(text) if char == " "]
+    spaces = [index for index, char in enumerate(text) if char == " "]
     if len(text) <= LINE_CHARACTERS or not spaces:
         return text
-    middle = min(spaces, key=lambda at: abs(at - len(text) / 2))
+    middle = min(spaces, key=lambda index: abs(index - len(text) / 2))
     return f"{text[:middle]}\n{text[middle + 1 :]}"
 
 
-def _clock(seconds: float, point: str) -> str:
-    whole, thousandths = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
+def _timestamp(seconds: float, decimal_mark: str) -> str:
+    total, millis = divmod(round(seconds * 1000), 1000)
+    return f"{total // 3600:02}:{total // 60 % 60:02}:{total % 60:02}{decimal_mark}{millis:03}"

@@ -1,4 +1,4 @@
-"""Whisper as a judge. What it hears is cached, so recordings are transcribed only once."""
+"""Whisper as a judge of generated speech. Transcripts are cached by the audio's content."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from trainloom.errors import TrainloomError, import_optional
 from trainloom.storage import files
 from trainloom.storage.cache import cache_folder, content_digests, digest, read_cached_json
 
-RATE, SECONDS = 16_000, 30
+RATE, MAX_SECONDS = 16_000, 30
 
 
 def is_whisper(name: str) -> bool:
@@ -24,7 +24,7 @@ def is_whisper(name: str) -> bool:
 
 
 class Whisper:
-    """Greedy decoding of each sound's first 30 seconds."""
+    """Greedy decoding of each clip's first 30 seconds."""
 
     def __init__(self, name: str, language: str | None, hardware: Hardware) -> None:
         transformers = import_optional("transformers", "A Whisper judge")
@@ -43,24 +43,28 @@ class Whisper:
         self._identity = name, getattr(self.model.config, "_commit_hash", ""), contents, language
 
     def __call__(self, sounds: Sequence[Audio]) -> list[str]:
-        clips = [sound.at(RATE)[: SECONDS * RATE].astype(np.float32) for sound in sounds]
-        keys = (digest(self._identity, xxhash.xxh3_64_intdigest(x.tobytes())) for x in clips)
-        memos = [cache_folder() / "heard" / f"{key:016x}.json" for key in keys]
-        if new := [at for at, memo in enumerate(memos) if read_cached_json(memo) is None]:
-            for at, text in zip(new, self._transcribe([clips[at] for at in new]), strict=True):
-                files.write_bytes(memos[at], json.dumps(text).encode())
-        return list(map(read_cached_json, memos))
+        clips = [sound.at(RATE)[: MAX_SECONDS * RATE].astype(np.float32) for sound in sounds]
+        keys = (digest(self._identity, xxhash.xxh3_64_intdigest(clip.tobytes())) for clip in clips)
+        cache_paths = [cache_folder() / "heard" / f"{key:016x}.json" for key in keys]
+        if uncached := [
+            index for index, path in enumerate(cache_paths) if read_cached_json(path) is None
+        ]:
+            texts = self._transcribe([clips[index] for index in uncached])
+            for index, text in zip(uncached, texts, strict=True):
+                files.write_bytes(cache_paths[index], json.dumps(text).encode())
+        return list(map(read_cached_json, cache_paths))
 
     def _transcribe(self, clips: list[np.ndarray]) -> list[str]:
         features = self.processor(clips, sampling_rate=RATE, return_tensors="pt")["input_features"]
-        limits = [min(20 + 14 * len(x) // RATE, 440) for x in clips]  # it can repeat for ever
-        choice = {"language": self.language, "task": "transcribe"} if self.language else {}
+        # Whisper can repeat itself for ever, so the tokens are capped by the clip's duration.
+        limits = [min(20 + 14 * len(clip) // RATE, 440) for clip in clips]
+        options = {"language": self.language, "task": "transcribe"} if self.language else {}
         try:
             inputs = features.to(self.model.device, self.model.dtype)
-            tokens = self.model.generate(inputs, max_new_tokens=max(limits), **choice)
+            tokens = self.model.generate(inputs, max_new_tokens=max(limits), **options)
         except ValueError:
             raise TrainloomError(
                 f"{self.name} has no language {self.language}. Give a code such as ru."
             ) from None
-        rows = [row[:most] for row, most in zip(tokens.tolist(), limits, strict=True)]
+        rows = [row[:limit] for row, limit in zip(tokens.tolist(), limits, strict=True)]
         return list(self.processor.batch_decode(rows, skip_special_tokens=True))

@@ -13,19 +13,22 @@ SUSPECTS_SHOWN = 20
 
 
 def rank_transcripts(
-    config: AsrConfig, predict: Callable[[Split], Sequence[Record]], found: Findings
+    config: AsrConfig, predict: Callable[[Split], Sequence[Record]], findings: Findings
 ) -> None:
-    """By the loss for each label, which a wrong transcript raises even in a model trained on it."""
-    _, parts = AsrReader.every_split(config, quiet := Reporter())
+    """Ranks by loss per label, which a wrong transcript raises even in a model trained on it."""
+    quiet = Reporter()
+    _, parts = AsrReader.every_split(config, quiet)
     split = Split(
         [AsrReader.recordings(config, path, part, "test", quiet) for _, path, part in parts]
     )
     records = predict(split)
-    losses = [one.loss / one.labels if one.labels else math.inf for one in records]
+    losses = [
+        record.loss / record.num_labels if record.num_labels else math.inf for record in records
+    ]
     rows = [
         {"where": split.name(index), "loss": losses[index]}
         | {"text": records[index].reference, "heard": records[index].prediction}
         for index in sorted(range(len(records)), key=lambda index: -losses[index])
     ]
     line = "{where}: loss {loss:.2f}\n    text   {text}\n    heard  {heard}"
-    found.add("suspects", "Transcripts most likely to be wrong", rows, line, SUSPECTS_SHOWN)
+    findings.add("suspects", "Transcripts most likely to be wrong", rows, line, SUSPECTS_SHOWN)

@@ -25,48 +25,52 @@ from trainloom.errors import TrainloomError
 @dataclass(frozen=True)
 class ModelConfig:
     architecture: Literal["gated-conv", "quartznet", "crnn", "wav2vec2"] = setting(
-        "gated-conv", "The design."
+        "gated-conv", "Model architecture."
     )
     width: PositiveInt = setting(
         128, "Channels of gated-conv and wav2vec2. Multiples of 16 are fastest."
     )
-    depth: PositiveInt = setting(10, "Blocks. quartznet has 5, 10 or 15.")
+    depth: PositiveInt = setting(10, "Number of blocks. quartznet has 5, 10 or 15.")
     taps: PositiveInt = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
-    dropout: BelowOne = setting(0.0, "Dropout, in all but crnn.")
-    members: PositiveInt = setting(1, "Copies of gated-conv that train apart, and decode together.")
+    dropout: BelowOne = setting(0.0, "Dropout rate. crnn ignores it.")
+    members: PositiveInt = setting(
+        1, "Ensemble size: copies of gated-conv, trained independently and averaged."
+    )
 
 
 @dataclass(frozen=True)
 class Wav2Vec2Config:
-    """The rest of that design. --init reads it from the pretrained model."""
+    """The rest of the wav2vec2 architecture. --init reads it from the pretrained model."""
 
     heads: PositiveInt = setting(12, "Attention heads.")
-    inner: PositiveInt = setting(3072, "Channels inside a feed-forward layer.")
+    inner: PositiveInt = setting(3072, "Hidden size of the feed-forward layers.")
     stem_widths: tuple[PositiveInt, ...] = setting(
         (512,) * 7, "Channels of the stem's convolutions."
     )
-    stem_norm: Literal["group", "layer"] = setting("group", "The norm in the stem.")
+    stem_norm: Literal["group", "layer"] = setting(
+        "group", "Normalisation in the convolutional stem."
+    )
     stem_bias: bool = setting(False, "Biases in the stem.")
-    projection_norm: bool = setting(True, "A norm after the stem.")
-    norm_first: bool = setting(False, "Norms before attention and feed-forward, and not after.")
+    projection_norm: bool = setting(True, "LayerNorm after the stem.")
+    norm_first: bool = setting(False, "Pre-norm blocks instead of post-norm.")
     position_taps: PositiveInt = setting(128, "Kernel size of the position embedding.")
     position_groups: PositiveInt = setting(16, "Groups of the position embedding.")
-    adapter: PositiveInt | None = setting(None, "Channels of MMS's adapters.")
+    adapter: PositiveInt | None = setting(None, "Bottleneck size of MMS's adapters.")
 
 
 @dataclass(frozen=True)
 class DecodeConfig:
     lm: str | None = setting(None, "A word n-gram model: ARPA, plain text or a corpus.")
     beam: Annotated[int, Meta(ge=1, le=10_000)] | None = setting(
-        None, "Prefixes that the search keeps. If none: 100 with a language model, else greedy."
+        None, "Beam width. If none: 100 with a language model, else greedy."
     )
     lm_weight: Annotated[float, Meta(ge=0, le=5)] = setting(0.75, "Weight of the language model.")
     prior_share: Fraction = setting(
-        0.6, "Share of that with which letter trigrams are divided out."
+        0.6, "Weight of the character trigram prior that is divided out, relative to lm-weight."
     )
     word_bonus: Annotated[float, Meta(ge=-20, le=20)] = setting(0.0, "Score added for each word.")
     blank_penalty: Annotated[float, Meta(ge=0, le=10)] = setting(
-        1.0, "Score taken for each blank frame. It offsets the model's charge on every letter."
+        1.0, "Penalty per blank frame. It offsets the language model's cost per character."
     )
 
 
@@ -74,7 +78,7 @@ class DecodeConfig:
 class TextConfig:
     lowercase: bool = setting(True, "Fold transcripts to lower case.")
     keep: str = setting("", "Punctuation to keep in transcripts.")
-    pieces: PositiveInt | None = setting(None, "Learn so many BPE classes. If none: characters.")
+    pieces: PositiveInt | None = setting(None, "BPE vocabulary size. If none: characters.")
 
 
 @dataclass(frozen=True)
@@ -84,29 +88,33 @@ class AugmentConfig:
     )
     frequency_shift: Annotated[int, Meta(ge=0, le=128)] = setting(25, "Largest shift, of 257 bins.")
     frequency_shift_probability: Fraction = setting(0.0, "Share of clips shifted in frequency.")
-    cutout_holes: NonNegativeInt = setting(10, "Holes of 8 frames by 8 mel bins.")
-    cutout_probability: Fraction = setting(0.0, "Share of clips that get holes.")
+    cutout_holes: NonNegativeInt = setting(10, "Cutout holes, of 8 frames by 8 mel bins.")
+    cutout_probability: Fraction = setting(0.0, "Share of clips that get cutout.")
     stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.1, "Largest change of duration.")
     stretch_probability: Fraction = setting(0.5, "Share of clips that are stretched.")
-    equalize: NonNegative = setting(0.0, "Size of random gains across frequency, in deviations.")
-    mask_probability: Fraction = setting(1.0, "Share of clips that are masked.")
+    equalize: NonNegative = setting(0.0, "Scale of random equaliser gains, in standard deviations.")
+    mask_probability: Fraction = setting(1.0, "Share of clips that get SpecAugment masks.")
     frequency_masks: NonNegativeInt = setting(1, "Bands of mel bins masked in each clip.")
     frequency_mask_share: Fraction = setting(0.3, "Widest band, as a share of the bins.")
-    time_masks: NonNegativeInt = setting(1, "Spans masked in each clip.")
-    time_masks_per_second: NonNegative = setting(0.0, "More spans, in proportion to its duration.")
-    time_mask_share: Fraction = setting(0.1, "Longest span, as a share of the clip.")
-    time_mask_seconds: NonNegative | None = setting(None, "Longest span, in seconds.")
-    time_shift: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.05, "Largest shift, as a share.")
+    time_masks: NonNegativeInt = setting(1, "Time masks in each clip.")
+    time_masks_per_second: NonNegative = setting(0.0, "Additional time masks per second.")
+    time_mask_share: Fraction = setting(0.1, "Longest time mask, as a share of the clip.")
+    time_mask_seconds: NonNegative | None = setting(None, "Longest time mask, in seconds.")
+    time_shift: Annotated[float, Meta(ge=0, le=0.5)] = setting(
+        0.05, "Largest time shift, as a share of the clip."
+    )
     time_shift_probability: Fraction = setting(0.0, "Share of clips shifted in time.")
-    mix_probability: Fraction = setting(0.0, "Share of clips with another added faintly.")
+    mix_probability: Fraction = setting(0.0, "Share of clips mixed with another at low gain.")
     noise_clips: NonNegativeInt | None = setting(
-        0, "Clips of noise, as non-speech. If none: 5,000, or 100 for under 20,000 examples."
+        0, "Noise clips added as non-speech. If none: 5,000, or 100 for under 20,000 examples."
     )
     backgrounds: str | None = setting(None, "A folder of recordings without speech.", free=True)
     consistency: NonNegative = setting(
-        0.0, "Train on two differently masked views, pulled together with this weight."
+        0.0, "Weight of a consistency loss (CR-CTC) between two differently masked views."
     )
-    draft_noise: NonNegative = setting(0.0, "Scale of Gumbel noise on the draft of gated-conv.")
+    draft_noise: NonNegative = setting(
+        0.0, "Scale of Gumbel noise on gated-conv's intermediate (draft) logits."
+    )
 
     @property
     def alters_spectrum(self) -> bool:
@@ -119,9 +127,7 @@ class AsrConfig(Config):
     model_sections: ClassVar[tuple[str, ...]] = ("model", "wav2vec2", "features", "text")
 
     init_alphabet: str | None = setting(None, "The characters of a .pth --init, in their order.")
-    freeze_blocks: NonNegativeInt | None = setting(
-        None, "Hold the stem and so many first blocks fixed."
-    )
+    freeze_blocks: NonNegativeInt | None = setting(None, "Freeze the stem and the first N blocks.")
     model: ModelConfig = ModelConfig()
     wav2vec2: Wav2Vec2Config = Wav2Vec2Config()
     features: FeatureConfig = FeatureConfig()
@@ -141,7 +147,7 @@ class AsrConfig(Config):
         if self.model.architecture == "crnn" and self.features.mels != 32:
             raise TrainloomError("crnn needs --features.mels 32.")
         if (self.model.architecture == "wav2vec2") != (self.features.style == "waveform"):
-            raise TrainloomError("wav2vec2, and no other design, needs --features.style waveform.")
+            raise TrainloomError("wav2vec2, and only wav2vec2, needs --features.style waveform.")
         if self.features.style == "waveform":
             self._check_wav2vec2()
         blocks = 7 if self.model.architecture == "crnn" else self.model.depth
@@ -149,15 +155,15 @@ class AsrConfig(Config):
             raise TrainloomError(f"This model has {blocks} blocks. Lower --freeze-blocks.")
 
     def _check_wav2vec2(self) -> None:
-        own, augment = self.wav2vec2, self.augment
+        wav2vec2, augment = self.wav2vec2, self.augment
         if augment.alters_spectrum or augment.cutout_probability or augment.equalize:
             raise TrainloomError(
-                "wav2vec2 hears samples, so noise, frequency shift, cutout and equalising do not "
-                "apply. Set them to 0."
+                "wav2vec2 takes raw audio, so noise, frequency shift, cutout and equalising do "
+                "not apply. Set them to 0."
             )
-        if self.model.width % own.heads or self.model.width % own.position_groups:
+        if self.model.width % wav2vec2.heads or self.model.width % wav2vec2.position_groups:
             raise TrainloomError("--wav2vec2.heads and .position-groups must divide --model.width.")
-        if len(own.stem_widths) != 7:
+        if len(wav2vec2.stem_widths) != 7:
             raise TrainloomError("--wav2vec2.stem-widths needs seven values.")
 
 
@@ -199,7 +205,7 @@ _PUBLISHED = AsrConfig(
     ),
 )
 _SINGLE_SPEAKER = AugmentConfig(cutout_holes=8, cutout_probability=0.5, mask_probability=0.5)
-_DESIGNS = {
+_PUBLISHED_PRESETS = {
     **{
         f"quartznet{depth}x5": replace(_PUBLISHED, model=ModelConfig("quartznet", depth=depth))
         for depth in (5, 10, 15)
@@ -239,10 +245,10 @@ PRESETS = {
         optim=replace(_SMALL.optim, lr=2e-3, weight_decay=0.05),
         schedule=replace(_SMALL.schedule, warmup_steps=None, warmup_ratio=0.03),
     ),
-    **_DESIGNS,
+    **_PUBLISHED_PRESETS,
     **{
         f"{name}-single-speaker": replace(config, augment=_SINGLE_SPEAKER)
-        for name, config in _DESIGNS.items()
+        for name, config in _PUBLISHED_PRESETS.items()
     },
     "wav2vec2": AsrConfig(
         epochs=20,

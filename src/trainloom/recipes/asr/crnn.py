@@ -1,7 +1,7 @@
-"""CRNN (Shi et al., 2015), reading the spectrogram as an image.
+"""CRNN (Shi et al., 2015), which treats the spectrogram as an image.
 
-Each clip is convolved alone and all are normalised together. So, unlike in the usual padded form,
-no padding reaches an output or a batch statistic.
+Each clip is convolved separately and all are batch-normalised together. So, unlike in the usual
+padded form, no padding reaches an output or a batch statistic.
 """
 
 import numpy as np
@@ -15,12 +15,13 @@ from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
 
 
-class Layer(nn.Module):
-    """On a list of (1, channels, mels, frames) images."""
+class ConvLayer(nn.Module):
+    """Convolution, optional BatchNorm, ReLU and pooling, on (1, channels, mels, frames) images."""
 
     def __init__(self, conv: nn.Conv2d, norm: bool = False, pool: nn.Module | None = None) -> None:
         super().__init__()
-        self.conv, self.pool = conv, pool or nn.Identity()
+        self.conv = conv
+        self.pool = pool or nn.Identity()
         self.norm = nn.BatchNorm2d(conv.out_channels) if norm else None
 
     def forward(self, images: list[Tensor]) -> list[Tensor]:
@@ -30,36 +31,38 @@ class Layer(nn.Module):
         return [self.pool(F.relu(image)) for image in images]
 
 
-class Recurrent(nn.Module):
-    def __init__(self, inputs: int) -> None:
+class BiLstm(nn.Module):
+    def __init__(self, input_size: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(inputs, 256, bidirectional=True)
+        self.lstm = nn.LSTM(input_size, 256, bidirectional=True)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         if isinstance(packing, SingleSequence):
             return self.lstm(x[:, None])[0][:, 0]
         lengths = torch.from_numpy(packing.lengths)
-        by_time = pack_padded_sequence(
+        sequences = pack_padded_sequence(
             packing.pad(x), lengths, batch_first=True, enforce_sorted=False
         )
-        return packing.unpad(pad_packed_sequence(self.lstm(by_time)[0], batch_first=True)[0])
+        return packing.unpad(pad_packed_sequence(self.lstm(sequences)[0], batch_first=True)[0])
 
 
 class Crnn(nn.Module):
-    def __init__(self, settings: AsrConfig, classes: int) -> None:
+    def __init__(self, config: AsrConfig, num_classes: int) -> None:
         super().__init__()
         halve_mels = nn.MaxPool2d(2, stride=(2, 1), padding=(0, 1))  # and add one frame
         self.blocks = nn.Sequential(
-            Layer(nn.Conv2d(1, 64, 3, padding=1), pool=nn.MaxPool2d(2)),
-            Layer(nn.Conv2d(64, 128, 3, padding=1), pool=halve_mels),
-            Layer(nn.Conv2d(128, 256, 3, padding=1), norm=True),
-            Layer(nn.Conv2d(256, 256, 3, padding=1), pool=halve_mels),
-            Layer(nn.Conv2d(256, 512, 3, padding=1), norm=True),
-            Layer(nn.Conv2d(512, 512, 3, padding=1), pool=halve_mels),
-            Layer(nn.Conv2d(512, 512, 2), norm=True),
+            ConvLayer(nn.Conv2d(1, 64, 3, padding=1), pool=nn.MaxPool2d(2)),
+            ConvLayer(nn.Conv2d(64, 128, 3, padding=1), pool=halve_mels),
+            ConvLayer(nn.Conv2d(128, 256, 3, padding=1), norm=True),
+            ConvLayer(nn.Conv2d(256, 256, 3, padding=1), pool=halve_mels),
+            ConvLayer(nn.Conv2d(256, 512, 3, padding=1), norm=True),
+            ConvLayer(nn.Conv2d(512, 512, 3, padding=1), pool=halve_mels),
+            ConvLayer(nn.Conv2d(512, 512, 2), norm=True),
         )
-        self.first, self.between, self.second = Recurrent(512), nn.Linear(512, 256), Recurrent(256)
-        self.head = nn.Linear(512, classes)
+        self.first = BiLstm(512)
+        self.between = nn.Linear(512, 256)
+        self.second = BiLstm(256)
+        self.head = nn.Linear(512, num_classes)
 
     def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
         packing = Packing.of(lengths, features.device)

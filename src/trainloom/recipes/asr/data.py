@@ -18,11 +18,11 @@ from trainloom.recipes.asr.frames import frames_needed, output_length
 from trainloom.text.normalize import normalize
 
 LARGE_CORPUS, MANY_NOISE_CLIPS, FEW_NOISE_CLIPS = 20_000, 5000, 100
-BACKGROUND_CLIPS = 1000  # at most
+MAX_BACKGROUND_CLIPS = 1000
 
 
 class Utterance(NamedTuple):
-    sound: np.ndarray  # float16 (frames, mels), or int16 (samples, 1)
+    audio: np.ndarray  # float16 (frames, mels), or int16 (samples, 1)
     text: str
 
 
@@ -35,7 +35,7 @@ class Utterances(Recordings):
         return " ".join(sorted(char for char in removed if unicodedata.category(char)[0] == "P"))
 
 
-class Silences(NonSpeech):
+class NonSpeechUtterances(NonSpeech):
     """Non-speech, whose transcript is one space."""
 
     def __getitem__(self, index: int) -> Utterance:
@@ -47,38 +47,43 @@ class AsrReader(SpeechReader[AsrConfig]):
     def recordings(
         cls, config: AsrConfig, path: Path, part: Part, purpose: Purpose, reporter: Reporter
     ) -> Utterances:
-        heard, training = encoder_for(config.features), purpose == "train"
-        stored = Waveform() if training and config.augment.alters_spectrum else heard
+        encoder = encoder_for(config.features)
+        training = purpose == "train"
+        cache_encoder = Waveform() if training and config.augment.alters_spectrum else encoder
 
         def label(clip: Clip, rows: int, seconds: float) -> str:
             if not (text := normalize(clip.text, config.text.lowercase, config.text.keep)):
                 raise BadRow("the transcript has no words. Write what is said, or remove the row.")
-            if training:  # an unfit clip can still be scored
-                frames = (
-                    heard.frames(rows) if isinstance(heard, LogMel) and stored != heard else rows
-                )
-                _refuse_unfit(config, text, frames, seconds)
+            if training:  # a clip that cannot be trained on can still be scored
+                frames = rows
+                if isinstance(encoder, LogMel) and cache_encoder != encoder:
+                    frames = encoder.frames(rows)
+                _require_trainable(config, text, frames, seconds)
             return text
 
-        examples = Utterances(part, stored, label, reporter)
+        examples = Utterances(part, cache_encoder, label, reporter)
         if training and (removed := examples.removed_punctuation()):
             reporter.note(f"Punctuation left out of transcripts (see --text.keep): {removed}")
         return examples
 
     @classmethod
-    def extras(cls, config: AsrConfig, examples: int, reporter: Reporter) -> Silences | None:
-        augment, noises = config.augment, config.augment.noise_clips
-        if noises is None:
-            noises = MANY_NOISE_CLIPS if examples >= LARGE_CORPUS else FEW_NOISE_CLIPS
-        if not (noises or augment.backgrounds):
+    def extras(
+        cls, config: AsrConfig, examples: int, reporter: Reporter
+    ) -> NonSpeechUtterances | None:
+        augment, num_noise_clips = config.augment, config.augment.noise_clips
+        if num_noise_clips is None:
+            num_noise_clips = MANY_NOISE_CLIPS if examples >= LARGE_CORPUS else FEW_NOISE_CLIPS
+        if not (num_noise_clips or augment.backgrounds):
             return None
-        return Silences(noises, augment.backgrounds, BACKGROUND_CLIPS, reporter)
+        return NonSpeechUtterances(
+            num_noise_clips, augment.backgrounds, MAX_BACKGROUND_CLIPS, reporter
+        )
 
 
-def _refuse_unfit(config: AsrConfig, text: str, frames: int, seconds: float) -> None:
+def _require_trainable(config: AsrConfig, text: str, frames: int, seconds: float) -> None:
     refuse_overlong(seconds, config.corpus.max_seconds)
-    outputs = output_length(config, frames)
-    if 2 * len(text) > outputs and frames_needed(np.array(list(text))) > outputs:
+    output_frames = output_length(config, frames)
+    if 2 * len(text) > output_frames and frames_needed(np.array(list(text))) > output_frames:
         raise BadRow(
             f"{len(text)} characters cannot be said in {seconds:.2f} s. "
             "Check that the transcript belongs to this clip."

@@ -1,4 +1,4 @@
-"""From a recogniser's outputs to labels, and from labels to their frames."""
+"""Greedy and beam search decoding of CTC outputs, and forced alignment."""
 
 import numpy as np
 
@@ -11,27 +11,30 @@ from trainloom.text.alphabet import BLANK, Alphabet
 from trainloom.text.ngram import SPECIALS, estimate
 
 USUAL_BEAM = 100
-MOST_LABELS = 40  # tried at one frame
-LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-10)  # as shares of the best
+MAX_LABELS = 40  # tried at one frame
+LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-10)  # as fractions of the best
 
 
 class Decoder:
     def __init__(self, config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> None:
-        self._guide, own = load_scorer(config, alphabet, reporter), config.decode
-        self._width = own.beam or USUAL_BEAM
-        self._weights = beam.Weights(own.lm_weight, own.lm_weight * own.prior_share, own.word_bonus)
+        options = config.decode
+        self._scorer = load_scorer(config, alphabet, reporter)
+        self._beam_width = options.beam or USUAL_BEAM
+        self._weights = beam.Weights(
+            options.lm_weight, options.lm_weight * options.prior_share, options.word_bonus
+        )
         self._scales = np.ones(len(alphabet), np.float32)
-        self._scales[BLANK] = np.exp(-own.blank_penalty) if self._guide else 1
-        if self._guide is None and own.beam:  # any model will do, at no weight
-            self._guide = make_scorer(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
+        self._scales[BLANK] = np.exp(-options.blank_penalty) if self._scorer else 1
+        if self._scorer is None and options.beam:  # a dummy language model, at zero weight
+            self._scorer = make_scorer(estimate([["a"]], 1), {"a": len(SPECIALS)}, alphabet)
             self._weights = beam.Weights(0.0, 0.0, 0.0)
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
-        """The labels of one clip's (frames, classes)."""
-        if self._guide is None or not np.isfinite(probabilities).all():
+        """The labels for one clip's (frames, classes) probabilities."""
+        if self._scorer is None or not np.isfinite(probabilities).all():
             return greedy(probabilities)
-        limits = self._width, MOST_LABELS, LABEL_FLOOR, PREFIX_FLOOR
-        return beam.search(probabilities * self._scales, self._guide, self._weights, *limits)
+        limits = self._beam_width, MAX_LABELS, LABEL_FLOOR, PREFIX_FLOOR
+        return beam.search(probabilities * self._scales, self._scorer, self._weights, *limits)
 
 
 def greedy(probabilities: np.ndarray) -> np.ndarray:
@@ -42,17 +45,16 @@ def greedy(probabilities: np.ndarray) -> np.ndarray:
 
 @compiled
 def align(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(labels, 2): the first frame of each and the one after its last, on the likeliest path."""
+    """Viterbi forced alignment. Returns (labels, 2): each label's start and exclusive end frame."""
     states = np.full(2 * len(labels) + 1, BLANK)
     states[1::2] = labels
-    scores, moves = (
-        np.full(len(states), -np.inf),
-        np.zeros((len(probabilities), len(states)), np.int8),
-    )
+    scores = np.full(len(states), -np.inf)
+    moves = np.zeros((len(probabilities), len(states)), np.int8)
     scores[0] = 0
     for t in range(len(probabilities)):
         for s in range(len(states) - 1, -1, -1):
-            for move in range(1, min(s, 2 if s > 1 and states[s] != states[s - 2] else 1) + 1):
+            max_move = 2 if s > 1 and states[s] != states[s - 2] else 1  # 2 skips a blank
+            for move in range(1, min(s, max_move) + 1):
                 if scores[s - move] > scores[s - moves[t, s]]:
                     moves[t, s] = move
             scores[s] = scores[s - moves[t, s]] + np.log(probabilities[t, states[s]] + 1e-30)

@@ -1,4 +1,4 @@
-"""`trainloom demo asr`: make a small synthetic corpus, train on it, and try unheard sentences."""
+"""`trainloom demo asr`: train on a small synthetic corpus, and transcribe held-out sentences."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.shared.demo_corpus import VOICES, synthetic_sentences, write_corpus
 
-TRAIN, TEST, SHOWN = 600, 40, 4
+TRAIN, TEST, NUM_SHOWN = 600, 40, 4
 
 
 def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Reporter) -> None:
@@ -21,9 +21,9 @@ def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Repo
 
     command("train", "asr", train, "--out", run, "--budget", budget)
     command("eval", run, test)
-    reporter.note("\nThe model has not heard these sentences:")
-    reporter.note("\n".join(sentences[TRAIN : TRAIN + SHOWN]))
-    command("transcribe", run, *(test / f"{index}.wav" for index in range(SHOWN)))
+    reporter.note("\nThese sentences were not in the training data:")
+    reporter.note("\n".join(sentences[TRAIN : TRAIN + NUM_SHOWN]))
+    command("transcribe", run, *(test / f"{index}.wav" for index in range(NUM_SHOWN)))
     reporter.note(
         f"\nFor your own recordings, list them in a metadata.csv like {train / 'metadata.csv'}"
         "\nand run:\n\n    trainloom train asr YOUR_FOLDER --out runs/mine --budget 10m"

@@ -1,7 +1,7 @@
-"""Several recognisers that train side by side, and whose probabilities are averaged.
+"""An ensemble of recognisers that train side by side, and whose probabilities are averaged.
 
-With little data, longer training only teaches one model its words by heart. Members that start
-apart and see other augmentations misspell new words differently, and outvote each other.
+With little data, longer training only makes one model memorise its words. Members with different
+initialisations and augmentations misspell new words differently, so averaging corrects them.
 """
 
 import math
@@ -21,11 +21,11 @@ class Ensemble(nn.Module):
 
     def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
         outputs = [member(features, lengths) for member in self.members]
-        each = torch.stack([output.logits.float().log_softmax(-1) for output in outputs])
-        return Output(each.logsumexp(0) - math.log(len(outputs)), outputs[0].packing)
+        log_probs = torch.stack([output.logits.float().log_softmax(-1) for output in outputs])
+        return Output(log_probs.logsumexp(0) - math.log(len(outputs)), outputs[0].packing)
 
 
-def in_members(paths: Iterable[str], members: int) -> list[str]:
-    """A lone model's module paths, as those of an ensemble."""
-    prefixes = [f"members.{at}." for at in range(members)] if members > 1 else [""]
+def member_paths(paths: Iterable[str], num_members: int) -> list[str]:
+    """Maps a single model's module paths to those of every member of an ensemble."""
+    prefixes = [f"members.{index}." for index in range(num_members)] if num_members > 1 else [""]
     return [prefix + path for path in paths for prefix in prefixes]

@@ -18,7 +18,7 @@ from trainloom.recipes.asr.recipe import Asr
 from trainloom.storage import files
 from trainloom.version import __version__
 
-# Each clip is cut to its length and passes alone, so padding never reaches a result.
+# Each clip is cut to its length and run separately, so padding never affects a result.
 _BATCHED = """
 batched (float[batch, samples] audio, int64[batch] lengths)
     => (float[batch, frames, classes] log_probs, int64[batch] frame_counts)
@@ -35,59 +35,61 @@ batched (float[batch, samples] audio, int64[batch] lengths)
         length = Gather(lengths, index)
         end = Unsqueeze(length, zero)
         clip = Slice(row, zero, end)
-        after = SequenceInsert(before, heard)
-        heard_shape = Shape(heard)
-        frame_count = Gather(heard_shape, first)
+        after = SequenceInsert(before, clip_log_probs)
+        clip_shape = Shape(clip_log_probs)
+        frame_count = Gather(clip_shape, first)
     }>(count, yes, none)
     longest = ReduceMax(frame_counts)
-    log_probs = Loop<body = fill (int64 place, bool more) => (bool still, float[f, c] filled)
+    log_probs = Loop<body = fill (int64 clip_index, bool more) => (bool still, float[f, c] filled)
     {
         still = Identity(more)
-        own = SequenceAt(clips, place)
-        own_count = Gather(frame_counts, place)
-        lacking = Sub(longest, own_count)
-        pads = Concat<axis = 0>(zero, zero, lacking, zero)
-        filled = Pad(own, pads)
+        unpadded = SequenceAt(clips, clip_index)
+        unpadded_count = Gather(frame_counts, clip_index)
+        pad_count = Sub(longest, unpadded_count)
+        pads = Concat<axis = 0>(zero, zero, pad_count, zero)
+        filled = Pad(unpadded, pads)
     }>(count, yes)
 }
 """
 
 
-class _Whole(nn.Module):
+class _SingleClipModel(nn.Module):
     """Features and model for one clip, in operations that every ONNX runtime has."""
 
     def __init__(self, recipe: Asr, model: nn.Module) -> None:
         super().__init__()
-        self.model, self.config, self.encoder = model, recipe.config.features, recipe.encoder
+        self.model = model
+        self.config = recipe.config.features
+        self.encoder = recipe.encoder
         if isinstance(self.encoder, LogMel):
-            waves = np.fft.rfft(np.diag(self.encoder.window().astype(float))).T
-            self.basis = nn.Buffer(torch.tensor(np.concatenate([waves.real, waves.imag])).float())
+            dft = np.fft.rfft(np.diag(self.encoder.window().astype(float))).T
+            self.basis = nn.Buffer(torch.tensor(np.concatenate([dft.real, dft.imag])).float())
             self.filters = nn.Buffer(torch.from_numpy(self.encoder.filters))
 
     def forward(self, clip: Tensor) -> Tensor:
         if isinstance(self.encoder, LogMel):
             x = self._log_mel(clip, self.encoder)
         else:
-            whole = (_long_enough(clip) * FULL_SCALE).round().clamp(-FULL_SCALE, FULL_SCALE - 1)
-            x = whole[:, None] / FULL_SCALE
+            pcm = (_pad_short(clip) * FULL_SCALE).round().clamp(-FULL_SCALE, FULL_SCALE - 1)
+            x = pcm[:, None] / FULL_SCALE
         if self.config.normalize != "no":
-            each = self.config.normalize == "per_feature"
-            x = x - (x[0] if each else x[0, 0])
-            x = x - (x.mean(0) if each else x.mean())
+            per_feature = self.config.normalize == "per_feature"
+            x = x - (x[0] if per_feature else x[0, 0])
+            x = x - (x.mean(0) if per_feature else x.mean())
             squares, count = x.square(), torch.ones_like(x)
-            sums = (squares.sum(0), count.sum(0)) if each else (squares.sum(), count.sum())
+            sums = (squares.sum(0), count.sum(0)) if per_feature else (squares.sum(), count.sum())
             x = x / features.divisor(*sums, self.config)
         return self.model(x, None).logits.log_softmax(-1)
 
     def _log_mel(self, clip: Tensor, mel: LogMel) -> Tensor:
-        x = _long_enough(clip - features.PREEMPHASIS * F.pad(clip, (1, 0))[:-1])
+        x = _pad_short(clip - features.PREEMPHASIS * F.pad(clip, (1, 0))[:-1])
         x = F.pad(x, (FFT // 2, FFT // 2 - HOP)) if mel.centred else x
         real, imaginary = F.conv1d(x[None, None], self.basis[:, None], stride=HOP)[0].chunk(2)
         power = real.square() + imaginary.square()
         return (power.T @ self.filters + mel.guard).log().half().float()
 
 
-def _long_enough(clip: Tensor) -> Tensor:
+def _pad_short(clip: Tensor) -> Tensor:
     return F.pad(clip, (0, FEWEST_SAMPLES))[: clip.shape[0].clamp(min=FEWEST_SAMPLES)]  # type: ignore[attr-defined]
 
 
@@ -95,29 +97,31 @@ def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
     out = out / "model.onnx" if out.is_dir() or not out.suffix else out
     if out.exists() and out.suffix != ".onnx":
         raise TrainloomError(f"{out} exists already. Give --out a name that ends in .onnx.")
-    alone = trace(_Whole(recipe, model), {"clip": torch.zeros(RATE)}, ["heard"], ["clip"])
-    import onnx  # `trace` has said how to get it
+    single_clip = trace(
+        _SingleClipModel(recipe, model), {"clip": torch.zeros(RATE)}, ["clip_log_probs"], ["clip"]
+    )
+    import onnx  # if it is missing, `trace` has already raised with an install hint
 
     graph = onnx.parser.parse_graph(_BATCHED)
     graph.output[0].type.tensor_type.shape.dim[2].dim_value = len(recipe.alphabet)
     body = next(node for node in graph.node if node.op_type == "Loop").attribute[0].g
-    at = [node.op_type for node in body.node].index("SequenceInsert")
-    nodes = [*body.node[:at], *alone.graph.node, *body.node[at:]]
+    insert_index = [node.op_type for node in body.node].index("SequenceInsert")
+    nodes = [*body.node[:insert_index], *single_clip.graph.node, *body.node[insert_index:]]
     body.ClearField("node")
     body.node.extend(nodes)
-    body.initializer.extend(alone.graph.initializer)
+    body.initializer.extend(single_clip.graph.initializer)
     result = onnx.helper.make_model(
-        graph, opset_imports=alone.opset_import, ir_version=alone.ir_version
+        graph, opset_imports=single_clip.opset_import, ir_version=single_clip.ir_version
     )
     result.producer_name, result.producer_version = "trainloom", __version__
-    first, step = output_times(recipe.config)
-    about = {
+    first_time, frame_seconds = output_times(recipe.config)
+    metadata = {
         "alphabet": recipe.alphabet.symbols,
         "sample_rate": RATE,
         "features": dataclasses.asdict(recipe.config.features),
-        "first_frame_seconds": first,
-        "frame_seconds": step,
+        "first_frame_seconds": first_time,
+        "frame_seconds": frame_seconds,
     }
-    onnx.helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
+    onnx.helper.set_model_props(result, {key: json.dumps(value) for key, value in metadata.items()})
     files.write_bytes(out, result.SerializeToString())
     return out

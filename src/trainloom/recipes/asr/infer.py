@@ -19,7 +19,7 @@ class CtcTranscriber(Transcriber[Asr, nn.Module]):
     rate = RATE
 
     def setup(self) -> None:
-        self.clip_seconds = self.recipe.usual_seconds
+        self.clip_seconds = self.recipe.typical_seconds
         self.corpus_config = self.recipe.config.corpus
 
     def normalize(self, text: str) -> str:

@@ -1,11 +1,11 @@
-"""A word n-gram model, made ready to guide the search of a recogniser with a given alphabet.
+"""A word n-gram model, prepared for the beam search of a recogniser with a given alphabet.
 
 Small corpora leave many words unseen, most of all in inflected languages. So <unk> is spelt out:
-a new word's probability is that of <unk> times that of its letters, under a character n-gram
-model of the known words.
+an out-of-vocabulary word's probability is that of <unk> times that of its letters, under a
+character n-gram model of the known words.
 
-A recogniser has itself learnt which letters follow which, and the word model would count that
-twice. So a letter trigram model is divided out, which makes the score a density ratio.
+A recogniser has its own internal model of which letters follow which, and the word model would
+count that twice. So a character trigram prior is divided out, which gives a density ratio.
 """
 
 import itertools
@@ -29,17 +29,17 @@ from trainloom.text.normalize import normalize
 from trainloom.text.sentences import sentences
 
 ORDER, SPELLING_ORDER, PRIOR_ORDER = 3, 6, 3
-SPELT_WORDS = 100_000  # the commonest, from which spelling is learnt
-PRIOR_WORDS = 50_000  # the most that are drawn to estimate the letter trigrams
+MAX_SPELLING_WORDS = 100_000  # the most frequent words train the spelling model
+MAX_PRIOR_WORDS = 50_000  # sampled to estimate the character prior
 
 
 class Lexicon(NamedTuple):
-    """The known words as a tree of characters, whose root is node 0."""
+    """The known words as a trie of characters, whose root is node 0."""
 
     children: np.ndarray  # those of node n are children[n] up to children[n + 1]
     character: np.ndarray
     word: np.ndarray  # that ends at this node, or -1
-    mass: np.ndarray  # the log of the summed unigram probabilities of all that start so
+    mass: np.ndarray  # log of the summed unigram probabilities of the words with this prefix
 
 
 class LmScorer(NamedTuple):
@@ -47,19 +47,21 @@ class LmScorer(NamedTuple):
     spelling: Tree
     prior: Tree
     lexicon: Lexicon
-    characters: np.ndarray  # of all classes in a row: each as a word of `spelling` and of `prior`
+    characters: np.ndarray  # (characters of all classes, 2): their ids in `spelling` and `prior`
     starts: np.ndarray  # where each class begins in `characters`
 
 
 def build_model(
     paths: Sequence[Path], order: int, text: TextConfig, corpus: CorpusConfig, reporter: Reporter
 ) -> NGrams:
-    """From text files, folders of them, and the training transcripts of corpora."""
+    """Estimates n-grams from text files, folders of them, and corpora's training transcripts."""
     raw = (sentence for path in paths for sentence in _sentences(path, corpus, reporter))
-    split = filter(None, (normalize(one, text.lowercase, text.keep).split() for one in raw))
-    if (first := next(split, None)) is None:
+    word_lists = filter(
+        None, (normalize(sentence, text.lowercase, text.keep).split() for sentence in raw)
+    )
+    if (first := next(word_lists, None)) is None:
         raise TrainloomError(f"{abridge(map(str, paths))} has no words. Give plain text.")
-    return estimate(itertools.chain([first], split), order)
+    return estimate(itertools.chain([first], word_lists), order)
 
 
 def _sentences(path: Path, config: CorpusConfig, reporter: Reporter) -> Iterator[str]:
@@ -74,77 +76,83 @@ def _sentences(path: Path, config: CorpusConfig, reporter: Reporter) -> Iterator
 
 
 def load_scorer(config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> LmScorer | None:
-    """None if there is no language model, or none of its words can be written."""
+    """None if there is no language model, or none of its words fits the alphabet."""
     if not config.decode.lm:
         return None
     if is_arpa(path := Path(config.decode.lm)):
         model = parse_arpa(lines_of(path, config.corpus), path)
     else:
         model = build_model([path], ORDER, config.text, config.corpus, reporter)
-    spelt = _writable(model, alphabet, config.text, str(path), reporter)
-    return make_scorer(model, spelt, alphabet) if spelt else None
+    word_ids = _spellable_words(model, alphabet, config.text, str(path), reporter)
+    return make_scorer(model, word_ids, alphabet) if word_ids else None
 
 
-def _writable(
+def _spellable_words(
     model: NGrams, alphabet: Alphabet, text: TextConfig, name: str, reporter: Reporter
 ) -> dict[str, int]:
-    """The words that the alphabet can write, the commonest first, with their ids."""
-    spelt: dict[str, int] = {}
-    unfit, changed = [], []
+    """The words that fit the alphabet, the most frequent first, with their ids."""
+    word_ids: dict[str, int] = {}
+    unspellable, normalized = [], []
     for index in np.argsort(-model.levels[0].probability, kind="stable").tolist():
         if index >= len(SPECIALS):
             word = form = model.words[index]
             if alphabet.unknown(word):
                 form = normalize(word, text.lowercase, text.keep)
             if not form or " " in form or alphabet.unknown(form):
-                unfit.append(word)
+                unspellable.append(word)
             else:
-                spelt.setdefault(form, index)
-                changed += [word] * (form != word)
+                word_ids.setdefault(form, index)
+                if form != word:
+                    normalized.append(word)
     total = len(model.words) - len(SPECIALS)
-    if changed:
+    if normalized:
         reporter.warn(
-            f"{len(changed):,} of the {total:,} words of {name} fit the alphabet only once their "
-            f"case and punctuation are normalised, as they are now: {abridge(changed)}."
+            f"{len(normalized):,} of the {total:,} words of {name} fit the alphabet only once "
+            f"their case and punctuation are normalised, as they are now: {abridge(normalized)}."
         )
-    if unfit:
-        lacking = abridge(alphabet.unknown("".join(unfit)), 12)
+    if unspellable:
+        missing = abridge(alphabet.unknown("".join(unspellable)), 12)
         reporter.warn(
-            f"{len(unfit):,} of the {total:,} words of {name} do not fit the model's alphabet, "
-            f"which lacks {lacking}: {abridge(unfit)}. "
-            + ("They are never written." if spelt else "So the language model is not used.")
+            f"{len(unspellable):,} of the {total:,} words of {name} do not fit the model's "
+            f"alphabet, which lacks {missing}: {abridge(unspellable)}. "
+            + ("They are never written." if word_ids else "So the language model is not used.")
         )
-    return spelt
+    return word_ids
 
 
-def make_scorer(model: NGrams, spelt: dict[str, int], alphabet: Alphabet) -> LmScorer:
-    spelling = estimate(list(spelt)[:SPELT_WORDS], SPELLING_ORDER)
+def make_scorer(model: NGrams, word_ids: dict[str, int], alphabet: Alphabet) -> LmScorer:
+    spelling = estimate(list(word_ids)[:MAX_SPELLING_WORDS], SPELLING_ORDER)
     ids = {char: index for index, char in enumerate(spelling.words)}
     unigrams = np.exp(model.levels[0].probability)
     masses: dict[tuple[int, ...], float] = {}
-    ends = {tuple(ids.get(char, UNKNOWN) for char in word): index for word, index in spelt.items()}
-    for word, index in ends.items():
+    ids_by_spelling = {
+        tuple(ids.get(char, UNKNOWN) for char in word): index for word, index in word_ids.items()
+    }
+    for word, index in ids_by_spelling.items():
         for size in range(len(word) + 1):
             masses[word[:size]] = masses.get(word[:size], 0) + unigrams[index]
-    nodes = {start: node for node, start in enumerate(sorted(masses, key=lambda s: (len(s), s)))}
-    parents = np.array([nodes[start[:-1]] if start else -1 for start in nodes])
+    nodes = {
+        prefix: node for node, prefix in enumerate(sorted(masses, key=lambda key: (len(key), key)))
+    }
+    parents = np.array([nodes[prefix[:-1]] if prefix else -1 for prefix in nodes])
     lexicon = Lexicon(
         parents.searchsorted(np.arange(len(nodes) + 1)).astype(np.int32),
-        np.array([start[-1] if start else 0 for start in nodes], np.int32),
-        np.array([ends.get(start, -1) for start in nodes], np.int32),
-        np.log([masses[start] for start in nodes]).astype(np.float32),
+        np.array([prefix[-1] if prefix else 0 for prefix in nodes], np.int32),
+        np.array([ids_by_spelling.get(prefix, -1) for prefix in nodes], np.int32),
+        np.log([masses[prefix] for prefix in nodes]).astype(np.float32),
     )
-    prior = estimate([" ".join(_drawn(model, spelt))], PRIOR_ORDER)
+    prior = estimate([" ".join(_sample_words(model, word_ids))], PRIOR_ORDER)
     tables = ids, {char: index for index, char in enumerate(prior.words)}
-    rows = [[own.get(char, UNKNOWN) for own in tables] for char in "".join(alphabet.symbols)]
+    rows = [[table.get(char, UNKNOWN) for table in tables] for char in "".join(alphabet.symbols)]
     starts = np.cumsum([0, *map(len, alphabet.symbols)])
     trees = model.tree(), spelling.tree(), prior.tree()
     return LmScorer(*trees, lexicon, np.array(rows, np.int32), starts)
 
 
-def _drawn(model: NGrams, spelt: dict[str, int]) -> list[str]:
-    """A text with each word about as often as the model expects it, in a random order."""
-    count = min(len(model.levels[:2][-1].word), PRIOR_WORDS)
-    ends = np.exp(model.levels[0].probability[list(spelt.values())]).cumsum()
-    words, chosen = list(spelt), ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
-    return [words[at] for at in np.random.default_rng(0).permutation(chosen)]
+def _sample_words(model: NGrams, word_ids: dict[str, int]) -> list[str]:
+    """A text with each word about as frequent as its unigram probability, in random order."""
+    count = min(len(model.levels[:2][-1].word), MAX_PRIOR_WORDS)
+    cumulative = np.exp(model.levels[0].probability[list(word_ids.values())]).cumsum()
+    words = list(word_ids)
+    chosen = cumulative.searchsorted((np.arange(count) + 0.5) / count * cumulative[-1])
+    return [words[index] for index in np.random.default_rng(0).permutation(chosen)]

@@ -1,7 +1,7 @@
-"""The choice of recognisers.
+"""The recogniser architectures, by name.
 
 Each maps packed (frames, mels) features and their lengths to an `Output`. Without lengths, the
-features are one clip and the pass can be exported. The last layer is called `head`.
+features are one clip and the forward pass can be exported. The last layer is called `head`.
 """
 
 from collections.abc import Callable
@@ -20,4 +20,4 @@ ARCHITECTURES: dict[str, Callable[[AsrConfig, int], nn.Module]] = {
     "crnn": Crnn,
     "wav2vec2": Wav2Vec2,
 }
-CLASS_ROWS = {"head.weight", "head.bias", "feedback.weight"}  # tensors with a row for each class
+PER_CLASS_TENSORS = {"head.weight", "head.bias", "feedback.weight"}  # with a row for each class

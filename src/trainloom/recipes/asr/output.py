@@ -8,6 +8,6 @@ from trainloom.ops.packing import Packing
 
 
 class Output(NamedTuple):
-    logits: Tensor  # packed (outputs, classes)
+    logits: Tensor  # packed (output frames, classes)
     packing: Packing
-    draft: Tensor | None = None  # logits from an inner layer, which training scores too
+    draft: Tensor | None = None  # intermediate logits, which get a CTC loss too

@@ -22,7 +22,8 @@ from trainloom.storage import hub
 from trainloom.text.documents import DocumentsConfig
 from trainloom.text.tokenizer import TRAINED, TokenizerConfig
 
-ROUNDING = 32  # the step in a batch's count of targets, and the longest filler among its tokens
+# A batch's targets are padded to a multiple of this, and its padding sequences are no longer.
+PAD_MULTIPLE = 32
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,15 @@ class ModelConfig:
     architecture: Literal["modern", "classic", "pico"] = setting(
         "modern", "ModernBERT, BERT or PicoBERT."
     )
-    width: PositiveInt = setting(128, "Channels.")
-    depth: PositiveInt = setting(4, "Blocks.")
+    width: PositiveInt = setting(128, "Hidden size.")
+    depth: PositiveInt = setting(4, "Number of blocks.")
     heads: PositiveInt = setting(4, "Attention heads.")
-    inner: PositiveInt = setting(256, "Channels of the feed-forward layer, after any gate.")
-    positions: Annotated[int, Meta(ge=ROUNDING)] = setting(512, "Most tokens that it can read.")
-    dropout: BelowOne = setting(0.0, "Of the embeddings, attention weights and updates.")
+    inner: PositiveInt = setting(256, "Feed-forward size, after any gate.")
+    positions: Annotated[int, Meta(ge=PAD_MULTIPLE)] = setting(512, "Maximum sequence length.")
+    dropout: BelowOne = setting(0.0, "Dropout on embeddings, attention and residual branches.")
     reach: PositiveInt = setting(64, "For modern: tokens that local attention sees on each side.")
     global_every: PositiveInt = setting(
-        3, "For modern: the first of so many blocks sees all tokens."
+        3, "For modern: global attention in every Nth block, starting with the first."
     )
     theta: tuple[Positive, Positive] = setting(
         (160_000.0, 10_000.0), "For modern: the rotary base of global and of local attention."
@@ -47,17 +48,17 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class ObjectiveConfig:
-    length: Annotated[int, Meta(ge=8)] = setting(128, "Most tokens in an example.")
-    next_sentence: bool = setting(True, "Train on pairs, and predict whether they belong together.")
-    pair_weight: Positive = setting(1.0, "Of that loss, against the masked one.")
+    length: Annotated[int, Meta(ge=8)] = setting(128, "Maximum tokens per example.")
+    next_sentence: bool = setting(True, "Train on pairs, with next-sentence prediction.")
+    pair_weight: Positive = setting(1.0, "Weight of the next-sentence loss.")
     mask_rate: Annotated[float, Meta(gt=0, lt=1)] = setting(0.15, "Share of tokens to predict.")
     hidden: Fraction = setting(0.8, "Share of those that become [MASK].")
     replaced: Fraction = setting(0.1, "Share of those that become a random token. The rest stay.")
-    whole_words: bool = setting(False, "Choose all pieces of a word together.")
+    whole_words: bool = setting(False, "Whole-word masking.")
 
     @property
-    def room(self) -> int:
-        """For text, beside a pair's three special tokens."""
+    def max_text_tokens(self) -> int:
+        """The tokens left for text, beside a pair's three special tokens."""
         return self.length - 3
 
 
@@ -164,7 +165,7 @@ PRESETS = {
         optim=OptimConfig(lr=4e-5, weight_decay=0.01),
         validation=_VALIDATION,
     ),
-    # The training settings that a model of transformers is continued with.
+    # The settings for continuing to train a model imported from transformers.
     "continue": replace(
         _classic(12, 768, 5e-5),
         epochs=3,

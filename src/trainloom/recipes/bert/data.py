@@ -20,7 +20,7 @@ from trainloom.text import documents
 from trainloom.text.store import Documents, sample
 from trainloom.text.tokenizer import TOKENIZER, TRAINED, Subwords, open_tokenizer, train_tokenizer
 
-SAMPLE_BYTES = 2000  # for each entry of the vocabulary
+SAMPLE_BYTES_PER_TOKEN = 2000  # of tokenizer training text, per token of the vocabulary
 _VERSION = 1
 _NO_PAIRS = "Check --corpus.layout, or train without pairs: --objective.next-sentence false."
 
@@ -30,14 +30,14 @@ class BertReader(Reader[BertConfig]):
 
     @classmethod
     def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
-        found = [file for file in files if _is_content(PurePath(file)) and file[0] != "."]
-        folders = sorted({file.split("/")[0] for file in found if "/" in file})
+        data_files = [file for file in files if _is_content(PurePath(file)) and file[0] != "."]
+        folders = sorted({file.split("/")[0] for file in data_files if "/" in file})
         if len(folders) > 10:  # one for each language, most likely
             raise TrainloomError(
                 f"{name} has {len(folders):,} parts: {abridge(folders)}. "
                 f"Name one, as in {name}/{folders[0]}."
             )
-        return found
+        return data_files
 
     @classmethod
     def read(
@@ -49,46 +49,51 @@ class BertReader(Reader[BertConfig]):
             content = list(filter(_is_content, names))
         splits = documents.by_split(content)
 
-        def of(split: Purpose) -> Documents:
+        def read_split(split: Purpose) -> Documents:
             paths = [root / name for name in splits.get(split, [])]
             return Documents(paths, config.corpus, reporter)
 
-        wanted: list[Purpose] = [purpose, "test" if purpose == "valid" else "valid"]
+        preferred: list[Purpose] = [purpose, "test" if purpose == "valid" else "valid"]
         if purpose == "train" and "train" in splits:
-            found = of("train")
-            valid = of("valid")
-            found.valid = valid if len(valid) else None
+            examples = read_split("train")
+            valid = read_split("valid")
+            examples.valid = valid if len(valid) else None
             for split in sorted(splits.keys() - {"train"}):
                 reporter.note(f"Held out as {split}: {abridge(map(str, splits[split]), 3)}.")
-            found.reserved = [int(one) for own in (valid, of("test")) for one in own.groups]
+            held_out = valid, read_split("test")
+            examples.reserved = [int(group) for dataset in held_out for group in dataset.groups]
         else:
-            found = of(chosen := next(filter(splits.get, [*wanted, *splits]), purpose))
-            purpose = chosen
-        part = f"the {purpose} split of " * (len(splits) > 1)
+            purpose = next(filter(splits.get, [*preferred, *splits]), purpose)
+            examples = read_split(purpose)
+        part = f"the {purpose} split of " if len(splits) > 1 else ""
         layouts = (
             f"{pluralize(count, 'file')} with {documents.LAYOUTS[layout]}"
-            for layout, count in found.layouts.items()
+            for layout, count in examples.layouts.items()
         )
         reporter.note(f"Reading {part}{path}: {'; '.join(layouts) or 'no text files'}.")
-        why = "it is not .txt, .jsonl or .parquet. If it is plain text, give it as DATA."
+        reason = "it is not .txt, .jsonl or .parquet. If it is plain text, give it as DATA."
         unread = (name for name in names if not (_is_content(name) or documents.is_metadata(name)))
-        found.skipped = [*found.skipped, *(Skipped(str(root / name), why) for name in unread)]
-        return found
+        examples.skipped = [
+            *examples.skipped,
+            *(Skipped(str(root / name), reason) for name in unread),
+        ]
+        return examples
 
     @classmethod
     def fit(cls, config: BertConfig, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
-        if config.init and (inherited := _inherited(config)):
+        if config.init and (inherited := _inherited_tokenizer(config)):
             return inherited
         if config.text.tokenizer not in TRAINED:
-            cure = "--text.size needs --text.tokenizer wordpiece or bpe."
-            reporter.note(f"Using the tokenizer of {config.text.tokenizer} as it is. {cure}")
+            hint = "--text.size needs --text.tokenizer wordpiece or bpe."
+            reporter.note(f"Using the tokenizer of {config.text.tokenizer} as it is. {hint}")
             return {TOKENIZER: open_tokenizer(config.text.tokenizer)}
-        texts = sample(train, SAMPLE_BYTES * max(config.text.size, 1000))
+        texts = sample(train, SAMPLE_BYTES_PER_TOKEN * max(config.text.size, 1000))
         key = digest(_VERSION, dataclasses.asdict(config.text), list(map(digest, texts)))
-        if not (content := read_cached_json(memo := cache_folder() / "text" / f"{key:016x}.json")):
+        cache_path = cache_folder() / "text" / f"{key:016x}.json"
+        if not (content := read_cached_json(cache_path)):
             reporter.note(f"Training the tokenizer on {sum(map(len, texts)):,} characters.")
             content = train_tokenizer(texts, config.text).decode()
-            files.write_bytes(memo, json.dumps(content).encode())
+            files.write_bytes(cache_path, json.dumps(content).encode())
         return {TOKENIZER: content.encode()}
 
     @classmethod
@@ -96,25 +101,31 @@ class BertReader(Reader[BertConfig]):
         cls, config: BertConfig, assets: Mapping[str, bytes], splits: Splits, reporter: Reporter
     ) -> Splits:
         subwords, objective = Subwords(assets[TOKENIZER]), config.objective
+        datasets = dict.fromkeys(dataset for split in splits.values() for dataset in split.sets)
         passages = {
-            own: Passages(own, subwords, config.text.language, objective.room, reporter)
-            for own in dict.fromkeys(own for split in splits.values() for own in split.sets)
-            if isinstance(own, Documents)
+            dataset: Passages(
+                dataset, subwords, config.text.language, objective.max_text_tokens, reporter
+            )
+            for dataset in datasets
+            if isinstance(dataset, Documents)
         }
         encoded: dict[Purpose, Split] = {}
         for purpose, split in splits.items():
-            sets = [passages[own] for own in split.sets if isinstance(own, Documents)]
+            sets = [passages[dataset] for dataset in split.sets if isinstance(dataset, Documents)]
             masks = split.chosen()
-            chosen = np.concatenate([own.of(mask) for own, mask in zip(sets, masks, strict=True)])
-            if len(split) and not chosen.any():
+            selected = np.concatenate(
+                [dataset.per_passage(mask) for dataset, mask in zip(sets, masks, strict=True)]
+            )
+            if len(split) and not selected.any():
                 raise TrainloomError(f"{split.name(0)} has no visible characters. Give other text.")
             if purpose == "valid":
-                every = np.flatnonzero(chosen)
-                chosen[:] = False
-                chosen[every[:: -(-len(every) // config.validation.max_examples) or 1]] = True
-            encoded[purpose] = Split(sets, chosen)
+                indices = np.flatnonzero(selected)
+                stride = -(-len(indices) // config.validation.max_examples) or 1
+                selected[:] = False
+                selected[indices[::stride]] = True
+            encoded[purpose] = Split(sets, selected)
             if purpose == "train" and objective.next_sentence:
-                _require_pairs(encoded[purpose], sets, chosen, reporter)
+                _require_pairs(encoded[purpose], sets, selected, reporter)
         return encoded
 
 
@@ -122,7 +133,7 @@ def _is_content(name: PurePath) -> bool:
     return documents.is_text(name) and not documents.is_metadata(name)
 
 
-def _inherited(config: BertConfig) -> Mapping[str, bytes]:
+def _inherited_tokenizer(config: BertConfig) -> Mapping[str, bytes]:
     """The tokenizer of the --init model, unless the settings ask for another."""
     from trainloom.engine.start.changes import model_differences
     from trainloom.engine.start.initial_weights import initial_of_same_recipe
@@ -135,18 +146,17 @@ def _inherited(config: BertConfig) -> Mapping[str, bytes]:
 
 
 def _require_pairs(
-    split: Split, sets: Sequence[Passages], chosen: np.ndarray, reporter: Reporter
+    split: Split, sets: Sequence[Passages], selected: np.ndarray, reporter: Reporter
 ) -> None:
     if split[0].document == split[len(split) - 1].document:
         raise TrainloomError(
-            "Besides any that is held out there is one document, and false pairs need two. "
-            + _NO_PAIRS
+            "There is one document to train on, and negative pairs need two. " + _NO_PAIRS
         )
-    pairable = np.concatenate([own.of(own.pairable()) for own in sets])
-    if not (share := np.count_nonzero(pairable & chosen) / len(split)):
+    pairable = np.concatenate([dataset.per_passage(dataset.pairable()) for dataset in sets])
+    if not (share := np.count_nonzero(pairable & selected) / len(split)):
         raise TrainloomError(f"No document has two sentences, so none gives a pair. {_NO_PAIRS}")
     if share < 0.5:
         reporter.warn(
-            f"{1 - share:.0%} of the examples are lone sentences, which give no pair. "
+            f"{1 - share:.0%} of the examples are single sentences, which give no pair. "
             "If lines belong together, set --corpus.layout."
         )

@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 from trainloom.engine.reporter import Reporter
 from trainloom.storage import files
 
-QUESTIONS = ("If the key is not found, an exception is [MASK].", "Return a [MASK] of the string.")
+PROMPTS = ("If the key is not found, an exception is [MASK].", "Return a [MASK] of the string.")
 
 
 def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Reporter) -> None:
@@ -17,15 +17,20 @@ def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Repo
     seen: set[str] = set()  # topics repeat each other, which would leak into validation
     rows = []
     for topic in topics.values():
-        own = [" ".join(paragraph.split()) for paragraph in topic.split("\n\n")]
-        prose = [one for one in own if one.endswith(".") and one not in seen]
+        paragraphs = [" ".join(paragraph.split()) for paragraph in topic.split("\n\n")]
+        prose = [
+            paragraph
+            for paragraph in paragraphs
+            if paragraph.endswith(".") and paragraph not in seen
+        ]
         seen.update(prose)
-        rows += [json.dumps({"text": "\n".join(prose)})] * bool(prose)
+        if prose:
+            rows.append(json.dumps({"text": "\n".join(prose)}))
     files.write_bytes(text, "\n".join(rows).encode())
     flags = "--text.size", "2000", "--validation.share", "0.1"
     command("train", "bert", text, "--out", run, "--budget", budget, *flags)
-    for question in QUESTIONS:
-        command("fill", run, question)
+    for prompt in PROMPTS:
+        command("fill", run, prompt)
     reporter.note(
         "\nFor your own language, put text files in a folder and run:\n\n"
         "    trainloom train bert YOUR_FOLDER --out runs/encoder --budget 10m"

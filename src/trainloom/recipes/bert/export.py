@@ -1,4 +1,4 @@
-"""Export as a folder that transformers loads, with no code of ours."""
+"""Export as a folder that transformers loads without custom code."""
 
 import json
 from pathlib import Path
@@ -15,24 +15,24 @@ from trainloom.text.tokenizer import TOKENIZER
 
 
 def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
-    own = recipe.config.model
-    if own.architecture == "pico":
+    config = recipe.config.model
+    if config.architecture == "pico":
         raise TrainloomError(
-            "transformers has no model like PicoBERT, with norms first and no layer before its "
+            "transformers has no model like PicoBERT, with pre-norm blocks and no layer before its "
             "untied output matrix. Train a bert-* preset or a modern one to export."
         )
     files.require_unused(out)
     weights = {
-        theirs: part.clone()
+        hf_name: part.clone()
         for name, tensor in model.state_dict().items()
-        if (names := transformers_names(name, own.architecture))
-        for theirs, part in zip(names, tensor.chunk(len(names)), strict=True)
+        if (names := transformers_names(name, config.architecture))
+        for hf_name, part in zip(names, tensor.chunk(len(names)), strict=True)
     }
-    segments = ["token_type_ids"] * (own.architecture == "classic")
+    segments = ["token_type_ids"] if config.architecture == "classic" else []
     tokenizer = {
         # BertTokenizer would build its own normaliser, in place of the stored one.
         "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": own.positions,
+        "model_max_length": config.positions,
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         **{f"{role}_token": name for role, name in recipe.subwords.names.items()},
     }
@@ -49,7 +49,7 @@ def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
 def transformers_config(recipe: BertRecipe) -> dict[str, Any]:
     model, ids = recipe.config.model, recipe.subwords.ids
     shared = {
-        **{theirs: getattr(model, ours) for ours, theirs in SIZES.items()},
+        **{hf_name: getattr(model, field) for field, hf_name in SIZES.items()},
         **FIXED[model.architecture],
         "vocab_size": len(recipe.subwords),
         "pad_token_id": ids["pad"],

@@ -1,4 +1,4 @@
-"""BERT and ModernBERT in the terms of the transformers library, in both directions."""
+"""Import of BERT and ModernBERT from transformers, with the name mappings that export shares."""
 
 import dataclasses
 import re
@@ -17,7 +17,7 @@ from trainloom.storage import hub
 from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer
 
 PRESET = "continue"
-KINDS = {"bert": "classic", "modernbert": "modern"}
+MODEL_TYPES = {"bert": "classic", "modernbert": "modern"}
 SIZES = {
     "width": "hidden_size",
     "depth": "num_hidden_layers",
@@ -26,7 +26,7 @@ SIZES = {
     "positions": "max_position_embeddings",
 }
 _BIASES = ("norm_bias", "attention_bias", "mlp_bias", "classifier_bias")
-FIXED: dict[str, dict[str, Any]] = {  # ours cannot differ in these, which are also the defaults
+FIXED: dict[str, dict[str, Any]] = {  # the only supported values, which are also the defaults
     "classic": {
         "hidden_act": "gelu",
         "layer_norm_eps": EPS["classic"],
@@ -42,7 +42,7 @@ FIXED: dict[str, dict[str, Any]] = {  # ours cannot differ in these, which are a
         "norm_eps": EPS["modern"],
     },
 }
-# Our modules, and theirs. # is a block's number, and three of theirs are stacked into one of ours.
+# Module names here and in transformers. # is a block's index. BERT's q, k and v are fused here.
 _LAYER = "bert.encoder.layer.#"
 _MODULES = {
     "classic": {
@@ -77,7 +77,7 @@ _MODULES = {
         "head": "decoder",
     },
 }
-_SPELLINGS = {  # of old checkpoints, and of an encoder that was saved without a head
+_RENAMES = {  # of old checkpoints, and of an encoder that was saved without a head
     r"LayerNorm\.gamma$": "LayerNorm.weight",
     r"LayerNorm\.beta$": "LayerNorm.bias",
     r"^(?=embeddings\.(tok_|norm)|layers\.|final_norm)": "model.",
@@ -86,14 +86,16 @@ _SPELLINGS = {  # of old checkpoints, and of an encoder that was saved without a
 
 
 def transformers_names(name: str, architecture: str) -> list[str]:
-    """The tensors that make up one of ours. ModernBERT has no next-sentence head."""
-    module, _, kind = name.rpartition(".")
-    number = "".join(re.findall(r"\d+", module))
-    theirs = _MODULES[architecture].get(re.sub(r"\d+", "#", module), "")
-    return [f"{one.replace('#', number)}.{kind}" for one in theirs.split()]
+    """The transformers tensors that make up `name`. Empty for ModernBERT's next-sentence head."""
+    module, _, parameter = name.rpartition(".")
+    block_index = "".join(re.findall(r"\d+", module))
+    hf_modules = _MODULES[architecture].get(re.sub(r"\d+", "#", module), "")
+    return [
+        f"{hf_module.replace('#', block_index)}.{parameter}" for hf_module in hf_modules.split()
+    ]
 
 
-def attention_kinds(model: ModelConfig) -> list[str]:
+def _layer_types(model: ModelConfig) -> list[str]:
     return [
         "sliding_attention" if index % model.global_every else "full_attention"
         for index in range(model.depth)
@@ -101,23 +103,29 @@ def attention_kinds(model: ModelConfig) -> list[str]:
 
 
 def import_model(name: str, config: BertConfig) -> SavedModel | None:
-    if not (folder := pretrained.locate(name, list(KINDS))):
+    if not (folder := pretrained.locate(name, list(MODEL_TYPES))):
         return None
-    model = _settings(hub.read_json(folder / "config.json"), folder)
+    model = _model_config(hub.read_json(folder / "config.json"), folder)
     tokenizer = open_tokenizer(str(folder))
-    stored = pretrained.renamed(pretrained.read_weights(folder), _SPELLINGS)
+    state_dict = pretrained.renamed(pretrained.read_weights(folder), _RENAMES)
     with torch.device("meta"):
-        wanted = Bert(model, len(Subwords(tokenizer)), "cls.seq_relationship.bias" in stored)
-    parts = {name: transformers_names(name, model.architecture) for name in wanted.state_dict()}
-    missing = [name for name, own in parts.items() if not set(own) <= stored.keys()]
-    if lost := [parts[name][0] for name in missing if not name.startswith("head.")]:
-        raise TrainloomError(f"{folder} lacks {abridge(lost, 3)}. Copy its whole folder again.")
+        skeleton = Bert(model, len(Subwords(tokenizer)), "cls.seq_relationship.bias" in state_dict)
+    sources = {name: transformers_names(name, model.architecture) for name in skeleton.state_dict()}
+    missing = [name for name, hf_names in sources.items() if not set(hf_names) <= state_dict.keys()]
+    if missing_required := [sources[name][0] for name in missing if not name.startswith("head.")]:
+        raise TrainloomError(
+            f"{folder} lacks {abridge(missing_required, 3)}. Copy its whole folder again."
+        )
 
     def weights() -> Weights:
-        found = {k: torch.cat([stored[x] for x in parts[k]]) for k in parts if k not in missing}
-        for key in found.keys() & {"tokens.weight", "head.bias"}:  # often rounded up, for speed
-            found[key] = found[key][: len(wanted.head.bias)]
-        return found
+        tensors = {
+            key: torch.cat([state_dict[hf_name] for hf_name in hf_names])
+            for key, hf_names in sources.items()
+            if key not in missing
+        }
+        for key in tensors.keys() & {"tokens.weight", "head.bias"}:  # often padded, for speed
+            tensors[key] = tensors[key][: len(skeleton.head.bias)]
+        return tensors
 
     settings = {
         "recipe": "bert",
@@ -125,37 +133,44 @@ def import_model(name: str, config: BertConfig) -> SavedModel | None:
         "model": dataclasses.asdict(model),
         "text": {"tokenizer": hub.absolute_if_path(name)},
         "objective": {
-            "next_sentence": "relation.bias" in parts,
+            "next_sentence": "relation.bias" in sources,
             "length": min(PRESETS[PRESET].objective.length, model.positions),
         },
     }
-    unfit = "has no head that predicts tokens" * bool(missing)
-    return SavedModel(settings, {TOKENIZER: tokenizer}, weights, unfit)
+    incomplete_reason = "has no head that predicts tokens" if missing else ""
+    return SavedModel(settings, {TOKENIZER: tokenizer}, weights, incomplete_reason)
 
 
-def _settings(config: dict[str, Any], folder: Path) -> ModelConfig:
-    kind: Any = KINDS[config["model_type"]]
-    pretrained.require(config, FIXED[kind], folder)
-    if absent := [key for key in SIZES.values() if not isinstance(config.get(key), int)]:
-        raise TrainloomError(f"{folder / 'config.json'} lacks {abridge(absent)}. Copy it again.")
-    model = ModelConfig(kind, **{ours: config[theirs] for ours, theirs in SIZES.items()})
-    if kind == "classic":
+def _model_config(config: dict[str, Any], folder: Path) -> ModelConfig:
+    architecture: Any = MODEL_TYPES[config["model_type"]]
+    pretrained.require(config, FIXED[architecture], folder)
+    if missing := [key for key in SIZES.values() if not isinstance(config.get(key), int)]:
+        raise TrainloomError(f"{folder / 'config.json'} lacks {abridge(missing)}. Copy it again.")
+    model = ModelConfig(architecture, **{field: config[key] for field, key in SIZES.items()})
+    if architecture == "classic":
         return dataclasses.replace(model, dropout=config.get("hidden_dropout_prob", 0.1))
-    kinds, ropes = config.get("layer_types"), config.get("rope_parameters") or {}
+    layer_types = config.get("layer_types")
+    ropes = config.get("rope_parameters") or {}
     for rope in ropes.values():
         pretrained.require(rope, {"rope_type": "default"}, folder)
-    wide, near = (
-        ropes.get(f"{new}_attention", {}).get("rope_theta")
-        or config.get(f"{old}_rope_theta", usual)
-        for new, old, usual in zip(
-            ("full", "sliding"), ("global", "local"), model.theta, strict=True
-        )
+
+    def rope_theta(layer_type: str, legacy_key: str, default: float) -> Any:
+        return ropes.get(layer_type, {}).get("rope_theta") or config.get(legacy_key, default)
+
+    global_theta = rope_theta("full_attention", "global_rope_theta", model.theta[0])
+    local_theta = (
+        rope_theta("sliding_attention", "local_rope_theta", model.theta[1]) or global_theta
     )
-    every = config.get("global_attn_every_n_layers", model.global_every)
-    every = [*kinds, "full_attention"].index("full_attention", 1) if kinds else every
+    global_every = config.get("global_attn_every_n_layers", model.global_every)
+    if layer_types:
+        global_every = [*layer_types, "full_attention"].index("full_attention", 1)
     reach = config.get("local_attention", 2 * model.reach) // 2
-    model = dataclasses.replace(model, reach=reach, global_every=every, theta=(wide, near or wide))
+    model = dataclasses.replace(
+        model, reach=reach, global_every=global_every, theta=(global_theta, local_theta)
+    )
     pretrained.require(
-        {"layer_types": kinds} if kinds else {}, {"layer_types": attention_kinds(model)}, folder
+        {"layer_types": layer_types} if layer_types else {},
+        {"layer_types": _layer_types(model)},
+        folder,
     )
     return model

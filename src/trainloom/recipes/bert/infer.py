@@ -1,4 +1,4 @@
-"""Filling the masks of a text."""
+"""Fill-mask inference."""
 
 import numpy as np
 

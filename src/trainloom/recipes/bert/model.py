@@ -14,17 +14,23 @@ from trainloom.recipes.bert.config import ModelConfig
 EPS = {"classic": 1e-12, "pico": 1e-5, "modern": 1e-5}
 
 
-def _norm(config: ModelConfig, wanted: bool = True) -> nn.Module:
-    kind = config.architecture
-    return nn.LayerNorm(config.width, EPS[kind], bias=kind != "modern") if wanted else nn.Identity()
+def _norm(config: ModelConfig, enabled: bool = True) -> nn.Module:
+    if not enabled:
+        return nn.Identity()
+    return nn.LayerNorm(
+        config.width, EPS[config.architecture], bias=config.architecture != "modern"
+    )
 
 
 class Block(nn.Module):
     def __init__(self, config: ModelConfig, index: int) -> None:
         super().__init__()
-        width, modern = config.width, config.architecture == "modern"
-        self.gated, self.norm_last = modern, config.architecture == "classic"
-        self.dropout, self.pattern = config.dropout, Pattern(config.heads)
+        width = config.width
+        modern = config.architecture == "modern"
+        self.gated = modern
+        self.post_norm = config.architecture == "classic"
+        self.dropout = config.dropout
+        self.pattern = Pattern(config.heads)
         if modern:
             local = index % config.global_every > 0
             self.pattern = Pattern(
@@ -38,51 +44,54 @@ class Block(nn.Module):
         self.down = nn.Linear(config.inner, width, bias=not modern)
 
     def forward(self, x: Tensor, packing: Packing, rows: Tensor | None) -> Tensor:
-        """With `rows`, only those are computed once attention has seen the rest."""
-        rate = self.dropout * self.training
-        qkv = self.qkv(x if self.norm_last else self.first_norm(x))
-        mixed = attend(qkv, packing, self.pattern, rate)
+        """Given `rows`, everything after attention is computed for those positions only."""
+        dropout = self.dropout * self.training
+        qkv = self.qkv(x if self.post_norm else self.first_norm(x))
+        attended = attend(qkv, packing, self.pattern, dropout)
         if rows is not None:
-            x, mixed = x.index_select(0, rows), mixed.index_select(0, rows)
-        x = add_with_dropout(x, self.out(mixed), rate)
-        x = self.first_norm(x) if self.norm_last else x
-        inner = gelu(self.up(x if self.norm_last else self.second_norm(x)), self.gated)
-        x = add_with_dropout(x, self.down(inner), rate)
-        return self.second_norm(x) if self.norm_last else x
+            x, attended = x.index_select(0, rows), attended.index_select(0, rows)
+        x = add_with_dropout(x, self.out(attended), dropout)
+        x = self.first_norm(x) if self.post_norm else x
+        hidden = gelu(self.up(x if self.post_norm else self.second_norm(x)), self.gated)
+        x = add_with_dropout(x, self.down(hidden), dropout)
+        return self.second_norm(x) if self.post_norm else x
 
 
 class Head(nn.Module):
-    """Predicts tokens. PicoBERT has a matrix of its own, and the others reuse the embeddings."""
+    """The masked-LM head. Its output matrix is tied to the embeddings, except in PicoBERT."""
 
-    def __init__(self, config: ModelConfig, vocabulary: int) -> None:
+    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
         super().__init__()
-        self.tied, width = config.architecture != "pico", config.width
+        width = config.width
+        self.tied = config.architecture != "pico"
         if self.tied:
             self.dense = nn.Linear(width, width, bias=config.architecture == "classic")
             self.norm = _norm(config)
         else:
-            self.output = nn.Embedding(vocabulary, width)
-        self.bias = nn.Parameter(torch.zeros(vocabulary))
+            self.output = nn.Embedding(vocab_size, width)
+        self.bias = nn.Parameter(torch.zeros(vocab_size))
 
     def forward(self, x: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The input, weight and bias of the last product."""
+        """The input, weight and bias of the output projection."""
         if self.tied:
             return self.norm(gelu(self.dense(x)).float()), embeddings, self.bias
         return x, self.output.weight, self.bias
 
 
 class Bert(nn.Module):
-    def __init__(self, config: ModelConfig, vocabulary: int, next_sentence: bool) -> None:
+    def __init__(self, config: ModelConfig, vocab_size: int, next_sentence: bool) -> None:
         super().__init__()
-        self.dropout, self.rotary = config.dropout, config.architecture == "modern"
-        self.tokens = nn.Embedding(vocabulary, width := config.width)
+        width = config.width
+        self.dropout = config.dropout
+        self.rotary = config.architecture == "modern"
+        self.tokens = nn.Embedding(vocab_size, width)
         if not self.rotary:
             self.positions = nn.Embedding(config.positions, width)
             self.segments = nn.Embedding(2, width)
         self.first_norm = _norm(config, config.architecture != "pico")
         self.blocks = nn.ModuleList(Block(config, index) for index in range(config.depth))
         self.last_norm = _norm(config, config.architecture != "classic")
-        self.head = Head(config, vocabulary)
+        self.head = Head(config, vocab_size)
         if next_sentence:
             self.pooler, self.relation = nn.Linear(width, width), nn.Linear(width, 2)
 
@@ -90,7 +99,7 @@ class Bert(nn.Module):
         return [block for block in self.blocks if isinstance(block, Block)]
 
     def forward(self, tokens: Tensor, segments: Tensor, packing: Packing, rows: Tensor) -> Tensor:
-        """(tokens,) to the last states of `rows`, (rows, width)."""
+        """Packed (tokens,) ids to the final hidden states at `rows`, (rows, width)."""
         x = self.tokens(tokens)
         if not self.rotary:
             x = x + self.segments(segments) + self.positions(packing.position)
@@ -107,5 +116,5 @@ class Bert(nn.Module):
         return linear_cross_entropy(x, weight, bias, targets)
 
     def pair_logits(self, states: Tensor) -> Tensor:
-        """From the states of [CLS]."""
+        """Next-sentence logits, from the hidden states of [CLS]."""
         return self.relation(self.pooler(states).tanh())

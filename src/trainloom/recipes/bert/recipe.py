@@ -1,4 +1,4 @@
-"""The bert recipe: predict masked tokens, and whether a second text follows the first."""
+"""The bert recipe: masked language modelling and next-sentence prediction."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from trainloom.engine.reporter import Scores
 from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.ops.cross_entropy import IGNORED
 from trainloom.ops.packing import Packing
-from trainloom.recipes.bert.config import ROUNDING, BertConfig, ObjectiveConfig
+from trainloom.recipes.bert.config import PAD_MULTIPLE, BertConfig, ObjectiveConfig
 from trainloom.recipes.bert.data import BertReader
 from trainloom.recipes.bert.init import initialize
 from trainloom.recipes.bert.model import Bert
@@ -29,16 +29,16 @@ from trainloom.recipes.bert.objective import (
 )
 from trainloom.text.tokenizer import TOKENIZER, Subwords
 
-SCORING = ObjectiveConfig()  # 15% and 80/10/10, whatever training uses
+EVAL_OBJECTIVE = ObjectiveConfig()  # 15% and 80/10/10, whatever training uses
 SHOWN_TOKENS = 24
 
 
 class Record(NamedTuple):
-    row: TokenSequence
+    sequence: TokenSequence
     loss: float
-    guesses: np.ndarray
+    predictions: np.ndarray
     label: int
-    guessed_label: int
+    predicted_label: int
 
 
 class BertRecipe(BertReader, Recipe[BertConfig]):
@@ -64,100 +64,126 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
     ) -> dict[str, Tensor]:
         if assets == self.assets:
             return weights
-        names, theirs = ("tokens.weight", "head.bias", "head.output.weight"), assets[TOKENIZER]
-        return transfer_rows(weights, fresh, names, Subwords(theirs).pieces, self.subwords.pieces)
+        names = ("tokens.weight", "head.bias", "head.output.weight")
+        source = Subwords(assets[TOKENIZER])
+        return transfer_rows(weights, fresh, names, source.pieces, self.subwords.pieces)
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool
     ) -> list[TokenSequence]:
-        """Scoring masks the passage as it stands, so any two models see the same tokens."""
+        """Evaluation masks the unpaired passage, so any two models see the same tokens."""
         objective, subwords = self.config.objective, self.subwords
-        rows = []
+        sequences = []
         if not (training and objective.next_sentence):
-            rows = [single_sequence(subwords, split[index])]
-            rows = [mask_tokens(subwords, rows[0], objective if training else SCORING, rng)]
-        if objective.next_sentence:
-            pair = sentence_pair(
-                subwords, split, index, objective.room, rng, None if training else index % 2
+            single = single_sequence(subwords, split[index])
+            sequences.append(
+                mask_tokens(subwords, single, objective if training else EVAL_OBJECTIVE, rng)
             )
-            rows.append(mask_tokens(subwords, pair, objective, rng) if training else pair)
-        return rows
+        if objective.next_sentence:
+            label = None if training else index % 2
+            pair = sentence_pair(subwords, split, index, objective.max_text_tokens, rng, label)
+            sequences.append(mask_tokens(subwords, pair, objective, rng) if training else pair)
+        return sequences
 
     def collate(self, items: Sequence[Sequence[TokenSequence]]) -> Batch:
-        """Sizes are rounded up, since oneDNN builds a bf16 kernel for each new shape."""
-        own = [row for item in items for row in item]
-        lengths = np.array([len(row.tokens) for row in own])
-        starts, extra = lengths.cumsum() - lengths, -lengths.sum() % (4 * ROUNDING)
-        places = np.concatenate([row.places + at for row, at in zip(own, starts, strict=True)])
-        spare = (0, -len(places) % ROUNDING)
-        segments = np.concatenate([np.arange(len(row.tokens)) >= row.second for row in own])
+        """Sizes are padded up, since oneDNN builds a bf16 kernel for each new shape."""
+        sequences = [row for example in items for row in example]
+        lengths = np.array([len(row.tokens) for row in sequences])
+        starts = lengths.cumsum() - lengths
+        token_padding = -lengths.sum() % (4 * PAD_MULTIPLE)
+        positions = np.concatenate(
+            [row.places + start for row, start in zip(sequences, starts, strict=True)]
+        )
+        target_padding = (0, -len(positions) % PAD_MULTIPLE)
+        segments = np.concatenate([np.arange(len(row.tokens)) >= row.second for row in sequences])
         arrays = {
-            "tokens": np.pad(np.concatenate([row.tokens for row in own]), (0, extra)),
-            "segments": np.pad(segments, (0, extra)),
-            "rows": np.concatenate([starts, np.pad(places, spare)]),
+            "tokens": np.pad(np.concatenate([row.tokens for row in sequences]), (0, token_padding)),
+            "segments": np.pad(segments, (0, token_padding)),
+            "rows": np.concatenate([starts, np.pad(positions, target_padding)]),
             "targets": np.pad(
-                np.concatenate([row.targets for row in own]), spare, constant_values=IGNORED
+                np.concatenate([row.targets for row in sequences]),
+                target_padding,
+                constant_values=IGNORED,
             ),
-            "labels": np.array([row.label for row in own]),
+            "labels": np.array([row.label for row in sequences]),
         }
         return {name: torch.from_numpy(x.astype(np.int64)) for name, x in arrays.items()} | {
-            "lengths": np.append(lengths, np.diff(np.r_[:extra:ROUNDING, extra])),
+            "lengths": np.append(
+                lengths, np.diff(np.r_[:token_padding:PAD_MULTIPLE, token_padding])
+            ),
             "items": items,
         }
 
     def counts(self, batch: Batch) -> dict[str, float]:
-        own = [row for item in batch["items"] for row in item]
-        counts: dict[str, float] = {"masked": sum(len(row.places) for row in own)}
+        sequences = [row for example in batch["items"] for row in example]
+        counts: dict[str, float] = {"masked": sum(len(row.places) for row in sequences)}
         if self.config.objective.next_sentence:
-            counts["next_sentence"] = sum(row.label != UNPAIRED for row in own)
+            counts["next_sentence"] = sum(row.label != UNPAIRED for row in sequences)
         return counts
 
     def states(self, model: nn.Module, batch: Batch) -> Sequence[Tensor]:
-        """Of each [CLS], and of each place to predict."""
+        """The final hidden states of each [CLS], and of each position to predict."""
         packing = Packing.of(batch["lengths"], batch["tokens"].device)
         states = model(batch["tokens"], batch["segments"], packing, batch["rows"])
         return states.split([len(batch["labels"]), len(batch["targets"])])
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(model, Bert)
-        firsts, chosen = self.states(model, batch)
-        terms = {"masked": model.token_loss(chosen, batch["targets"])}
+        cls_states, masked_states = self.states(model, batch)
+        terms = {"masked": model.token_loss(masked_states, batch["targets"])}
         if self.config.objective.next_sentence:
             terms["next_sentence"] = self.config.objective.pair_weight * F.cross_entropy(
-                model.pair_logits(firsts), batch["labels"], ignore_index=UNPAIRED, reduction="sum"
+                model.pair_logits(cls_states),
+                batch["labels"],
+                ignore_index=UNPAIRED,
+                reduction="sum",
             )
         return terms
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
         assert isinstance(model, Bert)
-        firsts, chosen = self.states(model, batch)
-        logits, items = model.token_logits(chosen), batch["items"]
+        cls_states, masked_states = self.states(model, batch)
+        logits, items = model.token_logits(masked_states), batch["items"]
         losses = F.cross_entropy(logits, batch["targets"], ignore_index=IGNORED, reduction="none")
-        ends = np.cumsum([len(item[0].places) for item in items])
-        each = (np.split(x.cpu().numpy(), ends) for x in (losses, logits.argmax(1)))
-        verdicts = [UNPAIRED] * len(items)
+        ends = np.cumsum([len(example[0].places) for example in items])
+        example_losses = np.split(losses.cpu().numpy(), ends)
+        example_predictions = np.split(logits.argmax(1).cpu().numpy(), ends)
+        pair_predictions = [UNPAIRED] * len(items)
         if self.config.objective.next_sentence:
-            verdicts = model.pair_logits(firsts[1::2]).argmax(1).tolist()
+            pair_predictions = model.pair_logits(cls_states[1::2]).argmax(1).tolist()
         return [
-            Record(item[0], float(own.sum()), guesses, item[-1].label, verdict)
-            for item, own, guesses, verdict in zip(items, *each, verdicts, strict=False)
+            Record(
+                example[0],
+                float(token_losses.sum()),
+                predictions,
+                example[-1].label,
+                pair_prediction,
+            )
+            for example, token_losses, predictions, pair_prediction in zip(
+                items, example_losses, example_predictions, pair_predictions, strict=False
+            )
         ]
 
     def score(self, records: Sequence[Record], split: Split) -> Scores:
-        count = sum(len(one.guesses) for one in records) or math.nan
-        right = sum(np.count_nonzero(one.guesses == one.row.targets) for one in records)
+        count = sum(len(record.predictions) for record in records) or math.nan
+        correct = sum(
+            np.count_nonzero(record.predictions == record.sequence.targets) for record in records
+        )
         metrics = {
-            "masked_loss": sum(one.loss for one in records) / count,
-            "masked_accuracy": float(right / count),
+            "masked_loss": sum(record.loss for record in records) / count,
+            "masked_accuracy": float(correct / count),
         }
-        pairs = [one for one in records if one.label != UNPAIRED]
-        if len({one.label for one in pairs}) == 2:  # one document gives no false pairs
-            agreed = sum(one.label == one.guessed_label for one in pairs)
-            metrics["next_sentence_accuracy"] = agreed / len(pairs)
-        return Scores(metrics, [self._shown(records[len(records) // 2])])
+        pairs = [record for record in records if record.label != UNPAIRED]
+        if len({record.label for record in pairs}) == 2:  # one document gives no negative pairs
+            correct_pairs = sum(record.label == record.predicted_label for record in pairs)
+            metrics["next_sentence_accuracy"] = correct_pairs / len(pairs)
+        return Scores(metrics, [self._sample(records[len(records) // 2])])
 
-    def _shown(self, record: Record) -> dict[str, str]:
-        row, guessed = record.row, record.row.tokens.copy()
-        guessed[row.places] = record.guesses
-        texts = {"masked": row.tokens, "filled": guessed}
-        return {k: self.subwords.decode(x[1:-1][:SHOWN_TOKENS].tolist()) for k, x in texts.items()}
+    def _sample(self, record: Record) -> dict[str, str]:
+        sequence, filled = record.sequence, record.sequence.tokens.copy()
+        filled[sequence.places] = record.predictions
+        texts = {"masked": sequence.tokens, "filled": filled}
+        return {
+            name: self.subwords.decode(tokens[1:-1][:SHOWN_TOKENS].tolist())
+            for name, tokens in texts.items()
+        }

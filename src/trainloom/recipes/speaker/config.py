@@ -30,8 +30,10 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class LossConfig:
-    crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(3.0, "Of each clip's two excerpts.")
-    margin: Fraction = setting(0.2, "Angle added to the right speaker's, in radians.")
+    crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(
+        3.0, "Duration of each clip's two training crops."
+    )
+    margin: Fraction = setting(0.2, "Additive angular margin, in radians.")
     scale: Positive = setting(32.0, "Factor from cosines to logits.")
 
 

@@ -22,7 +22,7 @@ from trainloom.recipes.speaker.data import SpeakerReader
 from trainloom.recipes.speaker.model import SpeakerModel
 
 SPEAKERS = "speakers.json"
-MOST_SCORED = 4000  # clips, all of whose pairs are trials
+MAX_SCORED_CLIPS = 4000  # clips, all of whose pairs are trials
 
 
 class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
@@ -33,11 +33,12 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
 
     def __init__(self, config: SpeakerConfig, assets: Assets) -> None:
         super().__init__(config, assets)
-        self.ids = {name: at for at, name in enumerate(from_asset(assets, SPEAKERS, list[str]))}
+        names = from_asset(assets, SPEAKERS, list[str])
+        self.ids = {name: index for index, name in enumerate(names)}
 
     @classmethod
     def fit(cls, config: SpeakerConfig, train: Split, reporter: Reporter) -> Assets:
-        if len(names := _names(train)) < 2:
+        if len(names := _speaker_names(train)) < 2:
             raise TrainloomError(f"All clips are by {names[0]}. Give two speakers or more.")
         return {SPEAKERS: to_asset(names)}
 
@@ -53,22 +54,23 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        theirs = from_asset(assets, SPEAKERS, list[str])
-        return transfer_rows(weights, fresh, ["speakers"], theirs, [*self.ids])
+        source_speakers = from_asset(assets, SPEAKERS, list[str])
+        return transfer_rows(weights, fresh, ["speakers"], source_speakers, [*self.ids])
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool
     ) -> tuple[list[np.ndarray], str]:
-        """Two excerpts in training, since the last BatchNorm cannot take one alone."""
-        banks, name = split[index]
+        """Two crops in training, since the last BatchNorm cannot take a batch of one."""
+        fbanks, name = split[index]
         if not training:
-            return [excerpt(banks[: LONGEST_SECONDS * RATE // HOP])], name
+            return [excerpt(fbanks[: LONGEST_SECONDS * RATE // HOP])], name
         frames = round(self.config.loss.crop_seconds * RATE / HOP)
-        starts = len(banks) - frames + 1 if len(banks) >= frames else len(banks)
-        return [excerpt(banks, first, frames) for first in rng.integers(starts, size=2)], name
+        num_starts = len(fbanks) - frames + 1 if len(fbanks) >= frames else len(fbanks)
+        return [excerpt(fbanks, start, frames) for start in rng.integers(num_starts, size=2)], name
 
     def collate(self, items: Sequence[tuple[list[np.ndarray], str]]) -> Batch:
-        crops, names = zip(*((crop, name) for own, name in items for crop in own), strict=True)
+        pairs = [(crop, name) for clip_crops, name in items for crop in clip_crops]
+        crops, names = zip(*pairs, strict=True)
         return {
             "banks": torch.from_numpy(np.concatenate(crops)),
             "lengths": list(map(len, crops)),
@@ -81,40 +83,49 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         _, cosines = model(batch["banks"].unflatten(0, (len(batch["names"]), -1)))
-        own, margin = batch["speakers"][:, None], self.config.loss.margin
-        right = cosines.gather(1, own)
-        angle = right.clamp(-1 + 1e-6, 1 - 1e-6).acos() + margin
-        # Past half a turn the cosine would rise again.
-        lowered = torch.where(angle < math.pi, angle.cos(), right - 1 + math.cos(margin))
-        logits = cosines.scatter(1, own, lowered) * self.config.loss.scale
-        return {"margin": F.cross_entropy(logits, own[:, 0], reduction="sum")}
+        targets = batch["speakers"][:, None]
+        margin = self.config.loss.margin
+        target_cosine = cosines.gather(1, targets)
+        angle = target_cosine.clamp(-1 + 1e-6, 1 - 1e-6).acos() + margin
+        # Beyond pi, the cosine would rise again.
+        with_margin = torch.where(
+            angle < math.pi, angle.cos(), target_cosine - 1 + math.cos(margin)
+        )
+        logits = cosines.scatter(1, targets, with_margin) * self.config.loss.scale
+        return {"margin": F.cross_entropy(logits, targets[:, 0], reduction="sum")}
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[tuple[np.ndarray, str]]:
         """One clip at a time, since padding would change it."""
-        alone = [model(banks[None])[0] for banks in batch["banks"].split(batch["lengths"])]
-        return list(zip(torch.cat(alone).cpu().numpy(), batch["names"], strict=True))
+        embeddings = [model(fbanks[None])[0] for fbanks in batch["banks"].split(batch["lengths"])]
+        return list(zip(torch.cat(embeddings).cpu().numpy(), batch["names"], strict=True))
 
     def score(self, records: Sequence[tuple[np.ndarray, str]], split: Split) -> Scores:
-        chosen = np.random.default_rng(0).permutation(len(records))[:MOST_SCORED]
-        embeddings, names = (np.array([records[at][part] for at in chosen]) for part in (0, 1))
-        ids, pairs = np.unique(names, return_inverse=True)[1], np.triu_indices(len(chosen), 1)
-        cosines, same = (embeddings @ embeddings.T)[pairs], (ids[:, None] == ids)[pairs]
+        indices = np.random.default_rng(0).permutation(len(records))[:MAX_SCORED_CLIPS]
+        embeddings = np.array([records[index][0] for index in indices])
+        names = np.array([records[index][1] for index in indices])
+        ids = np.unique(names, return_inverse=True)[1]
+        pairs = np.triu_indices(len(indices), 1)
+        cosines = (embeddings @ embeddings.T)[pairs]
+        same = (ids[:, None] == ids)[pairs]
         why = "an EER needs clips of two speakers, and two of one. Hold out more, or give --valid."
-        lacking = [{"where": "these clips", "why": why}] * bool(same.all() or not same.any())
-        return Scores({"eer": equal_error_rate(cosines, same)}, outliers=lacking)
+        outliers = [{"where": "these clips", "why": why}] if same.all() or not same.any() else []
+        return Scores({"eer": equal_error_rate(cosines, same)}, outliers=outliers)
 
 
 def equal_error_rate(scores: np.ndarray, same: np.ndarray) -> float:
-    """Where false rejections meet false acceptances. NaN without trials of both kinds."""
+    """The rate at which false rejections equal false acceptances.
+
+    NaN unless there are both same-speaker and different-speaker trials.
+    """
     if same.all() or not same.any() or not np.isfinite(scores).all():
         return math.nan
-    levels, level = np.unique(scores, return_inverse=True)
+    thresholds, ranks = np.unique(scores, return_inverse=True)
     rejected, accepted = (
-        np.append(0, np.bincount(level[kind], minlength=len(levels)).cumsum() / kind.sum())
-        for kind in (same, ~same)
+        np.append(0, np.bincount(ranks[trials], minlength=len(thresholds)).cumsum() / trials.sum())
+        for trials in (same, ~same)
     )
     return float(np.interp(0, rejected - (1 - accepted), rejected))
 
 
-def _names(split: Split) -> list[str]:
+def _speaker_names(split: Split) -> list[str]:
     return sorted({split[index][1] for index in range(len(split))})

@@ -1,4 +1,4 @@
-"""Other toolkits' recognisers, read as data: no code from them is ever run."""
+"""Importers for other toolkits' recognisers. Files are read as data, and no code in them is run."""
 
 from pathlib import Path
 
@@ -14,5 +14,5 @@ def import_model(name: str, config: AsrConfig) -> SavedModel | None:
             return nemo.read(path)
         if path.suffix.lower() == ".pth":
             return pth.read(path, config.init_alphabet)
-    folder = pretrained.locate(name, transformers.KINDS)
+    folder = pretrained.locate(name, transformers.MODEL_TYPES)
     return transformers.read(folder) if folder else None

@@ -12,13 +12,13 @@ import yaml
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError
 from trainloom.models.pretrained import renamed
-from trainloom.recipes.asr.importers.convert import as_saved, quartznet_rules
+from trainloom.recipes.asr.importers.convert import quartznet_rules, to_saved_model
 from trainloom.recipes.asr.quartznet import STAGES, UNITS
 from trainloom.storage import tensors
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
-MOST_BYTES = {CONFIG: 1 << 20, WEIGHTS: 1 << 29}  # QuartzNet 15x5 has 76 MB
-# Settings that ours cannot differ in, with the values that mean the same. NeMo's default is first.
+MAX_BYTES = {CONFIG: 1 << 20, WEIGHTS: 1 << 29}  # QuartzNet 15x5 has 76 MB
+# Settings that are fixed here, each with its equivalent values. NeMo's default is first.
 _PREPROCESSOR: dict[str, tuple[Any, ...]] = {
     "sample_rate": (16000,),
     "window_size": (0.02,),
@@ -46,31 +46,39 @@ _ENCODER: dict[str, tuple[Any, ...]] = {
 
 
 def read(path: Path) -> SavedModel:
-    members = _members(path)
+    members = _read_members(path)
     try:
         config = yaml.safe_load(members[CONFIG])
         features, encoder, decoder = (
-            _section(config, n) for n in ("preprocessor", "encoder", "decoder")
+            _section(config, name) for name in ("preprocessor", "encoder", "decoder")
         )
         depth = _depth(encoder["jasper"], path)
-        vocabulary = _resolved(config, decoder.get("vocabulary") or config["labels"])
+        vocabulary = _resolve_reference(config, decoder.get("vocabulary") or config["labels"])
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, IndexError):
         raise TrainloomError(
-            f"{path} is not a QuartzNet, the one NeMo design that is read."
+            f"{path} is not a QuartzNet, the only NeMo architecture that is supported."
         ) from None
     if config.get("tokenizer"):
-        raise TrainloomError(f"{path} has a tokenizer. Only QuartzNets of characters are read.")
+        raise TrainloomError(f"{path} has a tokenizer. Only character QuartzNets are supported.")
     for section, rules in ((features, _PREPROCESSOR), (encoder, _ENCODER)):
-        for key, values in rules.items():
-            if section.get(key, values[0]) not in values:
+        for key, allowed in rules.items():
+            if section.get(key, allowed[0]) not in allowed:
                 raise TrainloomError(
-                    f"{path} has {key} {section[key]}, and only {values[-1]} is read."
+                    f"{path} has {key} {section[key]}, and only {allowed[-1]} is supported."
                 )
 
-    stored = tensors.load_state_dict(io.BytesIO(members[WEIGHTS]), path)
-    own = {name: x for name, x in stored.items() if not name.startswith("preprocessor.")}
-    plain = {r"^encoder\.encoder\.": "", r"\.conv\.weight$": ".weight", r"\.mconv\.": ".conv."}
-    names = plain | quartznet_rules(depth) | {r"^decoder\.decoder_layers\.0\.": "head."}
+    state_dict = tensors.load_state_dict(io.BytesIO(members[WEIGHTS]), path)
+    weights = {
+        name: tensor for name, tensor in state_dict.items() if not name.startswith("preprocessor.")
+    }
+    prefix_rules = {
+        r"^encoder\.encoder\.": "",
+        r"\.conv\.weight$": ".weight",
+        r"\.mconv\.": ".conv.",
+    }
+    rename_rules = (
+        prefix_rules | quartznet_rules(depth) | {r"^decoder\.decoder_layers\.0\.": "head."}
+    )
     settings = {
         "preset": f"quartznet{depth}x5",
         "model": {"architecture": "quartznet", "depth": depth},
@@ -80,32 +88,36 @@ def read(path: Path) -> SavedModel:
             "normalize": features.get("normalize", "per_feature"),
         },
     }
-    return as_saved(path, settings, renamed(own, names), [*map(str, vocabulary), ""])
+    return to_saved_model(
+        path, settings, renamed(weights, rename_rules), [*map(str, vocabulary), ""]
+    )
 
 
-def _members(path: Path) -> dict[str, bytes]:
+def _read_members(path: Path) -> dict[str, bytes]:
     """Read into memory, so that no name in the archive can reach the disk."""
-    found = {}
+    contents = {}
     try:
         with tarfile.open(path) as archive:
             for member in archive:
-                if (name := posixpath.basename(member.name)) in MOST_BYTES and member.isfile():
-                    if member.size > MOST_BYTES[name]:
+                if (name := posixpath.basename(member.name)) in MAX_BYTES and member.isfile():
+                    if member.size > MAX_BYTES[name]:
                         raise TrainloomError(f"{path} is too large to be a QuartzNet.")
-                    found[name] = file.read() if (file := archive.extractfile(member)) else b""
+                    contents[name] = file.read() if (file := archive.extractfile(member)) else b""
     except (tarfile.TarError, EOFError, OSError, zlib.error):
-        raise TrainloomError(f"{path} is not a whole .nemo archive. Download it again.") from None
-    if lacking := sorted(MOST_BYTES.keys() - found.keys()):
-        raise TrainloomError(f"{path} lacks {lacking[0]}. Download it again.")
-    return found
+        raise TrainloomError(
+            f"{path} is not a complete .nemo archive. Download it again."
+        ) from None
+    if missing := sorted(MAX_BYTES.keys() - contents.keys()):
+        raise TrainloomError(f"{path} lacks {missing[0]}. Download it again.")
+    return contents
 
 
 def _section(config: dict[str, Any], name: str) -> dict[str, Any]:
     section = config[name].get("params", config[name])  # older releases nest their settings
-    return {key: _resolved(config, value) for key, value in section.items()}
+    return {key: _resolve_reference(config, value) for key, value in section.items()}
 
 
-def _resolved(config: dict[str, Any], value: Any) -> Any:
+def _resolve_reference(config: dict[str, Any], value: Any) -> Any:
     """Follows a reference such as ${model.labels}."""
     if isinstance(value, str) and value.startswith("${"):
         return config[value.strip("${}").split(".")[-1]]
@@ -113,21 +125,27 @@ def _resolved(config: dict[str, Any], value: Any) -> Any:
 
 
 def _depth(blocks: list[dict[str, Any]], path: Path) -> int:
+    # A block is (channels, units, kernel size, stride, dilation, residual, separable).
     repeats = (len(blocks) - 3) // len(STAGES)
     middle = [
-        (width, UNITS, taps, 1, 1, True, True) for taps, width in STAGES for _ in range(repeats)
+        (width, UNITS, kernel_size, 1, 1, True, True)
+        for kernel_size, width in STAGES
+        for _ in range(repeats)
     ]
-    first, last = (256, 1, 33, 2, 1, False, True), (1024, 1, 1, 1, 1, False, False)
-    expected = [first, *middle, (512, 1, 87, 1, 2, False, True), last]
+    stem = (256, 1, 33, 2, 1, False, True)
+    dilated = (512, 1, 87, 1, 2, False, True)
+    wide = (1024, 1, 1, 1, 1, False, False)
+    expected = [stem, *middle, dilated, wide]
     if repeats not in (1, 2, 3) or len(blocks) != len(expected):
         raise TrainloomError(f"{path} has {len(blocks)} blocks: not a QuartzNet 5x5, 10x5 or 15x5.")
-    for number, (block, wanted) in enumerate(zip(blocks, expected, strict=True)):
+    for number, (block, published) in enumerate(zip(blocks, expected, strict=True)):
         shape = (
             block["filters"],
             block["repeat"],
             *(block[k][0] for k in ("kernel", "stride", "dilation")),
         )
-        if (*shape, block["residual"], block.get("separable", False)) != wanted or block.get("se"):
+        actual = (*shape, block["residual"], block.get("separable", False))
+        if actual != published or block.get("se"):
             raise TrainloomError(
                 f"Block {number} of {path} is not that of the published QuartzNet."
             )

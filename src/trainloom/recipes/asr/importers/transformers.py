@@ -1,4 +1,4 @@
-"""wav2vec 2.0 and its kin, as the transformers library saves them."""
+"""wav2vec 2.0 and related models, as the transformers library saves them."""
 
 import re
 from pathlib import Path
@@ -8,13 +8,13 @@ from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.models.pretrained import read_weights, renamed, require
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM
-from trainloom.recipes.asr.importers.convert import as_saved
+from trainloom.recipes.asr.importers.convert import to_saved_model
 from trainloom.storage.hub import read_json
 from trainloom.text.alphabet import Alphabet
 
-KINDS = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
-_FIXED = {  # ours cannot differ in these, which are also the library's defaults
-    "conv_kernel": [taps for taps, _ in WAV2VEC2_STEM],
+MODEL_TYPES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
+_FIXED = {  # the only supported values, which are also the library's defaults
+    "conv_kernel": [kernel_size for kernel_size, _ in WAV2VEC2_STEM],
     "conv_stride": [stride for _, stride in WAV2VEC2_STEM],
     "hidden_act": "gelu",
     "feat_extract_activation": "gelu",
@@ -22,7 +22,7 @@ _FIXED = {  # ours cannot differ in these, which are also the library's defaults
     "add_adapter": False,
     "conv_pos_batch_norm": False,
 }
-_SETTINGS = {  # where the library's defaults are ours too
+_SETTINGS = {  # Wav2Vec2Config field: transformers key. The defaults are the same.
     "heads": "num_attention_heads",
     "inner": "intermediate_size",
     "stem_widths": "conv_dim",
@@ -62,13 +62,13 @@ _RULES = {
 
 
 def read(folder: Path) -> SavedModel:
-    config, audio = (
-        read_json(folder / "config.json"),
-        read_json(folder / "preprocessor_config.json"),
+    config = read_json(folder / "config.json")
+    preprocessor = read_json(folder / "preprocessor_config.json")
+    preprocessor = preprocessor or read_json(folder / "processor_config.json").get(
+        "feature_extractor", {}
     )
-    audio = audio or read_json(folder / "processor_config.json").get("feature_extractor", {})
-    require(config | audio, _FIXED | {"sampling_rate": 16000}, folder)
-    own = {ours: config[theirs] for ours, theirs in _SETTINGS.items() if theirs in config}
+    require(config | preprocessor, _FIXED | {"sampling_rate": 16000}, folder)
+    wav2vec2 = {field: config[key] for field, key in _SETTINGS.items() if key in config}
     settings = {
         "preset": "wav2vec2",
         "model": {
@@ -77,39 +77,37 @@ def read(folder: Path) -> SavedModel:
             "depth": config.get("num_hidden_layers", 12),
             "dropout": PRESETS["wav2vec2"].model.dropout,
         },
-        "wav2vec2": own if own.get("norm_first") else own | {"adapter": None},
+        "wav2vec2": wav2vec2 if wav2vec2.get("norm_first") else wav2vec2 | {"adapter": None},
         "features": {
             "style": "waveform",
-            "normalize": "all_features" if audio.get("do_normalize", True) else "no",
+            "normalize": "all_features" if preprocessor.get("do_normalize", True) else "no",
         },
     }
     weights = renamed(read_weights(folder), _RULES)
     if "masked" not in weights and "norm.bias" in weights:  # only training uses it
         weights["masked"] = weights["norm.bias"].new_zeros(len(weights["norm.bias"]))
     if "head.bias" in weights and (classes := _classes(folder, config, len(weights["head.bias"]))):
-        return as_saved(folder, settings, weights, classes)
-    encoder = {name: x for name, x in weights.items() if not name.startswith("head.")}
+        return to_saved_model(folder, settings, weights, classes)
+    encoder = {name: tensor for name, tensor in weights.items() if not name.startswith("head.")}
     assets = Alphabet.fit([]).asset()
-    unfit = "is an encoder without an output layer and its vocab.json"
-    return SavedModel({"recipe": "asr", **settings}, assets, lambda: encoder, unfit)
+    incomplete_reason = "is an encoder without an output layer and its vocab.json"
+    return SavedModel({"recipe": "asr", **settings}, assets, lambda: encoder, incomplete_reason)
 
 
-def _classes(folder: Path, config: dict[str, Any], count: int) -> list[str | None] | None:
-    vocabulary, tokenizer = (
-        read_json(folder / "vocab.json"),
-        read_json(folder / "tokenizer_config.json"),
-    )
-    vocabulary = vocabulary.get(
-        tokenizer.get("target_lang") or "", vocabulary
-    )  # MMS has one a language
+def _classes(folder: Path, config: dict[str, Any], num_classes: int) -> list[str | None] | None:
+    vocabulary = read_json(folder / "vocab.json")
+    tokenizer = read_json(folder / "tokenizer_config.json")
+    # MMS has one vocabulary per language.
+    vocabulary = vocabulary.get(tokenizer.get("target_lang") or "", vocabulary)
     names = {row: name for name, row in vocabulary.items() if isinstance(row, int)}
     if not names:
         return None
     space = str(tokenizer.get("word_delimiter_token") or "|")
     special = re.compile(r"<.+>|\[.+\]")
-    spelt = {
+    symbols = {
         row: " " if name == space else name
         for row, name in names.items()
         if not special.fullmatch(name)
     }
-    return list(map((spelt | {config.get("pad_token_id") or 0: ""}).get, range(count)))
+    symbols[config.get("pad_token_id") or 0] = ""  # the CTC blank
+    return [symbols.get(row) for row in range(num_classes)]
