@@ -36,21 +36,21 @@ def read_samples(path, rate, **part):
 )
 def test_every_format_gives_the_same_sound(tmp_path, name, subtype, rate, channels):
     soundfile.write(tmp_path / name, np.tile(tones("abc", rate)[:, None], channels), rate, subtype)
-    got, expected = read_samples(tmp_path / name, 16000), tones("abc")
-    assert len(got) == len(expected)
-    assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.15
+    actual, expected = read_samples(tmp_path / name, 16000), tones("abc")
+    assert len(actual) == len(expected)
+    assert np.linalg.norm(actual - expected) / np.linalg.norm(expected) < 0.15
 
 
 def test_a_segment(tmp_path):
     soundfile.write(tmp_path / "a.wav", tones("abc"), 16000, "FLOAT")
-    got = read_samples(tmp_path / "a.wav", 16000, start=0.1, seconds=0.2)
-    np.testing.assert_array_equal(got, np.float32(tones("abc")[1600:4800]))
+    actual = read_samples(tmp_path / "a.wav", 16000, start=0.1, seconds=0.2)
+    np.testing.assert_array_equal(actual, np.float32(tones("abc")[1600:4800]))
     with pytest.raises(BadAudio, match="past the end"):
         read_samples(tmp_path / "a.wav", 16000, start=0.1, seconds=5)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
-def test_what_phones_and_browsers_record(tmp_path, name, codec):
+def test_container_formats(tmp_path, name, codec):
     import av
 
     with av.open(str(tmp_path / name), "w") as container:
@@ -58,11 +58,11 @@ def test_what_phones_and_browsers_record(tmp_path, name, codec):
         frame = av.AudioFrame.from_ndarray(np.float32(tones("abc", 48000))[None], "flt", "mono")
         frame.sample_rate, frame.pts = 48000, 0
         container.mux([*stream.encode(frame), *stream.encode()])
-    got, expected = (
+    actual, expected = (
         read_samples(tmp_path / name, 16000, start=0.1, seconds=0.2),
         tones("abc")[1600:4800],
     )
-    assert np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.15
+    assert np.linalg.norm(actual - expected) / np.linalg.norm(expected) < 0.15
 
 
 def test_a_playlist_opens_no_other_file(tmp_path):
@@ -72,7 +72,7 @@ def test_a_playlist_opens_no_other_file(tmp_path):
         read_audio(tmp_path / "list.m4a")
 
 
-def test_a_stream_equals_the_whole(tmp_path):
+def test_streaming_equals_reading_at_once(tmp_path):
     soundfile.write(tmp_path / "a.flac", np.tile(tones("abc", 22050), (2, 50)).T, 22050)
     blocks = [block.samples for block in stream_audio(tmp_path / "a.flac", 16000)]
     assert len(blocks) > 2
@@ -81,7 +81,7 @@ def test_a_stream_equals_the_whole(tmp_path):
     )
 
 
-def test_faults_have_causes(tmp_path):
+def test_errors_name_their_cause(tmp_path):
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), 16000)
     soundfile.write(tmp_path / "nan.wav", np.full(99, np.nan), 16000, "FLOAT")
     soundfile.write(tmp_path / "long.wav", np.zeros(2000), 1)
@@ -102,15 +102,15 @@ def test_a_compressed_file_that_is_cut_off(tmp_path, name):
         read_samples(path, 16000)
 
 
-def test_a_passing_disk_error_is_not_cached(tmp_path, monkeypatch):
+def test_a_transient_disk_error_is_not_cached(tmp_path, monkeypatch):
     def failing(*_):
         raise Inaccessible("Stale file handle.")
 
     clips = read_corpus(make_corpus(tmp_path, 2, seed=7))[0]
     with monkeypatch.context() as patch:
         patch.setattr(store, "read_audio", failing)
-        assert len(store.ClipStore(clips, ENCODER, Reporter()).faults) == 2
-    assert not store.ClipStore(clips, ENCODER, Reporter()).faults
+        assert len(store.ClipStore(clips, ENCODER, Reporter()).errors) == 2
+    assert not store.ClipStore(clips, ENCODER, Reporter()).errors
 
 
 def test_log_mel_equals_torch_stft():
@@ -149,20 +149,22 @@ def test_standardising():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_clips_that_were_read_do_not_stay_resident(tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
-    found = store.ClipStore(read_corpus(make_corpus(tmp_path / "c", 20))[0], ENCODER, Reporter())
+    clip_store = store.ClipStore(
+        read_corpus(make_corpus(tmp_path / "c", 20))[0], ENCODER, Reporter()
+    )
 
     def resident():
-        own = Path("/proc/self/smaps").read_text("utf-8").partition(str(tmp_path))[2]
-        return int(own.partition("Rss:")[2].split()[0])
+        mapping = Path("/proc/self/smaps").read_text("utf-8").partition(str(tmp_path))[2]
+        return int(mapping.partition("Rss:")[2].split()[0])
 
-    first = found[1].copy()
+    first = clip_store[1].copy()
     assert resident() > 0
-    assert len(found[store.RELEASE_EVERY])
+    assert len(clip_store[store.RELEASE_EVERY])
     assert resident() == 0
-    np.testing.assert_array_equal(found[1], first)
+    np.testing.assert_array_equal(clip_store[1], first)
 
 
-def test_the_cache_follows_content_and_heals(tmp_path, monkeypatch):
+def test_the_cache_is_keyed_by_content_and_rebuilds_missing_shards(tmp_path, monkeypatch):
     decoded = []
     monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(store, "SHARD_CLIPS", 4)
@@ -171,10 +173,10 @@ def test_the_cache_follows_content_and_heals(tmp_path, monkeypatch):
     def decodes(folder):
         decoded.clear()
         clips = read_corpus(folder)[0]
-        found = store.ClipStore(clips, ENCODER, Reporter())
+        clip_store = store.ClipStore(clips, ENCODER, Reporter())
         for index in range(len(clips)):
             expected = ENCODER(read_samples(folder / f"{index}.wav", 16000))
-            np.testing.assert_array_equal(found[index], expected)
+            np.testing.assert_array_equal(clip_store[index], expected)
         return len(decoded)
 
     first = make_corpus(tmp_path / "first", 12)

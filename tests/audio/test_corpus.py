@@ -72,7 +72,7 @@ def test_an_open_quote_swallows_no_row(folder):
     assert texts == ['"he said', 'no"', "two\nlines", "end"]
 
 
-def test_ambiguity_is_named(folder):
+def test_ambiguous_listings_are_reported(folder):
     clips, (skipped,) = read(folder, "metadata.csv", "file_name,text,speaker\nb.wav,a, b,me\n")
     assert (clips, skipped.where) == ([], f"{folder / 'metadata.csv'}:2")
     assert read(folder, "metadata.csv", "file_name,text,speaker\nb.wav,a, b,\n")[0] == []
@@ -116,7 +116,7 @@ def test_manifest(folder):
     expected = [("whole", 0, None), ("part", 1, 2.5), ("from a file", 0, None)]
     assert [(clip.text, clip.start, clip.seconds) for clip in clips] == expected
     assert {clip.audio for clip in clips} == {str(folder / "b.wav")}
-    assert [one.where for one in skipped] == [f"{listing}:{line}" for line in (4, 5, 6, 7, 9)]
+    assert [skip.where for skip in skipped] == [f"{listing}:{line}" for line in (4, 5, 6, 7, 9)]
 
 
 def test_festvox(folder):

@@ -223,16 +223,16 @@ def test_a_corpus_of_only_a_test_split_is_not_trained_on(tmp_path):
         read_corpus(tmp_path)
 
 
-def test_splits_that_cannot_be_told_are_named(tmp_path):
+def test_unrecognised_splits_are_reported(tmp_path):
     rows = "path,text,split\n1.wav,a,train\n2.wav,b,тест\n3.wav,#NAME?,train\n"
     make(tmp_path, {**audio("1.wav", "2.wav"), "metadata.csv": rows, "val.txt": "1\n"})
-    clips, skipped = read_corpus(tmp_path, reporter=(heard := Listener()))
+    clips, skipped = read_corpus(tmp_path, reporter=(listener := Listener()))
     assert [clip.text for clip in clips] == ["a"]
     assert ["'тест' is unknown" in skipped[0].why, "spreadsheet" in skipped[1].why] == [True, True]
-    assert "val.txt: named like a split" in heard.text
+    assert "val.txt: named like a split" in listener.text
 
 
-def test_a_moved_corpus_finds_no_namesake(tmp_path):
+def test_a_moved_corpus_ignores_unrelated_files_of_the_same_name(tmp_path):
     rows = [{"path": f"/old/c/all/{speaker}/1.wav", "text": speaker} for speaker in "ab"]
     make(tmp_path, {**audio("1.wav", "all/a/1.wav"), "m.jsonl": jsonl(*rows)})
     assert [Path(clip.audio).exists() for clip in read_corpus(tmp_path)[0]] == [True, False]
@@ -247,8 +247,8 @@ def test_no_corpus_trains_on_the_test_clips_of_another(cli, tmp_path):
     write_parquet(tmp_path / "one/train.parquet", ["a", "ab", "abc"])
     write_parquet(tmp_path / "one/test.parquet", ["c"])
     write_parquet(tmp_path / "two/all.parquet", ["c", "cb", "ca"])
-    out, said = cli("prepare", "asr", tmp_path / "one", tmp_path / "two", "--json")
-    assert (json.loads(out)["usable"], "test split: 1 example." in said) == (5, True)
+    out, stderr = cli("prepare", "asr", tmp_path / "one", tmp_path / "two", "--json")
+    assert (json.loads(out)["usable"], "test split: 1 example." in stderr) == (5, True)
     both = tmp_path / "one", tmp_path / "one/test.parquet"
     assert "Leave it out" in cli("prepare", "asr", *both, status=2)[1]
 
@@ -277,19 +277,19 @@ def test_kaldi_segments_and_a_pipe_that_is_never_run(tmp_path):
         "data/train/utt2spk": "u1 ann\n",
     }
     clips, skipped = read_corpus(make(tmp_path, files))
-    found = [(clip.text, clip.start, clip.seconds, clip.speaker) for clip in clips]
-    assert found == [("a  b", 0.5, 1.5, "ann"), ("c", 2, None, "")]
+    actual = [(clip.text, clip.start, clip.seconds, clip.speaker) for clip in clips]
+    assert actual == [("a  b", 0.5, 1.5, "ann"), ("c", 2, None, "")]
     assert {clip.audio for clip in clips} == {str(tmp_path / "audio/r 1.wav")}
     causes = ["never run", "no lines in segments", "does not end after", "no line in text"]
-    assert [cause in one.why for cause, one in zip(causes, skipped, strict=True)] == [True] * 4
+    assert [cause in skip.why for cause, skip in zip(causes, skipped, strict=True)] == [True] * 4
     assert not (tmp_path / "ran").exists()
 
 
 def test_lhotse_cuts(tmp_path):
     soundfile.write(tmp_path / "r.wav", np.tile([0.25, -0.5], (16000 * 4, 1)), 16000)
 
-    def cut(kind="file", transforms=(), **changes):
-        source = {"type": kind, "channels": [0, 1], "source": "r.wav"}
+    def cut(source_type="file", transforms=(), **changes):
+        source = {"type": source_type, "channels": [0, 1], "source": "r.wav"}
         parts = [{"start": 0.5, "duration": 1, "text": "a", "speaker": "s", "channel": 1}]
         recording = {"sources": [source], "transforms": [{"name": name} for name in transforms]}
         return {
@@ -299,7 +299,7 @@ def test_lhotse_cuts(tmp_path):
             "recording": recording,
         } | changes
 
-    two = [{"start": at, "duration": 1, "text": "b", "channel": [0, 1]} for at in (0, 2)]
+    two = [{"start": start, "duration": 1, "text": "b", "channel": [0, 1]} for start in (0, 2)]
     padded = [{"type": "MonoCut", "cut": cut()}, {"type": "PaddingCut", "cut": {}}]
     rows = [cut(type="Cut", transforms=["Resample"]), cut(type="MultiCut", supervisions=two)]
     rows += [{"type": "MixedCut", "tracks": padded}, {"type": "MixedCut", "tracks": padded[:1] * 2}]
@@ -310,7 +310,7 @@ def test_lhotse_cuts(tmp_path):
     assert [(clip.text, clip.start, clip.channel) for clip in clips] == expected
     assert set(read_audio(tmp_path / "r.wav", 1.5, 1, 1).samples) == {-0.5}
     causes = ["MixedCut", "command", "url", "Speed", "lacks 'sources'"]
-    assert [cause in one.why for cause, one in zip(causes, skipped, strict=True)] == [True] * 5
+    assert [cause in skip.why for cause, skip in zip(causes, skipped, strict=True)] == [True] * 5
 
 
 @pytest.fixture
@@ -343,11 +343,11 @@ def common_voice(tmp_path):
 
 
 def test_common_voice_trains_on_validated_less_dev_and_test(common_voice):
-    heard = Listener()
-    assert texts(common_voice, reporter=heard) == {"c1": '"Open quote', "c6": 'Close"'}
+    listener = Listener()
+    assert texts(common_voice, reporter=listener) == {"c1": '"Open quote', "c6": 'Close"'}
     for rule, hours in {"clips": 0.5, "speakers": 0.4, "sentences": 0.5}.items():
-        assert f"{rule} of dev and test: {hours:.2f} hours" in heard.text
-    assert "train on: 0.70 hours in 2 clips" in heard.text
+        assert f"{rule} of dev and test: {hours:.2f} hours" in listener.text
+    assert "train on: 0.70 hours in 2 clips" in listener.text
     assert [*texts(common_voice, "valid"), *texts(common_voice, "test")] == ["c2", "c3"]
     assert list(texts(common_voice / "mn" / "validated.tsv")) == ["c1", "c6"]
     assert list(texts(common_voice, keep_apart=("sentences",))) == ["c1", "c4", "c6"]
@@ -363,8 +363,8 @@ def test_common_voice_saved_with_every_cell_in_quotes(common_voice):
 def test_common_voice_hours_come_from_the_audio_where_no_list_has_them(common_voice):
     (common_voice / "mn" / "clip_durations.tsv").unlink()
     soundfile.write(common_voice / "mn/clips/c4.mp3", np.zeros(72 * 8000), 8000)
-    read_corpus(common_voice, reporter=(heard := Listener()))
-    assert "speakers of dev and test: 0.02 hours in 1 clip\n" in heard.text
+    read_corpus(common_voice, reporter=(listener := Listener()))
+    assert "speakers of dev and test: 0.02 hours in 1 clip\n" in listener.text
 
 
 def write_parquet(path, words):

@@ -18,15 +18,15 @@ def test_all_speech_is_kept_once_in_bounded_phrases(parts, block, floor):
     rng = np.random.default_rng(0)
     speech = np.concatenate([np.repeat([True, False], sizes) for sizes in parts])
     samples = np.float32(rng.normal(size=len(speech)) * np.where(speech, 0.1, floor))
-    taken = np.zeros(len(speech), int)
-    for start, own in split_at_pauses(
+    coverage = np.zeros(len(speech), int)
+    for start, phrase in split_at_pauses(
         np.split(samples, range(block, len(samples), block)), RATE, 5, 10
     ):
-        span = slice(round(start * RATE), round(start * RATE) + len(own))
-        assert np.array_equal(own, samples[span])
-        assert 0 < len(own) <= 10 * RATE
-        taken[span] += 1
-    assert taken.max() == taken[speech].min() == 1
+        span = slice(round(start * RATE), round(start * RATE) + len(phrase))
+        assert np.array_equal(phrase, samples[span])
+        assert 0 < len(phrase) <= 10 * RATE
+        coverage[span] += 1
+    assert coverage.max() == coverage[speech].min() == 1
 
 
 def test_cuts_fall_in_the_longest_pauses():
@@ -36,6 +36,7 @@ def test_cuts_fall_in_the_longest_pauses():
         np.random.default_rng(0).normal(size=len(speech)) * np.where(speech, 0.1, 1e-4)
     )
     spans = [
-        (start, start + len(own) / RATE) for start, own in split_at_pauses([samples], RATE, 5, 10)
+        (start, start + len(phrase) / RATE)
+        for start, phrase in split_at_pauses([samples], RATE, 5, 10)
     ]
     np.testing.assert_allclose(spans, [(0, 4.45), (4.55, 8.35)], atol=0.04)

@@ -26,8 +26,8 @@ WIKI_JSON = "\n".join(json.dumps({"revid": 1, "url": "", "title": "", "text": x}
 
 
 def read(folder, files, **config):
-    found = Documents(list_files(make(folder, files)), DocumentsConfig(**config), Listener())
-    return [bytes(found[at]).decode().strip() for at in range(len(found))], found
+    documents = Documents(list_files(make(folder, files)), DocumentsConfig(**config), Listener())
+    return [bytes(documents[index]).decode().strip() for index in range(len(documents))], documents
 
 
 def parquet(table):
@@ -56,8 +56,8 @@ SAVED = {
 
 @pytest.mark.parametrize("name", SAVED)
 def test_every_form_reads_alike(name, tmp_path):
-    texts, found = read(tmp_path, {name: SAVED[name]})
-    assert (texts, found.skipped) == (TEXTS, [])
+    texts, documents = read(tmp_path, {name: SAVED[name]})
+    assert (texts, documents.skipped) == (TEXTS, [])
 
 
 @pytest.mark.parametrize("name", [name for name in SAVED if name.endswith(("z", "2", "st", "et"))])
@@ -69,8 +69,12 @@ def test_a_file_that_was_cut_short_is_refused(name, tmp_path):
 def test_the_layout_is_detected_and_can_be_overridden(tmp_path):
     lines = [f"Line {n} is here. It goes on." for n in range(300)]
     stray = {"a.txt": "\n".join([*lines[:30], "", *lines[30:90], "", *lines[90:]])}
-    texts, found = read(tmp_path, stray)
-    assert (texts, found.layouts, found.name(30)) == (lines, {"lines": 1}, f"{tmp_path}/a.txt:32")
+    texts, documents = read(tmp_path, stray)
+    assert (texts, documents.layouts, documents.name(30)) == (
+        lines,
+        {"lines": 1},
+        f"{tmp_path}/a.txt:32",
+    )
     assert len(read(tmp_path, stray, layout="blocks")[0]) == 3
     assert read(tmp_path, stray, layout="files")[0] == ["\n".join(lines)]
 
@@ -103,7 +107,7 @@ def test_wrapped_lines_are_joined(tmp_path):
     assert texts == [f"{full} {full} {full} end.", f"{full} stop."]
 
 
-def test_flaws_are_named_with_their_place_and_the_rest_is_kept(tmp_path):
+def test_bad_lines_are_reported_and_the_rest_is_kept(tmp_path):
     files = {
         "a.txt": b"Good.\nbroken \xff here\nAlso good.",
         "b.jsonl": '{"text": "Fine."}\n{"text": "a\n{"words": "x"}\n{"text": "\\ud83d"}',
@@ -111,10 +115,10 @@ def test_flaws_are_named_with_their_place_and_the_rest_is_kept(tmp_path):
         "b3.json": json.dumps([{"text": "a"}] * 99, indent=1),
         "c.txt": b"\x00\x00\x00\x00ELF" * 50,
     }
-    texts, found = read(tmp_path, files)
+    texts, documents = read(tmp_path, files)
     assert texts == ["Good.", "Also good.", "Fine."]
-    said = {os.path.basename(one.where): one.why for one in found.skipped}
-    assert list(said) == [
+    reasons = {os.path.basename(skip.where): skip.why for skip in documents.skipped}
+    assert list(reasons) == [
         "a.txt:2",
         "b.jsonl:2",
         "b.jsonl:3",
@@ -123,8 +127,8 @@ def test_flaws_are_named_with_their_place_and_the_rest_is_kept(tmp_path):
         "b3.json:1",
         "c.txt:1",
     ]
-    assert "0xff after 'broken '" in said["a.txt:2"]
-    assert "--corpus.text-column: words" in said["b.jsonl:3"]
+    assert "0xff after 'broken '" in reasons["a.txt:2"]
+    assert "--corpus.text-column: words" in reasons["b.jsonl:3"]
 
 
 def test_a_legacy_encoding_is_refused_until_it_is_named(tmp_path):
@@ -138,10 +142,10 @@ def test_an_enormous_line_is_one_document_read_in_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "BLOCK_BYTES", 10_000)
     monkeypatch.setattr(store, "BLOCK_BYTES", 30_000)
     line = " ".join(f"این جملهٔ {n} است." for n in range(8000))
-    (first, second), found = read(tmp_path, {"a.txt": line + "\nNext."})
+    (first, second), documents = read(tmp_path, {"a.txt": line + "\nNext."})
     assert (first.split(), second) == (line.split(), "Next.")
     assert all(part.strip().endswith("است.") for part in first.split("\n"))
-    assert len(found.shards[0].index["blocks"]) > 3
+    assert len(documents.shards[0].index["blocks"]) > 3
     parts = decoding.stream_parts(tmp_path / "a.txt", None, "", sentences.parts)
     assert max(len(part) for _, part in parts) < 25_000
 

@@ -51,9 +51,9 @@ def log10(model, *words):
 def test_probabilities_sum_to_one_and_survive_the_file(tmp_path_factory, text, order, history):
     model, path = estimate(text, order), tmp_path_factory.mktemp("lm") / "a.arpa.gz"
     write_arpa(model, path)
-    again = parse_arpa(read_lines(path, None, ""), path)
+    reloaded = parse_arpa(read_lines(path, None, ""), path)
     before = [model.words[index % len(model.words)] for index in history]
-    scores = [[log10(own, *before, word) for word in model.words] for own in (model, again)]
+    scores = [[log10(lm, *before, word) for word in model.words] for lm in (model, reloaded)]
     assert sum(10**score for score in scores[0]) == pytest.approx(1, abs=1e-5)
     np.testing.assert_allclose(*scores, atol=1e-4)
 
@@ -80,12 +80,12 @@ def test_backing_off_in_a_pruned_model():
         (PRUNED.partition("-0.1\t")[0], "cut off"),
         (PRUNED.replace("-0.2\t", "x\t"), "lm:14: expected a log10"),
         (PRUNED.replace("-0.2\t", "nan\t"), "lm:14: expected a log10"),
-        (PRUNED.replace("a b a", "a z a"), "lm:17: 'z' is no 1-gram"),
+        (PRUNED.replace("a b a", "a z a"), "lm:17: 'z' is not a 1-gram"),
         (PRUNED.replace("3=1", "3=900000000"), "over the limit"),
         ("mmap lm http://kheafield.com/code", "KenLM binary"),
     ],
 )
-def test_bad_files_are_named(tmp_path, content, message):
+def test_bad_files_are_reported(tmp_path, content, message):
     (path := tmp_path / "lm").write_text(content, encoding="utf-8")
     with pytest.raises(TrainloomError, match=message):
         assert is_arpa(path) and parse_arpa(read_lines(path, None, ""), path)  # noqa: PT018
@@ -93,10 +93,10 @@ def test_bad_files_are_named(tmp_path, content, message):
 
 def test_sentences_keep_their_punctuation_and_lines():
     lines = ["Chapter One", "", "Dr. Bat came. «Сайн уу?» 안녕하세요.", "no stop", "again none"]
-    found = list(sentences(lines))
-    assert found[:2] == [(1, "Chapter One"), (3, "Dr. Bat came.")]
-    assert found[-2:] == [(4, "no stop"), (5, "again none")]
-    assert " ".join(text for _, text in found) == " ".join(filter(None, lines))
+    numbered = list(sentences(lines))
+    assert numbered[:2] == [(1, "Chapter One"), (3, "Dr. Bat came.")]
+    assert numbered[-2:] == [(4, "no stop"), (5, "again none")]
+    assert " ".join(text for _, text in numbered) == " ".join(filter(None, lines))
 
 
 def test_wrapped_lines_are_joined():
@@ -105,6 +105,6 @@ def test_wrapped_lines_are_joined():
     prose = [
         f"Sentence number {n} goes on for rather longer than one short line." for n in range(9)
     ]
-    found = list(sentences(["A Title", *textwrap.wrap(" ".join(prose), 50)]))
-    assert [text for _, text in found] == ["A Title", *prose]
-    assert [line for line, _ in found[:3]] == [1, 2, 3]
+    numbered = list(sentences(["A Title", *textwrap.wrap(" ".join(prose), 50)]))
+    assert [text for _, text in numbered] == ["A Title", *prose]
+    assert [line for line, _ in numbered[:3]] == [1, 2, 3]

@@ -15,26 +15,26 @@ def trained(texts, **config):
     return train_tokenizer(texts, TokenizerConfig(size=200, **config))
 
 
-@pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
-def test_spelling_survives_and_invisible_marks_do_not(kind):
-    subwords = Subwords(trained(SPELT * 2, tokenizer=kind))
+@pytest.mark.parametrize("algorithm", ["wordpiece", "bpe"])
+def test_spelling_survives_and_invisible_marks_do_not(algorithm):
+    subwords = Subwords(trained(SPELT * 2, tokenizer=algorithm))
     (ids,) = subwords.encode(["\u200f" + " \t".join(SPELT).replace("آ", "ا\u0653") + "\x00"])
     assert subwords.decode(ids).split() == [unicodedata.normalize("NFC", word) for word in SPELT]
 
 
 def test_folding_is_a_setting():
     subwords = Subwords(trained(["یک 12 ab"], fold=("yeh", "kaf", "digits", "case", "forms")))
-    ours, theirs = subwords.encode(["یک 12 ab", "يـﻚ ۱٢ AB"])
-    assert ours == theirs
-    assert subwords.ids["unk"] not in ours
+    plain, variant = subwords.encode(["یک 12 ab", "يـﻚ ۱٢ AB"])
+    assert plain == variant
+    assert subwords.ids["unk"] not in plain
 
 
-@pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
-def test_training_is_deterministic_even_with_many_ties(kind):
+@pytest.mark.parametrize("algorithm", ["wordpiece", "bpe"])
+def test_training_is_deterministic_even_with_many_ties(algorithm):
     rng = random.Random(0)
     letters = [chr(0x430 + n) for n in range(30)] + [chr(0x4E00 + n) for n in range(200)]
     texts = ["".join(rng.choices(letters[: rng.choice([30, 230])], k=4)) for _ in range(400)] * 2
-    (only,) = {trained(texts, tokenizer=kind) for _ in range(4)}
+    (only,) = {trained(texts, tokenizer=algorithm) for _ in range(4)}
     assert len(Subwords(only)) == 200
 
 
@@ -44,11 +44,11 @@ def test_special_tokens_in_a_corpus_are_only_text():
 
 
 def test_a_byte_level_tokenizer_gains_what_it_lacks(tmp_path):
-    theirs = Tokenizer(models.BPE())
-    theirs.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    theirs.train_from_iterator([" ab cd ef"], trainers.BpeTrainer(special_tokens=["<s>"]))
-    theirs.enable_truncation(1)
-    theirs.save(str(tmp_path / "tokenizer.json"))
+    byte_level = Tokenizer(models.BPE())
+    byte_level.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    byte_level.train_from_iterator([" ab cd ef"], trainers.BpeTrainer(special_tokens=["<s>"]))
+    byte_level.enable_truncation(1)
+    byte_level.save(str(tmp_path / "tokenizer.json"))
     subwords = Subwords(open_tokenizer(str(tmp_path)))
     assert (subwords.names["cls"], subwords.names["mask"]) == ("<s>", "[MASK]")
     assert subwords.begins_word[subwords.encode([" ab cdb"])[0]].tolist() == [True, True, False]

@@ -8,14 +8,14 @@ from msgspec import Meta
 from trainloom.engine.config.schema import Positive, Purpose, setting
 
 NO_TEXT = "-"  # as the text column: transcripts are not needed
-_READING = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
-READING_SETTINGS = tuple(f"corpus.{name}" for name in _READING)
+_READING_FIELDS = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
+READING_SETTINGS = tuple(f"corpus.{name}" for name in _READING_FIELDS)
 SCORING_SETTINGS = (*READING_SETTINGS, "corpus.score_on")
 
 
 @dataclass(frozen=True)
 class CorpusConfig:
-    max_seconds: Positive = setting(30.0, "Longer clips are named and left out of training.")
+    max_seconds: Positive = setting(30.0, "Longer clips are reported and skipped in training.")
     text_column: str | None = setting(None, "The column that holds the text, by name or number.")
     encoding: str | None = setting(None, "The listing's encoding, if it is not Unicode.")
     score_on: Purpose | None = setting(
@@ -35,7 +35,7 @@ class CorpusConfig:
 @dataclass(frozen=True)
 class FeatureConfig:
     style: Literal["plain", "nemo", "waveform"] = setting(
-        "plain", "Log-mels, log-mels as NeMo frames them, or the samples themselves."
+        "plain", "Log-mels, log-mels with NeMo's framing, or the raw waveform."
     )
     mels: Annotated[int, Meta(ge=16, le=128)] = setting(64, "Mel bins between 0 and 8 kHz.")
     log_guard: Positive = setting(2**-24, "Added to mel energies before the logarithm.")

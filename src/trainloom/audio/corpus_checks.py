@@ -1,4 +1,4 @@
-"""What `trainloom check` says about any speech corpus: its sizes, and its suspicious clips."""
+"""`trainloom check` for any speech corpus: size statistics and suspicious clips."""
 
 import os
 from collections import Counter, defaultdict
@@ -16,9 +16,9 @@ from trainloom.text import character_checks
 from trainloom.text.alphabet import describe_symbols
 
 SILENT_PEAK = 1e-3  # -60 dBFS
-CLIPPED_SHARE = 1e-3
-RATE_RATIO, RATE_SLACK_SECONDS = 2.5, 1.5  # against the corpus's median pace; for leading silence
-_LINE = "{where}: {why}"
+CLIPPED_FRACTION = 1e-3
+RATE_RATIO, RATE_SLACK_SECONDS = 2.5, 1.5  # vs. the median speaking rate; for leading silence
+_ROW_FORMAT = "{where}: {why}"
 
 
 class Entry(NamedTuple):
@@ -32,104 +32,124 @@ class Entry(NamedTuple):
     channels: int
     peak: float
     clipped: float
-    sound: int
+    sound: int  # a hash of the samples
 
 
-Check = tuple[str, Callable[[Entry], str | bool]]  # a title, and why a clip belongs under it
+# A title, and a test that returns the reason to report a clip, or False.
+Check = tuple[str, Callable[[Entry], str | bool]]
 
 
-def audit(entries: Sequence[Entry], found: Findings, transcribed: bool) -> None:
-    _sizes(entries, found)
-    _repeats(entries, found, transcribed)
-    silent = "Silent clips", lambda one: one.peak < SILENT_PEAK and "remove or replace it."
-    _apply({"silent": silent, "clipped": ("Clipped recordings", _clipped)}, entries, found)
+def audit(entries: Sequence[Entry], findings: Findings, transcribed: bool) -> None:
+    _report_sizes(entries, findings)
+    _check_duplicates_and_leaks(entries, findings, transcribed)
+    checks: dict[str, Check] = {
+        "silent": ("Silent clips", _silent),
+        "clipped": ("Clipped recordings", _clipped),
+    }
+    _run_checks(checks, entries, findings)
     if transcribed:
-        _characters(entries, found)
-        _words(entries, found)
+        _check_characters(entries, findings)
+        _check_transcripts(entries, findings)
 
 
-def _words(entries: Sequence[Entry], found: Findings) -> None:
-    pace = float(np.median([len(one.text) / one.seconds for one in entries]))
-    found.facts["pace"] = f"{pace:.1f} characters a second, in the median clip"
+def _check_transcripts(entries: Sequence[Entry], findings: Findings) -> None:
+    pace = float(np.median([len(entry.text) / entry.seconds for entry in entries]))
+    findings.facts["pace"] = f"{pace:.1f} characters a second, in the median clip"
 
-    def odd_pace(one: Entry) -> str | bool:
-        usual = len(one.text) / pace
-        if usual / RATE_RATIO <= one.seconds <= usual * RATE_RATIO + RATE_SLACK_SECONDS:
+    def implausible_pace(entry: Entry) -> str | bool:
+        expected = len(entry.text) / pace
+        if expected / RATE_RATIO <= entry.seconds <= expected * RATE_RATIO + RATE_SLACK_SECONDS:
             return False
-        own = len(one.text) / one.seconds
-        return f"{own:.1f} characters a second. Check that the text is whole, and is this clip's."
+        clip_pace = len(entry.text) / entry.seconds
+        return f"{clip_pace:.1f} characters a second. Check that the text is complete and matches."
 
-    digits = "Digits and signs, which have no one way of being said", _unspelt
-    rates = "Implausible speaking rates", odd_pace
-    _apply({"digits": digits, "speaking_rate": rates}, entries, found)
+    digits = "Digits and signs, whose pronunciation is ambiguous", _unspelt
+    rates = "Implausible speaking rates", implausible_pace
+    _run_checks({"digits": digits, "speaking_rate": rates}, entries, findings)
 
 
-def _apply(checks: dict[str, Check], entries: Sequence[Entry], found: Findings) -> None:
+def _run_checks(checks: dict[str, Check], entries: Sequence[Entry], findings: Findings) -> None:
     for key, (title, check) in checks.items():
-        rows = [{"where": one.clip.where, "why": why} for one in entries if (why := check(one))]
-        found.add(key, f"{title}: {len(rows):,}", rows, _LINE)
+        rows = [
+            {"where": entry.clip.where, "why": why} for entry in entries if (why := check(entry))
+        ]
+        findings.add(key, f"{title}: {len(rows):,}", rows, _ROW_FORMAT)
 
 
-def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], found: Findings) -> None:
-    """Audio files that no split uses, counted by folder."""
-    used, unused = {os.path.abspath(clip.audio) for clip in clips}, Counter[str]()
+def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], findings: Findings) -> None:
+    """Reports audio files that no split uses, counted by folder."""
+    used = {os.path.abspath(clip.audio) for clip in clips}
+    unused = Counter[str]()
     for folder, _, names in (step for top in folders for step in os.walk(top)):
         audio = (name for name in names if is_audio(name) and not name.startswith("."))
         unused[folder] += sum(os.path.abspath(f"{folder}/{name}") not in used for name in audio)
     rows = [{"where": folder, "count": count} for folder, count in sorted((+unused).items())]
-    found.add("unused", f"Audio files in no split: {unused.total():,}", rows, "{where}: {count:,}")
+    findings.add(
+        "unused", f"Audio files in no split: {unused.total():,}", rows, "{where}: {count:,}"
+    )
 
 
-def _unspelt(one: Entry) -> str | bool:
-    words = character_checks.UNSPELT.findall(one.clip.text)
+def _unspelt(entry: Entry) -> str | bool:
+    words = character_checks.UNSPELT.findall(entry.clip.text)
     return bool(words) and f"write {abridge(words, 3)} in words, as it is said."
 
 
-def _clipped(one: Entry) -> str | bool:
-    return one.clipped >= CLIPPED_SHARE and f"{one.clipped:.1%} of its samples are at full scale."
+def _silent(entry: Entry) -> str | bool:
+    return entry.peak < SILENT_PEAK and "remove or replace it."
 
 
-def _sizes(entries: Sequence[Entry], found: Findings) -> None:
-    def size(own: Sequence[Entry]) -> dict[str, float]:
-        hours, speakers = sum(one.seconds for one in own) / 3600, {one.clip.speaker for one in own}
-        return {"clips": len(own), "hours": hours, "speakers": len(speakers - {""})}
+def _clipped(entry: Entry) -> str | bool:
+    return (
+        entry.clipped >= CLIPPED_FRACTION
+        and f"{entry.clipped:.1%} of its samples are at full scale."
+    )
 
-    splits = {split: size(own) for split, own in _grouped(entries, lambda one: one.split).items()}
-    for split, own in splits.items():
+
+def _report_sizes(entries: Sequence[Entry], findings: Findings) -> None:
+    def size(group: Sequence[Entry]) -> dict[str, float]:
+        hours = sum(entry.seconds for entry in group) / 3600
+        speakers = {entry.clip.speaker for entry in group}
+        return {"clips": len(group), "hours": hours, "speakers": len(speakers - {""})}
+
+    by_split = _group_by(entries, lambda entry: entry.split)
+    splits = {split: size(group) for split, group in by_split.items()}
+    for split, totals in splits.items():
         speakers = (
-            pluralize(int(own["speakers"]), "speaker") if own["speakers"] else "speakers not named"
+            pluralize(int(totals["speakers"]), "speaker")
+            if totals["speakers"]
+            else "speakers not named"
         )
-        clips = pluralize(int(own["clips"]), "clip")
-        found.facts[str(split)] = f"{clips}, {own['hours']:,.2f} hours, {speakers}"
-    marks = np.quantile([one.seconds for one in entries], [0, 0.5, 0.95, 1]).round(2).tolist()
-    found.facts["durations"] = "{0:g} s to {3:g} s; median {1:g} s, 95% within {2:g} s".format(
-        *marks
+        clips = pluralize(int(totals["clips"]), "clip")
+        findings.facts[str(split)] = f"{clips}, {totals['hours']:,.2f} hours, {speakers}"
+    durations = [entry.seconds for entry in entries]
+    quantiles = np.quantile(durations, [0, 0.5, 0.95, 1]).round(2).tolist()
+    findings.facts["durations"] = "{0:g} s to {3:g} s; median {1:g} s, 95% within {2:g} s".format(
+        *quantiles
     )
-    rates, channels = (
-        Counter(getattr(one, key) for one in entries) for key in ("rate", "channels")
-    )
-    found.facts["sample rates"] = abridge(f"{hz:,} Hz ({n:,})" for hz, n in rates.most_common())
-    found.facts["channels"] = abridge(f"{count} ({n:,})" for count, n in channels.most_common())
-    found.record |= {key: value for key, value in size(entries).items() if key != "clips"}
-    found.record |= {
+    rates = Counter(entry.rate for entry in entries)
+    channels = Counter(entry.channels for entry in entries)
+    findings.facts["sample rates"] = abridge(f"{hz:,} Hz ({n:,})" for hz, n in rates.most_common())
+    findings.facts["channels"] = abridge(f"{count} ({n:,})" for count, n in channels.most_common())
+    findings.record |= {key: value for key, value in size(entries).items() if key != "clips"}
+    findings.record |= {
         "splits": splits,
-        "durations": dict(zip(("min", "median", "p95", "max"), marks, strict=True)),
+        "durations": dict(zip(("min", "median", "p95", "max"), quantiles, strict=True)),
         "sample_rates": dict(rates),
         "channels": dict(channels),
     }
 
 
-def _characters(entries: Sequence[Entry], found: Findings) -> None:
-    counts = character_checks.count_characters(one.text for one in entries)
-    found.facts["alphabet"] = describe_symbols(sorted(counts))
-    found.record["alphabet"] = dict(counts.most_common())
-    first: dict[str, str] = {}
-    for one in entries:
-        first |= dict.fromkeys(set(one.text) - first.keys(), one.clip.where)
+def _check_characters(entries: Sequence[Entry], findings: Findings) -> None:
+    counts = character_checks.count_characters(entry.text for entry in entries)
+    findings.facts["alphabet"] = describe_symbols(sorted(counts))
+    findings.record["alphabet"] = dict(counts.most_common())
+    first_seen: dict[str, str] = {}
+    for entry in entries:
+        first_seen |= dict.fromkeys(set(entry.text) - first_seen.keys(), entry.clip.where)
 
-    def row(char: str, cure: str) -> dict[str, str | int]:
-        why = f"{character_checks.describe(char)} ({counts[char]:,} in all) {cure}"
-        return {"character": char, "count": counts[char], "where": first[char], "why": why}
+    def row(char: str, advice: str) -> dict[str, str | int]:
+        why = f"{character_checks.describe(char)} ({counts[char]:,} in all) {advice}"
+        return {"character": char, "count": counts[char], "where": first_seen[char], "why": why}
 
     alike = [
         row(
@@ -138,41 +158,45 @@ def _characters(entries: Sequence[Entry], found: Findings) -> None:
         )
         for char, twin in character_checks.look_alikes(counts).items()
     ]
-    found.add("look_alikes", f"Look-alike characters: {len(alike):,}", alike, _LINE)
+    findings.add("look_alikes", f"Look-alike characters: {len(alike):,}", alike, _ROW_FORMAT)
     rare = [row(char, "is too rare to learn.") for char in character_checks.rare(counts)]
-    found.add("rare", f"Rare characters: {len(rare):,}", rare, _LINE)
+    findings.add("rare", f"Rare characters: {len(rare):,}", rare, _ROW_FORMAT)
 
 
-def _repeats(entries: Sequence[Entry], found: Findings, transcribed: bool) -> None:
+def _check_duplicates_and_leaks(
+    entries: Sequence[Entry], findings: Findings, transcribed: bool
+) -> None:
     duplicates, leaks = [], []
-    for first, *rest in _grouped(entries, lambda one: one.sound).values():
-        for one in rest:
+    for first, *rest in _group_by(entries, lambda entry: entry.sound).values():
+        for entry in rest:
             same = f"the same audio as {first.clip.where}"
-            if one.split != first.split:
+            if entry.split != first.split:
                 why = f"{same}, in {first.split}. Remove it from one split."
-                leaks.append({"where": one.clip.where, "why": why, "shared": "audio"})
+                leaks.append({"where": entry.clip.where, "why": why, "shared": "audio"})
             else:
-                cure = ". Remove one." if one.text == first.text else ", with other text. Listen."
-                duplicates.append({"where": one.clip.where, "why": same + cure})
-    train = [one for one in entries if one.split == "train"]
-    shares: dict[str, Callable[[Entry], str]] = {
-        "sentence": lambda one: one.text * transcribed,
-        "speaker": lambda one: one.clip.speaker,
+                advice = (
+                    ". Remove one." if entry.text == first.text else ", with other text. Listen."
+                )
+                duplicates.append({"where": entry.clip.where, "why": same + advice})
+    train = [entry for entry in entries if entry.split == "train"]
+    leak_keys: dict[str, Callable[[Entry], str]] = {
+        "sentence": lambda entry: entry.text if transcribed else "",
+        "speaker": lambda entry: entry.clip.speaker,
     }
-    for name, key in shares.items():
-        trained = set(map(key, train)) - {""}
-        shared = (one for one in entries if one.split != "train" and key(one) in trained)
-        for split, own in _grouped(shared, lambda one: one.split).items():
+    for name, key in leak_keys.items():
+        train_keys = set(map(key, train)) - {""}
+        shared = (entry for entry in entries if entry.split != "train" and key(entry) in train_keys)
+        for split, leaked in _group_by(shared, lambda entry: entry.split).items():
             why = (
-                f"train has its {name} too, as for {len(own):,} of {split} in all. "
-                f"Scores on them flatter a model that must meet new {name}s."
+                f"train has its {name} too, as for {len(leaked):,} of {split} in all. "
+                f"Scores on them overestimate performance on unseen {name}s."
             )
-            leaks.append({"where": own[0].clip.where, "why": why, "shared": name})
-    found.add("duplicates", f"Duplicates: {len(duplicates):,}", duplicates, _LINE)
-    found.add("leaks", "Leaks between splits", leaks, _LINE)
+            leaks.append({"where": leaked[0].clip.where, "why": why, "shared": name})
+    findings.add("duplicates", f"Duplicates: {len(duplicates):,}", duplicates, _ROW_FORMAT)
+    findings.add("leaks", "Leaks between splits", leaks, _ROW_FORMAT)
 
 
-def _grouped(
+def _group_by(
     entries: Iterable[Entry], key: Callable[[Entry], Hashable]
 ) -> dict[Hashable, list[Entry]]:
     groups = defaultdict(list)

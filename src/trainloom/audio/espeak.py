@@ -37,24 +37,25 @@ def _library() -> tuple[ctypes.CDLL, int]:
 def phonemes(text: str, language: str) -> str:
     """IPA with stress marks. Numbers are read out, and punctuation is lost."""
     library, _ = _library()
-    _choose(language)
+    _set_voice(language)
     library.espeak_TextToPhonemes.restype = ctypes.c_char_p
     # It reads [[...]] as phonemes, and moves the pointer on by one clause at each call.
     encoded = re.sub(r"[\[\]]", " ", text).encode()
-    rest, clauses = ctypes.pointer(ctypes.c_char_p(encoded)), []
+    rest = ctypes.pointer(ctypes.c_char_p(encoded))
+    clauses = []
     while rest.contents.value:
         clauses.append((library.espeak_TextToPhonemes(rest, _UTF8, _IPA) or b"").decode())
-    return " ".join(re.sub(r"\([\w-]+\)", "", " ".join(clauses)).split())  # changes of language
+    return " ".join(re.sub(r"\([\w-]+\)", "", " ".join(clauses)).split())  # language switches
 
 
 @functools.lru_cache(maxsize=1)  # so a voice is only loaded when it changes
-def _choose(voice: str) -> None:
+def _set_voice(voice: str) -> None:
     if not re.fullmatch(r"[\w+-]+", voice) or _library()[0].espeak_SetVoiceByName(voice.encode()):
         raise TrainloomError(f"espeak-ng has no language {voice}. Give a code such as ru or en-us.")
 
 
 def speak(text: str, voice: str, words_per_minute: int, pitch: int) -> tuple[np.ndarray, int]:
-    """int16 samples and their rate. `pitch` runs from 0 to 99."""
+    """Synthesised int16 samples and their sample rate. `pitch` runs from 0 to 99."""
     library, rate = _library()
     chunks = []
 
@@ -66,7 +67,7 @@ def speak(text: str, voice: str, words_per_minute: int, pitch: int) -> tuple[np.
     library.espeak_SetSynthCallback(callback)
     encoded = text.encode() + b"\0"
     size = ctypes.c_size_t(len(encoded))
-    _choose(voice)
+    _set_voice(voice)
     if (
         library.espeak_SetParameter(_RATE, words_per_minute, 0)
         or library.espeak_SetParameter(_PITCH, pitch, 0)

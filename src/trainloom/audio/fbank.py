@@ -1,4 +1,4 @@
-"""What speaker encoders hear: Kaldi's log filter banks, of 25 ms windows every 10 ms."""
+"""Speaker encoder features: Kaldi's log mel filter banks, of 25 ms windows every 10 ms."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,7 +8,7 @@ import numpy as np
 from trainloom.audio.filters import mel_filters
 
 RATE, WINDOW, FFT, HOP, BINS, PREEMPHASIS = 16_000, 400, 512, 160, 80, 0.97
-FEWEST_FRAMES = 100  # a shorter clip is repeated
+MIN_FRAMES = 100  # a shorter clip is repeated
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Fbank:
 
 
 def excerpt(banks: np.ndarray, first: int = 0, frames: int | None = None) -> np.ndarray:
-    """The encoder's input: some frames, going round if need be, less the mean of each bin."""
-    places = np.arange(first, first + (frames or max(len(banks), FEWEST_FRAMES)))
-    chosen = banks.take(places, axis=0, mode="wrap").astype(np.float32)
-    return chosen - chosen.mean(0)
+    """A (frames, bins) crop for the encoder, wrapping around if needed, with zero mean per bin."""
+    indices = np.arange(first, first + (frames or max(len(banks), MIN_FRAMES)))
+    crop = banks.take(indices, axis=0, mode="wrap").astype(np.float32)
+    return crop - crop.mean(0)

@@ -1,4 +1,4 @@
-"""What recognisers hear: log-mels of 20 ms windows every 10 ms, or the 16 kHz samples themselves.
+"""ASR input features: log-mels of 20 ms windows every 10 ms, or the raw 16 kHz waveform.
 
 PyTorch is imported where it is used, so that a command whose data is cached never loads it.
 """
@@ -17,7 +17,7 @@ FEWEST_FRAMES = 4  # shorter clips are padded with silence, so that every model 
 RATE, WINDOW, FFT, HOP, PREEMPHASIS = 16_000, 320, 512, 160, 0.97
 FEWEST_SAMPLES = FFT + (FEWEST_FRAMES - 1) * HOP
 FULL_SCALE = 32768
-_CHUNK = 4096  # frames transformed at once
+_CHUNK_FRAMES = 4096  # frames transformed at once
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Waveform:
     sample_rate: ClassVar[int] = RATE
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        whole = (samples * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
-        return np.pad(whole, (0, max(FEWEST_SAMPLES - len(whole), 0)))[:, None]
+        pcm = (samples * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+        return np.pad(pcm, (0, max(FEWEST_SAMPLES - len(pcm), 0)))[:, None]
 
 
 @dataclass(frozen=True)
@@ -55,26 +55,27 @@ class LogMel:
     def __call__(
         self, samples: np.ndarray, distort: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> np.ndarray:
-        """`distort` may alter the (frames, bins) magnitudes on the way."""
+        """`distort` is an augmentation of the (frames, bins) magnitude spectrogram."""
         import torch
 
-        filters, parts = torch.from_numpy(self.filters), []
-        for first in range(0, self.frames(len(samples)), _CHUNK):
-            power = self.power(samples, first, _CHUNK)
+        filters = torch.from_numpy(self.filters)
+        parts = []
+        for first in range(0, self.frames(len(samples)), _CHUNK_FRAMES):
+            power = self.power(samples, first, _CHUNK_FRAMES)
             power = distort(np.sqrt(power)) ** 2 if distort else power
             parts.append((torch.from_numpy(power) @ filters + self.guard).log().half())
         return torch.cat(parts).numpy()
 
-    def power(self, samples: np.ndarray, first: int, most: int) -> np.ndarray:
-        """The (frames, bins) power spectrum of at most `most` frames, from the `first`."""
+    def power(self, samples: np.ndarray, first: int, max_frames: int) -> np.ndarray:
+        """The (frames, bins) power spectrogram of up to `max_frames` frames, from `first`."""
         import torch
 
-        count = min(most, self.frames(len(samples)) - first)
+        count = min(max_frames, self.frames(len(samples)) - first)
         start = first * HOP - self.centred * FFT // 2 - 1  # one sample more, for the pre-emphasis
         span = np.zeros(1 + FFT + (count - 1) * HOP, np.float32)
-        heard = samples[max(start, 0) : start + len(span)]
-        end = max(-start, 0) + len(heard)
-        span[end - len(heard) : end] = heard
+        available = samples[max(start, 0) : start + len(span)]
+        end = max(-start, 0) + len(available)
+        span[end - len(available) : end] = available
         span[1:end] -= PREEMPHASIS * span[: end - 1]
         frames = torch.from_numpy(span[1:]).unfold(0, FFT, HOP)
         spectrum = torch.fft.rfft(frames * torch.from_numpy(self.window()))
@@ -95,25 +96,28 @@ def to_float32(features: np.ndarray) -> np.ndarray:
 
 
 def standardize(features: np.ndarray, config: FeatureConfig) -> np.ndarray:
-    """Zero mean and unit deviation within one clip, as float32."""
+    """Zero mean and unit standard deviation within one clip, as float32."""
     x = to_float32(features)
     if config.style == "waveform":
         x /= FULL_SCALE
     if config.normalize == "no":
         return x
-    each = config.normalize == "per_feature"
-    x -= x[0] if each else x[0, 0]  # a constant becomes exactly zero
-    x -= x.mean(axis=0) if each else x.mean()
-    squares = np.einsum("tm,tm->m", x, x) if each else np.square(x).sum()
-    x /= divisor(squares, len(x) if each else x.size, config)
+    per_feature = config.normalize == "per_feature"
+    x -= x[0] if per_feature else x[0, 0]  # a constant becomes exactly zero
+    x -= x.mean(axis=0) if per_feature else x.mean()
+    squares = np.einsum("tm,tm->m", x, x) if per_feature else np.square(x).sum()
+    x /= divisor(squares, len(x) if per_feature else x.size, config)
     return x
 
 
 def divisor(squares: Any, count: Any, config: FeatureConfig) -> Any:
-    """A deviation from a sum of squares, as each style guards it. Takes arrays or tensors."""
+    """The standard deviation from a sum of squares, with each style's epsilon.
+
+    Takes arrays or tensors.
+    """
     if config.style == "waveform":
         return (squares / count + 1e-7) ** 0.5
     if config.style == "nemo":
         return (squares / (count - 1)) ** 0.5 + 1e-5
-    deviation = (squares / count) ** 0.5
-    return deviation + 1e-5 if config.normalize == "per_feature" else deviation.clip(1e-5)
+    std = (squares / count) ** 0.5
+    return std + 1e-5 if config.normalize == "per_feature" else std.clip(1e-5)

@@ -1,4 +1,4 @@
-"""What voices learn: log mel magnitudes in Vocos's convention, and the way back to sound."""
+"""TTS targets: log mel magnitudes in Vocos's convention, and their inversion to a waveform."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from trainloom.audio.filters import mel_filters
 if TYPE_CHECKING:
     from torch import Tensor
 
-MOMENTUM, PHASE_STEPS, UNMIXING_STEPS = 0.99, 32, 30
+MOMENTUM, GRIFFIN_LIM_ITERATIONS, MEL_INVERSION_ITERATIONS = 0.99, 32, 30
 
 
 @dataclass(frozen=True)
@@ -37,41 +37,46 @@ class Mel:
         return mels.clamp(min=self.floor).log().half().numpy()
 
 
-def griffin_lim(mels: "Tensor", mel: Mel, iterations: int = PHASE_STEPS) -> "Tensor":
-    """Samples for (frames, bins), by fast Griffin-Lim (Perraudin et al., 2013), on the CPU."""
+def griffin_lim(mels: "Tensor", mel: Mel, iterations: int = GRIFFIN_LIM_ITERATIONS) -> "Tensor":
+    """A waveform for (frames, bins) mels, by fast Griffin-Lim (Perraudin et al., 2013), on CPU."""
     import torch
     import torch.nn.functional as F
 
     magnitudes = mel_to_linear(mels.cpu(), torch.from_numpy(mel.filters))
-    frames, window, parts = len(magnitudes), torch.hann_window(mel.fft), -(-mel.fft // mel.hop)
+    frames = len(magnitudes)
+    window = torch.hann_window(mel.fft)
+    hops_per_window = -(-mel.fft // mel.hop)
 
-    def overlapped(rows: "Tensor") -> "Tensor":
-        """In place of torch.istft, which would build and check its envelope at each iteration."""
-        total = torch.zeros(frames + parts - 1, mel.hop)
-        for at, part in enumerate(rows.split(mel.hop, 1)):
-            total[at : at + frames, : part.shape[1]] += part
+    def overlap_add(rows: "Tensor") -> "Tensor":
+        """Replaces torch.istft, which would build and check its envelope at each iteration."""
+        total = torch.zeros(frames + hops_per_window - 1, mel.hop)
+        for shift, part in enumerate(rows.split(mel.hop, 1)):
+            total[shift : shift + frames, : part.shape[1]] += part
         return total.flatten()
 
-    gain = 1 / overlapped(window.square().expand(frames, -1)).clamp(min=0.1)
+    gain = 1 / overlap_add(window.square().expand(frames, -1)).clamp(min=0.1)
     phases = torch.rand(magnitudes.shape, generator=torch.Generator().manual_seed(0)) * 2 * np.pi
-    spectrum, before = torch.polar(magnitudes, phases), torch.zeros(())
+    spectrum = torch.polar(magnitudes, phases)
+    previous = torch.zeros(())
     for _ in range(iterations):
-        samples = overlapped(torch.fft.irfft(spectrum, mel.fft).mul_(window)).mul_(gain)
-        now = torch.fft.rfft(samples.unfold(0, mel.fft, mel.hop) * window)
-        ahead, before = torch.sub(now, before, alpha=MOMENTUM / (1 + MOMENTUM)), now
-        scale = ahead.real.square().addcmul_(ahead.imag, ahead.imag).add_(1e-20).rsqrt_()
-        spectrum = torch.complex(ahead.real * scale.mul_(magnitudes), ahead.imag * scale)
-    samples = overlapped(torch.fft.irfft(spectrum, mel.fft) * window) * gain
+        samples = overlap_add(torch.fft.irfft(spectrum, mel.fft).mul_(window)).mul_(gain)
+        rebuilt = torch.fft.rfft(samples.unfold(0, mel.fft, mel.hop) * window)
+        update = torch.sub(rebuilt, previous, alpha=MOMENTUM / (1 + MOMENTUM))
+        previous = rebuilt
+        scale = update.real.square().addcmul_(update.imag, update.imag).add_(1e-20).rsqrt_()
+        spectrum = torch.complex(update.real * scale.mul_(magnitudes), update.imag * scale)
+    samples = overlap_add(torch.fft.irfft(spectrum, mel.fft) * window) * gain
     return F.pad(samples, (-(mel.fft // 2), 0))[: (frames - 1) * mel.hop]
 
 
 def mel_to_linear(mels: "Tensor", filters: "Tensor") -> "Tensor":
-    """Magnitudes that have these mels, by multiplicative updates (Lee and Seung, 2001).
+    """Linear magnitudes for these mels, by multiplicative updates (Lee and Seung, 2001).
 
-    A pseudo-inverse goes negative between harmonics, and cutting that off changes the timbre.
+    A pseudo-inverse goes negative between harmonics, and clamping that changes the timbre.
     """
-    wanted, spread = mels.exp(), filters.T / filters.sum(1).clamp(min=1e-6)
-    magnitudes = (wanted / filters.sum(0)) @ spread
-    for _ in range(UNMIXING_STEPS):
-        magnitudes = magnitudes * ((wanted / (magnitudes @ filters + 1e-12)) @ spread)
+    target = mels.exp()
+    spread = filters.T / filters.sum(1).clamp(min=1e-6)
+    magnitudes = (target / filters.sum(0)) @ spread
+    for _ in range(MEL_INVERSION_ITERATIONS):
+        magnitudes = magnitudes * ((target / (magnitudes @ filters + 1e-12)) @ spread)
     return magnitudes

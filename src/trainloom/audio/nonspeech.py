@@ -1,4 +1,4 @@
-"""Clips without speech: coloured noise, and pieces of a user's background recordings."""
+"""Clips without speech: coloured noise, and segments of a user's background recordings."""
 
 import math
 from pathlib import Path
@@ -19,18 +19,18 @@ NOISE_SECONDS, BACKGROUND_SECONDS = (2, 5), 10
 
 
 class NonSpeech(Examples):
-    """Each example is int16 (samples, 1). The noises come first."""
+    """Each example is int16 (samples, 1). The synthetic noise clips come first."""
 
-    def __init__(self, noises: int, folder: str | None, most: int, reporter: Reporter) -> None:
+    def __init__(self, noises: int, folder: str | None, max_clips: int, reporter: Reporter) -> None:
         self._noises = noises
-        self._clips = _pieces(Path(folder), most) if folder else []
+        self._clips = _background_segments(Path(folder), max_clips) if folder else []
         self._store = store = ClipStore(self._clips, Waveform(), reporter)
-        self._rows = [row for row in range(len(self._clips)) if row not in store.faults]
-        self.skipped = [Skipped(self._clips[row].audio, why) for row, why in store.faults.items()]
+        self._rows = [row for row in range(len(self._clips)) if row not in store.errors]
+        self.skipped = [Skipped(self._clips[row].audio, why) for row, why in store.errors.items()]
         seconds = np.random.default_rng(0).uniform(*NOISE_SECONDS, noises)
         self.lengths = np.append(seconds, store.facts["seconds"][self._rows]).astype(np.float32)
-        names = np.array([digest("noise", index) for index in range(noises)], np.uint64)
-        self.digests = self.groups = np.append(names, store.digests[self._rows])
+        noise_digests = np.array([digest("noise", index) for index in range(noises)], np.uint64)
+        self.digests = self.groups = np.append(noise_digests, store.digests[self._rows])
 
     def __getitem__(self, index: int) -> Any:
         if index >= self._noises:
@@ -45,12 +45,14 @@ class NonSpeech(Examples):
         return f"{clip.audio} from {clip.start:g} s"
 
 
-def _pieces(folder: Path, most: int) -> list[Clip]:
-    """Every file's first piece, then every file's second one, and so on."""
-    pieces = []
+def _background_segments(folder: Path, max_clips: int) -> list[Clip]:
+    """Every file's first segment, then every file's second one, and so on."""
+    segments = []
     for path in audio_files(folder):
-        whole = header_seconds(path) or BACKGROUND_SECONDS
-        count = max(math.ceil((whole - 1) / BACKGROUND_SECONDS), 1)  # a last scrap is left
-        for start in range(0, min(count, most) * BACKGROUND_SECONDS, BACKGROUND_SECONDS):
-            pieces.append(Clip(str(path), "", "", start, min(BACKGROUND_SECONDS, whole - start)))
-    return sorted(pieces, key=lambda clip: clip.start)[:most]
+        duration = header_seconds(path) or BACKGROUND_SECONDS
+        count = max(math.ceil((duration - 1) / BACKGROUND_SECONDS), 1)  # drops a tail of up to 1 s
+        for start in range(0, min(count, max_clips) * BACKGROUND_SECONDS, BACKGROUND_SECONDS):
+            segments.append(
+                Clip(str(path), "", "", start, min(BACKGROUND_SECONDS, duration - start))
+            )
+    return sorted(segments, key=lambda clip: clip.start)[:max_clips]

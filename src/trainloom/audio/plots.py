@@ -1,4 +1,4 @@
-"""PNG pictures of standardised (frames, bins) mels, and of their alignment with a text."""
+"""PNG images of standardised (frames, bins) mels, and of their alignment with a text."""
 
 import io
 from collections.abc import Sequence
@@ -7,22 +7,22 @@ import numpy as np
 from PIL import Image, ImageOps
 
 ZOOM, GAP = 2, 4
-DARKEST, BRIGHTEST = -2.5, 2.5  # in deviations
+DARKEST, BRIGHTEST = -2.5, 2.5  # in standard deviations
 
 
 def spectrograms(clips: Sequence[np.ndarray]) -> bytes:
-    """One above another, to one scale."""
-    return _png(list(map(_shades, clips)))
+    """The spectrograms stacked vertically, on the same scale."""
+    return _png(list(map(_intensities, clips)))
 
 
 def alignment(mels: np.ndarray, durations: np.ndarray) -> bytes:
-    """Above the mels, the token of each frame. A good one climbs steadily, and rests at pauses."""
+    """Each frame's token, above the mels. A good alignment climbs steadily, and rests at pauses."""
     path = np.zeros((len(durations), len(mels)))
     path[np.repeat(np.arange(len(durations)), durations), np.arange(len(mels))] = 1
-    return _png([path[::-1], _shades(mels)])
+    return _png([path[::-1], _intensities(mels)])
 
 
-def _shades(mels: np.ndarray) -> np.ndarray:
+def _intensities(mels: np.ndarray) -> np.ndarray:
     return (np.nan_to_num(mels.astype(float)).T[::-1] - DARKEST) / (BRIGHTEST - DARKEST)
 
 

@@ -20,7 +20,7 @@ from trainloom.errors import pluralize
 from trainloom.storage.cache import digest
 from trainloom.text.splits import split_named
 
-# From a clip, its encoded rows and its seconds, to its label. It raises BadRow for an unfit one.
+# (clip, encoded length, seconds) -> label. Raises BadRow for an unusable clip.
 Label = Callable[[Clip, int, float], str]
 
 
@@ -35,11 +35,11 @@ class Recordings(Examples):
         sizes = store.facts[["rows", "seconds"]].tolist()
         for row, (clip, size) in enumerate(zip(part.clips, sizes, strict=True)):
             try:
-                if row in store.faults:
-                    raise BadRow(store.faults[row])
+                if row in store.errors:
+                    raise BadRow(store.errors[row])
                 self.texts.append(label(clip, *size))
-            except BadRow as fault:
-                self.skipped.append(Skipped(clip.where, str(fault)))
+            except BadRow as error:
+                self.skipped.append(Skipped(clip.where, str(error)))
             else:
                 self._rows.append(row)
                 self.clips.append(clip)
@@ -77,8 +77,8 @@ class SpeechReader(Reader[C]):
         if purpose != "train":
             return examples
         examples.reserved = audio_digests(corpus.held_out())
-        if not config.valid and (own := corpus.part("valid")):
-            if len(valid := cls.recordings(config, path, own, "valid", reporter)):
+        if not config.valid and (valid_part := corpus.part("valid")):
+            if len(valid := cls.recordings(config, path, valid_part, "valid", reporter)):
                 examples.valid = valid
             else:
                 examples.skipped = [*examples.skipped, *valid.skipped]
@@ -91,47 +91,53 @@ class SpeechReader(Reader[C]):
     @classmethod
     def check_data(cls, config: C, reporter: Reporter, transcribed: bool = True) -> Findings:
         layouts, parts = cls.every_split(config, reporter)
-        sets = [
+        datasets = [
             (split, cls.recordings(config, path, part, split, reporter))
             for split, path, part in parts
         ]
         fields = list(Entry._fields[3:])
         entries = [
             Entry(split, clip, text, *facts)
-            for split, own in sets
+            for split, examples in datasets
             for clip, text, facts in zip(
-                own.clips, own.texts, own.facts[fields].tolist(), strict=True
+                examples.clips, examples.texts, examples.facts[fields].tolist(), strict=True
             )
         ]
-        skipped = [vars(one) for _, own in sets for one in own.skipped]
-        found = Findings({"usable": len(entries), "layouts": layouts})
-        found.facts = {"layout": ", ".join(layouts), "usable": pluralize(len(entries), "clip")}
-        found.add("skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped))
+        skipped = [vars(skip) for _, examples in datasets for skip in examples.skipped]
+        findings = Findings({"usable": len(entries), "layouts": layouts})
+        findings.facts = {"layout": ", ".join(layouts), "usable": pluralize(len(entries), "clip")}
+        findings.add(
+            "skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped)
+        )
         folders = [Path(name) for name in (*config.train, *config.valid) if Path(name).is_dir()]
-        find_unlisted(folders, [clip for *_, part in parts for clip in part.clips], found)
+        find_unlisted(folders, [clip for *_, part in parts for clip in part.clips], findings)
         if entries:
-            audit(entries, found, transcribed)
-        return found
+            audit(entries, findings, transcribed)
+        return findings
 
     @classmethod
     def every_split(
         cls, config: C, reporter: Reporter
     ) -> tuple[list[str], list[tuple[Purpose, Path, Part]]]:
-        """The layouts too. Among several corpora, one without splits is what its name says."""
+        """The layout names, and the (split, path, part) of each split of each corpus.
+
+        Among several corpora, one without splits belongs to the split that its name gives.
+        """
         layouts: set[str] = set()
         parts: list[tuple[Purpose, Path, Part]] = []
-        names, order = {split_named([Path(n).name]) for n in config.train}, typing.get_args(Purpose)
-        for at, name in enumerate([*config.train, *config.valid]):
+        named_splits = {split_named([Path(name).name]) for name in config.train}
+        order = typing.get_args(Purpose)
+        for index, name in enumerate([*config.train, *config.valid]):
             corpus = cls.corpus(config, path := cls.locate(name), reporter)
             layouts.update(corpus.layouts)
-            if at >= len(config.train):
+            if index >= len(config.train):
                 parts.append(("valid", path, corpus.part_for("valid")))
                 continue
-            own = {split: part for split in order if (part := corpus.part(split))}
-            if list(own) == ["train"] and "train" in names:
-                own = {split_named([Path(name).name]) or "train": own["train"]}
-            parts += [(split, path, part) for split, part in own.items()]
-        return sorted(layouts), sorted(parts, key=lambda one: order.index(one[0]))
+            by_split = {split: part for split in order if (part := corpus.part(split))}
+            if list(by_split) == ["train"] and "train" in named_splits:
+                by_split = {split_named([Path(name).name]) or "train": by_split["train"]}
+            parts += [(split, path, part) for split, part in by_split.items()]
+        return sorted(layouts), sorted(parts, key=lambda split_part: order.index(split_part[0]))
 
 
 def refuse_overlong(seconds: float, limit: float) -> None:

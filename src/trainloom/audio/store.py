@@ -1,6 +1,6 @@
 """Clips decoded and encoded once, into memory-mapped shards in the cache.
 
-A shard is named by the content of its audio and by the encoder. So a corpus that is moved, copied
+A shard is keyed by the content of its audio and by the encoder. So a corpus that is moved, copied
 or retranscribed needs no new work, and a killed `prepare` loses one shard at most.
 """
 
@@ -25,15 +25,15 @@ from trainloom.storage.cache import built_once, cache_folder, content_digests, d
 
 SHARD_CLIPS, RELEASE_EVERY = 512, 16
 _VERSION = 2  # raise it whenever decoding or an encoder gives other values
-# What is noted of each clip. All are zero for one that cannot be read.
-FACTS = np.dtype(
+# Per-clip metadata. All zero for a clip that cannot be read.
+CLIP_METADATA = np.dtype(
     [
         ("rows", np.int64),  # of its encoded form
         ("seconds", np.float32),
         ("rate", np.int32),
         ("channels", np.int16),
         ("peak", np.float32),
-        ("clipped", np.float32),  # the share of samples at full scale
+        ("clipped", np.float32),  # the fraction of samples at full scale
         ("sound", np.uint64),  # a hash of the samples, whatever file holds them
     ]
 )
@@ -57,12 +57,12 @@ class _Shard:
 
 
 class ClipStore:
-    """The encoded form of each clip, or the reason that it has none."""
+    """Each clip's encoded audio. `errors` has the reason for each clip that cannot be read."""
 
     def __init__(self, clips: Sequence[Clip], encoder: Encoder, reporter: Reporter) -> None:
-        self.faults: dict[int, str] = {}
+        self.errors: dict[int, str] = {}
         self.digests = np.zeros(len(clips), np.uint64)  # of the audio alone
-        self.facts = np.zeros(len(clips), FACTS)
+        self.facts = np.zeros(len(clips), CLIP_METADATA)
         self._shards: list[_Shard] = []
         with reporter.task("Preparing audio", len(clips)) as advance:
             for first in range(0, len(clips), SHARD_CLIPS):
@@ -70,25 +70,27 @@ class ClipStore:
                 advance(min(first + SHARD_CLIPS, len(clips)), "")
 
     def __getitem__(self, index: int) -> np.ndarray:
-        shard, place = self._shards[index // SHARD_CLIPS], index % SHARD_CLIPS
+        shard, position = self._shards[index // SHARD_CLIPS], index % SHARD_CLIPS
         rows = mapped(shard.path, shard.dtype)
         if index % RELEASE_EVERY == 0:  # or the process would grow to the size of its corpus
             release(rows)
-        return rows.reshape(-1, *shard.row_shape)[shard.offsets[place] : shard.offsets[place + 1]]
+        return rows.reshape(-1, *shard.row_shape)[
+            shard.offsets[position] : shard.offsets[position + 1]
+        ]
 
     def _add(self, first: int, clips: Sequence[Clip], encoder: Encoder) -> None:
         digests = audio_digests(clips)
         path = cache_folder() / "clips" / f"{digest(_VERSION, repr(encoder), digests):016x}.bin"
-        index = built_once(path, lambda: _encode(clips, encoder, path))
-        own = slice(first, first + len(clips))
-        self.digests[own], self.facts[own] = digests, list(map(tuple, index["facts"]))
-        self.faults |= {first + int(place): why for place, why in index["faults"].items()}
-        offsets = np.cumsum([0, *self.facts["rows"][own]])
+        index = built_once(path, lambda: _write_shard(clips, encoder, path))
+        span = slice(first, first + len(clips))
+        self.digests[span], self.facts[span] = digests, list(map(tuple, index["facts"]))
+        self.errors |= {first + int(position): why for position, why in index["faults"].items()}
+        offsets = np.cumsum([0, *self.facts["rows"][span]])
         self._shards.append(_Shard(path, index["dtype"], tuple(index["row_shape"]), offsets))
 
 
 def audio_digests(clips: Sequence[Clip]) -> list[int]:
-    """Of each clip's file and its place in it. Nothing is decoded."""
+    """A hash of each clip's file content, time span and channel. Nothing is decoded."""
     paths = list(dict.fromkeys(clip.audio for clip in clips))
     contents = dict(zip(paths, content_digests(paths), strict=True))
     channels = ([] if clip.channel is None else [clip.channel] for clip in clips)
@@ -98,27 +100,28 @@ def audio_digests(clips: Sequence[Clip]) -> list[int]:
     ]
 
 
-def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:
+def _write_shard(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:
     def encode(clip: Clip) -> tuple[np.ndarray, tuple[float, ...]] | BadAudio:
         try:
-            sound = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
-        except BadAudio as fault:
-            return fault
-        samples = sound.at(encoder.sample_rate)
-        encoded, seconds = encoder(samples), max(len(samples), 1) / encoder.sample_rate
-        return encoded, (len(encoded), seconds, *_measure(sound))
+            audio = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+        except BadAudio as error:
+            return error
+        samples = audio.at(encoder.sample_rate)
+        encoded = encoder(samples)
+        seconds = max(len(samples), 1) / encoder.sample_rate
+        return encoded, (len(encoded), seconds, *_measure(audio))
 
     index: dict[str, Any] = {"facts": [], "faults": {}, "dtype": "", "row_shape": []}
     retry = False
     with (
         files.atomically(path) as draft,
         draft.open("wb") as file,
-        contextlib.closing(_in_parallel(encode, clips)) as results,
+        contextlib.closing(_parallel_map(encode, clips)) as results,
     ):
-        for place, result in enumerate(results):
+        for position, result in enumerate(results):
             if isinstance(result, BadAudio):
-                index["faults"][place] = str(result)
-                index["facts"].append([0] * len(FACTS.descr))
+                index["faults"][position] = str(result)
+                index["facts"].append([0] * len(CLIP_METADATA.descr))
                 retry |= isinstance(result, Inaccessible)
             else:
                 encoded, facts = result
@@ -131,25 +134,28 @@ def _encode(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, An
     return index
 
 
-def _measure(sound: Audio) -> tuple[int, int, float, float, int]:
-    sizes = np.abs(sound.samples)
-    clipped = np.count_nonzero(sizes >= 0.999) / len(sizes)
-    content = xxhash.xxh3_64_intdigest(sound.samples.tobytes())
-    return sound.rate, sound.channels, float(sizes.max()), float(clipped), content
+def _measure(audio: Audio) -> tuple[int, int, float, float, int]:
+    amplitudes = np.abs(audio.samples)
+    clipped = np.count_nonzero(amplitudes >= 0.999) / len(amplitudes)
+    samples_hash = xxhash.xxh3_64_intdigest(audio.samples.tobytes())
+    return audio.rate, audio.channels, float(amplitudes.max()), float(clipped), samples_hash
 
 
-def _in_parallel(work: Callable[[Clip], Any], clips: Sequence[Clip]) -> Generator[Any, None, None]:
-    """Results in order, with few waiting. A clip has one thread, so the count alters no value."""
+def _parallel_map(work: Callable[[Clip], Any], clips: Sequence[Clip]) -> Generator[Any, None, None]:
+    """Results in order, with a bounded queue.
+
+    Each clip runs on one thread, so the number of threads changes no value.
+    """
     import torch  # only now, since a command whose data is cached may not need it
 
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        waiting = collections.deque(pool.submit(work, clip) for clip in clips[: 4 * threads])
+        pending = collections.deque(pool.submit(work, clip) for clip in clips[: 4 * threads])
         for clip in clips[4 * threads :]:
-            yield waiting.popleft().result()
-            waiting.append(pool.submit(work, clip))
-        yield from (future.result() for future in waiting)
+            yield pending.popleft().result()
+            pending.append(pool.submit(work, clip))
+        yield from (future.result() for future in pending)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)

@@ -1,4 +1,4 @@
-"""From a text to the symbols that a voice says."""
+"""The TTS front end: from text to characters or phonemes."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Reading corpora for a voice: who speaks, and what a voice cannot learn."""
+"""Reading corpora for TTS: speaker selection, and transcripts that a model cannot learn."""
 
 import os
 from abc import abstractmethod
@@ -19,7 +19,7 @@ from trainloom.errors import TrainloomError, abridge, pluralize, suggest
 from trainloom.text.character_checks import UNSPELT
 from trainloom.text.spoken import has_words
 
-SAMPLES = 3  # clips that each validation speaks
+NUM_VALID_SAMPLES = 3  # clips synthesised at each validation
 
 
 class TtsReader(SpeechReader[C]):
@@ -40,18 +40,18 @@ class TtsReader(SpeechReader[C]):
         if config.speakers and part.clips:
             names = sorted({clip.speaker or unnamed for clip in part.clips})
             chosen = [clip for clip in part.clips if (clip.speaker or unnamed) in config.speakers]
-            lacking = [name for name in config.speakers if name not in names]
-            if lacking and (not chosen or (purpose == "train" and len(config.train) == 1)):
-                raise TrainloomError(
-                    f"{path} has no speaker {lacking[0]}. {suggest(lacking[0], names)}"
-                    + " Or leave that corpus out." * (len(config.train + config.valid) > 1)
-                )
+            missing = [name for name in config.speakers if name not in names]
+            if missing and (not chosen or (purpose == "train" and len(config.train) == 1)):
+                message = f"{path} has no speaker {missing[0]}. {suggest(missing[0], names)}"
+                if len(config.train + config.valid) > 1:
+                    message += " Or leave that corpus out."
+                raise TrainloomError(message)
             part = Part(chosen, part.skipped)
         examples = cls.speeches(config, part, unnamed, purpose, reporter)
         unspelt = [clip.where for clip in examples.clips if UNSPELT.search(clip.text)]
         if purpose == "train" and unspelt and not config.text.phonemes:
             reporter.warn(
-                f"Digits or signs, which a voice cannot learn to read, are in "
+                f"Digits or signs, which a TTS model cannot learn to read, are in "
                 f"{pluralize(len(unspelt), 'transcript')}: {abridge(unspelt, 3)}. "
                 "Write them in words, or use --text.phonemes."
             )
@@ -59,7 +59,7 @@ class TtsReader(SpeechReader[C]):
 
     @classmethod
     def unnamed(cls, config: Any, path: Path) -> str:
-        """A corpus that names no speakers is one voice, called after its place in the command."""
+        """The speaker name for a corpus that gives none, from its position in the command."""
         for names in (config.train, config.valid):
             for number, name in enumerate(names, 1):
                 if len(names) == len(config.train) and os.path.samefile(cls.locate(name), path):
@@ -74,6 +74,6 @@ def transcript_symbols(text: str, config: TextConfig) -> str:
 
 
 def sample_indices(split: Split) -> list[int]:
-    """The examples that a validation speaks: a short, a usual and a long one."""
-    places = (np.arange(SAMPLES) + 0.5) * len(split) / SAMPLES
-    return np.argsort(split.lengths, kind="stable")[np.unique(places.astype(int))].tolist()
+    """The examples that validation synthesises: a short, a median and a long one."""
+    ranks = (np.arange(NUM_VALID_SAMPLES) + 0.5) * len(split) / NUM_VALID_SAMPLES
+    return np.argsort(split.lengths, kind="stable")[np.unique(ranks.astype(int))].tolist()

@@ -1,4 +1,4 @@
-"""Characters as classes, with class 0 reserved (CTC's blank) and the space as class 1."""
+"""A character vocabulary, with id 0 reserved (CTC's blank) and the space as id 1."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,12 +8,14 @@ from trainloom.engine.data.assets import Assets, from_asset, to_asset
 
 ALPHABET = "alphabet.json"  # its name among a model's assets
 BLANK, SPACE = 0, 1
-SHOWN = 120
+MAX_SYMBOLS_SHOWN = 120
 
 
 def describe_symbols(letters: Sequence[str]) -> str:
     """For a summary: the symbols other than the space."""
-    shown = " ".join(letters[:SHOWN]) + " ..." * (len(letters) > SHOWN)
+    shown = " ".join(letters[:MAX_SYMBOLS_SHOWN])
+    if len(letters) > MAX_SYMBOLS_SHOWN:
+        shown += " ..."
     return f"space and {len(letters):,} more: {shown}"
 
 
@@ -47,5 +49,5 @@ class Alphabet:
         return sorted(set(text) - self.ids.keys())
 
     def decode(self, ids: Iterable[int]) -> str:
-        """With single spaces between words, and none around them."""
+        """The text, with single spaces between words and none around them."""
         return " ".join("".join(self.symbols[index] for index in ids).split())

@@ -13,32 +13,34 @@ from trainloom.errors import TrainloomError
 from trainloom.storage import files
 from trainloom.text.ngram import END, SPECIALS, START, UNKNOWN, Level, NGrams
 
-MOST_NGRAMS = 50_000_000  # reading takes about 200 bytes for each
+MAX_NGRAMS = 50_000_000  # reading takes about 200 bytes for each
 _LN_10 = math.log(10)
-_CURE = "Download or build it again."
+_ADVICE = "Download or build it again."
 _FIELD = re.compile(r"[^ \t]+")  # a word may hold other spaces, such as a no-break one
 
 
 def is_arpa(path: Path) -> bool:
-    """Looks at the first lines alone, and refuses what is too large or a binary."""
+    """Decides from the first lines. Raises for a model that is too large or a KenLM binary."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            opening = file.read(4096).replace(b"\0", b"")
+            head = file.read(4096).replace(b"\0", b"")
     except (OSError, EOFError):
-        return False  # the reader of its text will say why
-    if opening.startswith(b"mmap lm"):
+        return False  # reading it as text will report the error
+    if head.startswith(b"mmap lm"):
         raise TrainloomError(f"{path} is a KenLM binary. Give the ARPA file that it was made from.")
-    total = sum(map(int, re.findall(rb"(?m)^ngram +\d+ *= *(\d+)", opening)))
-    if total > MOST_NGRAMS:
+    total = sum(map(int, re.findall(rb"(?m)^ngram +\d+ *= *(\d+)", head)))
+    if total > MAX_NGRAMS:
         raise TrainloomError(
-            f"{path} has {total:,} n-grams, over the limit of {MOST_NGRAMS:,}. Prune it."
+            f"{path} has {total:,} n-grams, over the limit of {MAX_NGRAMS:,}. Prune it."
         )
-    return b"\\data\\" in opening or ".arpa" in path.suffixes
+    return b"\\data\\" in head or ".arpa" in path.suffixes
 
 
 def parse_arpa(lines: list[str], path: Path) -> NGrams:
-    ids = {word: at for at, word in enumerate(SPECIALS)} | {"<UNK>": UNKNOWN}
-    words, declared, order = list(SPECIALS), {}, 0
+    ids = {word: index for index, word in enumerate(SPECIALS)} | {"<UNK>": UNKNOWN}
+    words = list(SPECIALS)
+    declared = {}
+    order = 0
     grams: list[array.array[int]] = []
     scores: list[array.array[float]] = []
     for number, line in enumerate(lines, 1):
@@ -57,42 +59,46 @@ def parse_arpa(lines: list[str], path: Path) -> NGrams:
             try:
                 if order == 1 and ids.setdefault(fields[1], len(words)) == len(words):
                     words.append(fields[1])
-                probability, (backoff,) = float(fields[0]), map(float, fields[order + 1 :] or "0")
+                probability = float(fields[0])
+                (backoff,) = map(float, fields[order + 1 :] or "0")
                 if len(fields) <= order or not (probability <= 0 and backoff < math.inf):
                     raise ValueError
                 grams[-1].extend([ids[word] for word in fields[1 : order + 1]])
                 scores[-1].extend((max(probability, -99), max(backoff, -99)))
             except KeyError as word:
-                raise TrainloomError(f"{path}:{number}: {word} is no 1-gram. {_CURE}") from None
+                raise TrainloomError(
+                    f"{path}:{number}: {word} is not a 1-gram. {_ADVICE}"
+                ) from None
             except (ValueError, IndexError):
                 raise TrainloomError(
                     f"{path}:{number}: expected a log10 probability, {order} words "
-                    f"and perhaps a back-off. {_CURE}"
+                    f"and perhaps a back-off. {_ADVICE}"
                 ) from None
-    found = {n: len(own) // 2 for n, own in enumerate(scores, 1) if own}
-    if not found or found != {n: count for n, count in declared.items() if count}:
-        raise TrainloomError(f"{path} is cut off, or is not an ARPA file. {_CURE}")
-    rows = [np.array(own, np.int64).reshape(-1, n) for n, own in enumerate(grams, 1)]
-    values = [np.array(own).reshape(-1, 2) * _LN_10 for own in scores]
+    counts = {n: len(flat) // 2 for n, flat in enumerate(scores, 1) if flat}
+    if not counts or counts != {n: count for n, count in declared.items() if count}:
+        raise TrainloomError(f"{path} is cut off, or is not an ARPA file. {_ADVICE}")
+    rows = [np.array(flat, np.int64).reshape(-1, n) for n, flat in enumerate(grams, 1)]
+    values = [np.array(flat).reshape(-1, 2) * _LN_10 for flat in scores]
     return NGrams(words, list(_levels(rows, values, len(words))))
 
 
-def _levels(rows: list[np.ndarray], values: list[np.ndarray], words: int) -> Iterator[Level]:
-    """Adds the contexts that pruning has removed."""
-    nodes, first = [np.zeros(len(own), np.int64) for own in rows], 1
+def _levels(rows: list[np.ndarray], values: list[np.ndarray], vocab_size: int) -> Iterator[Level]:
+    """Builds each order's arrays, adding back the contexts that pruning has removed."""
+    nodes = [np.zeros(len(grams), np.int64) for grams in rows]
+    first_node = 1
     for n in range(len(rows)):
-        keys = [nodes[m] * words + rows[m][:, n] for m in range(n, len(rows))]
-        unique = np.unique(np.concatenate(keys)) if n else np.arange(words)
-        nodes[n:] = [first + unique.searchsorted(own) for own in keys]
+        keys = [nodes[m] * vocab_size + rows[m][:, n] for m in range(n, len(rows))]
+        unique = np.unique(np.concatenate(keys)) if n else np.arange(vocab_size)
+        nodes[n:] = [first_node + unique.searchsorted(order_keys) for order_keys in keys]
         probability, backoff = np.full(len(unique), np.nan), np.zeros(len(unique))
-        probability[nodes[n] - first], backoff[nodes[n] - first] = values[n].T
+        probability[nodes[n] - first_node], backoff[nodes[n] - first_node] = values[n].T
         if n == 0:  # a closed vocabulary still has to let new words be written
             rarest = probability[probability > -90 * _LN_10].min(initial=-1.0)
             for word in (UNKNOWN, START, END):
                 if not probability[word] > (-np.inf if word == START else -90 * _LN_10):
                     probability[word] = rarest
-        yield Level(unique // words, unique % words, probability, backoff)
-        first += len(unique)
+        yield Level(unique // vocab_size, unique % vocab_size, probability, backoff)
+        first_node += len(unique)
 
 
 def write_arpa(model: NGrams, path: Path) -> None:
@@ -102,11 +108,12 @@ def write_arpa(model: NGrams, path: Path) -> None:
         opener(draft, "wt", encoding="utf-8", newline="\n") as file,
     ):
         file.write("\\data\\\n")
-        file.writelines(f"ngram {n}={len(own.word)}\n" for n, own in enumerate(model.levels, 1))
-        names, first = [""], 0
+        file.writelines(f"ngram {n}={len(level.word)}\n" for n, level in enumerate(model.levels, 1))
+        names, first_node = [""], 0
         for n, level in enumerate(model.levels, 1):
-            pairs = zip((level.context - first).tolist(), level.word.tolist(), strict=True)
-            first, names = first + len(names), [f"{names[c]} {model.words[w]}" for c, w in pairs]
+            pairs = zip((level.context - first_node).tolist(), level.word.tolist(), strict=True)
+            first_node += len(names)
+            names = [f"{names[c]} {model.words[w]}" for c, w in pairs]
             file.write(f"\n\\{n}-grams:\n")
             rows = zip(level.probability / _LN_10, names, level.backoff / _LN_10, strict=True)
             for probability, name, backoff in rows:

@@ -1,4 +1,4 @@
-"""Byte-pair encoding: an alphabet that also has common runs of characters. None spans a space."""
+"""Byte-pair encoding: an alphabet extended with subword pieces, none of which spans a space."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ class BpeAlphabet(Alphabet):
 
     @classmethod
     def learn(cls, texts: Sequence[str], classes: int) -> "BpeAlphabet":
-        """At most `classes`, with the blank and the space."""
+        """Trains a vocabulary of at most `classes` entries, including the blank and the space."""
         characters = Alphabet.fit(texts).symbols
         if classes <= len(characters):
             raise TrainloomError(
@@ -32,11 +32,13 @@ class BpeAlphabet(Alphabet):
             vocab_size=classes - 1, min_frequency=2, initial_alphabet=[" "], show_progress=False
         )
         tokenizer.train_from_iterator(texts, trainer)
-        longer = sorted(tokenizer.get_vocab().keys() - set(characters))
-        return cls([*characters, *longer], tokenizer.to_str().encode())
+        merged = sorted(tokenizer.get_vocab().keys() - set(characters))
+        return cls([*characters, *merged], tokenizer.to_str().encode())
 
     def tokenizer_json(self) -> bytes:
         return self._tokenizer.to_str().encode()
 
     def encode(self, text: str) -> np.ndarray:
-        return np.array([self.ids[one] for one in self._tokenizer.encode(text).tokens], np.int64)
+        return np.array(
+            [self.ids[token] for token in self._tokenizer.encode(text).tokens], np.int64
+        )

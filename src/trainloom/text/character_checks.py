@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 
 import regex
 
-RARE_COUNT, RARE_SHARE = 10, 1e-3  # a rare character is under both
+RARE_COUNT, RARE_FRACTION = 10, 1e-3  # a rare character is under both
 # Numbers, and signs that are read as words. The normaliser takes some of them for punctuation.
 UNSPELT = regex.compile(r"\S*[\p{N}\p{Sc}%‰°№§&@#=<>×÷±−\[\]]\S*")
 # Each group looks the same in most fonts, in one case at least.
-_ALIKE = (
+_HOMOGLYPHS = (
     *("aаα", "bвβ", "cсϲ", "eеε", "hнһ", "iіι", "jј", "kкκ", "mм", "oоο", "pрρ", "sѕ", "tтτ"),
     *("xхχ", "yуү", "vν", "ëё", "ïї", "əәǝ", "öӧ", "ɵөѳθє", "үұї", "یيى", "کك", "ہه", "'’ʼʻ"),
     *("șş", "țţ"),
@@ -37,21 +37,21 @@ def count_characters(texts: Iterable[str]) -> Counter[str]:
 
 
 def rare(counts: Counter[str]) -> list[str]:
-    """The rarest first. In a very small corpus, nothing is."""
-    limit = min(RARE_COUNT, max(RARE_SHARE * counts.total(), 2 * (counts.total() > 200)))
+    """The rare characters, rarest first. A very small corpus has none."""
+    limit = min(RARE_COUNT, max(RARE_FRACTION * counts.total(), 2 * (counts.total() > 200)))
     return [char for char, count in reversed(counts.most_common()) if count < limit]
 
 
 def look_alikes(counts: Mapping[str, int]) -> dict[str, str]:
-    """Each character that imitates a commoner one, and that one."""
-    found = {}
+    """Maps each character that looks like a more frequent one to that one."""
+    twin_of = {}
     for char, count in counts.items():
-        twins = {unicodedata.normalize("NFKC", char), *"".join(g for g in _ALIKE if char in g)}
+        twins = {unicodedata.normalize("NFKC", char), *"".join(g for g in _HOMOGLYPHS if char in g)}
         twins = {twin for twin in twins if _confusable(char, twin)}
         twin = max(sorted(twins), key=lambda twin: counts.get(twin, 0), default=char)
         if counts.get(twin, 0) > count:
-            found[char] = twin
-    return found
+            twin_of[char] = twin
+    return twin_of
 
 
 def _confusable(char: str, twin: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finding a corpus's files, telling their layouts, and reading them as documents of paragraphs."""
+"""Finding a corpus's files, detecting their layouts, and reading documents of paragraphs."""
 
 import html
 import itertools
@@ -27,9 +27,9 @@ LAYOUTS = {
 }
 ENCODING_FLAG = "--corpus.encoding"
 SUFFIXES = ("", ".txt", ".text", ".md", ".raw", ".tokens")
-ABOUT = ("readme", "license", "licence", "copying", "dataset_info", "dataset_infos")
+METADATA_STEMS = ("readme", "license", "licence", "copying", "dataset_info", "dataset_infos")
 TEXT_COLUMNS = ("text", "content", "raw_content", "body", "article", "sentence")
-SNIFFED = 200_000  # characters
+SNIFFED_CHARS = 200_000  # characters
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class DocumentsConfig:
         "auto", "What a document is: a line, a block between blank lines, a file or a record."
     )
     text_column: str | None = setting(None, "The field that holds a record's text, if not text.")
-    encoding: str | None = setting(None, "Of text that is not Unicode, such as cp1256.")
+    encoding: str | None = setting(None, "The encoding, if not Unicode, such as cp1256.")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class BadDocument:
     why: str
 
 
-# A line's or record's number, and text. None ends a document.
+# (line or record number, text). None ends a document.
 Event = tuple[int, str | BadDocument | None]
 
 
@@ -56,39 +56,42 @@ def is_text(name: PurePath) -> bool:
 
 
 def list_files(folder: Path) -> list[Path]:
-    """Its files, nested and linked ones too, in an order that holds on any system."""
-    found, seen = [], set()
+    """All files under `folder`, following links, in the same order on any system."""
+    paths, seen = [], set()
 
     def refuse(error: OSError) -> None:
         raise TrainloomError(f"{error.filename}: {error.strerror}. Make it readable.")
 
-    for parent, inner, names in os.walk(folder, onerror=refuse, followlinks=True):
-        again = (real := os.path.realpath(parent)) in seen
+    for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        visited = (real := os.path.realpath(parent)) in seen
         seen.add(real)
-        inner[:] = [] if again else sorted(n for n in inner if not n.startswith((".", "__MACOSX")))
-        found += [Path(parent, name) for name in sorted(names) if not (again or name[0] == ".")]
-    return found
+        subfolders[:] = (
+            [] if visited else sorted(n for n in subfolders if not n.startswith((".", "__MACOSX")))
+        )
+        paths += [Path(parent, name) for name in sorted(names) if not (visited or name[0] == ".")]
+    return paths
 
 
 def is_metadata(name: PurePath) -> bool:
     """Whether a file at the top of a corpus describes it."""
     stem = name.name.split(".")[0]
-    return len(name.parts) == 1 and (stem.lower() in ABOUT or stem == "SOURCE")
+    return len(name.parts) == 1 and (stem.lower() in METADATA_STEMS or stem == "SOURCE")
 
 
 def by_split(names: Sequence[PurePath]) -> dict[Purpose, list[PurePath]]:
-    """A name counts if it is only a split's, or differs only so from a train one's.
+    """Groups files by split.
 
+    A name counts if it is just a split's name, or differs from a training file's only in the split.
     So wiki.test.raw is held out beside wiki.train.raw, while "blood test.txt" is just an article.
     """
-    each = {name: (*name.parts[:-1], name.name.removesuffix(name.suffix)) for name in names}
-    parts = {part for own in each.values() for part in own}
+    components = {name: (*name.parts[:-1], name.name.removesuffix(name.suffix)) for name in names}
+    parts = {part for name_parts in components.values() for part in name_parts}
     patterns = {(), *(other_words(part) for part in parts if split_named([part]) == "train")}
-    found: dict[Purpose, list[PurePath]] = {}
-    for name, own in each.items():
-        split = split_named(part for part in own if other_words(part) in patterns)
-        found.setdefault(split or "train", []).append(name)
-    return found
+    splits: dict[Purpose, list[PurePath]] = {}
+    for name, name_parts in components.items():
+        split = split_named(part for part in name_parts if other_words(part) in patterns)
+        splits.setdefault(split or "train", []).append(name)
+    return splits
 
 
 def read_file(path: Path, config: DocumentsConfig) -> tuple[str, Iterator[Event]]:
@@ -96,32 +99,35 @@ def read_file(path: Path, config: DocumentsConfig) -> tuple[str, Iterator[Event]
     if is_records(path) or config.layout == "records":
         return "records", _records(path, config)
     lines = stream_parts(path, config.encoding, ENCODING_FLAG, sentences.parts)
-    opening, size = [], 0
-    while size < SNIFFED and (line := next(lines, None)):
-        opening.append(line)
+    head, size = [], 0
+    while size < SNIFFED_CHARS and (line := next(lines, None)):
+        head.append(line)
         size += len(line[1]) + 1
-    tidy = [text.strip() for _, text in opening]
-    if sum(text.count("\0") for text in tidy) > 10 + 0.01 * size:
+    stripped = [text.strip() for _, text in head]
+    if sum(text.count("\0") for text in stripped) > 10 + 0.01 * size:
         return "", iter([(1, BadDocument("it is not text. Move it out of the folder."))])
-    full, lines = sentences.full_line(tidy), itertools.chain(opening, lines)
-    layout = _detect(tidy) if config.layout == "auto" else config.layout
+    wrap_length = sentences.wrap_threshold(stripped)
+    lines = itertools.chain(head, lines)
+    layout = _detect_layout(stripped) if config.layout == "auto" else config.layout
     if layout == "records":
         return layout, _records(path, config)
-    return layout, _wiki(lines) if layout == "wiki" else _plain(lines, layout, full)
+    return layout, _wiki(lines) if layout == "wiki" else _plain(lines, layout, wrap_length)
 
 
-def _detect(lines: list[str]) -> str:
-    filled = [line for line in lines if line] or [""]
-    if filled[0].startswith("<doc "):
+def _detect_layout(lines: list[str]) -> str:
+    nonblank = [line for line in lines if line] or [""]
+    if nonblank[0].startswith("<doc "):
         return "wiki"
-    if filled[0].startswith("{") and _is_json(filled[0]):
+    if nonblank[0].startswith("{") and _is_json(nonblank[0]):
         return "records"
     gaps = sum(bool(b) and not a for a, b in itertools.pairwise(lines)) - (lines[:1] == [""])
-    if not gaps or statistics.median(map(len, filled)) >= 1000:
+    if not gaps or statistics.median(map(len, nonblank)) >= 1000:
         return "lines"
     # A few blank lines are strays, unless the lines are single sentences.
-    single = statistics.median(len(sentences.split(line)) for line in filled[:100]) == 1
-    return "blocks" if 50 * gaps >= len(filled) or (single and gaps > 2) else "lines"
+    one_sentence_lines = (
+        statistics.median(len(sentences.split(line)) for line in nonblank[:100]) == 1
+    )
+    return "blocks" if 50 * gaps >= len(nonblank) or (one_sentence_lines and gaps > 2) else "lines"
 
 
 def _is_json(line: str) -> bool:
@@ -131,26 +137,30 @@ def _is_json(line: str) -> bool:
         return False
 
 
-def _plain(lines: Iterator[tuple[int, str]], layout: str, full: float) -> Iterator[Event]:
-    """Lines that were wrapped to a width are joined again."""
-    held, first, last = "", 0, 0
+def _plain(lines: Iterator[tuple[int, str]], layout: str, wrap_length: float) -> Iterator[Event]:
+    """Paragraphs of plain text. Hard-wrapped lines are joined again."""
+    paragraph, first_line, last_line = "", 0, 0
     for number, raw in lines:
         line = raw.strip()
-        if held and not (line and len(held) < sentences.LONG_PART):
-            yield first, held
-            held = ""
-        if (layout == "lines" and number != last) or (layout == "blocks" and not line):
+        if paragraph and not (line and len(paragraph) < sentences.MAX_PART_CHARS):
+            yield first_line, paragraph
+            paragraph = ""
+        if (layout == "lines" and number != last_line) or (layout == "blocks" and not line):
             yield number, None
-        held, first, last = f"{held} {line}" if held else line, first if held else number, number
-        if held and (layout == "lines" or len(line) < full):
-            yield first, held
-            held = ""
-    if held:
-        yield first, held
+        if paragraph:
+            paragraph = f"{paragraph} {line}"
+        else:
+            paragraph, first_line = line, number
+        last_line = number
+        if paragraph and (layout == "lines" or len(line) < wrap_length):
+            yield first_line, paragraph
+            paragraph = ""
+    if paragraph:
+        yield first_line, paragraph
 
 
 def _wiki(lines: Iterator[tuple[int, str]]) -> Iterator[Event]:
-    """Titles are not escaped, so this is no XML. The title's own line is left out."""
+    """WikiExtractor's output, without title lines. Titles are unescaped, so it is not XML."""
     header = ""
     for number, line in lines:
         if line.startswith(("<doc ", "</doc>")):
@@ -161,24 +171,24 @@ def _wiki(lines: Iterator[tuple[int, str]]) -> Iterator[Event]:
 
 
 def _records(path: Path, config: DocumentsConfig) -> Iterator[Event]:
-    wanted = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
+    columns = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
     for number, fields in read_records(path, config.encoding, lenient=True):
         yield number, None
-        text = next((fields[k] or "" for k in wanted if k in fields), None) if fields else None
+        text = next((fields[k] or "" for k in columns if k in fields), None) if fields else None
         if fields is None and number == 1 and inner_suffix(path) == ".json":
-            yield (
-                number,
-                BadDocument("it is one JSON document. If it has text, write an object a line."),
-            )
+            why = "it is one JSON document. If it has text, write an object a line."
+            yield number, BadDocument(why)
             return
         if fields is None:
             yield number, BadDocument("not a JSON object. Write one a line, and check its quotes.")
         elif not isinstance(text, str):
-            cure = f"Name the text's field with --corpus.text-column: {abridge(fields, 8)}."
-            yield number, BadDocument(f"it has no string named {wanted[0]}. {cure}")
+            advice = f"Name the text's field with --corpus.text-column: {abridge(fields, 8)}."
+            yield number, BadDocument(f"it has no string named {columns[0]}. {advice}")
         else:
             extracted = {"revid", "url", "title"} <= fields.keys()  # by WikiExtractor
             text = html.unescape(text) if extracted else text
             lines = [line.strip() for line in text.splitlines()]
-            parts = _plain(((number, line) for line in lines), "files", sentences.full_line(lines))
+            parts = _plain(
+                ((number, line) for line in lines), "files", sentences.wrap_threshold(lines)
+            )
             yield from parts

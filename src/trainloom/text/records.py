@@ -50,7 +50,9 @@ def _parquet(path: Path) -> Iterator[tuple[int, Any]]:
             file = pq.ParquetFile(stream, buffer_size=READ_BYTES, pre_buffer=False)
             # Embedded audio and images are structs or bytes.
             skipped = pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary
-            names = [one.name for one in file.schema_arrow if not any(f(one.type) for f in skipped)]
+            names = [
+                field.name for field in file.schema_arrow if not any(f(field.type) for f in skipped)
+            ]
             batches = file.iter_batches(BATCH_ROWS, columns=names)
             yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
     except (pa.ArrowException, OSError):

@@ -1,11 +1,11 @@
-"""Telling a corpus's splits by their names."""
+"""Recognising a corpus's splits from file and folder names."""
 
 import re
 from collections.abc import Iterable
 
 from trainloom.engine.config.schema import Purpose
 
-_WORDS: dict[str, Purpose] = {
+_SPLIT_WORDS: dict[str, Purpose] = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(("dev", "devel", "development", "devset", "val", "valid"), "valid"),
     "validation": "valid",
@@ -15,19 +15,24 @@ _WORDS: dict[str, Purpose] = {
 
 
 def split_named(names: Iterable[str]) -> Purpose | None:
-    """The split that some folder and file names speak of. "test" wins, else the last word does.
+    """The split that these folder and file names indicate. "test" wins, else the last one does.
 
-    A name such as train_test_split speaks of none.
+    A name such as train_test_split indicates none.
     """
-    each = (re.findall(r"[^\W\d_]+", name.lower().replace("held-", "held")) for name in names)
-    said = ([_WORDS[word] for word in words if word in _WORDS] for words in each)
-    found = [split for own in said if not {"train", "test"} <= set(own) for split in own]
-    return "test" if "test" in found else found[-1] if found else None
+    splits: list[Purpose] = []
+    for name in names:
+        words = re.findall(r"[^\W\d_]+", name.lower().replace("held-", "held"))
+        in_name = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
+        if not {"train", "test"} <= set(in_name):
+            splits += in_name
+    return "test" if "test" in splits else splits[-1] if splits else None
 
 
 def other_words(name: str) -> tuple[str, ...]:
-    """What a name says besides a split and numbers."""
-    return tuple(word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in _WORDS)
+    """The words of a name, without split names and numbers."""
+    return tuple(
+        word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in _SPLIT_WORDS
+    )
 
 
 def without_splits(names: Iterable[str]) -> str:

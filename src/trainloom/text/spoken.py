@@ -1,4 +1,4 @@
-"""Text as a voice reads it: with its punctuation, which shapes pauses and tunes."""
+"""Text normalisation for TTS. Punctuation is kept, since it shapes pauses and intonation."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -21,14 +21,14 @@ def has_words(text: str) -> bool:
     return bool(regex.search(r"[\p{L}\p{N}]", text))
 
 
-def split_to_length(text: str, most: int) -> Iterator[str]:
-    """Parts of at most so many characters, cut after punctuation or else at a space."""
-    while len(text) > most:
-        places = (
-            [found.end() for found in regex.finditer(pattern, text[:most], pos=most // 3)]
+def split_to_length(text: str, max_chars: int) -> Iterator[str]:
+    """Parts of at most `max_chars` characters, cut after punctuation or else at a space."""
+    while len(text) > max_chars:
+        break_points = (
+            [match.end() for match in regex.finditer(pattern, text[:max_chars], pos=max_chars // 3)]
             for pattern in (r"\p{Term}(?!\d)\s*", r"\s")
         )
-        cut = next(filter(None, places), [most])[-1]
+        cut = next(filter(None, break_points), [max_chars])[-1]
         yield text[:cut].strip()
         text = text[cut:]
     yield text.strip()

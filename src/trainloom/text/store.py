@@ -1,6 +1,6 @@
 """A corpus's documents, copied once into the cache as plain UTF-8 with a paragraph a line.
 
-A shard is named by the content of its files. So any document can be reached without unpacking,
+A shard is keyed by the content of its files. So any document can be reached without unpacking,
 and a corpus that is moved or added to needs little new work.
 """
 
@@ -21,12 +21,12 @@ from trainloom.errors import TrainloomError
 from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.cache import cache_folder, content_digests, digest
 from trainloom.text import sentences
-from trainloom.text.decoding import encoding_cure
+from trainloom.text.decoding import encoding_advice
 from trainloom.text.documents import ENCODING_FLAG, BadDocument, DocumentsConfig, Event, read_file
 
 SHARD_BYTES, SHARD_FILES = 1 << 24, 1000
 BLOCK_BYTES = 1 << 24  # the text that one task tokenizes
-FLAWS_NAMED = 100  # in one file
+MAX_ERRORS_LISTED = 100  # per file
 _VERSION = 1
 
 
@@ -34,10 +34,10 @@ class Documents(Examples):
     """Lengths are in bytes. Copies of a document fall on the same side of a split."""
 
     def __init__(self, paths: Sequence[Path], config: DocumentsConfig, reporter: Reporter) -> None:
-        self.files, self.shards = list(_grouped(paths)), []
+        self.files, self.shards = list(_shard_groups(paths)), []
         with reporter.task("Reading text", len(self.files)) as advance:
-            for done, own in enumerate(self.files, 1):
-                self.shards.append(_shard(own, config))
+            for done, group in enumerate(self.files, 1):
+                self.shards.append(_load_shard(group, config))
                 advance(done, "")
         sizes = [np.diff(shard.read("starts")).astype(np.float32) for shard in self.shards]
         self.firsts = np.cumsum([0, *map(len, sizes)])
@@ -46,8 +46,8 @@ class Documents(Examples):
         self.digests = self.groups = np.concatenate([np.zeros(0, np.uint64), *digests])
         self.layouts = sum((Counter(shard.index["layouts"]) for shard in self.shards), Counter())
         self.skipped = [
-            Skipped(f"{own[file]}:{line}" if line else str(own[file]), why)
-            for own, shard in zip(self.files, self.shards, strict=True)
+            Skipped(f"{group[file]}:{line}" if line else str(group[file]), why)
+            for group, shard in zip(self.files, self.shards, strict=True)
             for file, line, why in shard.index["flaws"]
         ]
 
@@ -56,21 +56,21 @@ class Documents(Examples):
         return {key: vars(self)[key] for key in ("files", "shards", "firsts")}
 
     def __getitem__(self, index: int) -> np.ndarray:
-        """Its bytes, mapped."""
+        """The document's UTF-8 bytes, memory-mapped."""
         shard, row = self._locate(index)
         start, end = self.shards[shard]["starts"][row : row + 2]
         return self.shards[shard]["text"][start:end]
 
     def name(self, index: int) -> str:
         shard, row = self._locate(index)
-        own = self.shards[shard]
-        return f"{self.files[shard][own['files'][row]]}:{own['lines'][row]}"
+        arrays = self.shards[shard]
+        return f"{self.files[shard][arrays['files'][row]]}:{arrays['lines'][row]}"
 
-    def opening(self, index: int, most: int) -> str:
-        """Up to `most` bytes of a document."""
+    def opening(self, index: int, max_bytes: int) -> str:
+        """The first `max_bytes` bytes of a document, decoded."""
         shard, row = self._locate(index)
         start, end = self.shards[shard]["starts"][row : row + 2].tolist()
-        raw = self.shards[shard].read_bytes("text", start, min(end, start + most))
+        raw = self.shards[shard].read_bytes("text", start, min(end, start + max_bytes))
         return raw.decode(errors="ignore")
 
     def _locate(self, index: int) -> tuple[int, int]:
@@ -78,20 +78,25 @@ class Documents(Examples):
         return shard, index - int(self.firsts[shard])
 
 
-def sample(split: Split, most: int) -> list[str]:
-    """The paragraphs of seeded, random documents, about `most` bytes in all."""
-    each = most if split.lengths.sum(dtype=float) <= most else max(most // len(split), 1 << 16)
-    share = most / np.minimum(split.lengths, each).sum(dtype=float)
-    rng, found = np.random.default_rng(0), []
+def sample(split: Split, max_bytes: int) -> list[str]:
+    """The paragraphs of a seeded random sample of documents, about `max_bytes` in all."""
+    max_per_document = (
+        max_bytes
+        if split.lengths.sum(dtype=float) <= max_bytes
+        else max(max_bytes // len(split), 1 << 16)
+    )
+    fraction = max_bytes / np.minimum(split.lengths, max_per_document).sum(dtype=float)
+    rng = np.random.default_rng(0)
+    paragraphs = []
     for documents, chosen in zip(split.sets, split.chosen(), strict=True):
         assert isinstance(documents, Documents)
-        drawn = chosen & (rng.random(len(chosen), np.float32) < share)
+        drawn = chosen & (rng.random(len(chosen), np.float32) < fraction)
         for index in np.flatnonzero(drawn).tolist():
-            found += documents.opening(index, each).split("\n")
-    return list(filter(None, found))
+            paragraphs += documents.opening(index, max_per_document).split("\n")
+    return list(filter(None, paragraphs))
 
 
-def _grouped(paths: Sequence[Path]) -> Iterator[list[Path]]:
+def _shard_groups(paths: Sequence[Path]) -> Iterator[list[Path]]:
     group, size = [], 0
     for path in paths:
         if not path.is_file():
@@ -104,16 +109,17 @@ def _grouped(paths: Sequence[Path]) -> Iterator[list[Path]]:
         yield group
 
 
-def _shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
-    contents, kinds = content_digests(list(map(str, paths))), [path.suffixes for path in paths]
-    key = digest(_VERSION, contents, kinds, asdict(config))
+def _load_shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
+    contents = content_digests(list(map(str, paths)))
+    suffixes = [path.suffixes for path in paths]
+    key = digest(_VERSION, contents, suffixes, asdict(config))
     path = cache_folder() / "text" / f"{key:016x}.bin"
-    return Arrays.cached(path, functools.partial(_copy, paths, config))
+    return Arrays.cached(path, functools.partial(_write_shard, paths, config))
 
 
-def _copy(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str, Any]:
+def _write_shard(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str, Any]:
     writer, layouts = _Writer(out), []
-    flaws: list[tuple[int, int, str]] = []
+    errors: list[tuple[int, int, str]] = []
     for file, path in enumerate(paths):
         layout, events = read_file(path, config)
         layouts.append(layout)
@@ -121,21 +127,23 @@ def _copy(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str
         for line, text in _in_parts(events):
             if text is None:
                 writer.end_document()
-            elif flaw := text if isinstance(text, BadDocument) else writer.add(file, line, text):
-                flaws += [(file, line, flaw.why)] * ((bad := bad + 1) <= FLAWS_NAMED)
-                if bad == FLAWS_NAMED and good < 4 * bad:
-                    _, line, why = flaws[-bad]
+            elif error := text if isinstance(text, BadDocument) else writer.add(file, line, text):
+                bad += 1
+                if bad <= MAX_ERRORS_LISTED:
+                    errors.append((file, line, error.why))
+                if bad == MAX_ERRORS_LISTED and good < 4 * bad:
+                    _, line, why = errors[-bad]
                     raise TrainloomError(f"Much of {path} cannot be read. Line {line}: {why}")
             else:
                 good += 1
-        if bad > FLAWS_NAMED:
-            flaws.append((file, 0, f"{bad - FLAWS_NAMED:,} more lines like those above."))
+        if bad > MAX_ERRORS_LISTED:
+            errors.append((file, 0, f"{bad - MAX_ERRORS_LISTED:,} more lines like those above."))
         writer.end_document()
-    return {"layouts": Counter(filter(None, layouts)), "flaws": flaws, "blocks": writer.finish()}
+    return {"layouts": Counter(filter(None, layouts)), "flaws": errors, "blocks": writer.finish()}
 
 
 def _in_parts(events: Iterator[Event]) -> Iterator[Event]:
-    """So that an invalid byte costs little of a long line."""
+    """Splits long lines, so that an invalid byte loses only a small part of one."""
     for line, text in events:
         for part in sentences.parts(text) if isinstance(text, str) else [text]:
             yield line, part
@@ -143,7 +151,10 @@ def _in_parts(events: Iterator[Event]) -> Iterator[Event]:
 
 class _Writer:
     def __init__(self, out: Appender) -> None:
-        self.out, self.waiting, self.size, self.blocks = out, bytearray(), 0, [0]
+        self.out = out
+        self.buffer = bytearray()
+        self.size = 0
+        self.blocks = [0]
         self.columns = {name: array("Q") for name in ("starts", "digests", "files", "lines")}
         self.hash: xxhash.xxh3_64 | None = None  # of the open document
 
@@ -153,17 +164,18 @@ class _Writer:
         try:
             raw = (text + "\n").encode()
         except UnicodeEncodeError as error:
-            code, place = ord(error.object[error.start]), error.object[: error.start][-20:]
+            code = ord(error.object[error.start])
+            preceding = error.object[: error.start][-20:]
             what = f"the byte 0x{code - 0xDC00:02x}" if code >> 8 == 0xDC else "half a character"
             return BadDocument(
-                f"{what} after {place!r} is not text. {encoding_cure(ENCODING_FLAG)}"
+                f"{what} after {preceding!r} is not text. {encoding_advice(ENCODING_FLAG)}"
             )
         if self.hash is None:
             self.hash = xxhash.xxh3_64()
             for name, value in (("starts", self.size), ("files", file), ("lines", line)):
                 self.columns[name].append(value)
         self.hash.update(raw)
-        self.waiting += raw
+        self.buffer += raw
         self.size += len(raw)
         if self.size - self.blocks[-1] >= 2 * BLOCK_BYTES:  # within an enormous document
             self._end_block()
@@ -177,12 +189,13 @@ class _Writer:
                 self._end_block()
 
     def _end_block(self) -> None:
-        self.out.add("text", np.frombuffer(bytes(self.waiting), np.uint8))
-        self.waiting.clear()
-        self.blocks += [self.size] * (self.size > self.blocks[-1])
+        self.out.add("text", np.frombuffer(bytes(self.buffer), np.uint8))
+        self.buffer.clear()
+        if self.size > self.blocks[-1]:
+            self.blocks.append(self.size)
 
     def finish(self) -> list[int]:
-        """The bounds of the blocks."""
+        """Writes the remaining data, and returns the blocks' byte offsets."""
         self._end_block()
         self.columns["starts"].append(self.size)
         for name, column in self.columns.items():

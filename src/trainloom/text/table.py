@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 DELIMITERS = ",;\t|"
-TITLE_ROWS = 20  # how far down the header may be
-CELL_LINES = 20  # how many lines a quoted cell may span
-_FORMULA = "=+-@"  # a spreadsheet runs a cell that starts with one of these
+MAX_HEADER_LINE = 20  # title rows may come before the header
+MAX_CELL_LINES = 20  # for a quoted cell with line breaks
+_FORMULA_PREFIXES = "=+-@"  # a spreadsheet runs a cell that starts with one of these
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,15 @@ class Table:
     def find(
         cls,
         lines: list[str],
-        wanted: Collection[str],
+        columns: Collection[str],
         quoted: bool = True,
-        within: int = TITLE_ROWS,
+        within: int = MAX_HEADER_LINE,
     ) -> "Table | None":
-        """The table under the first row that has one of the `wanted` column names, and another."""
+        """The table under the first row that has one of `columns` and at least one other name."""
         for number, line in enumerate(lines[:within], 1):
-            for delimiter in delimiters_of(line):
-                header = [column_name(cell) for cell in cells_of(line, delimiter) or []]
-                if any(name in wanted for name in header) and sum(map(bool, header)) > 1:
+            for delimiter in likely_delimiters(line):
+                header = [column_name(cell) for cell in split_cells(line, delimiter) or []]
+                if any(name in columns for name in header) and sum(map(bool, header)) > 1:
                     quoted |= delimiter != "\t" or '"' in line  # another program saved it again
                     return cls(lines, _trimmed(header), len(header), number, delimiter, quoted)
         return None
@@ -49,20 +49,23 @@ class Table:
         A quote that stays open goes on over the next lines, but never into one that
         `starts_a_row`. Where quotes do not balance they count as text, and swallow nothing.
         """
-        at = self.header_line
-        while at < len(self.lines):
-            start, at = at, at + 1
+        position = self.header_line
+        while position < len(self.lines):
+            start, position = position, position + 1
             line = self.lines[start]
-            cells = cells_of(line, self.delimiter) if self.quoted else line.split(self.delimiter)
-            for end in range(at, min(at + CELL_LINES, len(self.lines))):
+            cells = split_cells(line, self.delimiter) if self.quoted else line.split(self.delimiter)
+            for end in range(position, min(position + MAX_CELL_LINES, len(self.lines))):
                 if cells is not None or starts_a_row(self.lines[end]):
                     break
-                cells = cells_of("\n".join(self.lines[start : end + 1]), self.delimiter)
-                at = at if cells is None else end + 1
+                cells = split_cells("\n".join(self.lines[start : end + 1]), self.delimiter)
+                position = position if cells is None else end + 1
             if cells is None:
                 cells = line.split(self.delimiter)
             if _trimmed([column_name(cell) for cell in cells]) not in ([], self.header):
-                yield start + 1, [_unguarded(cell) for cell in cells] if "'" in line else cells
+                yield (
+                    start + 1,
+                    [_unescape_formula(cell) for cell in cells] if "'" in line else cells,
+                )
 
 
 def column_name(cell: str) -> str:
@@ -70,27 +73,31 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip().lower())
 
 
-def delimiters_of(line: str) -> list[str]:
-    """The likeliest first. Prose has commas and semicolons, but no tabs or bars."""
+def likely_delimiters(line: str) -> list[str]:
+    """Delimiters, likeliest first. Prose has commas and semicolons, but no tabs or bars."""
     return sorted(
         DELIMITERS, key=lambda mark: (mark in ",;" or mark not in line, -line.count(mark))
     )
 
 
 def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """As a spreadsheet opens it safely: with a byte-order mark, and no text taken for a formula."""
+    """CSV that a spreadsheet opens safely: with a byte-order mark, and with formulas escaped."""
     buffer = io.StringIO()
-    guarded = ([f"'{c}" if str(c).startswith(tuple(_FORMULA)) else c for c in row] for row in rows)
-    csv.writer(buffer).writerows(guarded)
+    escaped = (
+        [f"'{c}" if str(c).startswith(tuple(_FORMULA_PREFIXES)) else c for c in row] for row in rows
+    )
+    csv.writer(buffer).writerows(escaped)
     return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
 
 
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(tuple(_FORMULA)) else cell
+def _unescape_formula(cell: str) -> str:
+    return (
+        cell[1:] if cell.startswith("'") and cell[1:].startswith(tuple(_FORMULA_PREFIXES)) else cell
+    )
 
 
-def cells_of(text: str, delimiter: str) -> list[str] | None:
-    """None if the quotes do not balance."""
+def split_cells(text: str, delimiter: str) -> list[str] | None:
+    """A row's cells, or None if its quotes do not balance."""
     if '"' not in text:
         return text.split(delimiter)
     try:
@@ -102,4 +109,4 @@ def cells_of(text: str, delimiter: str) -> list[str] | None:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    return cells[: max((at for at, cell in enumerate(cells, 1) if cell), default=0)]
+    return cells[: max((number for number, cell in enumerate(cells, 1) if cell), default=0)]

@@ -30,15 +30,15 @@ from trainloom.text.decoding import read_lines
 
 TOKENIZER = "tokenizer.json"
 TRAINED = ("wordpiece", "bpe")
-ROLES = {  # the names that each special token goes by. A missing one gets the first.
+SPECIAL_TOKENS = {  # the names that each special token goes by. A missing one gets the first.
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
     "cls": ("[CLS]", "<s>", "<cls>"),
     "sep": ("[SEP]", "</s>", "<sep>"),
     "mask": ("[MASK]", "<mask>"),
 }
-INNER = "##"  # begins a piece that continues a word
-LONGEST_WORD = 300  # characters. Thai and Khmer put spaces only between phrases.
+CONTINUATION_PREFIX = "##"  # begins a piece that continues a word
+MAX_WORD_CHARS = 300  # characters. Thai and Khmer put spaces only between phrases.
 # Joiners and the Mongolian vowel separator are part of spelling.
 _INVISIBLE = r"[\p{Cc}\p{Cf}&&[^\s\x{200b}-\x{200d}\x{180e}]]"
 _FOLDS = {
@@ -53,29 +53,33 @@ _FILES = (TOKENIZER, "tokenizer_config.json", "vocab.txt")
 @dataclass(frozen=True)
 class TokenizerConfig:
     tokenizer: str = setting("wordpiece", "wordpiece or bpe to train one; or a Hub name or folder.")
-    size: Annotated[int, Meta(ge=32)] = setting(8000, "Most entries of a trained tokenizer.")
+    size: Annotated[int, Meta(ge=32)] = setting(
+        8000, "Maximum vocabulary size of a trained tokenizer."
+    )
     fold: tuple[Literal["yeh", "kaf", "digits", "case", "forms"], ...] = setting(
         (), "What a trained tokenizer unifies: some of yeh,kaf,digits,case,forms."
     )
-    language: str = setting("en", "Whose abbreviations do not end a sentence.")
+    language: str = setting("en", "The language of abbreviations, for sentence splitting.")
 
 
 class Subwords:
-    """A stored tokenizer, and what training needs to know of its entries."""
+    """A stored tokenizer, with its vocabulary and special token ids."""
 
     def __init__(self, content: bytes) -> None:
-        self.tokenizer = _parsed(content, f"The model's {TOKENIZER}")
+        self.tokenizer = _parse(content, f"The model's {TOKENIZER}")
         self.tokenizer.encode_special_tokens = True  # "[MASK]" in a corpus is only text
         self.digest = xxhash.xxh3_64_intdigest(content)
         ids: dict[str, int] = self.tokenizer.get_vocab()
         self.pieces = [""] * (max(ids.values()) + 1)
-        for piece, at in ids.items():
-            self.pieces[at] = piece
-        self.names = _roles(ids)
+        for piece, token_id in ids.items():
+            self.pieces[token_id] = piece
+        self.names = _special_token_names(ids)
         self.ids = {role: ids[name] for role, name in self.names.items()}
         added = self.tokenizer.get_added_tokens_decoder()
         self.special = np.zeros(len(self), bool)
-        self.special[[*self.ids.values(), *(at for at in added if added[at].special)]] = True
+        self.special[
+            [*self.ids.values(), *(token_id for token_id in added if added[token_id].special)]
+        ] = True
         self.ordinary = np.flatnonzero(~self.special)
 
     def __len__(self) -> int:
@@ -88,13 +92,13 @@ class Subwords:
         mark = max("▁Ġ", key=marked.__getitem__)
         if marked[mark] > 0.1 * len(self):
             return np.array([piece.startswith(mark) for piece in self.pieces])
-        return np.array([not piece.startswith(INNER) for piece in self.pieces])
+        return np.array([not piece.startswith(CONTINUATION_PREFIX) for piece in self.pieces])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [one.ids for one in self.tokenizer.encode_batch_fast(texts, False, False)]
+        return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, False, False)]
 
     def encode_marked(self, text: str) -> list[int]:
-        """With [CLS] and [SEP] around it, and taking the names of special tokens for those."""
+        """Token ids between [CLS] and [SEP]. Special tokens in the text are recognised."""
         return Tokenizer.from_str(self.tokenizer.to_str()).encode(text).ids
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -102,52 +106,55 @@ class Subwords:
 
 
 def train_tokenizer(texts: Sequence[str], config: TokenizerConfig) -> bytes:
-    """The same for the same texts, on any number of threads."""
+    """Trains a tokenizer.json. Deterministic, on any number of threads."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = _normalizer(config.fold)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    special = [names[0] for names in ROLES.values()]
-    letters, inner = _alphabet(tokenizer, texts, int(0.75 * config.size) - len(special))
-    # The trainer breaks ties by id, and would number the inner letters in the order of a hash.
+    special = [names[0] for names in SPECIAL_TOKENS.values()]
+    letters, continuations = _alphabet(tokenizer, texts, int(0.75 * config.size) - len(special))
+    # The trainer breaks ties by id, and would number the ## characters in hash order.
     trainer = trainers.BpeTrainer(
         vocab_size=config.size,
         min_frequency=2,
-        special_tokens=special + inner,
+        special_tokens=special + continuations,
         initial_alphabet=letters,
         limit_alphabet=len(letters),
-        continuing_subword_prefix=INNER,
+        continuing_subword_prefix=CONTINUATION_PREFIX,
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
     learnt = json.loads(tokenizer.to_str())["model"]
-    shared = {"unk_token": ROLES["unk"][0], "continuing_subword_prefix": INNER}
+    shared = {
+        "unk_token": SPECIAL_TOKENS["unk"][0],
+        "continuing_subword_prefix": CONTINUATION_PREFIX,
+    }
     if config.tokenizer == "bpe":
         model: Any = models.BPE(learnt["vocab"], list(map(tuple, learnt["merges"])), **shared)
     else:
-        model = models.WordPiece(learnt["vocab"], max_input_chars_per_word=LONGEST_WORD, **shared)
-    return _assembled(model, tokenizer.normalizer)
+        model = models.WordPiece(learnt["vocab"], max_input_chars_per_word=MAX_WORD_CHARS, **shared)
+    return _build(model, tokenizer.normalizer)
 
 
 def open_tokenizer(name: str) -> bytes:
-    """From a Hub name, a folder or its tokenizer.json."""
+    """Loads a tokenizer.json from a Hub name, a folder or the file's path."""
     path = hub.model_path(name, lambda files: [file for file in files if file in _FILES])
     path = path / "model" if (path / "model" / TOKENIZER).is_file() else path  # a run
     if (file := path if path.is_file() else path / TOKENIZER).is_file():
-        return _completed(_parsed(file.read_bytes(), str(file)))
+        return _finalize(_parse(file.read_bytes(), str(file)))
     if not (path / "vocab.txt").is_file():
         raise TrainloomError(
             f"{name} has no {TOKENIZER} or vocab.txt. "
             "Give --text.tokenizer wordpiece, bpe, a Hub name or a folder that has one."
         )
     pieces = read_lines(path / "vocab.txt", None, "--corpus.encoding")
-    own = hub.read_json(path / "tokenizer_config.json")
+    hf_config = hub.read_json(path / "tokenizer_config.json")
     normalizer = normalizers.BertNormalizer(
-        handle_chinese_chars=own.get("tokenize_chinese_chars", True),
-        strip_accents=own.get("strip_accents"),
-        lowercase=own.get("do_lower_case", True),
+        handle_chinese_chars=hf_config.get("tokenize_chinese_chars", True),
+        strip_accents=hf_config.get("strip_accents"),
+        lowercase=hf_config.get("do_lower_case", True),
     )
-    ids = {piece: at for at, piece in enumerate(pieces) if piece}
-    return _assembled(models.WordPiece(ids, unk_token=ROLES["unk"][0]), normalizer)
+    ids = {piece: token_id for token_id, piece in enumerate(pieces) if piece}
+    return _build(models.WordPiece(ids, unk_token=SPECIAL_TOKENS["unk"][0]), normalizer)
 
 
 def _normalizer(fold: Sequence[str]) -> Any:
@@ -166,32 +173,35 @@ def _normalizer(fold: Sequence[str]) -> Any:
     )
 
 
-def _alphabet(tokenizer: Tokenizer, texts: Sequence[str], room: int) -> tuple[list[str], list[str]]:
-    """The commonest characters, and the inner forms of those that can be inside a word."""
+def _alphabet(
+    tokenizer: Tokenizer, texts: Sequence[str], max_size: int
+) -> tuple[list[str], list[str]]:
+    """The most frequent characters, and the ## forms of those that can be inside a word."""
     words = set(itertools.chain.from_iterable(map(str.split, texts)))
     counts = Counter("".join(map(tokenizer.normalizer.normalize_str, words)))
     letters: list[str] = []
-    inner: list[str] = []
+    continuations: list[str] = []
     for char in sorted(counts, key=lambda char: (-counts[char], char)):
-        if len(letters) + len(inner) < room and not char.isspace():
+        if len(letters) + len(continuations) < max_size and not char.isspace():
             letters.append(char)
             around = tokenizer.normalizer.normalize_str(f"0{char}0")
-            inner += [INNER + char] * (len(tokenizer.pre_tokenizer.pre_tokenize_str(around)) == 1)
+            if len(tokenizer.pre_tokenizer.pre_tokenize_str(around)) == 1:
+                continuations.append(CONTINUATION_PREFIX + char)
     if not letters:
         raise TrainloomError("The training text has no visible characters. Check the files.")
-    return letters, inner
+    return letters, continuations
 
 
-def _assembled(model: Any, normalizer: Any) -> bytes:
+def _build(model: Any, normalizer: Any) -> bytes:
     tokenizer = Tokenizer(model)
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizers.BertPreTokenizer()
-    tokenizer.decoder = decoders.WordPiece(INNER)
-    return _completed(tokenizer)
+    tokenizer.decoder = decoders.WordPiece(CONTINUATION_PREFIX)
+    return _finalize(tokenizer)
 
 
-def _completed(tokenizer: Tokenizer) -> bytes:
-    """With all special tokens, and framing a text exactly as training does."""
-    names = _roles(tokenizer.get_vocab())
+def _finalize(tokenizer: Tokenizer) -> bytes:
+    """Serialises with all special tokens, and the [CLS]/[SEP] template that training uses."""
+    names = _special_token_names(tokenizer.get_vocab())
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     spaced = isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
     tokenizer.add_special_tokens(
@@ -201,23 +211,26 @@ def _completed(tokenizer: Tokenizer) -> bytes:
             if name not in known
         ]
     )
-    first, end = names["cls"], names["sep"]
+    cls, sep = names["cls"], names["sep"]
     tokenizer.post_processor = processors.TemplateProcessing(
-        single=[first, "$A", end],
-        pair=[first, "$A", end, "$B:1", f"{end}:1"],
-        special_tokens=[(name, tokenizer.token_to_id(name)) for name in (first, end)],
+        single=[cls, "$A", sep],
+        pair=[cls, "$A", sep, "$B:1", f"{sep}:1"],
+        special_tokens=[(name, tokenizer.token_to_id(name)) for name in (cls, sep)],
     )
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer.to_str().encode()
 
 
-def _roles(ids: dict[str, int]) -> dict[str, str]:
-    return {role: next(filter(ids.__contains__, own), own[0]) for role, own in ROLES.items()}
+def _special_token_names(ids: dict[str, int]) -> dict[str, str]:
+    return {
+        role: next(filter(ids.__contains__, names), names[0])
+        for role, names in SPECIAL_TOKENS.items()
+    }
 
 
-def _parsed(content: bytes, name: str) -> Tokenizer:
+def _parse(content: bytes, name: str) -> Tokenizer:
     try:
         return Tokenizer.from_buffer(content)
     except Exception:  # which is all that the library raises
-        raise TrainloomError(f"{name} is damaged, or is no tokenizer. Copy it again.") from None
+        raise TrainloomError(f"{name} is damaged, or is not a tokenizer. Copy it again.") from None

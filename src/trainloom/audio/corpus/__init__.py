@@ -1,4 +1,4 @@
-"""Speech corpora in the layouts that people have, detected from their files."""
+"""Speech corpora in common layouts, detected from their files."""
 
 import os
 from collections import defaultdict
@@ -42,65 +42,73 @@ class Corpus:
                 f"{abridge(map(str, unread))}: named like a split, but not read as one. "
                 "To hold its clips out, list them with their text in test.csv or valid.csv."
             )
-        tables = (one.path.parent for one in self._sources if one.layout == "parquet")
+        tables = (source.path.parent for source in self._sources if source.layout == "parquet")
         if len(subsets := sorted({without_splits(folder.parts) for folder in tables})) > 1:
             names = abridge(os.path.basename(subset) for subset in subsets)
             reporter.warn(f"{path} has several subsets, which are read as one: {names}.")
 
     def part_for(self, purpose: Purpose) -> Part:
         """The split to train, validate or score on. A corpus without splits is all three."""
-        asked = self._config.score_on if purpose == "test" else None
-        orders: dict[Purpose, list[Purpose]] = {
+        requested = self._config.score_on if purpose == "test" else None
+        fallbacks: dict[Purpose, list[Purpose]] = {
             "train": ["train"],
             "valid": ["valid", "train"],
-            "test": [asked] if asked else ["test", "valid", "train"],
+            "test": [requested] if requested else ["test", "valid", "train"],
         }
-        found = ((split, self.part(split)) for split in orders[purpose])
-        split, part = next((pair for pair in found if pair[1]), (asked or purpose, Part()))
+        candidates = ((split, self.part(split)) for split in fallbacks[purpose])
+        split, part = next((pair for pair in candidates if pair[1]), (requested or purpose, Part()))
         named = sorted({source.split or "" for source in self._sources} | self._splits_seen())
         if set(named) - {"", "train"}:
             if not part or (purpose == "valid" and split == "train"):
-                wanted, others = asked or purpose, abridge(filter(None, named))
+                others = abridge(filter(None, named))
                 raise TrainloomError(
-                    f"{self.path} has no {wanted} split, only: {others}. "
+                    f"{self.path} has no {requested or purpose} split, only: {others}. "
                     "To use one of those anyway, give its own folder or listing."
                 )
             self._reporter.note(f"Using the {split} split of {self.path}.")
-        elif asked not in (None, "train"):
+        elif requested not in (None, "train"):
             raise TrainloomError(f"{self.path} has no splits. Drop --corpus.score-on.")
         elif purpose == "train" and _is_test_split(self.path):
             self._reporter.warn(f"{self.path} is a test split. Scores on it will mean nothing.")
         return part
 
     def part(self, split: Purpose) -> Part:
-        """Rows that belong to no split are for training, unless some listing says it is."""
+        """One split. Rows without a split are training data, unless there is a training listing."""
         named = [source for source in self._sources if source.split == split]
         unnamed = [source for source in self._sources if source.split is None]
         training = [source for source in self._sources if source.split == "train"]
         if named and unnamed and split == "train":
-            left = abridge(self._name(source) for source in unnamed)
-            self._reporter.note(f"{self.path} has a training split, so these are not read: {left}")
-        part, seen = Part(), set[object]()
+            ignored = abridge(self._name(source) for source in unnamed)
+            self._reporter.note(
+                f"{self.path} has a training split, so these are not read: {ignored}"
+            )
+        part = Part()
+        seen = set[object]()
         for source in named or unnamed or training:
-            own = self._read(source).get(split, Part())
-            part.clips += [clip for clip in own.clips if (clip.place, clip.text) not in seen]
-            part.skipped += own.skipped
-            seen.update((clip.place, clip.text) for clip in own.clips)
+            source_part = self._read(source).get(split, Part())
+            part.clips += [
+                clip for clip in source_part.clips if (clip.audio_key, clip.text) not in seen
+            ]
+            part.skipped += source_part.skipped
+            seen.update((clip.audio_key, clip.text) for clip in source_part.clips)
         if split == "train":
-            self._keep_apart(part)
+            self._drop_held_out(part)
         return part
 
     def held_out(self) -> list[Clip]:
         return [*self.part("valid").clips, *self.part("test").clips]
 
-    def _keep_apart(self, train: Part) -> None:
-        held = defaultdict(list)
+    def _drop_held_out(self, train: Part) -> None:
+        held_out_by_file = defaultdict(list)
         for clip in self.held_out():
-            held[clip.place[0]].append(clip)
+            held_out_by_file[clip.audio_key[0]].append(clip)
         kept = [
             clip
             for clip in train.clips
-            if not (held and any(map(clip.overlaps, held.get(clip.place[0], ()))))
+            if not (
+                held_out_by_file
+                and any(map(clip.overlaps, held_out_by_file.get(clip.audio_key[0], ())))
+            )
         ]
         if leaked := len(train.clips) - len(kept):
             self._reporter.warn(
@@ -135,7 +143,7 @@ class Corpus:
 
 
 def files_to_download(name: str, files: list[str]) -> list[str]:
-    """Of a data set on the Hub: its parquet files if it has some, but never of many languages."""
+    """A Hub data set's parquet files if it has some, else all. Refuses several subsets."""
     tables = [file for file in files if file.endswith(".parquet")]
     subsets = sorted({without_splits(file.split("/")[:-1]) for file in tables})
     if len(subsets) > 1:
@@ -150,13 +158,16 @@ def _is_test_split(path: Path) -> bool:
 
 
 def _splitter(clips: Sequence[Clip], source: Source) -> Callable[[Clip], Purpose | None]:
-    """A held-out listing decides for all its rows. Else a row's column does, then its folder."""
+    """Assigns splits: by a held-out listing's name, else by a row's column, else by its folder."""
     columns = {name: split_named([name]) for name in {clip.split for clip in clips}}
-    home, folders = os.path.join(source.path.parent, ""), {}
+    listing_dir = os.path.join(source.path.parent, "")
+    folders = {}
     if source.layout in ("table", "manifest") and not split_named([source.path.name]):
         for folder in {os.path.dirname(clip.audio) for clip in clips}:
-            below = os.path.join(folder, "").removeprefix(home)
-            folders[folder] = None if os.path.isabs(below) else split_named(below.split(os.sep))
+            relative = os.path.join(folder, "").removeprefix(listing_dir)
+            folders[folder] = (
+                None if os.path.isabs(relative) else split_named(relative.split(os.sep))
+            )
     if len(set(folders.values())) < 2 and not source.path.name.lower().startswith("metadata."):
         folders = {}  # the user has listed one folder, whatever it is called
 

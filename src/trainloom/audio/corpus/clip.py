@@ -14,7 +14,7 @@ from trainloom.text.decoding import read_lines
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    audio: str  # a path, or empty for ready tokens
+    audio: str  # a path, or empty for pre-tokenized audio
     text: str
     row: str  # the listing and the line
     start: float = 0.0
@@ -28,19 +28,19 @@ class Clip:
         return f"{self.row} ({os.path.basename(self.audio)})" if self.audio else self.row
 
     @property
-    def place(self) -> tuple[str, float, int | None]:
-        """Rows with the same place mean the same sound."""
+    def audio_key(self) -> tuple[str, float, int | None]:
+        """(path, start, channel). Rows with the same key refer to the same audio."""
         return os.path.abspath(self.audio), self.start, self.channel
 
     def overlaps(self, other: "Clip") -> bool:
-        """Of two clips of one file. Neighbours may touch, within the rounding of their times."""
-        end = min(one.start + (one.seconds or math.inf) for one in (self, other))
-        heard_together = None in (self.channel, other.channel) or self.channel == other.channel
-        return heard_together and end - max(self.start, other.start) > 0.1
+        """Whether two clips of one file overlap, by more than the rounding of their times."""
+        end = min(clip.start + (clip.seconds or math.inf) for clip in (self, other))
+        share_channel = None in (self.channel, other.channel) or self.channel == other.channel
+        return share_channel and end - max(self.start, other.start) > 0.1
 
 
 class Note(NamedTuple):
-    """A choice that a reader made, which the user should hear of."""
+    """A choice that a reader made, to be reported to the user."""
 
     text: str
 
@@ -50,7 +50,7 @@ Reader = Callable[[Path, CorpusConfig], Rows]
 
 
 class BadRow(Exception):
-    """Its message is the cause and the cure."""
+    """An unusable row. The message gives the cause and the fix."""
 
 
 def lines_of(path: Path, config: CorpusConfig) -> list[str]:
@@ -58,14 +58,14 @@ def lines_of(path: Path, config: CorpusConfig) -> list[str]:
 
 
 def numbered_lines(path: Path, config: CorpusConfig) -> Iterator[tuple[str, str]]:
-    """The place and content of each line that is not blank."""
+    """("path:line", text) for each line that is not blank."""
     for number, line in enumerate(lines_of(path, config), 1):
         if line.strip():
             yield f"{path}:{number}", line.strip()
 
 
 def as_seconds(value: Any, name: str) -> float:
-    """A time that a listing gives. A decimal comma reads like a point."""
+    """Parses a time from a listing. A decimal comma is accepted."""
     try:
         seconds = float(value.replace(",", ".") if isinstance(value, str) else value)
         if 0 <= seconds < math.inf:

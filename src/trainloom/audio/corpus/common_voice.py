@@ -10,7 +10,7 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
 from trainloom.audio.corpus.fields import text_field, to_clip
 from trainloom.audio.corpus.finder import AudioFinder
-from trainloom.audio.decode import NAMES_AUDIO, header_seconds
+from trainloom.audio.decode import AUDIO_EXTENSION, header_seconds
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, pluralize
 from trainloom.storage import files
@@ -28,22 +28,23 @@ def read_listing(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped
     except BadRow as error:
         raise TrainloomError(f"{listing}:{table.header_line}: {error}") from None
     find = AudioFinder(listing, listing.with_name("clips"))
-    for number, cells in table.rows(NAMES_AUDIO.search):
+    for number, cells in table.rows(AUDIO_EXTENSION.search):
         fields = dict(zip(table.header, cells, strict=False))
         yield to_clip(fields, "path", text, f"{listing}:{number}", find, config)
 
 
 def read_validated(listing: Path, config: CorpusConfig) -> Rows:
-    """All validated clips but those of dev and test, and those that would give them away."""
-    held = [
+    """All validated clips except those of dev and test, and those that would leak them."""
+    held_out = [
         row
         for path in (listing.with_name("dev.tsv"), listing.with_name("test.tsv"))
         if path.exists()
         for row in read_listing(path, config)
         if isinstance(row, Clip)
     ]
-    paths, speakers = {clip.audio for clip in held}, {clip.speaker for clip in held} - {""}
-    sentences = {normalize(clip.text) for clip in held}
+    paths = {clip.audio for clip in held_out}
+    speakers = {clip.speaker for clip in held_out} - {""}
+    sentences = {normalize(clip.text) for clip in held_out}
     groups: dict[str, list[Clip]] = {key: [] for key in ("clips", *config.keep_apart, "kept")}
     for row in read_listing(listing, config):
         if isinstance(row, Skipped):
@@ -59,7 +60,7 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
     yield from groups["kept"]
 
     listed = _listed_seconds(listing.with_name("clip_durations.tsv"), config)
-    sizes = {key: _size(clips, listed) for key, clips in groups.items()}
+    sizes = {key: _describe_size(clips, listed) for key, clips in groups.items()}
     lines = [f"  less the {key} of dev and test: {sizes[key]}" for key in groups if key != "kept"]
     lines += [f"  left to train on: {sizes['kept']}"]
     choices = "--corpus.keep-apart and --corpus.common-voice choose otherwise"
@@ -67,18 +68,20 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
 
 
 def _listed_seconds(path: Path, config: CorpusConfig) -> dict[str, float]:
-    """By file name. Older releases have no such list."""
+    """Clip durations by file name. Older releases have no such list."""
     rows = (line.split("\t") for line in (lines_of(path, config) if path.exists() else []))
     return {row[0]: int(row[1]) / 1000 for row in rows if len(row) > 1 and row[1].isdecimal()}
 
 
-def _size(clips: Sequence[Clip], listed: dict[str, float]) -> str:
+def _describe_size(clips: Sequence[Clip], listed: dict[str, float]) -> str:
     seconds = sum(listed.get(os.path.basename(clip.audio), 0) for clip in clips)
-    if rest := [clip.audio for clip in clips if os.path.basename(clip.audio) not in listed]:
-        memo = cache_folder() / "durations" / f"{digest(*map(os.path.abspath, rest)):016x}.json"
-        if (measured := read_cached_json(memo)) is None:
+    if unlisted := [clip.audio for clip in clips if os.path.basename(clip.audio) not in listed]:
+        cache_path = (
+            cache_folder() / "durations" / f"{digest(*map(os.path.abspath, unlisted)):016x}.json"
+        )
+        if (measured := read_cached_json(cache_path)) is None:
             with ThreadPoolExecutor() as pool:
-                measured = sum(pool.map(header_seconds, rest))
-            files.write_bytes(memo, json.dumps(measured).encode())
+                measured = sum(pool.map(header_seconds, unlisted))
+            files.write_bytes(cache_path, json.dumps(measured).encode())
         seconds += measured
     return f"{seconds / 3600:,.2f} hours in {pluralize(len(clips), 'clip')}"

@@ -13,7 +13,6 @@ _STRESS_MARK = re.compile(r"\+(?=[^\W\d_])")  # as in "вол+ос"
 
 
 def read_festvox(listing: Path, config: CorpusConfig) -> Rows:
-
     find = AudioFinder(listing, listing.absolute().parent.parent / "wav")
     for row, line in numbered_lines(listing, config):
         if match := _LINE.fullmatch(line):

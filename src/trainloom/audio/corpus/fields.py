@@ -11,35 +11,44 @@ from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.table import column_name
 
-# Of each kind, the first name that a listing has is the one used.
-AUDIO = (
+# Column names in order of preference.
+AUDIO_COLUMNS = (
     *("file_name", "audio_filepath", "audio_filename", "filename", "path", "audio", "file"),
     *("wav_filename", "audio_path", "audio_file", "file_path", "filepath", "wav", "fname"),
 )
-TEXT = ("text", "transcription", "transcript", "sentence", "normalized_text", "text_filepath")
+TEXT_COLUMNS = (
+    "text",
+    "transcription",
+    "transcript",
+    "sentence",
+    "normalized_text",
+    "text_filepath",
+)
 _SPEAKER = ("speaker", "speaker_id", "client_id", "speaker_name", "spk_id")
 _SPLIT = ("split", "subset", "partition", "set")
 _START, _END = ("offset", "start", "start_time"), ("end", "end_time")
-TIMES = (*_START, *_END)
-_NOT_TEXT = ("", "id", "duration", "seconds", *TIMES, *AUDIO, *_SPEAKER, *_SPLIT)
+TIME_COLUMNS = (*_START, *_END)
+_NOT_TEXT = ("", "id", "duration", "seconds", *TIME_COLUMNS, *AUDIO_COLUMNS, *_SPEAKER, *_SPLIT)
 _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!")
 
 
 def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[str] = ()) -> str:
     if config.text_column == NO_TEXT:
         return NO_TEXT
-    if wanted := config.text_column:
+    if requested := config.text_column:
         numbered = enumerate(names, 1)
-        texts = [name for at, name in numbered if column_name(wanted) in (name, str(at))]
+        candidates = [
+            name for number, name in numbered if column_name(requested) in (name, str(number))
+        ]
     else:
-        texts = [name for name in TEXT if name in names][:1]
-        texts = texts or [name for name in names if name not in (*_NOT_TEXT, *not_text)]
-    if len(set(texts)) != 1:
+        candidates = [name for name in TEXT_COLUMNS if name in names][:1]
+        candidates = candidates or [name for name in names if name not in (*_NOT_TEXT, *not_text)]
+    if len(set(candidates)) != 1:
         raise BadRow(
-            f"cannot tell which of {abridge(texts or names, 12)} holds the text. "
+            f"cannot tell which of {abridge(candidates or names, 12)} holds the text. "
             "Give its name or its number as --corpus.text-column."
         )
-    return texts[0]
+    return candidates[0]
 
 
 def to_clip(
@@ -64,27 +73,27 @@ def to_clip(
         start, seconds = _span(fields)
     except (BadRow, TrainloomError) as error:
         return Skipped(row, str(error))
-    speaker, split = speaker_of(fields), _first(fields, _SPLIT)
+    speaker, split = speaker_of(fields), _first_value(fields, _SPLIT)
     return Clip(find(name), words, row, start, seconds, speaker, split=split)
 
 
 def speaker_of(fields: Mapping[str, Any]) -> str:
-    return _first(fields, _SPEAKER)
+    return _first_value(fields, _SPEAKER)
 
 
-def _first(fields: Mapping[str, Any], names: Sequence[str]) -> str:
-    given = (fields[name] for name in names if fields.get(name) not in (None, ""))
-    return str(next(given, "")).strip()
+def _first_value(fields: Mapping[str, Any], names: Sequence[str]) -> str:
+    values = (fields[name] for name in names if fields.get(name) not in (None, ""))
+    return str(next(values, "")).strip()
 
 
 def _span(fields: Mapping[str, Any]) -> tuple[float, float | None]:
     # Without a start, a duration only describes the file. It is often rounded or stale.
-    given, end = _first(fields, _START), _first(fields, _END)
-    if not (given or end):
+    start_field, end_field = _first_value(fields, _START), _first_value(fields, _END)
+    if not (start_field or end_field):
         return 0.0, None
-    start = as_seconds(given or 0, "start")
-    if end:
-        if as_seconds(end, "end") <= start:
+    start = as_seconds(start_field or 0, "start")
+    if end_field:
+        if as_seconds(end_field, "end") <= start:
             raise BadRow("end is not after start. Correct them.")
-        return start, as_seconds(end, "end") - start
-    return start, as_seconds(_first(fields, ["duration"]) or 0, "duration") or None
+        return start, as_seconds(end_field, "end") - start
+    return start, as_seconds(_first_value(fields, ["duration"]) or 0, "duration") or None

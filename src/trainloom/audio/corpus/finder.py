@@ -7,39 +7,43 @@ from pathlib import Path
 
 from trainloom.audio.decode import is_audio
 
-_USUAL_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
+_COMMON_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
 class AudioFinder:
-    """Forgives backslashes, case, Unicode normal form, a missing extension and a moved corpus."""
+    """Tolerates backslashes, case, Unicode normal form, a missing extension and a moved corpus."""
 
-    def __init__(self, listing: Path, home: Path | None = None) -> None:
-        self._home = str(home or listing.parent)
-        self._inside = [listing.stem, *_USUAL_FOLDERS]
-        self._above = [str(folder) for folder in Path(self._home).absolute().parents[:3]]
+    def __init__(self, listing: Path, root: Path | None = None) -> None:
+        self._root = str(root or listing.parent)
+        self._subfolders = [listing.stem, *_COMMON_FOLDERS]
+        self._ancestors = [str(folder) for folder in Path(self._root).absolute().parents[:3]]
         self._indexes: dict[str, dict[str, str | None]] = {}
 
     def __call__(self, name: str) -> str:
-        """If there is no such file, the path as written, for the decoder to report."""
-        for folder in (self._home, ""):
+        """The file's path. If there is none, the path as written, for the decoder to report."""
+        for folder in (self._root, ""):
             if os.path.isfile(path := os.path.join(folder, name)):
                 return path
         name = name.strip().replace("\0", "")
         slashed = name.replace("\\", "/")
         parts = [part for part in slashed.split("/") if part not in ("", ".")]
-        tries, last = [(self._home, parts)], len(parts) - 1
+        candidates = [(self._root, parts)]
+        last = len(parts) - 1
         if _ABSOLUTE.match(slashed):  # the longest tail that exists beside the listing
-            above = self._above[:1]
-            tries = [("/", parts)]
-            tries += [(top, parts[at:]) for top in (self._home, *above) for at in range(1, last)]
-            if not any(self._index(self._home).get(_folded(part)) for part in parts[:-1]):
-                tries.append((self._home, parts[last:]))  # else a namesake could be taken for it
+            parent = self._ancestors[:1]
+            candidates = [("/", parts)]
+            candidates += [
+                (top, parts[i:]) for top in (self._root, *parent) for i in range(1, last)
+            ]
+            if not any(self._index(self._root).get(_folded(part)) for part in parts[:-1]):
+                # The bare name. If a folder of the path exists, it could match an unrelated file.
+                candidates.append((self._root, parts[last:]))
         else:
-            tries += [(self._home, [folder, *parts]) for folder in self._inside]
-            tries += [(folder, parts) for folder in self._above if len(parts) > 1]
-        found = (self._descend(folder, rest) for folder, rest in tries)
-        return next(filter(None, found), os.path.join(self._home, name))
+            candidates += [(self._root, [folder, *parts]) for folder in self._subfolders]
+            candidates += [(folder, parts) for folder in self._ancestors if len(parts) > 1]
+        matches = (self._descend(folder, rest) for folder, rest in candidates)
+        return next(filter(None, matches), os.path.join(self._root, name))
 
     def _descend(self, path: str, parts: list[str]) -> str | None:
         for part in parts:
@@ -49,7 +53,7 @@ class AudioFinder:
         return path if os.path.isfile(path) else None
 
     def _index(self, folder: str) -> dict[str, str | None]:
-        """Folded names, and audio files' stems. A name that two entries share finds neither."""
+        """Entries by case-folded name, and audio files by stem too. Ambiguous names map to None."""
         if folder not in self._indexes:
             try:
                 names = sorted(os.listdir(folder))

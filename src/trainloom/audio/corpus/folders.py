@@ -15,7 +15,11 @@ from trainloom.audio.decode import is_audio
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 
-_ENDINGS = (".txt", ".normalized.txt", ".lab")  # after the audio file's stem, or its whole name
+_TRANSCRIPT_SUFFIXES = (
+    ".txt",
+    ".normalized.txt",
+    ".lab",
+)  # after the audio file's stem, or its whole name
 
 
 def read_librispeech(listing: Path, config: CorpusConfig) -> Rows:
@@ -26,56 +30,62 @@ def read_librispeech(listing: Path, config: CorpusConfig) -> Rows:
         yield Clip(find(name), "".join(text), row, speaker=name.split("-")[0])
 
 
-def pair_up(names: Iterable[str]) -> dict[str, str | None]:
+def pair_transcripts(names: Iterable[str]) -> dict[str, str | None]:
     """Each audio file of a folder, with the name of the transcript beside it."""
     known = {unicodedata.normalize("NFC", name).lower(): name for name in names}
     pairs = {}
     for key, name in sorted(known.items()):
         if is_audio(name) and not name.startswith("."):
-            tries = (stem + end for stem in (os.path.splitext(key)[0], key) for end in _ENDINGS)
-            pairs[name] = next(filter(None, map(known.get, tries)), None)
+            candidates = (
+                stem + suffix
+                for stem in (os.path.splitext(key)[0], key)
+                for suffix in _TRANSCRIPT_SUFFIXES
+            )
+            pairs[name] = next(filter(None, map(known.get, candidates)), None)
     return pairs
 
 
-def read_beside(speaker: str, folder: Path, config: CorpusConfig) -> Rows:
-    for audio, text in pair_up(os.listdir(folder)).items():
+def read_sidecars(speaker: str, folder: Path, config: CorpusConfig) -> Rows:
+    for audio, text in pair_transcripts(os.listdir(folder)).items():
         if config.text_column == NO_TEXT:
             yield Clip(str(folder / audio), "", str(folder), speaker=speaker)
         elif text:
-            row = _transcribed(str(folder / audio), folder / text, config)
+            row = _clip_with_transcript(str(folder / audio), folder / text, config)
             yield replace(row, speaker=speaker) if isinstance(row, Clip) else row
         else:
-            cure = f"Write what is said in {Path(audio).stem}.txt."
-            yield Skipped(str(folder / audio), f"no transcript lies beside it. {cure}")
+            advice = f"Write what is said in {Path(audio).stem}.txt."
+            yield Skipped(str(folder / audio), f"it has no transcript file. {advice}")
 
 
 def read_kazakh(listing: Path, config: CorpusConfig) -> Rows:
     """`Meta/SPLIT.csv` of the Kazakh Speech Corpus, whose rows start with an id."""
     root = listing.absolute().parent.parent
-    audio, text = (AudioFinder(listing, root / name) for name in ("Audios", "Transcriptions"))
-    for at, (_, line) in enumerate(numbered_lines(listing, config)):
+    find_audio, find_text = (
+        AudioFinder(listing, root / name) for name in ("Audios", "Transcriptions")
+    )
+    for index, (_, line) in enumerate(numbered_lines(listing, config)):
         name = line.replace(",", " ").split()[0]
-        if at or os.path.isfile(audio(name)):  # else it is the header
-            yield _transcribed(audio(name), Path(text(f"{name}.txt")), config)
+        if index or os.path.isfile(find_audio(name)):  # else it is the header
+            yield _clip_with_transcript(find_audio(name), Path(find_text(f"{name}.txt")), config)
 
 
-def _transcribed(audio: str, transcript: Path, config: CorpusConfig) -> Clip | Skipped:
+def _clip_with_transcript(audio: str, transcript: Path, config: CorpusConfig) -> Clip | Skipped:
     from_ai_hub = audio.lower().endswith(".pcm")
     try:
-        text = (_korean if from_ai_hub else _whole)(transcript, config)
+        text = (_read_korean if from_ai_hub else _read_text)(transcript, config)
     except TrainloomError as error:
         return Skipped(audio, str(error))
     text = without_markup(text, config) if from_ai_hub or has_markup(text) else text.strip()
     return Clip(audio, text, str(transcript))
 
 
-def _whole(transcript: Path, config: CorpusConfig) -> str:
+def _read_text(transcript: Path, config: CorpusConfig) -> str:
     return " ".join(lines_of(transcript, config))
 
 
-def _korean(transcript: Path, config: CorpusConfig) -> str:
+def _read_korean(transcript: Path, config: CorpusConfig) -> str:
     """CP949, unless it is Unicode. A few syllables of CP949 also decode as UTF-8, to no Hangul."""
     with contextlib.suppress(TrainloomError):
-        if HANGUL.search(text := _whole(transcript, config)) or len(text) > 12:
+        if HANGUL.search(text := _read_text(transcript, config)) or len(text) > 12:
             return text
-    return _whole(transcript, replace(config, encoding=config.encoding or "cp949"))
+    return _read_text(transcript, replace(config, encoding=config.encoding or "cp949"))

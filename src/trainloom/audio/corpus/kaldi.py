@@ -9,7 +9,7 @@ from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.engine.data.examples import Skipped
 
 _MARKER = re.compile(r"(?<!\S)(<\w+>|\[[\w-]+\])(?!\S)")  # such as <unk> and [noise]
-Entries = dict[str, list[tuple[str, str]]]  # for each id, its lines' places and remainders
+Entries = dict[str, list[tuple[str, str]]]  # id -> ("path:line", rest of the line) pairs
 
 
 def read_kaldi(scp: Path, config: CorpusConfig) -> Rows:
@@ -22,11 +22,11 @@ def read_kaldi(scp: Path, config: CorpusConfig) -> Rows:
     for name, lines in texts.items():
         for row, text in lines:
             try:
-                _only(texts, name, "text")
+                _single_entry(texts, name, "text")
                 recording, start, seconds = name, 0.0, None
                 if segments is not None:
-                    recording, start, seconds = _segment(*_only(segments, name, "segments"))
-                path = _file(*_only(recordings, recording, "wav.scp"))
+                    recording, start, seconds = _segment(*_single_entry(segments, name, "segments"))
+                path = _audio_path(*_single_entry(recordings, recording, "wav.scp"))
             except BadRow as error:
                 yield Skipped(row, str(error))
                 continue
@@ -45,11 +45,11 @@ def _entries(path: Path, config: CorpusConfig) -> Entries:
     return entries
 
 
-def _only(entries: Entries, name: str, file: str) -> tuple[str, str]:
-    found = entries.get(name, [])
-    if len({rest for _, rest in found}) != 1:
-        raise BadRow(f"{name} has {len(found) or 'no'} lines in {file}. Give it one.")
-    return found[0]
+def _single_entry(entries: Entries, name: str, file: str) -> tuple[str, str]:
+    lines = entries.get(name, [])
+    if len({rest for _, rest in lines}) != 1:
+        raise BadRow(f"{name} has {len(lines) or 'no'} lines in {file}. Give it one.")
+    return lines[0]
 
 
 def _segment(row: str, line: str) -> tuple[str, float, float | None]:
@@ -63,8 +63,12 @@ def _segment(row: str, line: str) -> tuple[str, float, float | None]:
     return cells[0], start, end - start
 
 
-def _file(row: str, entry: str) -> str:
+def _audio_path(row: str, entry: str) -> str:
     if entry.endswith("|") or entry.startswith("|") or re.search(r"\.ark:\d+$", entry):
-        kind = "a shell command, which is never run" if "|" in entry else "a place in an archive"
-        raise BadRow(f"{row} is {kind}. Write that audio to a file, and list the file's path.")
+        description = (
+            "a shell command, which is never run" if "|" in entry else "an offset in an archive"
+        )
+        raise BadRow(
+            f"{row} is {description}. Write that audio to a file, and list the file's path."
+        )
     return entry

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Rows
-from trainloom.audio.corpus.fields import AUDIO, TIMES, text_field, to_clip
+from trainloom.audio.corpus.fields import AUDIO_COLUMNS, TIME_COLUMNS, text_field, to_clip
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.errors import TrainloomError
 from trainloom.storage import files, locks
@@ -30,37 +30,39 @@ def read_parquet(path: Path, config: CorpusConfig) -> Rows:
 
 
 def _rows(file: pq.ParquetFile, path: Path, config: CorpusConfig) -> Rows:
-    plain = {
+    scalar_columns = {
         column_name(field.name): field.name
         for field in file.schema_arrow
         if not (pa.types.is_nested(field.type) or _holds_bytes(field.type))
     }
     embedded = next((field for field in file.schema_arrow if _holds_bytes(field.type)), None)
-    listed = next((name for name in AUDIO if name in plain), None)
-    if embedded is None and listed is None:
+    path_column = next((name for name in AUDIO_COLUMNS if name in scalar_columns), None)
+    if embedded is None and path_column is None:
         raise BadRow("no column holds audio or names its files. Add one called audio.")
-    text, find = text_field(list(plain), config), AudioFinder(path)
-    columns, unpacked = list(plain.values()), None
+    text = text_field(list(scalar_columns), config)
+    find = AudioFinder(path)
+    columns = list(scalar_columns.values())
+    unpacked = None
     if embedded is not None:
         unpacked = _unpack(file, path, embedded.name)
         if pa.types.is_struct(embedded.type) and embedded.type.get_field_index("path") >= 0:
             columns.append(f"{embedded.name}.path")
     for number, record in enumerate(_records(file, columns), 1):
-        fields = {name: record[own] for name, own in plain.items()}
-        audio = fields.get(listed or "")
+        fields = {name: record[column] for name, column in scalar_columns.items()}
+        audio = fields.get(path_column or "")
         if embedded is not None and unpacked is not None:
-            if (own := unpacked / f"row-{number}").exists():
-                audio = str(own)
-                fields |= dict.fromkeys(TIMES)  # they place it in some longer source
+            if (audio_path := unpacked / f"row-{number}").exists():
+                audio = str(audio_path)
+                fields |= dict.fromkeys(TIME_COLUMNS)  # they refer to a longer source recording
             else:
                 audio = (record.get(embedded.name) or {}).get("path") or audio
         yield to_clip(fields | {"audio": audio}, "audio", text, f"{path}:{number}", find, config)
 
 
-def _holds_bytes(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return bool(kind.get_field_index("bytes") >= 0)
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+def _holds_bytes(data_type: pa.DataType) -> bool:
+    if pa.types.is_struct(data_type):
+        return bool(data_type.get_field_index("bytes") >= 0)
+    return bool(pa.types.is_binary(data_type) or pa.types.is_large_binary(data_type))
 
 
 def _records(file: pq.ParquetFile, columns: list[str]) -> Iterator[dict[str, Any]]:
@@ -79,6 +81,6 @@ def _unpack(file: pq.ParquetFile, path: Path, column: str) -> Path:
                     draft.mkdir()
                     for number, record in enumerate(_records(file, [column]), 1):
                         cell = record[column]
-                        if sound := cell["bytes"] if isinstance(cell, dict) else cell:
-                            (draft / f"row-{number}").write_bytes(sound)
+                        if audio_bytes := cell["bytes"] if isinstance(cell, dict) else cell:
+                            (draft / f"row-{number}").write_bytes(audio_bytes)
     return folder
