@@ -13,6 +13,7 @@ import torch
 
 import trainloom
 from tests.support import listing, make, result, train
+from tests.user_recipes import forget_recipes  # noqa: F401
 from trainloom import TrainloomError, conformance
 from trainloom.recipes import registry
 from trainloom.recipes.registry import get_spec
@@ -60,19 +61,31 @@ def test_a_loaded_model_does_its_own_job_only(corpus, trained, cli):
         trainloom.load(trained, lr=1)
 
 
+def test_evaluate_and_export_equal_their_commands(corpus, trained, cli, tmp_path, capsys):
+    expected = json.loads(cli("eval", trained, corpus, "--decode.beam", 2, "--json")[0])
+    model, before = trainloom.load(trained, decode={"beam": 2}), surroundings()
+    assert trainloom.evaluate(trained, corpus, decode={"beam": 2}) == expected
+    assert trainloom.evaluate(model, corpus) == expected
+    written = trainloom.export(model, "onnx", tmp_path / "a.onnx")
+    assert (surroundings(), capsys.readouterr().out) == (before, "")
+    assert trainloom.evaluate(model, corpus) == expected
+    cli("export", trained, "--format", "onnx", "--out", tmp_path / "b.onnx")
+    assert written.read_bytes() == (tmp_path / "b.onnx").read_bytes()
+    with pytest.raises(TrainloomError, match="Did you mean onnx"):
+        trainloom.export(trained, "onx", tmp_path / "c")
+    with pytest.raises(TrainloomError, match="Give decode to `load`"):
+        trainloom.evaluate(model, corpus, decode={"beam": 3})
+
+
 def test_every_public_name_exists():
     assert all(hasattr(trainloom, name) for name in trainloom.__all__)
 
 
 @pytest.fixture
-def topics(tmp_path, monkeypatch):
-    """Labelled texts. Whatever a test imports is forgotten after it."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(registry, "USER_RECIPES", {})
+def topics(tmp_path):
+    """Labelled texts."""
     rows = [f"{word} number {n}\t{word[0]}" for n in range(30) for word in ("cat", "сова")]
-    yield make(tmp_path, {"t.tsv": "\n".join(["text\tlabel", *rows, "no tab"])}) / "t.tsv"
-    for name in ("topics", "mine"):
-        sys.modules.pop(name, None)
+    return make(tmp_path, {"t.tsv": "\n".join(["text\tlabel", *rows, "no tab"])}) / "t.tsv"
 
 
 @pytest.mark.parametrize("check", conformance.CHECKS, ids=lambda check: check.__name__)
@@ -105,6 +118,10 @@ def test_edits_apply_and_a_recipes_slips_are_named(topics, tmp_path):
     assert trained("sum(records)", "np.float32(sum(records))").exists()
     with pytest.raises(TrainloomError, match="Did you mean acuracy"):
         trained('{"accuracy"', '{"acuracy"')
+    with pytest.raises(TrainloomError, match="`loss` returns extra, which its `counts` lacks"):
+        trained('return {"label": F', 'return {"extra": logits.sum(), "label": F')
+    with pytest.raises(TrainloomError, match="`counts` has extra, which its `loss` does not"):
+        trained('return {"label": len', 'return {"extra": 1, "label": len')
     with pytest.raises(TrainloomError, match=r"cannot give this config\.json"):
         trained("labels.json", "config.json")
 
@@ -116,11 +133,11 @@ def test_ranks_and_loader_workers_find_the_file(cli, topics, tmp_path):
     assert result(tmp_path / "run")[0][-1]["valid/accuracy"] == 1
 
 
-def test_an_entry_point_names_a_recipe(cli, topics, tmp_path, monkeypatch):
+def test_an_entry_point_names_a_recipe(cli, topics, tmp_path):
     points = "[trainloom.recipes]\nlabels = mine\n"
     make(tmp_path / "mine-1.dist-info", {"METADATA": "Name: mine\n", "entry_points.txt": points})
     shutil.copy(EXAMPLE, tmp_path / "mine.py")
-    monkeypatch.syspath_prepend(tmp_path)
+    sys.path.insert(0, str(tmp_path))
     cli("train", "labels", topics, "--out", tmp_path / "run", "--steps", 30)
     assert "100.00%" in cli("eval", tmp_path / "run", topics)[0]
     assert "Did you mean labels?" in cli("train", "lables", topics, status=2)[1]

@@ -15,7 +15,6 @@ __all__ = [
     "Policy",
     "Recipe",
     "RecipeSpec",
-    "Resynthesis",
     "SavedModel",
     "Scores",
     "Skipped",
@@ -47,7 +46,7 @@ if TYPE_CHECKING:
     from trainloom.storage.cache import digest
     from trainloom.tasks.encoder import Encoder
     from trainloom.tasks.policy import Policy
-    from trainloom.tasks.synthesizer import Resynthesis, Synthesizer
+    from trainloom.tasks.synthesizer import Synthesizer
     from trainloom.tasks.transcriber import Transcriber, Word
 else:
     _MODULES = {
@@ -62,7 +61,7 @@ else:
         "storage.cache": ("digest",),
         "tasks.encoder": ("Encoder",),
         "tasks.policy": ("Policy",),
-        "tasks.synthesizer": ("Resynthesis", "Synthesizer"),
+        "tasks.synthesizer": ("Synthesizer",),
         "tasks.transcriber": ("Transcriber", "Word"),
     }
 

@@ -20,7 +20,7 @@ DEFAULT_BLOCK_LISTS = ("blocks",)
 
 
 class Recipe(Reader[C]):
-    """One kind of model and its data. Loader workers get a pickled copy, so keep it light."""
+    """A model and its data. Loader workers get a pickled copy, so keep it light."""
 
     metric: ClassVar[str] = "loss"  # the validation metric that picks the best checkpoint
     higher_is_better: ClassVar[bool] = False
@@ -43,7 +43,7 @@ class Recipe(Reader[C]):
         return
 
     def warm_up(self, reporter: Reporter) -> None:
-        """Load what evaluating needs beyond the assets, so that its faults show before step one."""
+        """Load what evaluation needs besides the assets, so that errors show before step one."""
         return
 
     def describe(self) -> dict[str, str]:
@@ -54,7 +54,7 @@ class Recipe(Reader[C]):
     def build_model(self) -> nn.Module: ...
 
     def restored(self, weights: Mapping[str, Tensor]) -> nn.Module:
-        """A model with these weights, for use. A large one can take them without a copy."""
+        """A model with this state dict, for inference. A large one can skip initialisation."""
         model = self.build_model()
         model.load_state_dict(weights)
         return model
@@ -64,11 +64,11 @@ class Recipe(Reader[C]):
         return int(split.lengths.argmax())
 
     def frozen(self) -> Sequence[str]:
-        """The module paths to hold fixed."""
+        """The module paths to freeze."""
         return self.config.freeze
 
     def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
-        """A weight's factor on the learning rate, and whether it decays."""
+        """A parameter's factor on the learning rate, and whether it has weight decay."""
         return 1, weight.ndim > 1
 
     def adapt(
@@ -101,7 +101,7 @@ class Recipe(Reader[C]):
         """Metrics from the records of the whole split, given in its order."""
 
     def illustrate(self, model: nn.Module, split: Split, hardware: Hardware) -> Mapping[str, bytes]:
-        """Files, such as sounds and pictures, that a validation saves. One rank makes them."""
+        """Files, such as audio and images, that a validation saves. One rank makes them."""
         return {}
 
     def plot(self, records: Sequence[Any], split: Split) -> Mapping[str, bytes]:
@@ -109,5 +109,5 @@ class Recipe(Reader[C]):
         return {}
 
     def explain(self, records: Sequence[Any], split: Split) -> Findings:
-        """What `eval` tells beyond the metrics."""
+        """What `eval` reports besides the metrics."""
         return Findings()

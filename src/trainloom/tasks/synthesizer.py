@@ -56,9 +56,17 @@ class Synthesizer(Task[R, M], ABC):
         if speed != 1:
             raise TrainloomError("This model speaks at only one speed. Leave that at 1.")
 
+    def text_of(self, example: Any) -> str:
+        """For `eval --judge`: the text of one of the recipe's examples."""
+        raise TrainloomError(f"--judge needs {type(self).__name__} to implement `text_of`.")
+
     def resynthesize(self, examples: Sequence[Any], seed: int) -> list[Resynthesis]:
-        """For `eval --judge`: say the text of each of the recipe's examples."""
-        raise TrainloomError(f"--judge needs {type(self).__name__} to implement `resynthesize`.")
+        """For `eval --judge`: each example's text, by default in the first speaker's voice."""
+        voice, texts = self.voice(), map(self.text_of, examples)
+        return [
+            Resynthesis(text, Audio(self.speak([text], voice, seed + index), self.rate, 1))
+            for index, text in enumerate(texts)
+        ]
 
     def add_findings(self, findings: Findings) -> None:
         """Add to the judge's report."""
