@@ -1,8 +1,8 @@
 """The real command line, with the toy recipe registered and one fault planted.
 
-    FAULT="RANK PLACE COUNT ACTION" python -m tests.driver train toy ...
+    FAULT="RANK POINT COUNT ACTION" python -m tests.driver train toy ...
 
-On rank RANK, the COUNT-th arrival at PLACE does ACTION: a signal's name, `hang`, `dawdle`,
+On rank RANK, the COUNT-th arrival at POINT does ACTION: a signal's name, `hang`, `dawdle`,
 `linger` or `oom`. Ranks and loader workers import this module again, so the fault reaches them too.
 """
 
@@ -18,7 +18,7 @@ from pathlib import Path
 from trainloom.cli.main import main
 from trainloom.recipes import plugins
 
-PLACES = {
+FAULT_POINTS = {
     "preparing": "audio.store:read_audio",
     "beginning": "engine.runs.run:Run.begin",
     "loading": "engine.loader:BatchLoader._collate",
@@ -34,8 +34,8 @@ PLACES = {
 }
 
 
-def plant(rank, place, count, action):
-    module, _, path = PLACES[place].partition(":")
+def plant(rank, point, count, action):
+    module, _, path = FAULT_POINTS[point].partition(":")
     *owners, name = path.split(".")
     owner = functools.reduce(getattr, owners, importlib.import_module(f"trainloom.{module}"))
     original, arrivals = getattr(owner, name), 0
@@ -44,8 +44,8 @@ def plant(rank, place, count, action):
         nonlocal arrivals
         result = original(*args, **kwargs)
         in_worker = multiprocessing.current_process().daemon
-        own = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
-        if rank in (own, "any") and in_worker == (place == "worker"):
+        this_rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
+        if rank in (this_rank, "any") and in_worker == (point == "worker"):
             arrivals += 1
             if arrivals == int(count) and os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") == "0":
                 act(action)

@@ -38,14 +38,14 @@ class Command:
 
     def alive(self):
         """Its launcher, ranks and loader workers that still run."""
-        found = []
+        running = []
         for path in Path(self._pids.name).glob("[0-9]*"):
             try:
                 if (process := psutil.Process(int(path.name))).status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
+                    running.append(process)
             except psutil.NoSuchProcess:
                 pass
-        return found
+        return running
 
     def until(self, condition, seconds=120):
         deadline = time.monotonic() + seconds

@@ -149,8 +149,8 @@ def configure(data, out=None, file=None, **flags):
     flags = {key.replace("__", "."): value for key, value in flags.items()}
     flags = {"train": [str(data)], **flags}
 
-    def init_settings(asked):
-        return open_initial([], asked, Listener()).settings
+    def init_settings(requested):
+        return open_initial([], requested, Listener()).settings
 
     return resolve("toy", PRESETS, flags, file, out and Run(out), init_settings)
 
@@ -173,7 +173,7 @@ class StopAfter(Stop):
 
 
 def train(data, out, stop_after=None, **flags):
-    """Returns what the run said."""
+    """Returns the run's notes and warnings."""
     listener, stop = Listener(), StopAfter(stop_after) if stop_after else Stop()
     loop.train(Toy, configure(data, out, **flags), Run(out), listener, stop)
     return listener.text

@@ -38,27 +38,28 @@ from trainloom.errors import Stopped
 
 __all__ = ["CHECKS"]
 
-Kind = type[Recipe[Any]]
+RecipeClass = type[Recipe[Any]]
 _SHORT = {"steps": 6, "log.every_steps": 1, "validation.every_steps": 3}
 
 
-def resumed_equals_unbroken(kind: Kind, config: Config, folder: Path) -> None:
+def resumed_equals_unbroken(kind: RecipeClass, config: Config, folder: Path) -> None:
     """Fails if the recipe keeps state, or draws randomness, that the engine does not know of."""
     config = settings.override(config, {**_SHORT, "hardware.deterministic": True})
-    whole, broken = _train(kind, config, folder / "whole"), Run(folder / "broken")
+    unbroken = _train(kind, config, folder / "whole")
+    resumed = Run(folder / "broken")
     for step in (1, 3, 4):
         stop = Stop()
         with contextlib.suppress(Stopped):
-            loop.train(kind, config, broken, _StopAt(step, stop), stop)
-    _train(kind, config, broken.folder)
-    losses = [[line["loss"] for line in _lines(run)] for run in (broken, whole)]
+            loop.train(kind, config, resumed, _StopAt(step, stop), stop)
+    _train(kind, config, resumed.folder)
+    losses = [[line["loss"] for line in _read_metrics(run)] for run in (resumed, unbroken)]
     torch.testing.assert_close(*losses, atol=0, rtol=0)
-    weights = [open_model(run.folder, Reporter()).weights() for run in (broken, whole)]
+    weights = [open_model(run.folder, Reporter()).weights() for run in (resumed, unbroken)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
-def split_equals_whole(kind: Kind, config: Config, folder: Path) -> None:
-    """Fails if an example's loss or count depends on its batch-mates, as through padding."""
+def split_equals_whole(kind: RecipeClass, config: Config, folder: Path) -> None:
+    """Fails if an example's loss or count depends on the rest of its batch, as through padding."""
     config = settings.override(config, {"hardware.precision": "fp32"})
     data = prepare(kind, config, quiet := Reporter())
     recipe = kind(config, kind.fit(config, data.train, quiet))
@@ -67,35 +68,41 @@ def split_equals_whole(kind: Kind, config: Config, folder: Path) -> None:
     for module in learner.model.modules():  # dropout and batch statistics are the exceptions
         module.training = isinstance(module, torch.nn.RNNBase)  # whose backward pass needs it
 
-    def work(micro_size: int | None, ranks: int, step: int) -> RankBatch:
+    def global_batch(micro_size: int | None, ranks: int, step: int) -> RankBatch:
         batch = replace(config.batch, micro_size=micro_size, micro_length=None)
         plan = Plan(split.lengths, split.sources, batch, config.seed, config.weights)
-        shares = [
+        rank_batches = [
             BatchLoader(recipe, split, plan, rank, ranks, True)[step] for rank in range(ranks)
         ]
-        counts = {name: sum(share.counts[name] for share in shares) for name in shares[0].counts}
-        return RankBatch(step, [one for share in shares for one in share.micro_batches], counts)
+        counts = {
+            name: sum(part.counts[name] for part in rank_batches) for name in rank_batches[0].counts
+        }
+        micro_batches = [micro for part in rank_batches for micro in part.micro_batches]
+        return RankBatch(step, micro_batches, counts)
 
-    def gradient(work: RankBatch) -> torch.Tensor:
-        losses = learner.accumulate(work)
+    def gradient(batch: RankBatch) -> torch.Tensor:
+        losses = learner.accumulate(batch)
         return torch.cat([losses, *(grad.flatten() for grad in learner.take_gradients())])
 
-    for step in range(3):  # fresh weights are often zero in places, which would hide a leak
-        learner.update(work(None, 1, step), lr_factor=1)
-    whole = gradient(work(None, 1, 3))
+    for step in range(3):  # some weights are initialised to zero, which would hide a leak
+        learner.update(global_batch(None, 1, step), lr_factor=1)
+    expected = gradient(global_batch(None, 1, 3))
     for micro_size, ranks in ((1, 1), (2, 3)):
-        error = float((gradient(work(micro_size, ranks, 3)) - whole).norm() / whole.norm())
+        error = float(
+            (gradient(global_batch(micro_size, ranks, 3)) - expected).norm() / expected.norm()
+        )
         assert error < 1e-4, f"micro-batches of {micro_size} on {ranks} ranks are {error:.1e} off"
 
 
-def model_folder_predicts_like_the_run(kind: Kind, config: Config, folder: Path) -> None:
+def model_folder_predicts_like_the_run(kind: RecipeClass, config: Config, folder: Path) -> None:
     """Fails if inference needs a setting, file or tensor that `model/` does not hold."""
     config = settings.override(config, {**_SHORT, "valid": config.train})
     run = _train(kind, config, folder / "run")
-    last, alone = _lines(run)[-1], run.model.rename(folder / "alone")
+    last = _read_metrics(run)[-1]
+    model_folder = run.model.rename(folder / "alone")
     shutil.rmtree(run.folder)
 
-    saved = open_model(alone, Reporter())
+    saved = open_model(model_folder, Reporter())
     blank = type(config)(validation=config.validation)
     recipe = kind(saved_config(saved.settings, {"small": blank}), saved.assets)
     hardware = set_up(config.hardware)
@@ -109,10 +116,10 @@ def model_folder_predicts_like_the_run(kind: Kind, config: Config, folder: Path)
     torch.testing.assert_close(scores, {name: last[f"valid/{name}"] for name in scores})
 
 
-def overfits_a_tiny_set(kind: Kind, config: Config, folder: Path) -> None:
+def overfits_a_tiny_set(kind: RecipeClass, config: Config, folder: Path) -> None:
     """Fails unless `config.steps` bring the training loss below a quarter of its first value."""
     config = settings.override(config, {"log.every_steps": 1, "validation.share": 0})
-    losses = [line["loss"] for line in _lines(_train(kind, config, folder / "run"))]
+    losses = [line["loss"] for line in _read_metrics(_train(kind, config, folder / "run"))]
     assert None not in losses, "some updates were not finite"
     final = sum(losses[-5:]) / len(losses[-5:])
     assert final < losses[0] / 4, f"the loss only went from {losses[0]:.3g} to {final:.3g}"
@@ -126,12 +133,12 @@ CHECKS = (
 )
 
 
-def _train(kind: Kind, config: Config, folder: Path) -> Run:
-    loop.train(kind, config, run := Run(folder), Reporter(), Stop())
+def _train(recipe_class: RecipeClass, config: Config, folder: Path) -> Run:
+    loop.train(recipe_class, config, run := Run(folder), Reporter(), Stop())
     return run
 
 
-def _lines(run: Run) -> list[dict[str, Any]]:
+def _read_metrics(run: Run) -> list[dict[str, Any]]:
     return [json.loads(line) for line in run.metrics.read_bytes().splitlines()]
 
 

@@ -10,9 +10,9 @@ _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 class TrainloomError(Exception):
-    """A problem that the user can fix. The message gives its place, cause and cure."""
+    """A problem that the user can fix. The message says where, why, and how to fix it."""
 
-    status = 2  # of the command that it ends
+    status = 2  # the command's exit status
 
 
 class ProcessFailure(TrainloomError):
@@ -31,17 +31,17 @@ ExitReason = TrainloomError | Stopped
 
 
 def import_optional(module: str, purpose: str, packages: str = "") -> Any:
-    """Import what only an extra installs: from `packages`, or the package of the module's name."""
+    """Import an optional dependency. `packages` is what to install, if not the module's name."""
     try:
         return importlib.import_module(module)
     except ImportError:
         name = module.partition(".")[0]
-        cure = f"Run `pip install {packages or name}`."
-        raise TrainloomError(f"{purpose} needs {name}. {cure}") from None
+        advice = f"Run `pip install {packages or name}`."
+        raise TrainloomError(f"{purpose} needs {name}. {advice}") from None
 
 
 @contextlib.contextmanager
-def out_of_memory(cure: str) -> Iterator[None]:
+def out_of_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -49,7 +49,7 @@ def out_of_memory(cure: str) -> Iterator[None]:
             sign in str(error) for sign in _OUT_OF_MEMORY
         ):
             raise
-        raise TrainloomError(f"Out of memory. {cure}") from None
+        raise TrainloomError(f"Out of memory. {advice}") from None
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
@@ -59,12 +59,12 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {abridge(names, 12)}."
 
 
-def abridge(items: Iterable[str], most: int = 5) -> str:
+def abridge(items: Iterable[str], limit: int = 5) -> str:
     """The first few items and how many more there are."""
     names = list(items)
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
 
 
 def pluralize(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -19,7 +19,7 @@ OUTLIERS_SHOWN = 5
 
 
 def printable(text: str) -> str:
-    """Users' text stays text: control characters in it must not reach the terminal."""
+    """Escape control characters, so that users' text cannot send commands to the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -27,17 +27,17 @@ def print_result(as_json: bool, record: Mapping[str, Any], text: str) -> None:
     print(to_json(record) if as_json else printable(text), flush=True)
 
 
-def print_findings(as_json: bool, found: Findings) -> None:
-    lists = ("\n  ".join([title, *lines]) for title, lines in found.lists.items())
-    print_result(as_json, found.record, "\n\n".join([aligned(found.facts), *lists]))
+def print_findings(as_json: bool, findings: Findings) -> None:
+    lists = ("\n  ".join([title, *lines]) for title, lines in findings.lists.items())
+    print_result(as_json, findings.record, "\n\n".join([aligned(findings.facts), *lists]))
 
 
 class Terminal(Reporter):
     def __init__(
-        self, say: Callable[[ExitReason], None] | None = None, quiet: bool = False
+        self, report_exit: Callable[[ExitReason], None] | None = None, quiet: bool = False
     ) -> None:
-        """`say` takes last words. If `quiet`, it only warns."""
-        self._say, self._quiet = say, quiet
+        """`report_exit` prints the reason for an abrupt exit. If `quiet`, only warnings show."""
+        self._report_exit, self._quiet = report_exit, quiet
         self.console = Console(
             stderr=True,
             markup=False,
@@ -46,7 +46,7 @@ class Terminal(Reporter):
             soft_wrap=True,
             force_jupyter=False,
         )
-        self._named: set[str] = set()
+        self._reported: set[str] = set()
 
     def note(self, text: str) -> None:
         if not self._quiet:
@@ -55,11 +55,11 @@ class Terminal(Reporter):
     def warn(self, text: str) -> None:
         self.console.print(f"warning: {printable(text)}", style="yellow")
 
-    def ending(self, ending: ExitReason) -> None:
-        if self._say:
-            self._say(ending)
+    def ending(self, reason: ExitReason) -> None:
+        if self._report_exit:
+            self._report_exit(reason)
         else:
-            self.warn(str(ending))
+            self.warn(str(reason))
 
     def summary(self, facts: Mapping[str, str]) -> None:
         self.note(aligned(facts))
@@ -76,18 +76,18 @@ class Terminal(Reporter):
         return self.outliers(scores)
 
     def outliers(self, scores: Scores) -> None:
-        """Those that have not been named before."""
-        fresh = [one for one in scores.outliers if one["where"] not in self._named]
-        self._named.update(one["where"] for one in fresh)
-        for one in fresh[:OUTLIERS_SHOWN]:
-            self.warn(f"{one['where']}: {one['why']}")
-        if len(fresh) > OUTLIERS_SHOWN:
-            self.warn(f"{len(fresh):,} outliers in all. metrics.jsonl and `eval --json` list them.")
+        """Warn about the outliers that have not been reported before."""
+        new = [outlier for outlier in scores.outliers if outlier["where"] not in self._reported]
+        self._reported.update(outlier["where"] for outlier in new)
+        for outlier in new[:OUTLIERS_SHOWN]:
+            self.warn(f"{outlier['where']}: {outlier['why']}")
+        if len(new) > OUTLIERS_SHOWN:
+            self.warn(f"{len(new):,} outliers in all. metrics.jsonl and `eval --json` list them.")
 
     @contextlib.contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         if self._quiet or not (sys.stderr.isatty() and self.console.is_interactive):
-            yield self._lines(label, total, done)
+            yield self._plain_progress(label, total, done)
             return
         from rich import progress  # slow to import, and only a terminal shows it
 
@@ -109,7 +109,7 @@ class Terminal(Reporter):
             task = bar.add_task("", total=total, completed=done)
             yield lambda done, detail: bar.update(task, completed=done, description=detail)
 
-    def _lines(self, label: str, total: int, first: int) -> Advance:
+    def _plain_progress(self, label: str, total: int, first: int) -> Advance:
         start = printed = time.monotonic()
 
         def advance(done: int, detail: str) -> None:

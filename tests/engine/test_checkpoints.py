@@ -19,7 +19,7 @@ TENSORS = "tensors-00000.safetensors"
 
 
 @pytest.fixture
-def whole(data, tmp_path):
+def unbroken(data, tmp_path):
     toy.train(data, tmp_path / "whole", **FLAGS)
     return tmp_path / "whole"
 
@@ -32,7 +32,7 @@ def run(data, tmp_path):
     return tmp_path / "run"
 
 
-def at(run, step):
+def checkpoint_at(run, step):
     return run / "checkpoints" / f"step-{step:08d}"
 
 
@@ -48,20 +48,20 @@ def flip(path):
 
 @pytest.mark.parametrize("name", [TENSORS, "state.json"])
 @pytest.mark.parametrize("damage", [truncate, flip, lambda path: path.unlink()])
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(data, run, whole, name, damage):
-    damage(at(run, 9) / name)
-    said = toy.train(data, run, **FLAGS)
-    assert f"step-00000009/{name}" in said
-    assert "Using step-00000006" in said
-    assert result(run) == result(whole)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(data, run, unbroken, name, damage):
+    damage(checkpoint_at(run, 9) / name)
+    output = toy.train(data, run, **FLAGS)
+    assert f"step-00000009/{name}" in output
+    assert "Using step-00000006" in output
+    assert result(run) == result(unbroken)
     assert len(list(run.glob("checkpoints/damaged-*"))) == 1
 
 
-def test_with_none_whole_nothing_is_deleted(data, run):
+def test_with_no_valid_checkpoint_nothing_is_deleted(data, run):
     for step in checkpoints(run):
-        truncate(at(run, step) / TENSORS)
+        truncate(checkpoint_at(run, step) / TENSORS)
     before = contents(run)
-    with pytest.raises(TrainloomError, match=r"No checkpoint in .* is whole"):
+    with pytest.raises(TrainloomError, match=r"No checkpoint in .* is intact"):
         toy.train(data, run, **FLAGS)
     assert contents(run) == before
 
@@ -84,14 +84,14 @@ def test_a_folder_of_other_files_is_refused_untouched(data, tmp_path, name):
     assert contents(folder) == {folder / name: b'{"format": 1}'}
 
 
-def test_half_a_line_of_metrics_is_dropped(data, run, whole):
+def test_half_a_line_of_metrics_is_dropped(data, run, unbroken):
     with (run / "metrics.jsonl").open("ab") as file:
         file.write(b'{"step": 10, "lo')
     toy.train(data, run, **FLAGS)
-    assert result(run) == result(whole)
+    assert result(run) == result(unbroken)
 
 
-def test_training_goes_on_while_a_checkpoint_is_written(data, tmp_path, whole, monkeypatch):
+def test_training_goes_on_while_a_checkpoint_is_written(data, tmp_path, unbroken, monkeypatch):
     moved_on, save, update = threading.Event(), tensors.save, Learner.update
 
     def slow_save(*args):
@@ -107,27 +107,27 @@ def test_training_goes_on_while_a_checkpoint_is_written(data, tmp_path, whole, m
     monkeypatch.setattr(tensors, "save", slow_save)
     monkeypatch.setattr(Learner, "update", watched_update)
     toy.train(data, tmp_path / "slow", checkpoint__keep=9, **FLAGS)
-    toy.train(data, tmp_path / "fork", parent=str(at(tmp_path / "slow", 3)))
-    assert result(tmp_path / "fork") == result(whole)  # so step 3 held none of steps 4 and 5
+    toy.train(data, tmp_path / "fork", parent=str(checkpoint_at(tmp_path / "slow", 3)))
+    assert result(tmp_path / "fork") == result(unbroken)  # so step 3 held none of steps 4 and 5
 
 
-def test_a_fork_records_its_parent_and_outlives_it(data, run, whole, tmp_path):
-    fork, flags, before = tmp_path / "fork", {"parent": str(at(run, 6))}, contents(run)
+def test_a_fork_records_its_parent_and_outlives_it(data, run, unbroken, tmp_path):
+    fork, flags, before = tmp_path / "fork", {"parent": str(checkpoint_at(run, 6))}, contents(run)
     with pytest.raises(Stopped):
         toy.train(data, fork, stop_after=1, **flags)
     assert contents(run) == before
     assert json.loads((fork / "parent.json").read_bytes())["step"] == 6
     shutil.rmtree(run)
     toy.train(data, fork, **flags)
-    assert result(fork) == result(whole)
+    assert result(fork) == result(unbroken)
 
 
 def test_a_fork_may_change_settings_and_data(data, run, tmp_path):
     changes = {"optim__lr": 1e-3, "optim__name": "sgd", "optim__ema_decay": 0.5, "freeze": "stem"}
     other = toy.numbers(tmp_path / "other.txt", 50)
-    said = toy.train(other, tmp_path / "fork", parent=str(run), steps=16, **changes)
-    assert "no use for the stored optimizer/" in said
-    assert "data differs from the parent's" in said
+    output = toy.train(other, tmp_path / "fork", parent=str(run), steps=16, **changes)
+    assert "no use for the stored optimizer/" in output
+    assert "data differs from the parent's" in output
     assert [line["lr"] for line in metrics(tmp_path / "fork")] == [0.02, 0.02, 1e-3, 1e-3]
     old, new = (open_model(path, Listener()).weights() for path in (run, tmp_path / "fork"))
     assert torch.equal(old["stem.weight"], new["stem.weight"])
@@ -156,6 +156,6 @@ def test_running_out_of_memory_in_validation_names_its_own_setting(data, run, mo
 
 
 def test_another_precision_resumes_with_a_notice(data, run):
-    said = toy.train(data, run, hardware__precision="fp16")
-    assert "made on cpu, fp32, 1 thread, and this is cpu, fp16" in said
+    output = toy.train(data, run, hardware__precision="fp16")
+    assert "made on cpu, fp32, 1 thread, and this is cpu, fp16" in output
     assert metrics(run)[-1]["step"] == 12

@@ -55,10 +55,10 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(data, run, processes, rank, 
     command = Command(
         "toy", data, "--out", run, "--processes", processes, fault=f"{rank} step 5 {name}"
     )
-    said = command.finish(75)
-    assert said.count("saved at step 5 of 12. Run the same command") == 1
-    assert "Traceback" not in said
-    assert "Warning" not in said
+    output = command.finish(75)
+    assert output.count("saved at step 5 of 12. Run the same command") == 1
+    assert "Traceback" not in output
+    assert "Warning" not in output
     assert checkpoints(run) == [5]
     assert len(Checkpoint.open(run / "checkpoints" / "step-00000005").parts) == processes
 
@@ -72,9 +72,9 @@ def test_a_signal_from_the_terminal_or_the_scheduler(data, run, send, number):
     command = Command("toy", data, "--out", run, ENDLESS, "--processes 2 --hardware.workers 1")
     command.until(lambda: checkpoints(run))
     send(command.process.pid, number)
-    said = command.finish(75)
-    assert f"saved at step {checkpoints(run)[-1]:,} of" in said
-    assert "Traceback" not in said
+    output = command.finish(75)
+    assert f"saved at step {checkpoints(run)[-1]:,} of" in output
+    assert "Traceback" not in output
 
 
 @full
@@ -149,9 +149,9 @@ def test_killing_the_launcher_leaves_no_orphan(data, run):
     ],
 )
 def test_a_lost_process_is_named(data, run, flags, fault, message):
-    said = Command("toy", data, "--out", run, flags, IMPATIENT, fault=fault).finish(1)
-    assert message.format(host=socket.gethostname()) in said
-    assert "Traceback" not in said
+    output = Command("toy", data, "--out", run, flags, IMPATIENT, fault=fault).finish(1)
+    assert message.format(host=socket.gethostname()) in output
+    assert "Traceback" not in output
 
 
 @full
@@ -191,9 +191,9 @@ def test_waiting_for_data_never_times_out_and_it_is_prepared_once(corpus, tmp_pa
 @full
 def test_out_of_memory_names_the_setting_and_resumes(data, run):
     flags = "--processes 2 --checkpoint.every-steps 2 --batch.micro-length 30"
-    said = Command("toy", data, "--out", run, flags, fault="1 gradients 6 oom").finish(2)
-    assert "--batch.micro-length below 30" in said
-    assert "Traceback" not in said
+    output = Command("toy", data, "--out", run, flags, fault="1 gradients 6 oom").finish(2)
+    assert "--batch.micro-length below 30" in output
+    assert "Traceback" not in output
     toy.train(data, run, batch__micro_length=10)
     assert [line["step"] for line in metrics(run)] == [4, 8, 12]
 
@@ -209,8 +209,8 @@ def test_non_finite_updates_are_skipped_by_all_ranks_and_many_stop_the_run(tmp_p
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
     words = "--optim.name sgd --optim.lr 1e30 --steps 99 --checkpoint.every-steps 1 --processes 2"
-    said = Command("toy", toy.numbers(data), "--out", tmp_path / "diverged", words).finish(2)
-    assert "10 non-finite updates in a row" in said
+    output = Command("toy", toy.numbers(data), "--out", tmp_path / "diverged", words).finish(2)
+    assert "10 non-finite updates in a row" in output
     assert checkpoints(tmp_path / "diverged") == [1]
 
 
@@ -231,10 +231,10 @@ def test_a_full_disk_keeps_earlier_checkpoints(data, run, tmp_path, processes):
     with pytest.raises(Stopped):
         toy.train(data, run, stop_after=4, **flags)
     before = contents(run / "checkpoints")
-    said = Command(
+    output = Command(
         "toy", data, "--out", run, "--processes", processes, preexec_fn=small_disk
     ).finish(2)
-    assert "step-00000006: File too large. Make room" in said
+    assert "step-00000006: File too large. Make room" in output
     assert contents(run / "checkpoints") == before
     toy.train(data, run)
     assert result(run) == result(tmp_path / "whole")
@@ -245,9 +245,9 @@ def test_a_read_only_folder(data, run, part):
     with pytest.raises(Stopped):
         toy.train(data, run, stop_after=4)
     (run / part).chmod(0o555)
-    said = Command("toy", data, "--out", run, preexec_fn=not_root).finish(2)
+    output = Command("toy", data, "--out", run, preexec_fn=not_root).finish(2)
     (run / part).chmod(0o755)
-    assert "Permission denied. Make the place writable" in said
+    assert "Permission denied. Make the folder writable" in output
     toy.train(data, run)
     assert checkpoints(run) == [4, 12]
 
@@ -297,6 +297,6 @@ def test_the_slurm_example_forwards_the_signal_and_requeues(data, run, tmp_path)
     job = Command("toy", data, "--out", run, ENDLESS, launcher=batch, env=env)
     job.until(lambda: checkpoints(run))
     job.process.send_signal(signal.SIGUSR1)
-    said = job.finish(75)
-    assert "2 processes" in said
-    assert said.endswith("scontrol requeue 7\n")
+    output = job.finish(75)
+    assert "2 processes" in output
+    assert output.endswith("scontrol requeue 7\n")

@@ -51,9 +51,11 @@ def test_micro_batches_compute_the_same_update(data, tmp_path):
     for name, flags in (("whole", {}), ("one", {"batch__micro_size": 1})):
         toy.train(data, tmp_path / name, optim__name="sgd", **flags)
     torch.testing.assert_close(weights(tmp_path / "one"), weights(tmp_path / "whole"))
-    for one, whole in zip(metrics(tmp_path / "one"), metrics(tmp_path / "whole"), strict=True):
+    for actual, expected in zip(
+        metrics(tmp_path / "one"), metrics(tmp_path / "whole"), strict=True
+    ):
         for key in ("loss/all", "loss/rare", "grad_norm"):
-            assert one[key] == pytest.approx(whole[key], rel=1e-5)
+            assert actual[key] == pytest.approx(expected[key], rel=1e-5)
 
 
 def test_loader_workers_change_nothing(data, tmp_path):
@@ -70,12 +72,17 @@ def test_clipping_bounds_the_step(data, tmp_path):
     assert math.hypot(*((a[name] - b[name]).norm() for name in a)) == pytest.approx(0.01, rel=1e-3)
 
 
-def test_fp16_lowers_its_loss_scale_until_updates_apply(tmp_path, run):
-    data = tmp_path / "large.txt"
-    data.write_bytes(b"".join(b"%d\n" % value for value in range(30, 70)))
-    said = toy.train(data, run, hardware__precision="fp16", steps=24, optim__max_skipped=1)
-    skipped = [line["skipped_updates"] for line in metrics(run)]
-    assert (skipped[0] > 0, skipped[-1], said) == (True, 0, "")
+def test_fp16_lowers_its_loss_scale_until_updates_apply(data, run, monkeypatch):
+    """The gradient is always 24, which overflows fp16 at the scales 2**14, 2**13 and 2**12."""
+
+    def loss(self, model, batch):
+        weight = model.rare.weight.half().float().sum()
+        return {"all": 24 * len(batch["x"]) * weight, "rare": torch.zeros(())}
+
+    monkeypatch.setattr(toy.Toy, "loss", loss)
+    output = toy.train(data, run, hardware__precision="fp16", optim__max_skipped=1)
+    assert [line["skipped_updates"] for line in metrics(run)] == [3, 0, 0]
+    assert output == ""
 
 
 def test_metrics_lines(data, run):
@@ -166,14 +173,14 @@ def test_assets_are_fitted_once(data, run, monkeypatch):
 def test_init_and_freeze(data, run, tmp_path):
     base = tmp_path / "base"
     toy.train(data, base, model__norm=True, model__width=5)
-    said = toy.train(data, run, init=str(base), freeze="stem,norm", init_modules="stem,norm,head")
-    assert "Loaded 9 of 31 tensors" in said
-    assert "Not chosen, so not loaded: blocks.0.0.weight" in said
+    output = toy.train(data, run, init=str(base), freeze="stem,norm", init_modules="stem,norm,head")
+    assert "Loaded 9 of 31 tensors" in output
+    assert "Not chosen, so not loaded: blocks.0.0.weight" in output
     assert unchanged(weights(base), weights(run)) == {"stem", "norm", "unused"}
 
-    said = toy.train(data, tmp_path / "other", init=str(base), preset="small")
-    assert "Of another shape, so not loaded: stem.weight" in said
-    assert "Without a place in this model, so not loaded: blocks.0.1.bias" in said
+    output = toy.train(data, tmp_path / "other", init=str(base), preset="small")
+    assert "Of another shape, so not loaded: stem.weight" in output
+    assert "Without a place in this model, so not loaded: blocks.0.1.bias" in output
 
 
 @pytest.mark.parametrize(
@@ -215,8 +222,8 @@ def test_held_out_part_is_stable_as_data_grows(tmp_path):
 
 def test_a_non_finite_update_is_skipped_and_named(tmp_path, run):
     data = toy.numbers(tmp_path / "numbers.txt", extra=[np.nan])
-    said = toy.train(data, run, epochs=2, validation__share=0, **EVERYTHING)
-    assert said.count("numbers.txt:41") == sum(m["skipped_updates"] for m in metrics(run)) == 2
+    output = toy.train(data, run, epochs=2, validation__share=0, **EVERYTHING)
+    assert output.count("numbers.txt:41") == sum(m["skipped_updates"] for m in metrics(run)) == 2
     assert all(tensor.isfinite().all() for tensor in weights(run).values())
 
 

@@ -22,8 +22,8 @@ PEERS = {
 
 
 def optimizers_of(model, config, outer=()):
-    layout = DataParallel(World(), torch.device("cpu"))
-    return Optimizers(model, dict(model.named_parameters()), config, outer, layout)
+    parallel = DataParallel(World(), torch.device("cpu"))
+    return Optimizers(model, dict(model.named_parameters()), config, outer, parallel)
 
 
 def step(optimizers, lr_factor, skip):
@@ -37,18 +37,20 @@ def matrices():
 
 @pytest.mark.parametrize("name", PEERS)
 def test_equals_pytorchs_plain_optimizer(name):
-    ours, theirs, start = matrices(), matrices(), matrices()
-    optimizers = optimizers_of(ours, OptimConfig(name, lr=0.02, weight_decay=0.1))
-    peer = PEERS[name](theirs.parameters())
+    model, peer_model, start = matrices(), matrices(), matrices()
+    optimizers = optimizers_of(model, OptimConfig(name, lr=0.02, weight_decay=0.1))
+    peer = PEERS[name](peer_model.parameters())
     for _ in range(4):
-        for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
+        for a, b in zip(model.parameters(), peer_model.parameters(), strict=True):
             a.grad = torch.randn_like(a)
             b.grad = a.grad.clone()
         step(optimizers, 0.5, GO)
         peer.step()
-    for a, b, first in zip(ours.parameters(), theirs.parameters(), start.parameters(), strict=True):
+    for a, b, initial in zip(
+        model.parameters(), peer_model.parameters(), start.parameters(), strict=True
+    ):
         # PyTorch's Muon iterates in bfloat16.
-        assert (a - b).norm() / (b - first).norm() < (0.05 if name == "muon" else 1e-4)
+        assert (a - b).norm() / (b - initial).norm() < (0.05 if name == "muon" else 1e-4)
 
 
 def test_gram_iteration_equals_the_direct_one_even_at_low_rank():

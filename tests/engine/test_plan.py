@@ -40,14 +40,16 @@ def test_a_step_does_not_depend_on_what_was_asked_before(lengths, config):
 
 
 @given(LENGTHS, st.integers(1, 5), st.none() | SIZE, st.none() | LENGTH, st.booleans())
-def test_dealing_covers_the_batch_evenly(lengths, ranks, size, length, bucket):
+def test_assignment_to_ranks_covers_the_batch_evenly(lengths, ranks, size, length, bucket):
     plan = plan_of(lengths, BatchConfig(99, None, bucket, size, length))
     batch = plan.batch(0)
-    dealt = plan.deal(batch, ranks)
-    micro_batches = [one for share in dealt for one in share]
+    assigned = plan.assign_to_ranks(batch, ranks)
+    micro_batches = [positions for share in assigned for positions in share]
     assert sorted(np.concatenate(micro_batches)) == list(range(len(batch)))
-    assert all(within(lengths[batch[one]], size, length, bucket) for one in micro_batches)
-    loads = [sum(lengths[batch[one]].sum() for one in share) for share in dealt]
+    assert all(
+        within(lengths[batch[positions]], size, length, bucket) for positions in micro_batches
+    )
+    loads = [sum(lengths[batch[positions]].sum() for positions in share) for share in assigned]
     assert len(loads) == ranks
     assert max(loads) - min(loads) <= lengths.max() + 1e-3
 

@@ -11,12 +11,14 @@ from trainloom.engine.start.probe import largest_count
 
 
 @given(st.integers(1, 40), st.integers(1, 25), st.integers(1, 300))
-def test_finds_the_largest_count_without_ever_overfilling(fixed, each, wanted):
+def test_finds_the_largest_count_without_ever_overfilling(fixed, per_example, max_count):
     def peak_for(count):
-        assert fixed + each * count <= 100
-        return fixed + each * count
+        assert fixed + per_example * count <= 100
+        return fixed + per_example * count
 
-    assert largest_count(peak_for, wanted, room=100) == min(wanted, (100 - fixed) // each)
+    assert largest_count(peak_for, max_count, capacity=100) == min(
+        max_count, (100 - fixed) // per_example
+    )
 
 
 def test_the_probe_is_recorded_and_reproduces_the_run(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ full = pytest.mark.full
 FLAGS = {"steps": 20, "batch__size": 7, "validation__batch_size": 1, "optim__ema_decay": 0.9}
 
 
-def words(flags):
+def as_flags(flags):
     return " ".join(f"--{key.replace('__', '.')} {value}" for key, value in flags.items())
 
 
@@ -25,8 +25,8 @@ def test_a_run_passes_through_every_layout(data, tmp_path, optimizer):
         "optim__clip_norm": 0.3,
         "validation__every_steps": 4,
     }
-    run, whole = tmp_path / "run", tmp_path / "whole"
-    toy.train(data, whole, **flags)
+    run, reference = tmp_path / "run", tmp_path / "whole"
+    toy.train(data, reference, **flags)
     layouts = [
         "--processes 2",
         "--processes 3 --hardware.shard --batch.micro-size 1 --hardware.recompute",
@@ -34,14 +34,14 @@ def test_a_run_passes_through_every_layout(data, tmp_path, optimizer):
         "--processes 3 --hardware.shard false",
     ]
     for layout in layouts:
-        said = Command(
-            "toy", data, "--out", run, words(flags), layout, fault="0 step 4 SIGTERM"
+        output = Command(
+            "toy", data, "--out", run, as_flags(flags), layout, fault="0 step 4 SIGTERM"
         ).finish(75)
-    assert "made on cpu, fp32, 1 thread, 2 processes, sharded" in said
+    assert "made on cpu, fp32, 1 thread, 2 processes, sharded" in output
     toy.train(data, run, **flags)
 
-    assert distance(run, whole) < (1e-4 if optimizer == "muon" else 1e-6)
-    for got, expected in zip(metrics(run), metrics(whole), strict=True):
+    assert distance(run, reference) < (1e-4 if optimizer == "muon" else 1e-6)
+    for got, expected in zip(metrics(run), metrics(reference), strict=True):
         for key in (
             "step",
             "lr",
@@ -61,7 +61,9 @@ def test_fewer_examples_than_ranks_and_a_head_that_only_some_ranks_use(tmp_path,
     data.write_bytes(b"0.1\n0.9\n")
     flags = {"optim__name": "sgd", "validation__share": 0, "valid": str(data), "steps": 4}
     toy.train(data, tmp_path / "whole", **flags)
-    Command("toy", data, "--out", tmp_path / "run", words(flags), "--processes 3", layout).finish()
+    Command(
+        "toy", data, "--out", tmp_path / "run", as_flags(flags), "--processes 3", layout
+    ).finish()
     assert distance(tmp_path / "run", tmp_path / "whole") < 1e-6
     assert metrics(tmp_path / "run")[-1]["valid/count"] == 2
 
@@ -94,7 +96,7 @@ def test_recomputing_changes_no_bit(data, tmp_path):
 
 @full
 def test_a_mistake_is_reported_once(data, tmp_path):
-    said = Command("toy", data, "--out", tmp_path / "run", "--processes 2 --freeze x").finish(2)
-    assert said.splitlines() == [said.strip()]
-    assert "matches nothing" in said
+    output = Command("toy", data, "--out", tmp_path / "run", "--processes 2 --freeze x").finish(2)
+    assert output.splitlines() == [output.strip()]
+    assert "matches nothing" in output
     assert not (tmp_path / "run").exists()

@@ -2,11 +2,9 @@
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
-import soundfile
 import yaml
 from huggingface_hub import ModelCard
 from hypothesis import given
@@ -18,6 +16,8 @@ from trainloom import Stopped
 from trainloom.engine.report import charts, history
 from trainloom.engine.report.remarks import remarks
 from trainloom.engine.report.samples import marked
+from trainloom.engine.reporter import format_throughput
+from trainloom.recipes.asr.recipe import Asr
 
 MARKUP = '<img src=x onerror="alert(1)">'
 
@@ -83,13 +83,13 @@ def test_a_long_history_keeps_its_size_its_sums_and_its_spikes(tmp_path, monkeyp
     losses = np.random.default_rng(0).random(5000)
     losses[1234] = 99
     lines = [{"step": step, "loss": loss} for step, loss in enumerate(losses.tolist(), 1)]
-    whole = written(path := tmp_path / "m.jsonl", lines).curves["loss"]
+    at_once = written(path := tmp_path / "m.jsonl", lines).curves["loss"]
     text, growing = path.read_bytes(), history.History(path)
     for end in (0, 1001, 70_003, len(text)):  # in the middle of lines
         path.write_bytes(text[:end])
         curve = growing.update().curves["loss"]
-    assert history.POINTS / 2 < len(curve.steps) <= history.POINTS
-    assert curve.means == pytest.approx(whole.means)
+    assert history.MAX_POINTS / 2 < len(curve.steps) <= history.MAX_POINTS
+    assert curve.means == pytest.approx(at_once.means)
     assert (curve.sums.sum(), curve.highs.max()) == pytest.approx((losses.sum(), 99))
 
 
@@ -98,7 +98,7 @@ def test_any_curve_stays_inside_its_chart(values, log):
     (curve := history.Curve()).extend(np.arange(1.0, len(values) + 1), np.array(values))
     chart = charts.chart("", {0: curve}, log)
     assert all(0 <= y <= charts.HEIGHT for _, y, _ in chart.lines[0].dots)
-    assert 1 < len(chart.up) < 16
+    assert 1 < len(chart.y_ticks) < 16
 
 
 @pytest.mark.parametrize(
@@ -115,24 +115,39 @@ def test_any_curve_stays_inside_its_chart(values, log):
 )
 def test_remarks(scores, more, expected, tmp_path):
     lines = [{"step": s, "loss": 1 / s, "valid/cer": x, **more} for s, x in enumerate(scores, 1)]
-    found = list(remarks(written(tmp_path / "m.jsonl", lines), "cer", False))
-    assert all(part in remark for part, remark in zip(expected, found, strict=True))
+    actual = list(remarks(written(tmp_path / "m.jsonl", lines), "cer", False))
+    assert all(part in remark for part, remark in zip(expected, actual, strict=True))
 
 
-def test_only_a_silent_recogniser_is_called_blank(corpus, trained, tmp_path):
-    noise = shutil.copytree(corpus, tmp_path / "noise")
-    for path in noise.glob("*.wav"):
-        soundfile.write(path, np.random.default_rng(int(path.stem)).normal(0, 0.1, 24000), 16000)
-    train("asr", noise, tmp_path / "run", 25, "--decode.blank-penalty", 0)
-    assert "all blanks" in page(tmp_path / "run")
-    assert "all blanks" not in page(trained)
+@pytest.mark.parametrize("silent", [True, False])
+def test_only_a_silent_recogniser_is_called_blank(corpus, run, monkeypatch, silent):
+    evaluate = Asr.evaluate
+
+    def scripted(*args):
+        records = evaluate(*args)
+        return [
+            record._replace(prediction="" if silent else record.reference) for record in records
+        ]
+
+    monkeypatch.setattr(Asr, "evaluate", scripted)
+    train("asr", corpus, run, 1)
+    assert ("all blanks" in page(run)) == silent
+
+
+def test_throughput_of_audio_is_a_multiple_of_real_time(data, trained, run):
+    assert format_throughput(5.2, "seconds") == "5× real time"
+    assert format_throughput(0.4, "seconds") == "0.4× real time"
+    assert format_throughput(1234.0, "tokens") == "1,234 tokens/s"
+    assert "throughput, × real time" in page(trained)
+    toy.train(data, run)
+    assert "throughput, in examples/s" in page(run)
 
 
 @given(st.text("ab ", max_size=12), st.text("ab ", max_size=12))
-def test_marking_keeps_both_texts_and_marks_only_differences(said, heard):
-    sides = marked({"said": said, "heard": heard}).values()
-    assert ["".join(text for text, _ in side) for side in sides] == [said, heard]
-    assert any(differs for side in sides for _, differs in side) == (said != heard)
+def test_marking_keeps_both_texts_and_marks_only_differences(reference, prediction):
+    sides = marked({"reference": reference, "prediction": prediction}).values()
+    assert ["".join(text for text, _ in side) for side in sides] == [reference, prediction]
+    assert any(differs for side in sides for _, differs in side) == (reference != prediction)
 
 
 def test_the_card_is_the_hubs_kind_and_names_no_folder(corpus, trained):

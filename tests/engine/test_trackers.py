@@ -42,8 +42,10 @@ def test_tensorboard_gets_one_curve(data, run, illustrated):
 
     assert "without" not in with_lost_steps(data, run, log__tensorboard=True)
     events = EventAccumulator(str(run / "tensorboard")).Reload()
-    curve = {one.step: float(make_ndarray(one.tensor_proto)) for one in events.Tensors("loss")}
-    assert [one.step for one in events.Tensors("loss")] == [2, 4, 6, 8, 10, 12]
+    curve = {
+        event.step: float(make_ndarray(event.tensor_proto)) for event in events.Tensors("loss")
+    }
+    assert [event.step for event in events.Tensors("loss")] == [2, 4, 6, 8, 10, 12]
     assert curve == pytest.approx({line["step"]: line["loss"] for line in metrics(run)})
     assert list(events.PluginTagToContent("audio")) == ["samples/1.wav"]
     assert list(events.PluginTagToContent("images")) == ["samples/1.png"]
@@ -55,14 +57,15 @@ def records(path):
     """W&B's offline log: a header of 7 bytes, then LevelDB's blocks."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    raw, at, whole = path.read_bytes(), 7, b""
-    while at + 7 <= len(raw):
-        size, kind = int.from_bytes(raw[at + 4 : at + 6], "little"), raw[at + 6]
-        whole, at = whole + raw[at + 7 : at + 7 + size], at + 7 + size
-        at += -at % 2**15 if -at % 2**15 < 7 else 0
-        if kind in (1, 4):
-            yield Record.FromString(whole)
-            whole = b""
+    raw = path.read_bytes()
+    offset, payload = 7, b""
+    while offset + 7 <= len(raw):
+        size, chunk_type = int.from_bytes(raw[offset + 4 : offset + 6], "little"), raw[offset + 6]
+        payload, offset = payload + raw[offset + 7 : offset + 7 + size], offset + 7 + size
+        offset += -offset % 2**15 if -offset % 2**15 < 7 else 0
+        if chunk_type in (1, 4):
+            yield Record.FromString(payload)
+            payload = b""
 
 
 @pytest.mark.full
@@ -79,20 +82,22 @@ def test_wandb_gets_one_run_and_the_folder_no_key(data, run, illustrated, tmp_pa
     finally:
         wandb.teardown()
     logs = sorted((tmp_path / "wandb").glob("offline-run-*/*.wandb"))
-    every = [record for path in logs for record in records(path)]
-    runs = [one.run for one in every if one.HasField("run")]
+    entries = [record for path in logs for record in records(path)]
+    runs = [entry.run for entry in entries if entry.HasField("run")]
     (identity,) = {(x.project, x.entity, x.run_group, x.display_name, x.run_id) for x in runs}
     assert len(logs) == 2
-    assert all(one.resume for one in runs)
+    assert all(entry.resume for entry in runs)
     assert identity[:4] == ("project", "entity", "group", "name")
     rows = [
-        {item.key or "/".join(item.nested_key): item.value_json for item in one.history.item}
-        for one in every
-        if one.HasField("history")
+        {item.key or "/".join(item.nested_key): item.value_json for item in entry.history.item}
+        for entry in entries
+        if entry.HasField("history")
     ]
     curve = {json.loads(row["_step"]): json.loads(row["loss"]) for row in rows}
     assert curve == pytest.approx({line["step"]: line["loss"] for line in metrics(run)})
-    assert all(kind in str(rows[-1]) for kind in ("audio-file", "image-file", "table-file"))
+    assert all(
+        media_type in str(rows[-1]) for media_type in ("audio-file", "image-file", "table-file")
+    )
     assert not any(SECRET.encode() in content for content in contents(run).values())
 
 
@@ -113,9 +118,9 @@ def test_a_failing_tracker_does_not_stop_training(fault, data, run, monkeypatch)
     else:
         monkeypatch.setattr(trackers, "TensorBoard", Faulty)
     monkeypatch.setattr(trackers, "CLOSING_SECONDS", 0.1 if fault == "hangs" else 30)
-    said = toy.train(data, run, log__tensorboard=True)
+    output = toy.train(data, run, log__tensorboard=True)
     released.set()
     why = {"missing": "pip install tensorboard", "raises": "out of order", "hangs": "not finished"}
-    assert why[fault] in said
-    assert said.count("Going on without TensorBoard") == 1
+    assert why[fault] in output
+    assert output.count("Going on without TensorBoard") == 1
     assert (run / "model" / "model.safetensors").exists()

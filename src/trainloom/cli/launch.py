@@ -1,4 +1,4 @@
-"""`--processes N`: start the ranks of one machine, pass signals on, and leave none behind."""
+"""`--processes N`: start this machine's ranks, forward signals, and leave no orphans."""
 
 import multiprocessing
 import os
@@ -14,25 +14,25 @@ from trainloom.engine.distributed.processes import block_signals, die_with_paren
 from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import ExitReason, ProcessFailure
 
-GRACE_SECONDS = 3.0  # for the other ranks to leave by themselves, once one has failed
+GRACE_SECONDS = 3.0  # for the other ranks to exit on their own, once one has failed
 
-# Runs a command, hands any ending to the callback, and returns the exit status.
+# Runs a command, passes any exit reason to the callback, and returns the exit status.
 Command = Callable[[Sequence[str], Callable[[ExitReason], None]], int]
 
 
-def launch(command: Command, words: Sequence[str], processes: int, stop: Stop) -> None:
-    """Raises the first ending that any rank reports, so that it is printed once."""
+def launch(command: Command, argv: Sequence[str], processes: int, stop: Stop) -> None:
+    """Raises the first exit reason that any rank reports, so that it is printed once."""
     context = multiprocessing.get_context("spawn")
-    endings, report = context.Pipe(duplex=False)
+    exit_reasons, report = context.Pipe(duplex=False)
     with socket.create_server(("127.0.0.1", 0)) as listener, stop.deferred():
-        shared = _environment(processes, listener.getsockname()[1])
-        handed = None if sys.platform == "win32" else listener
-        if not handed:  # there a socket is no file descriptor, so rank 0 binds the port itself
+        environment = _environment(processes, listener.getsockname()[1])
+        inherited = None if sys.platform == "win32" else listener
+        if not inherited:  # there a socket is no file descriptor, so rank 0 binds the port itself
             listener.close()
         ranks: list[BaseProcess] = [
             context.Process(
-                target=_rank,
-                args=(command, words, shared, rank, handed if rank == 0 else None, report),
+                target=_run_rank,
+                args=(command, argv, environment, rank, inherited if rank == 0 else None, report),
             )
             for rank in range(processes)
         ]
@@ -48,8 +48,8 @@ def launch(command: Command, words: Sequence[str], processes: int, stop: Stop) -
                     process.join()
     if killed:
         raise ProcessFailure(f"{killed} Run the same command to go on from the last checkpoint.")
-    if endings.poll():
-        raise endings.recv()
+    if exit_reasons.poll():
+        raise exit_reasons.recv()
     if any(process.exitcode for process in ranks):
         raise ProcessFailure("A rank failed. Its own output is above.")
 
@@ -67,9 +67,9 @@ def _environment(processes: int, port: int) -> dict[str, str]:
     }
 
 
-def _rank(
+def _run_rank(
     command: Command,
-    words: Sequence[str],
+    argv: Sequence[str],
     environment: dict[str, str],
     rank: int,
     listener: socket.socket | None,
@@ -79,12 +79,12 @@ def _rank(
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
     if listener:
         os.environ["TRAINLOOM_STORE_FD"] = str(listener.detach())
-    sys.exit(command(words, report.send))
+    sys.exit(command(argv, report.send))
 
 
 def _supervise(ranks: list[BaseProcess], stop: Stop) -> str | None:
-    """Wait for the ranks. Returns a sentence if one was killed, since it could not report that."""
-    told, deadline = False, None
+    """Wait for the ranks. Returns a message if one was killed, since it could not report that."""
+    stop_sent, deadline = False, None
     while True:
         statuses = [process.exitcode for process in ranks]
         for rank, status in enumerate(statuses):
@@ -96,8 +96,8 @@ def _supervise(ranks: list[BaseProcess], stop: Stop) -> str | None:
         if None not in statuses or (deadline and time.monotonic() > deadline):
             return None
         alive = [p for p, status in zip(ranks, statuses, strict=True) if status is None]
-        if stop.requested and not told and sys.platform != "win32":  # there Ctrl-C reaches all
-            told = True
+        if stop.requested and not stop_sent and sys.platform != "win32":  # there Ctrl-C reaches all
+            stop_sent = True
             for process in alive:
                 process.terminate()
         wait([process.sentinel for process in alive], timeout=0.1)

@@ -19,11 +19,11 @@ from trainloom.errors import ExitReason, Stopped, TrainloomError
 from trainloom.terminal import Terminal, printable
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    return _run(sys.argv[1:] if words is None else words, _print_ending)
+def main(argv: Sequence[str] | None = None) -> int:
+    return _run(sys.argv[1:] if argv is None else argv, _print_exit_reason)
 
 
-def _run(words: Sequence[str], say: Callable[[ExitReason], None]) -> int:
+def _run(argv: Sequence[str], report_exit: Callable[[ExitReason], None]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -31,22 +31,22 @@ def _run(words: Sequence[str], say: Callable[[ExitReason], None]) -> int:
         os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     stop, is_rank = Stop(), "RANK" in os.environ
     try:
-        with _signals_stop(stop):
-            args = parse(words)
+        with _stop_on_signals(stop):
+            args = parse(argv)
             if args.command == "train" and args.processes > 1 and not is_rank:
-                launch(_run, words, args.processes, stop)
+                launch(_run, argv, args.processes, stop)
                 return 0
-            _execute(args, Terminal(say), stop)
+            _execute(args, Terminal(report_exit), stop)
     except BrokenPipeError:  # as in `trainloom transcribe ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (TrainloomError, Stopped, PermissionError) as error:
-        ending = TrainloomError(error) if isinstance(error, PermissionError) else error
-        say(ending)
+        reason = TrainloomError(error) if isinstance(error, PermissionError) else error
+        report_exit(reason)
         if "torch" in sys.modules and sys.modules["torch"].distributed.is_initialized():
             sys.stderr.flush()
-            os._exit(ending.status)  # tearing down a broken process group can hang or abort
-        return ending.status
+            os._exit(reason.status)  # tearing down a broken process group can hang or abort
+        return reason.status
     return 0
 
 
@@ -57,16 +57,16 @@ def _execute(args: Namespace, terminal: Terminal, stop: Stop) -> None:
             importlib.import_module("torch")
         if stop.requested:
             stop.request()
-    command.run(args, Context(terminal, stop, lambda words: _execute(parse(words), terminal, stop)))
+    command.run(args, Context(terminal, stop, lambda argv: _execute(parse(argv), terminal, stop)))
 
 
-def _print_ending(ending: ExitReason) -> None:
-    prefix = "" if isinstance(ending, Stopped) else "error: "
-    print(prefix + printable(str(ending)), file=sys.stderr, flush=True)
+def _print_exit_reason(reason: ExitReason) -> None:
+    prefix = "" if isinstance(reason, Stopped) else "error: "
+    print(prefix + printable(str(reason)), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def _signals_stop(stop: Stop) -> Iterator[None]:
+def _stop_on_signals(stop: Stop) -> Iterator[None]:
     interrupts = 0
 
     def handle(number: int, _frame: FrameType | None) -> None:
@@ -77,10 +77,10 @@ def _signals_stop(stop: Stop) -> Iterator[None]:
         if not stop.requested:
             stop.request()
 
-    before = {number: signal.signal(number, handle) for number in processes.STOP_SIGNALS}
+    previous_handlers = {number: signal.signal(number, handle) for number in processes.STOP_SIGNALS}
     try:
         processes.unblock_signals()
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

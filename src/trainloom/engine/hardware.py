@@ -31,57 +31,64 @@ class Hardware:
         return torch.autocast(self.device.type, _DTYPES[self.precision] if mixed else None, mixed)
 
     def move(self, batch: dict[str, Any]) -> dict[str, Any]:
-        overlap = self.device.type == "cuda"
+        non_blocking = self.device.type == "cuda"
         return {
-            key: value.to(self.device, non_blocking=overlap) if torch.is_tensor(value) else value
+            key: value.to(self.device, non_blocking=non_blocking)
+            if torch.is_tensor(value)
+            else value
             for key, value in batch.items()
         }
 
     def wait(self) -> None:
-        """Let the device finish its queue, so that a clock reading means something."""
+        """Synchronize with the device, so that timings are meaningful."""
         torch.get_device_module(self.device).synchronize()
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
         count = torch.get_num_threads()
-        threads = f", {count} thread{'s' * (count > 1)}" if self.device.type == "cpu" else ""
+        noun = "threads" if count > 1 else "thread"
+        threads = f", {count} {noun}" if self.device.type == "cpu" else ""
         return f"{self.device.type}, {self.precision}{threads}"
 
 
 def set_up(config: HardwareConfig, local_rank: int = 0) -> Hardware:
     """Resolve every `auto`, and configure PyTorch to match."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    kind = next(filter(present.get, present)) if config.device == "auto" else config.device
-    if not present[kind]:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    device_type = (
+        next(filter(available.get, available)) if config.device == "auto" else config.device
+    )
+    if not available[device_type]:
         raise TrainloomError(
-            f"PyTorch {torch.__version__} finds no {kind} device here. "
+            f"PyTorch {torch.__version__} finds no {device_type} device here. "
             "Use --hardware.device auto, or install a build of PyTorch for your device."
         )
     if config.threads:
         torch.set_num_threads(config.threads)
-    if kind == "cuda":
+    if device_type == "cuda":
         # Slurm can show each task only its own GPU.
-        visible, alone = torch.cuda.device_count(), "SLURM_LOCALID" in os.environ
-        if local_rank >= visible and not (alone and visible == 1):
+        visible, under_slurm = torch.cuda.device_count(), "SLURM_LOCALID" in os.environ
+        if local_rank >= visible and not (under_slurm and visible == 1):
             raise TrainloomError(f"This machine has {visible} GPUs. Start one process for each.")
         torch.cuda.set_device(local_rank % visible)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
         torch.backends.cudnn.benchmark = config.autotune and not config.deterministic
-    if kind == "cpu":
+    if device_type == "cpu":
         _keep_freed_memory()
     if config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if config.deterministic != torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(config.deterministic)
 
-    precision = _native_precision(kind) if config.precision == "auto" else config.precision
+    precision = _native_precision(device_type) if config.precision == "auto" else config.precision
     workers = config.workers
     if workers is None:  # on a CPU, workers would only take cores from the model
         workers = (
-            min(4, (os.cpu_count() or 1) // torch.cuda.device_count() - 1) if kind == "cuda" else 0
+            min(4, (os.cpu_count() or 1) // torch.cuda.device_count() - 1)
+            if device_type == "cuda"
+            else 0
         )
-    return Hardware(torch.device(kind), precision, max(workers, 0))
+    return Hardware(torch.device(device_type), precision, max(workers, 0))
 
 
 def _keep_freed_memory() -> None:
@@ -92,9 +99,9 @@ def _keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 1 << 25)
 
 
-def _native_precision(kind: str) -> str:
-    if kind == "cuda":
+def _native_precision(device_type: str) -> str:
+    if device_type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if kind == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    if device_type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
         return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
     return "fp32"

@@ -24,12 +24,13 @@ from trainloom.engine.optim.optimizers import Optimizers
 from trainloom.engine.recipe import DEFAULT_BLOCK_LISTS, Batch, Recipe
 from trainloom.errors import TrainloomError, abridge, suggest
 
-FIRST_LOSS_SCALE, LOSS_SCALE_PATIENCE = 2.0**14, 1000
-_LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+INITIAL_LOSS_SCALE = 2.0**14
+LOSS_SCALE_GROWTH_INTERVAL = 1000  # finite updates in a row
+_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 
 class UpdateResult(NamedTuple):
-    """What an update came to. It stays on the device until someone needs to read it."""
+    """Losses, gradient norm and loss scale of one update, left on the device."""
 
     step: int
     terms: list[str]
@@ -37,7 +38,7 @@ class UpdateResult(NamedTuple):
 
 
 class Objective(nn.Module):
-    """The recipe's use of the model, as a module, since DDP and FSDP2 need a `forward` to hook."""
+    """The recipe's loss and evaluation as a module, since DDP and FSDP2 hook a `forward`."""
 
     def __init__(self, recipe: Recipe[Any], model: nn.Module) -> None:
         super().__init__()
@@ -48,7 +49,7 @@ class Objective(nn.Module):
 
 
 class Learner:
-    """A model with everything that its next update depends on."""
+    """A model with its optimizers, EMA and loss scale: all that the next update depends on."""
 
     def __init__(
         self, recipe: Recipe[Any], build: Callable[[], nn.Module], hardware: Hardware, world: World
@@ -56,33 +57,33 @@ class Learner:
         config, device = recipe.config, hardware.device
         self.config, self.hardware, self.world = config, hardware, world
         sharded = config.hardware.shard and world.size > 1
-        self.layout = layout = (FullySharded if sharded else DataParallel)(world, device)
+        self.parallel = parallel = (FullySharded if sharded else DataParallel)(world, device)
         with torch.device("meta") if sharded else contextlib.nullcontext():
             self.model = model = recipe.build_model() if sharded else build()
         self._frozen = recipe.frozen()
         freeze(model, self._frozen)
         self.objective = Objective(recipe, model)
         blocks = _blocks(recipe, model)
-        layout.place(self.objective, blocks)
-        if isinstance(layout, FullySharded):
-            layout.fill(model, build)
+        parallel.to_device(self.objective, blocks)
+        if isinstance(parallel, FullySharded):
+            parallel.broadcast_weights(model, build)
         if config.hardware.recompute:
             recompute_blocks(blocks)
         training_mode(model, self._frozen)
         if config.hardware.compile:
-            # Alike blocks share one compilation, and a recipe's host-side code stays out of it.
+            # Identical blocks share one compilation, and a recipe's host-side code stays out of it.
             for module in blocks or [model]:
                 module.compile(dynamic=None if module is model else True)
-        self._wrapped = layout.wrap(self.objective)
+        self._wrapped = parallel.wrap(self.objective)
 
         self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
-        self.weights = {name: layout.local(weight) for name, weight in self._trainable.items()}
+        self.weights = {name: parallel.local(weight) for name, weight in self._trainable.items()}
         self.optimizers = Optimizers(
             model,
             self.weights,
             config.optim,
             recipe.outer_modules,
-            layout,
+            parallel,
             hardware.precision,
             recipe.optimizer_group,
         )
@@ -95,19 +96,19 @@ class Learner:
         decay = config.optim.ema_decay
         self.average = None if decay is None else Ema(self.weights | self.statistics, decay)
         self.scaled = hardware.precision == "fp16"
-        self.loss_scale = torch.tensor(FIRST_LOSS_SCALE if self.scaled else 1.0).to(device)
-        self.calm_steps = torch.zeros((), device=device)
+        self.loss_scale = torch.tensor(INITIAL_LOSS_SCALE if self.scaled else 1.0).to(device)
+        self.calm_steps = torch.zeros((), device=device)  # since the loss scale last changed
 
-    def update(self, work: RankBatch, lr_factor: float) -> UpdateResult:
+    def update(self, rank_batch: RankBatch, lr_factor: float) -> UpdateResult:
         """A non-finite loss or gradient leaves weights, moments and batch statistics unchanged."""
         statistics = list(self.statistics.values())
-        before = torch.cat(statistics) if statistics else None
-        losses = self.accumulate(work)
+        old_statistics = torch.cat(statistics) if statistics else None
+        losses = self.accumulate(rank_batch)
 
-        self.world.doing(f"updating the weights at step {work.step + 1}", order=2)
+        self.world.report_progress(f"updating the weights at step {rank_batch.step + 1}", order=2)
         grads = self.take_gradients()
-        square = nn.utils.get_total_norm(grads).square()
-        norm = self.layout.total(square).sqrt() / self.loss_scale
+        squared_norm = nn.utils.get_total_norm(grads).square()
+        norm = self.parallel.sum_over_shards(squared_norm).sqrt() / self.loss_scale
         finite = (norm + losses.sum()).isfinite()
         factor = 1 / self.loss_scale
         if self.config.optim.clip_norm is not None:
@@ -115,36 +116,38 @@ class Learner:
         torch._foreach_mul_(grads, torch.where(finite, factor, 0))
         self.optimizers.step(grads, lr_factor, skip=(~finite).float())
 
-        if before is not None:
-            kept = torch.where(finite, torch.cat(statistics), before)
+        if old_statistics is not None:
+            kept = torch.where(finite, torch.cat(statistics), old_statistics)
             if self.world.size > 1:  # so that every rank validates and saves the same model
                 dist.broadcast(kept, 0)
-            torch._foreach_copy_(statistics, kept.split([len(one) for one in statistics]))
+            torch._foreach_copy_(statistics, kept.split([len(buffer) for buffer in statistics]))
         if self.average:
-            self.average.update(work.step)
+            self.average.update(rank_batch.step)
         values = torch.cat([losses, torch.stack([norm, self.loss_scale])])
         if self.scaled:
             self._adjust_loss_scale(finite)
-        return UpdateResult(work.step, list(work.counts), values)
+        return UpdateResult(rank_batch.step, list(rank_batch.counts), values)
 
-    def accumulate(self, work: RankBatch) -> Tensor:
+    def accumulate(self, rank_batch: RankBatch) -> Tensor:
         """Leave the gradient of the global batch on the weights, and return its loss terms."""
         world, device = self.world, self.hardware.device
-        counts = dict(zip(work.counts, world.sum(list(work.counts.values())), strict=True))
+        counts = dict(
+            zip(rank_batch.counts, world.sum(list(rank_batch.counts.values())), strict=True)
+        )
         losses = torch.zeros(len(counts), device=device)
-        for number, (batch, place, weight) in enumerate(work.micro_batches, 1):
-            last = number == len(work.micro_batches)
-            seed_torch(device, self.config.seed, Stream.DROPOUT, work.step, place)
-            with contextlib.nullcontext() if last else self.layout.accumulating(self._wrapped):
-                self._doing("forward", work, number)
+        for number, (batch, position, weight) in enumerate(rank_batch.micro_batches, 1):
+            last = number == len(rank_batch.micro_batches)
+            seed_torch(device, self.config.seed, Stream.DROPOUT, rank_batch.step, position)
+            with contextlib.nullcontext() if last else self.parallel.accumulating(self._wrapped):
+                self._report_pass("forward", rank_batch, number)
                 with self.hardware.autocast():
                     sums = self._wrapped(self.hardware.move(batch))
                 _require_same_terms(sums, counts)
                 terms = torch.stack(
                     [sums[k].float() * (weight / (n or 1)) for k, n in counts.items()]
                 )
-                self._doing("backward", work, number)
-                with self._statistics_held():
+                self._report_pass("backward", rank_batch, number)
+                with self._preserve_statistics():
                     # DDP and FSDP2 divide by the number of ranks, and the counts already have.
                     (terms.sum() * (self.loss_scale * world.size)).backward()
             losses += terms.detach()
@@ -153,34 +156,36 @@ class Learner:
         return losses
 
     def take_gradients(self) -> list[Tensor]:
-        """Local gradients in the order of `weights`. An unused weight's is zero, in any layout."""
+        """Pop the local gradients, in the order of `weights`. An unused weight's is zero."""
         grads = []
         for name, weight in self._trainable.items():
             grad, weight.grad = weight.grad, None
             grads.append(
-                torch.zeros_like(self.weights[name]) if grad is None else self.layout.local(grad)
+                torch.zeros_like(self.weights[name]) if grad is None else self.parallel.local(grad)
             )
         return grads
 
-    def _doing(self, what: str, work: RankBatch, number: int) -> None:
+    def _report_pass(self, phase: str, rank_batch: RankBatch, number: int) -> None:
         # Counted from the end, so that ranks with fewer micro-batches still compare.
-        order = 2 * (number - len(work.micro_batches)) + (what == "backward")
-        self.world.doing(f"computing the {what} pass of step {work.step + 1}", order=order)
+        order = 2 * (number - len(rank_batch.micro_batches)) + (phase == "backward")
+        self.world.report_progress(
+            f"computing the {phase} pass of step {rank_batch.step + 1}", order=order
+        )
 
     @contextlib.contextmanager
-    def _statistics_held(self) -> Iterator[None]:
-        """A recomputed forward pass must not count in batch statistics again."""
-        held = (
+    def _preserve_statistics(self) -> Iterator[None]:
+        """Restores the batch statistics, so that a recomputed forward pass does not count twice."""
+        buffers = (
             [*self.statistics.values(), *self._counters] if self.config.hardware.recompute else []
         )
-        saved = [buffer.clone() for buffer in held]
+        saved = [buffer.clone() for buffer in buffers]
         yield
-        if held:
-            torch._foreach_copy_(held, saved)
+        if buffers:
+            torch._foreach_copy_(buffers, saved)
 
     def _adjust_loss_scale(self, finite: Tensor) -> None:
-        """Halve the scale after an overflow, and double it after a long calm."""
-        self.calm_steps = (self.calm_steps + 1) * finite % LOSS_SCALE_PATIENCE
+        """Halve the scale after an overflow, and double it after a long run without one."""
+        self.calm_steps = (self.calm_steps + 1) * finite % LOSS_SCALE_GROWTH_INTERVAL
         change = torch.where(finite, 1.0 + (self.calm_steps == 0), 0.5)
         self.loss_scale = (self.loss_scale * change).clamp(1.0, 2.0**24)
 
@@ -204,7 +209,9 @@ def _blocks(recipe: Recipe[Any], model: nn.Module) -> list[nn.Module]:
         for name in names:
             if not blocks_of(model, [name]):
                 lists = [
-                    path for path, module in model.named_modules() if isinstance(module, _LISTS)
+                    path
+                    for path, module in model.named_modules()
+                    if isinstance(module, _CONTAINERS)
                 ]
                 raise TrainloomError(
                     f"The recipe's `block_lists` has {name}, which is no module list of its model. "

@@ -20,7 +20,7 @@ from trainloom.errors import ProcessFailure
 
 class MicroBatch(NamedTuple):
     batch: Batch
-    place: int  # of its first example in the global batch, to seed dropout
+    position: int  # of its first example in the global batch, to seed dropout
     weight: int  # 0 for a filler, which only keeps a rank in step with the others
 
 
@@ -34,7 +34,7 @@ class RankBatch(NamedTuple):
 
 @dataclass
 class BatchLoader(Dataset[RankBatch]):
-    """All the work of one rank, indexed by step."""
+    """One rank's batches, indexed by step."""
 
     recipe: Recipe[Any]
     split: Split
@@ -45,21 +45,25 @@ class BatchLoader(Dataset[RankBatch]):
 
     def __getitem__(self, step: int) -> RankBatch:
         indices = self.plan.batch(step)
-        dealt = self.plan.deal(indices, self.ranks)
+        assigned = self.plan.assign_to_ranks(indices, self.ranks)
 
         def micro_batch(positions: list[int], weight: int) -> MicroBatch:
             batch = self._collate(step, positions, indices[positions].tolist())
             return MicroBatch(batch, positions[0], weight)
 
-        own = [micro_batch(positions.tolist(), 1) for positions in dealt[self.rank]]
-        if missing := max(0, (max(map(len, dealt)) if self.lockstep else 1) - len(own)):
+        micro_batches = [micro_batch(positions.tolist(), 1) for positions in assigned[self.rank]]
+        if missing := max(
+            0, (max(map(len, assigned)) if self.lockstep else 1) - len(micro_batches)
+        ):
             shortest = int(self.plan.lengths[indices].argmin())
-            own += [micro_batch([shortest], 0) for _ in range(missing)]
-        return self._work(step, own)
+            micro_batches += [micro_batch([shortest], 0) for _ in range(missing)]
+        return self._with_counts(step, micro_batches)
 
     def repeated(self, index: int, count: int) -> RankBatch:
-        """One micro-batch of `count` copies of an example, for trials."""
-        return self._work(0, [MicroBatch(self._collate(0, range(count), [index] * count), 0, 1)])
+        """One micro-batch of `count` copies of an example, for probing memory."""
+        return self._with_counts(
+            0, [MicroBatch(self._collate(0, range(count), [index] * count), 0, 1)]
+        )
 
     def _collate(self, step: int, positions: Iterable[int], indices: list[int]) -> Batch:
         rngs = [generator(self.plan.seed, Stream.EXAMPLE, step, position) for position in positions]
@@ -68,7 +72,7 @@ class BatchLoader(Dataset[RankBatch]):
         ]
         return self.recipe.collate(items) | {"step": step}
 
-    def _work(self, step: int, micro_batches: list[MicroBatch]) -> RankBatch:
+    def _with_counts(self, step: int, micro_batches: list[MicroBatch]) -> RankBatch:
         counts: dict[str, float] = {}
         for batch, _, weight in micro_batches:
             for name, count in self.recipe.counts(batch).items():
@@ -77,7 +81,7 @@ class BatchLoader(Dataset[RankBatch]):
 
     @contextlib.contextmanager
     def stream(self, steps: Sequence[int], hardware: Hardware) -> Iterator[Iterator[RankBatch]]:
-        """The work of `steps` in order, loaded ahead if there are workers."""
+        """The batches of `steps` in order, prefetched if there are workers."""
         if not hardware.workers or not steps:
             yield (self[step] for step in steps)
             return
@@ -99,27 +103,28 @@ class BatchLoader(Dataset[RankBatch]):
         try:
             yield iterator
         except Exception as error:
-            # The DataLoader reports a dead worker from a signal handler, so at any line of ours.
+            # The DataLoader reports a dead worker from a signal handler, so at any line.
             if isinstance(error, OSError | EOFError):
                 _await_death(workers)
             if dead := [number for number, worker in enumerate(workers) if worker.exitcode]:
-                number, what = dead[0], "died"
+                number, problem = dead[0], "died"
             elif "DataLoader timed out" in str(error):
                 number = iterator._rcvd_idx % len(workers)
-                what = f"hung for over --hardware.timeout-seconds {timeout:g}"
+                problem = f"hung for over --hardware.timeout-seconds {timeout:g}"
             else:
                 raise
+            pid = workers[number].pid
             raise ProcessFailure(
-                f"Loader worker {number} of rank {self.rank} (pid {workers[number].pid}) {what}. "
+                f"Loader worker {number} of rank {self.rank} (pid {pid}) {problem}. "
                 "Run the same command to go on. If memory ran out, lower --hardware.workers."
             ) from None
         finally:
             _end_workers(iterator)
 
 
-def _unchanged(work: Any) -> Any:
-    """Stands in for the default, which would turn NumPy arrays into tensors."""
-    return work
+def _unchanged(rank_batch: Any) -> Any:
+    """Replaces the default `collate_fn`, which would turn NumPy arrays into tensors."""
+    return rank_batch
 
 
 def _start_worker(_worker: int) -> None:

@@ -17,7 +17,7 @@ from trainloom.engine.recipe import Recipe
 from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.page import RunReport, write_page
 from trainloom.engine.report.trackers import tracking
-from trainloom.engine.reporter import Reporter, Scores
+from trainloom.engine.reporter import Reporter, Scores, format_throughput
 from trainloom.engine.runs import state
 from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
 from trainloom.engine.runs.run import Run
@@ -30,23 +30,24 @@ from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
 
 
 def train(
-    kind: type[Recipe[Any]],
+    recipe_class: type[Recipe[Any]],
     config: Config,
     run: Run,
     reporter: Reporter,
     stop: Stop,
     importers: Sequence[Importer[Any]] = (),
 ) -> None:
-    """Bring `run` to its end from wherever it stands."""
-    place = RankInfo.from_environment()
-    hardware = set_up(config.hardware, place.local_rank)
+    """Start or resume `run`, and train it to its last step."""
+    rank_info = RankInfo.from_environment()
+    hardware = set_up(config.hardware, rank_info.local_rank)
+    timeout = config.hardware.timeout_seconds
     with (
-        process_group(place, hardware.device, config.hardware.timeout_seconds, reporter) as world,
-        run.locked() if world.leads else contextlib.nullcontext(),
+        process_group(rank_info, hardware.device, timeout, reporter) as world,
+        run.locked() if world.is_main else contextlib.nullcontext(),
     ):
-        reporter = reporter if world.leads else Reporter()
+        reporter = reporter if world.is_main else Reporter()
         with out_of_memory(_memory_advice(config.batch)):
-            job = Starter(kind, run, hardware, world, reporter, importers).start(config)
+            job = Starter(recipe_class, run, hardware, world, reporter, importers).start(config)
         if job is None:
             reporter.note(f"{run.folder} is finished already.")
             return
@@ -74,14 +75,15 @@ class _Loop:
         self.config = self.recipe.config
         self.step: int = job.state.get("step", 0)  # updates done
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
-        tally = RunningTotals(**job.state.get("tally", {}))
-        self.journal = MetricsLog(run.metrics, job.steps, tally, reporter)
-        self.writer, self.history = CheckpointWriter(run, job.learner), History(run.metrics)
+        totals = RunningTotals(**job.state.get("tally", {}))
+        self.metrics_log = MetricsLog(run.metrics, job.steps, totals, reporter)
+        self.writer = CheckpointWriter(run, job.learner)
+        self.history = History(run.metrics)
         self.saved_at = time.monotonic()
 
     def run_to_end(self) -> None:
-        self.journal.rewind(self.step)
-        tracked = self.config if self.world.leads else Config()
+        self.metrics_log.rewind(self.step)
+        tracked = self.config if self.world.is_main else Config()
         with tracking(tracked, self.run, self.step, self.reporter) as track:
             try:
                 self._take_steps(track)
@@ -90,12 +92,12 @@ class _Loop:
                     self.writer.wait()  # the checkpoint in flight is a good one
                 raise
             finally:
-                self._report()
+                self._write_report()
             self.writer.wait()
             if self.step == self.config.steps:
                 self._write_model()
-            self.world.doing("closing the trackers", patient=True)
-        self.world.any(True)  # a rank that left now would have rank 0 killed
+            self.world.report_progress("closing the trackers", no_timeout=True)
+        self.world.any(True)  # a rank that exited now would have rank 0 killed
         if self.step < self.config.steps:
             raise Stopped(
                 f"Stopped and saved at step {self.step:,} of {self.config.steps:,}. "
@@ -103,16 +105,18 @@ class _Loop:
             )
 
     def _write_model(self) -> None:
-        self.world.doing("writing the model", patient=True)
+        self.world.report_progress("writing the model", no_timeout=True)
         with self.learner.evaluating():
             weights = state.copy_out(self.learner, state.model_entries(self.learner), owners=1)
         facts = {key: self.job.facts[key] for key in (*self.job.data.splits, "model", "hardware")}
-        last = self.history.update().validation if self.world.leads else {}
-        scores = scores_in(last) if last.get("step") == self.step else {}
-        self.world.lead(lambda: write_model(self.run.model, self.recipe, weights, facts, scores))
+        validation = self.history.update().validation if self.world.is_main else {}
+        scores = scores_in(validation) if validation.get("step") == self.step else {}
+        self.world.run_on_main(
+            lambda: write_model(self.run.model, self.recipe, weights, facts, scores)
+        )
 
     def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:
-        config, journal, world = self.config, self.journal, self.world
+        config, metrics_log, world = self.config, self.metrics_log, self.world
         validate_every = validation_interval(config, config.steps)
         detail = ""
         with (
@@ -122,33 +126,34 @@ class _Loop:
             while self.step < config.steps:
                 self.run.require_lock()
                 self.writer.check()
-                world.doing(f"loading the batch of step {self.step + 1}")
-                asked = time.perf_counter()
-                work = next(stream)
-                waited = time.perf_counter() - asked
-                journal.add(self.learner.update(work, lr_factor(config, self.step)), waited)
+                world.report_progress(f"loading the batch of step {self.step + 1}")
+                load_start = time.perf_counter()
+                rank_batch = next(stream)
+                data_seconds = time.perf_counter() - load_start
+                result = self.learner.update(rank_batch, lr_factor(config, self.step))
+                metrics_log.add(result, data_seconds)
                 self.step += 1
 
-                last, improved = self.step == config.steps, False
+                is_last, improved = self.step == config.steps, False
                 validating = len(self.job.data.valid) > 0 and (
-                    last or self.step % validate_every == 0
+                    is_last or self.step % validate_every == 0
                 )
-                if last or validating or self.step % config.log.every_steps == 0:
-                    line = journal.line(self.step)
-                    pace = f"{line['throughput']:,.0f} {self.recipe.unit}/s"
-                    detail = f"loss {line['loss']:.3f}, {pace}"
+                if is_last or validating or self.step % config.log.every_steps == 0:
+                    line = metrics_log.line(self.step)
+                    speed = format_throughput(line["throughput"], self.recipe.unit)
+                    detail = f"loss {line['loss']:.3f}, {speed}"
                     scores = self._validate() if validating else None
                     improved = scores is not None and self._is_best(scores)
-                    track(journal.write(line, scores))
-                    if validating and not last:
-                        self._report()
-                    journal.restart_clock()
+                    track(metrics_log.write(line, scores))
+                    if validating and not is_last:
+                        self._write_report()
+                    metrics_log.restart_clock()
                 advance(self.step, detail)
 
                 # A signal or a clock reaches one rank, and all must act at the same step.
-                stopping, due = world.any(self.stop.requested, self._checkpoint_due())
-                if last or stopping or improved or due:
-                    self._save(even_if_failing=last or stopping or improved)
+                stopping, save_due = world.any(self.stop.requested, self._checkpoint_due())
+                if is_last or stopping or improved or save_due:
+                    self._save(even_if_failing=is_last or stopping or improved)
                 if stopping:
                     return
 
@@ -159,11 +164,11 @@ class _Loop:
         self.reporter.scores(f"Validation at step {self.step:,}", scores)
         return scores
 
-    def _report(self) -> None:
-        if self.world.leads and not self.run.lock_lost():
+    def _write_report(self) -> None:
+        if self.world.is_main and not self.run.lock_lost():
             try:
                 write_page([RunReport(self.run, self.history)], self.run.report)
-            except Exception as error:  # no fault of the page is worth a run
+            except Exception as error:  # a broken report must not end the run
                 self.reporter.warn(f"The report is not up to date. {error}")
 
     def _is_best(self, scores: Scores) -> bool:
@@ -185,9 +190,10 @@ class _Loop:
         return by_steps or (minutes is not None and time.monotonic() - self.saved_at > 60 * minutes)
 
     def _save(self, even_if_failing: bool) -> None:
-        self.journal.settle()
-        if self.journal.tally.skipped_in_a_row and not even_if_failing:
+        self.metrics_log.flush()
+        if self.metrics_log.totals.skipped_in_a_row and not even_if_failing:
             return  # a diverging run must not push its last good checkpoint out
-        tally, machine = dataclasses.asdict(self.journal.tally), describe_machine(self.learner)
+        tally = dataclasses.asdict(self.metrics_log.totals)
+        machine = describe_machine(self.learner)
         self.writer.save({"step": self.step, "best": self.best, "tally": tally, "machine": machine})
         self.saved_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""How the engine talks to whoever is watching. This base class stays silent."""
+"""How the engine reports progress and results. The base `Reporter` prints nothing."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from trainloom.errors import ExitReason
 
-Advance = Callable[[int, str], None]  # how much is done, and a few words on how it is going
+Advance = Callable[[int, str], None]  # takes the amount done, and a short status text
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,22 @@ class Findings:
         """`record` gets all rows. A reader gets the first few, each formatted by `line`."""
         self.record[key] = rows
         if rows:
-            more = [f"and {len(rows) - most:,} more, which --json lists"] * (len(rows) > most)
-            self.lists[title] = [line.format_map(row) for row in rows[:most]] + more
+            self.lists[title] = [line.format_map(row) for row in rows[:most]]
+            if len(rows) > most:
+                self.lists[title].append(f"and {len(rows) - most:,} more, which --json lists")
 
 
 def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
     """Losses and errors are plain numbers. All other metrics are fractions."""
     plain = {name for name in metrics if "loss" in name or name.endswith("_error")}
     return {name: f"{v:.3f}" if name in plain else f"{v:.2%}" for name, v in metrics.items()}
+
+
+def format_throughput(per_second: float, unit: str) -> str:
+    if unit != "seconds":
+        return f"{per_second:,.0f} {unit}/s"
+    digits = 1 if per_second < 1 else 0
+    return f"{per_second:,.{digits}f}× real time"
 
 
 def aligned(facts: Mapping[str, str]) -> str:
@@ -54,7 +62,7 @@ def aligned(facts: Mapping[str, str]) -> str:
 
 class Reporter:
     def note(self, text: str) -> None:
-        """Something worth knowing."""
+        """An informational message."""
 
     def warn(self, text: str) -> None:
         """Something that may need the user's attention."""
@@ -63,15 +71,15 @@ class Reporter:
         """A few labelled lines that belong together."""
 
     def scores(self, title: str, scores: Scores) -> None:
-        """How a model did on a split."""
+        """A model's metrics and samples on a split."""
 
     def outliers(self, scores: Scores) -> None:
-        """Name the examples that a score singles out."""
+        """List the outliers among a split's examples."""
 
-    def ending(self, ending: ExitReason) -> None:
-        """Last words, when the process must exit without raising them."""
+    def ending(self, reason: ExitReason) -> None:
+        """Report why the process is exiting, when it cannot raise that as an exception."""
 
     @contextlib.contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
-        """Long work of a known size."""
+        """A progress bar for long work of a known size."""
         yield lambda done, detail: None

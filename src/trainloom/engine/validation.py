@@ -37,31 +37,37 @@ def evaluate(
 
 
 def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) -> Scores:
-    """Shared among the ranks, in batches that do not depend on them. Files go to `folder`."""
+    """Score a split across the ranks, in batches independent of their number.
+
+    Sample files go to `folder`.
+    """
 
     def predict(batch: Batch) -> Sequence[Any]:
         # DDP is left out, and so is compilation, which would only trace the model once more.
-        if learner.layout.sharded:
+        if learner.parallel.sharded:
             return learner.objective(learner.hardware.move(batch), evaluate=True)
         return recipe.evaluate(learner.model, learner.hardware.move(batch))
 
-    def conclude() -> Scores:
+    def save_samples_and_score() -> Scores:
         with torch.no_grad():
-            shown = {**recipe.illustrate(model, split, hardware), **recipe.plot(records, split)}
-        if shown:
+            sample_files = {
+                **recipe.illustrate(model, split, hardware),
+                **recipe.plot(records, split),
+            }
+        if sample_files:
             files.sweep(folder.parent)
-            files.write_folder(folder, shown)
+            files.write_folder(folder, sample_files)
         return recipe.score(records, split)
 
     records = _records(recipe, predict, split, learner.world)
     model, hardware = learner.model, learner.hardware
-    if learner.layout.sharded and type(recipe).illustrate is not Recipe.illustrate:
-        # One rank cannot run a sharded model alone, so it takes a whole copy on the host.
+    if learner.parallel.sharded and type(recipe).illustrate is not Recipe.illustrate:
+        # One rank cannot run a sharded model alone, so it takes a full copy on the host.
         weights = state.copy_out(learner, state.model_entries(learner), owners=1)
-        if learner.world.leads:
+        if learner.world.is_main:
             model, hardware = recipe.build_model().eval(), Hardware(torch.device("cpu"))
             model.load_state_dict(weights)
-    return learner.world.lead(conclude)
+    return learner.world.run_on_main(save_samples_and_score)
 
 
 @torch.no_grad()
@@ -73,13 +79,13 @@ def _records(
     by_length = np.argsort(split.lengths, kind="stable").tolist()
     records: dict[int, Any] = {}
     for first in range(0, len(split), size * world.size):
-        world.doing("validating", order=3 + first)
-        own = by_length[first + size * world.rank : first + size * (world.rank + 1)]
-        indices = own or by_length[:1]  # a sharded model needs every rank in every pass
+        world.report_progress("validating", order=3 + first)
+        rank_indices = by_length[first + size * world.rank : first + size * (world.rank + 1)]
+        indices = rank_indices or by_length[:1]  # a sharded model needs every rank in every pass
         items = [recipe.load(split, i, generator(0, Stream.VALIDATION, i), False) for i in indices]
         with out_of_memory(f"Run the same command with a --validation.batch-size below {size}."):
-            found = predict(recipe.collate(items))
-        if own:
-            records.update(zip(own, found, strict=True))
+            batch_records = predict(recipe.collate(items))
+        if rank_indices:
+            records.update(zip(rank_indices, batch_records, strict=True))
     records = {index: record for part in world.gather(records) for index, record in part.items()}
     return [records[index] for index in range(len(split))]

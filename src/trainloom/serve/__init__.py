@@ -1,1 +1,1 @@
-"""Servers."""
+"""`trainloom serve`: OpenAI's audio routes, fill-mask and openpi's websocket protocol."""

@@ -1,4 +1,4 @@
-"""Sound and transcripts, in the forms of OpenAI's audio routes."""
+"""Audio and transcripts, in the formats of OpenAI's audio routes."""
 
 import io
 import json
@@ -19,7 +19,9 @@ from trainloom.tasks import transcripts
 from trainloom.tasks.synthesizer import Synthesizer
 from trainloom.tasks.transcriber import Phrase
 
-RATE = 24_000  # of OpenAI's headerless pcm. MP3 and Opus take it too, and not every rate.
+PCM_SAMPLE_RATE = (
+    24_000  # of OpenAI's headerless pcm. MP3 and Opus, which take few rates, use it too.
+)
 FORMATS = {  # libsndfile's format and subtype, and the media type
     "mp3": ("MP3", "MPEG_LAYER_III", "audio/mpeg"),
     "opus": ("OGG", "OPUS", "audio/ogg"),
@@ -27,11 +29,11 @@ FORMATS = {  # libsndfile's format and subtype, and the media type
     "wav": ("WAV", "PCM_16", "audio/wav"),
     "pcm": ("RAW", "PCM_16", "audio/pcm"),
 }
-WARNINGS = "X-Trainloom-Warnings"
+WARNINGS_HEADER = "X-Trainloom-Warnings"
 
 
 def seconds_within_limits(path: Path) -> float:
-    """A small file can hold hours, and a header can lie, so this decodes up to the limit."""
+    """The audio's duration. A header can lie, so this decodes the file, up to the limit."""
     too_long = ApiError(413, f"The recording is over {limits.AUDIO_SECONDS} s. Cut it up.", "file")
     if header_seconds(path) > limits.AUDIO_SECONDS:
         raise too_long
@@ -42,23 +44,31 @@ def seconds_within_limits(path: Path) -> float:
                 raise BadAudio(f"its rate is not from {rates[0]:,} to {rates[-1]:,} Hz.")
             if (seconds := seconds + len(block.samples) / block.rate) > limits.AUDIO_SECONDS:
                 raise too_long
-    except BadAudio as fault:
-        raise ApiError(400, f"The file: {fault}", "file") from None
+    except BadAudio as error:
+        raise ApiError(400, f"The file: {error}", "file") from None
     return seconds
 
 
-def transcript(phrases: Sequence[Phrase], form: str, seconds: float, language: str) -> Response:
+def transcript(
+    phrases: Sequence[Phrase], response_format: str, seconds: float, language: str
+) -> Response:
     words = [word for phrase in phrases for word in phrase.words]
-    if form == "json":
+    if response_format == "json":
         return JSONResponse({"text": transcripts.as_text(words)})
-    if form != "verbose_json":
-        return PlainTextResponse(transcripts.FORMATS[form](words))
+    if response_format != "verbose_json":
+        return PlainTextResponse(transcripts.FORMATS[response_format](words))
+    phrase_words = [phrase.words for phrase in phrases if phrase.words]
     segments = [
-        {"id": number, "start": own[0].start, "end": own[-1].end, "text": transcripts.as_text(own)}
-        for number, own in enumerate(phrase.words for phrase in phrases if phrase.words)
+        {
+            "id": number,
+            "start": segment[0].start,
+            "end": segment[-1].end,
+            "text": transcripts.as_text(segment),
+        }
+        for number, segment in enumerate(phrase_words)
     ]
-    about = {"task": "transcribe", "language": language, "duration": round(seconds, 3)}
-    return JSONResponse(about | transcripts.as_record(words) | {"segments": segments})
+    metadata = {"task": "transcribe", "language": language, "duration": round(seconds, 3)}
+    return JSONResponse(metadata | transcripts.as_record(words) | {"segments": segments})
 
 
 class _Warnings(Reporter):
@@ -75,7 +85,7 @@ def speech(
     voice: str | None,
     speed: float,
     seed: int,
-    form: str,
+    response_format: str,
 ) -> Response:
     if len(synthesizer.speakers) < 2:
         voice = None  # the client insists on one
@@ -85,12 +95,12 @@ def speech(
     synthesizer.reporter = warnings = _Warnings()
     synthesizer.set_speed(speed)
     samples = synthesizer.speak(text.splitlines(), synthesizer.voice(voice), seed)
-    rate = synthesizer.rate if form in ("wav", "flac") else RATE
+    rate = synthesizer.rate if response_format in ("wav", "flac") else PCM_SAMPLE_RATE
     samples = Audio(samples, synthesizer.rate, 1).at(rate).clip(-1, 1)
-    kind, subtype, media_type = FORMATS[form]
-    order = "LITTLE" if form == "pcm" else "FILE"
-    with soundfile.SoundFile(out := io.BytesIO(), "w", rate, 1, subtype, order, kind) as file:
+    container, subtype, media_type = FORMATS[response_format]
+    endian = "LITTLE" if response_format == "pcm" else "FILE"
+    with soundfile.SoundFile(out := io.BytesIO(), "w", rate, 1, subtype, endian, container) as file:
         for second in np.split(samples, range(rate, len(samples), rate)):
             file.write(second)  # libsndfile's encoders take only so much at once
-    headers = {WARNINGS: json.dumps(warnings.texts[:3])} if warnings.texts else {}
+    headers = {WARNINGS_HEADER: json.dumps(warnings.texts[:3])} if warnings.texts else {}
     return Response(out.getvalue(), headers=headers, media_type=media_type)

@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse
 
 from trainloom.errors import TrainloomError
 
-LONGEST = 1000  # characters of a message, which may quote the request
+MAX_MESSAGE_CHARACTERS = 1000  # a message may quote the request
 
 
 class ApiError(Exception):
@@ -16,9 +16,9 @@ class ApiError(Exception):
         self.status, self.message, self.param, self.code = status, message, param, code
 
     def response(self) -> JSONResponse:
-        message = self.message[:LONGEST].encode(errors="replace").decode()
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        error = {"message": message, "type": kind, "param": self.param, "code": self.code}
+        message = self.message[:MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+        error_type = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {"message": message, "type": error_type, "param": self.param, "code": self.code}
         headers = {503: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}
         return JSONResponse({"error": error}, self.status, headers.get(self.status))
 

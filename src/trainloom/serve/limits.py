@@ -1,4 +1,4 @@
-"""How much the server takes. `docs/serving.md` states these."""
+"""The server's request limits. `docs/serving.md` states these."""
 
 UPLOAD_BYTES = 25 * 2**20
 JSON_BYTES = 2**16

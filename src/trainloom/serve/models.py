@@ -39,10 +39,10 @@ class Models:
         self.synthesizers: dict[str, Synthesizer[Any, Any]] = {}
         self.encoders: dict[str, Encoder[Any, Any]] = {}
         self.policies: dict[str, Policy[Any, Any]] = {}
-        self.tasks: dict[str, TaskName] = {}  # each model's first
+        self.tasks: dict[str, TaskName] = {}  # each model's first task
         self.started, flags_known = int(time.time()), set[str]()
         # The CPU kernels must not run on two threads at once, and one at a time bounds memory.
-        self._thread, self._turn = ThreadPoolExecutor(1), asyncio.Lock()
+        self._thread, self._lock = ThreadPoolExecutor(1), asyncio.Lock()
         for name, path in _named(paths).items():
             loaded = load_model(path, flags, reporter, ALL_TASKS, ignore_unknown_flags=True)
             spec, quiet = loaded.spec, Reporter()
@@ -60,8 +60,8 @@ class Models:
             raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")
 
     async def run(self, work: Callable[[], T], request: Request | None = None) -> T:
-        """In the order of arrival. Nothing is done for a client that has left."""
-        async with self._turn:
+        """Run `work` on the model thread, in order of arrival, unless its client has left."""
+        async with self._lock:
             if request and await request.is_disconnected():
                 raise ApiError(408, "The client has left.")
             return await asyncio.wrap_future(self._thread.submit(work))
@@ -78,11 +78,11 @@ def choose(models: Mapping[str, T], name: str | None, task: TaskName) -> T:
 
 
 def _named(paths: Sequence[str]) -> dict[str, str]:
-    """A model has its folder's name, or its run's."""
+    """Paths by model name, which is the name of its folder or of its run."""
     named: dict[str, str] = {}
     for path in paths:
-        place = Path(os.path.abspath(path))
-        name = place.parent.name if place.name == "model" else place.name
+        folder = Path(os.path.abspath(path))
+        name = folder.parent.name if folder.name == "model" else folder.name
         if (name := name.encode(errors="replace").decode()) in named:
             raise TrainloomError(f"{named[name]} and {path} are both named {name}. Rename one.")
         named[name] = path

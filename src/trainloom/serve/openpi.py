@@ -14,7 +14,7 @@ from trainloom.errors import TrainloomError
 from trainloom.serve.models import Models
 from trainloom.tasks.policy import Policy
 
-_NUMBERS = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
+_NUMERIC_DTYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 
 
 def routes(models: Models, seed: int) -> APIRouter:
@@ -22,30 +22,32 @@ def routes(models: Models, seed: int) -> APIRouter:
     router, policies, rng = APIRouter(), models.policies, np.random.default_rng(seed)
 
     def answer(policy: Policy[Any, Any], message: bytes | None, last_total: float | None) -> bytes:
-        start, observation = time.perf_counter(), read_observation(message)
-        asked = time.perf_counter()
-        actions, end = policy.act(observation, rng), time.perf_counter()
+        start = time.perf_counter()
+        observation = read_observation(message)
+        infer_start = time.perf_counter()
+        actions = policy.act(observation, rng)
+        end = time.perf_counter()
         if not np.isfinite(actions).all():
             raise TrainloomError("The actions are not finite. Check the units of the state.")
         array = {b"__ndarray__": True, b"data": actions.tobytes()}
-        before = {} if last_total is None else {"prev_total_ms": 1000 * last_total}
+        previous = {} if last_total is None else {"prev_total_ms": 1000 * last_total}
         return msgspec.msgpack.encode(
             {
                 "actions": array | {b"dtype": actions.dtype.str, b"shape": actions.shape},
-                "policy_timing": {"infer_ms": 1000 * (end - asked)},
-                "server_timing": {"infer_ms": 1000 * (end - start), **before},
+                "policy_timing": {"infer_ms": 1000 * (end - infer_start)},
+                "server_timing": {"infer_ms": 1000 * (end - start), **previous},
             }
         )
 
     @router.websocket("/{name:path}")
-    async def converse(socket: WebSocket, name: str) -> None:
+    async def handle_connection(socket: WebSocket, name: str) -> None:
         if not (policy := policies.get(name or next(iter(policies), ""))):
             await socket.close()
             return
         await socket.accept()
-        total, about = None, policy.describe()
+        total, metadata = None, policy.describe()
         try:
-            await socket.send_bytes(msgspec.msgpack.encode(about))
+            await socket.send_bytes(msgspec.msgpack.encode(metadata))
             while (message := await socket.receive())["type"] == "websocket.receive":
                 start = time.perf_counter()
                 try:
@@ -71,7 +73,7 @@ def read_observation(message: bytes | None) -> dict[str, Any]:
 
 
 def _unpacked(value: Any) -> Any:
-    """With openpi-client's arrays of numbers restored. Any other kind becomes None."""
+    """Restore openpi-client's numeric arrays. Any other array becomes None."""
     if not isinstance(value, dict):
         return value
     if all(isinstance(key, str) for key in value):
@@ -79,6 +81,6 @@ def _unpacked(value: Any) -> Any:
     with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
         if b"__npgeneric__" in value:
             return value[b"data"]
-        if _NUMBERS.fullmatch(value[b"dtype"]):
+        if _NUMERIC_DTYPE.fullmatch(value[b"dtype"]):
             return np.frombuffer(value[b"data"], value[b"dtype"]).reshape(value[b"shape"])
     return None

@@ -63,11 +63,11 @@ def routes(models: Models) -> APIRouter:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
     @router.get("/v1/models")
-    async def every_model() -> Response:
+    async def list_models() -> Response:
         return JSONResponse({"object": "list", "data": list(listed.values())})
 
     @router.get("/v1/models/{name}")
-    async def one_model(name: str) -> Response:
+    async def get_model(name: str) -> Response:
         if name not in listed:
             raise ApiError(404, f"There is no model {name!r:.100}.", "model", "model_not_found")
         return JSONResponse(listed[name])
@@ -81,55 +81,57 @@ def routes(models: Models) -> APIRouter:
         try:
             if not isinstance(upload := form.get("file"), UploadFile):
                 raise ApiError(400, "Upload the recording itself, as the form's file.", "file")
-            asked = _checked({key: form[key] for key in form if key != "file"}, Transcription)
-            transcriber = choose(models.transcribers, asked.model, "transcribe")
+            body = _validate({key: form[key] for key in form if key != "file"}, Transcription)
+            transcriber = choose(models.transcribers, body.model, "transcribe")
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "upload")  # the client's name for it plays no part
-                seconds = await run_in_threadpool(_stored, upload, path)
+                seconds = await run_in_threadpool(_save_upload, upload, path)
                 phrases = await models.run(lambda: list(transcriber.phrases(path)), request)
         finally:
             await form.close()
-        return audio.transcript(phrases, asked.response_format, seconds, asked.language)
+        return audio.transcript(phrases, body.response_format, seconds, body.language)
 
     @router.post("/v1/audio/speech")
     async def speak(request: Request) -> Response:
-        asked = await _body(request, Speech)
-        given = asked.input, asked.voice, asked.speed, asked.seed, asked.response_format
-        synthesizer = choose(models.synthesizers, asked.model, "speak")
-        return await models.run(lambda: audio.speech(synthesizer, *given), request)
+        body = await _parse_body(request, Speech)
+        arguments = body.input, body.voice, body.speed, body.seed, body.response_format
+        synthesizer = choose(models.synthesizers, body.model, "speak")
+        return await models.run(lambda: audio.speech(synthesizer, *arguments), request)
 
     @router.post("/v1/fill-mask")
     async def fill(request: Request) -> Response:
-        asked = await _body(request, Masked)
-        encoder = choose(models.encoders, asked.model, "fill")
-        masks = await models.run(lambda: encoder.fill(asked.input, asked.top), request)
+        body = await _parse_body(request, Masked)
+        encoder = choose(models.encoders, body.model, "fill")
+        masks = await models.run(lambda: encoder.fill(body.input, body.top), request)
         return JSONResponse({"masks": masks})
 
     return router
 
 
-def _stored(upload: UploadFile, path: Path) -> float:
+def _save_upload(upload: UploadFile, path: Path) -> float:
     with path.open("wb") as file:
         shutil.copyfileobj(upload.file, file)
     return audio.seconds_within_limits(path)
 
 
-async def _body(request: Request, kind: type[T]) -> T:
+async def _parse_body(request: Request, schema: type[T]) -> T:
     try:
-        return _checked(msgspec.json.decode(await request.body()), kind)
+        return _validate(msgspec.json.decode(await request.body()), schema)
     except (ClientDisconnect, ValueError, RecursionError):
         raise ApiError(400, "The request is not JSON in UTF-8.") from None
 
 
-def _checked(given: Any, kind: type[T]) -> T:
+def _validate(fields: Any, schema: type[T]) -> T:
     try:
-        return msgspec.convert(given, kind)
+        return msgspec.convert(fields, schema)
     except msgspec.ValidationError as error:
-        found = re.search(r"`\$\.(\w+)`$|field `(\w+)`$", str(error))
-        param = found and (found[1] or found[2])
-        choices = typing.get_args(hint := typing.get_type_hints(kind).get(param or ""))
-        cure = f" Choose from: {', '.join(choices)}." if typing.get_origin(hint) is Literal else ""
-        raise ApiError(400, f"{str(error).replace('$.', '')}.{cure}", param) from None
+        match = re.search(r"`\$\.(\w+)`$|field `(\w+)`$", str(error))
+        param = match and (match[1] or match[2])
+        choices = typing.get_args(hint := typing.get_type_hints(schema).get(param or ""))
+        advice = (
+            f" Choose from: {', '.join(choices)}." if typing.get_origin(hint) is Literal else ""
+        )
+        raise ApiError(400, f"{str(error).replace('$.', '')}.{advice}", param) from None
 
 
 def _content_policy(page: str) -> str:

@@ -14,7 +14,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.serve import limits
 from trainloom.serve.errors import ApiError, error_response
-from trainloom.serve.guard import HEALTH, KEY, Guard
+from trainloom.serve.guard import API_KEY_VARIABLE, HEALTH_PATH, Guard
 
 
 def serve(
@@ -24,13 +24,13 @@ def serve(
     reporter: Reporter,
     ready: Callable[[str], None],
 ) -> None:
-    """Until a signal comes. `ready` gets the address."""
-    app, key = FastAPI(openapi_url=None), os.environ.get(KEY, "")
-    app.get(HEALTH, response_class=PlainTextResponse)(lambda: "OK\n")
+    """Serve until a signal arrives. `ready` is called with the address."""
+    app, key = FastAPI(openapi_url=None), os.environ.get(API_KEY_VARIABLE, "")
+    app.get(HEALTH_PATH, response_class=PlainTextResponse)(lambda: "OK\n")
     for router in routers:
         app.include_router(router)
-    for kind in (ApiError, TrainloomError, HTTPException, Exception):
-        app.add_exception_handler(kind, error_response)
+    for error_type in (ApiError, TrainloomError, HTTPException, Exception):
+        app.add_exception_handler(error_type, error_response)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -40,7 +40,10 @@ def serve(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     host, port = listener.getsockname()[:2]
     if not (key or ipaddress.ip_address(host).is_loopback):
-        reporter.warn(f"Anyone who reaches {host} can use this server. Set {KEY} to prevent that.")
+        reporter.warn(
+            f"Anyone who reaches {host} can use this server. "
+            f"Set {API_KEY_VARIABLE} to prevent that."
+        )
     config = uvicorn.Config(
         Guard(app, key),
         lifespan="off",

@@ -32,7 +32,7 @@ class _Reader(io.FileIO):
         self.close()  # without a warning, since leaving the cache below is its usual end
 
 
-@functools.lru_cache(maxsize=32)  # opening costs more than reading a small picture
+@functools.lru_cache(maxsize=32)  # opening costs more than reading a small image
 def _opened(path: Path, thread: int) -> _Reader:
     return _Reader(path)
 
@@ -42,14 +42,14 @@ class Appender:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.places: dict[str, list[Any]] = {}  # type, first byte and length
+        self.locations: dict[str, list[Any]] = {}  # dtype, byte offset and length
 
     def add(self, name: str, part: np.ndarray) -> None:
-        if name not in self.places:
+        if name not in self.locations:
             self._file.write(bytes(8 - self._file.tell() % 8))  # aligned, and never empty
-            self.places[name] = [part.dtype.str, self._file.tell(), 0]
+            self.locations[name] = [part.dtype.str, self._file.tell(), 0]
         self._file.write(part.tobytes())
-        self.places[name][2] += len(part)
+        self.locations[name][2] += len(part)
 
 
 @dataclass(frozen=True)
@@ -57,27 +57,27 @@ class Arrays:
     """Holds no data, so a loader worker gets it cheaply."""
 
     path: Path
-    index: dict[str, Any]  # what the builder noted, and where the arrays lie
+    index: dict[str, Any]  # the builder's metadata, and the arrays' locations
 
     @classmethod
     def cached(cls, path: Path, build: Callable[[Appender], dict[str, Any]]) -> "Arrays":
         def write() -> dict[str, Any]:
             with files.atomically(path) as draft, draft.open("wb") as file:
-                noted = build(out := Appender(file))
-                index = noted | {"arrays": out.places, "bytes": file.tell()}
+                metadata = build(out := Appender(file))
+                index = metadata | {"arrays": out.locations, "bytes": file.tell()}
             files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
             return index
 
         return cls(path, built_once(path, write))
 
     def __getitem__(self, name: str) -> np.ndarray:
-        dtype, first, count = self.index["arrays"][name]
-        return np.frombuffer(mapped(self.path, "u1"), dtype, count, first)
+        dtype, offset, count = self.index["arrays"][name]
+        return np.frombuffer(mapped(self.path, "u1"), dtype, count, offset)
 
     def read(self, name: str) -> np.ndarray:
         """A copy, which leaves no mapped pages behind."""
-        dtype, first, count = self.index["arrays"][name]
-        return np.fromfile(self.path, dtype, count, offset=first)
+        dtype, offset, count = self.index["arrays"][name]
+        return np.fromfile(self.path, dtype, count, offset=offset)
 
     def read_bytes(self, name: str, start: int, end: int) -> bytes:
         file = _opened(self.path, threading.get_ident())

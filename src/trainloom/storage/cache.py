@@ -40,27 +40,27 @@ def read_cached_json(path: Path) -> Any:
 
 
 def built_once(path: Path, build: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """The index of a file in the cache. `build` writes both, and notes the file's "bytes"."""
+    """A cached file's index. If it is missing, `build` writes both, with the size as "bytes"."""
 
-    def found() -> dict[str, Any] | None:
+    def valid_index() -> dict[str, Any] | None:
         index: dict[str, Any] | None = read_cached_json(path.with_suffix(".json"))
         return index if index and path.is_file() and path.stat().st_size == index["bytes"] else None
 
-    if index := found():
+    if index := valid_index():
         return index
     with locks.acquire(path.with_suffix(".lock")):  # another process may be making it
         files.sweep(path.parent, path.stem)
-        return found() or build()
+        return valid_index() or build()
 
 
 def content_digests(paths: Sequence[str]) -> list[int | str]:
     """Each file's hash, or why it cannot be read. Untouched files are not read again."""
-    memo = cache_folder() / "hashes" / f"{digest(*map(_signature, paths)):016x}.json"
-    if not (hashes := read_cached_json(memo)):
+    cache_file = cache_folder() / "hashes" / f"{digest(*map(_signature, paths)):016x}.json"
+    if not (hashes := read_cached_json(cache_file)):
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             hashes = list(pool.map(_content, paths))
         if "unreadable" not in hashes:
-            files.write_bytes(memo, json.dumps(hashes).encode())
+            files.write_bytes(cache_file, json.dumps(hashes).encode())
     return hashes
 
 

@@ -39,11 +39,8 @@ def sync(path: Path) -> None:
 
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     except OSError as error:
-        if error.errno not in (
-            errno.EINVAL,
-            errno.ENOTSUP,
-            errno.ENOTTY,
-        ):  # some network mounts cannot
+        # Some network mounts cannot sync.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):
             raise
     finally:
         os.close(descriptor)
@@ -51,7 +48,7 @@ def sync(path: Path) -> None:
 
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yield a name at which to make a file or folder, which then takes the place of `path`."""
+    """Yield a temporary path for a file or folder, which then replaces `path`."""
     path = path if path.name not in ("", "..") else path.resolve()
     draft = temporary(path)
     try:
@@ -75,7 +72,7 @@ def publish(draft: Path, path: Path) -> None:
 
 
 def link(path: Path, other: Path) -> None:
-    """Give a file a second name, or copy it where the file system cannot."""
+    """Hard-link a file, or copy it where the file system cannot."""
     try:
         os.link(path, other)
     except OSError:
@@ -104,20 +101,20 @@ def _delete(path: Path) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn a failed write into a message."""
+    """Turn an OSError from a write into a TrainloomError."""
     try:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None))
-        cure = "Make room" if full else "Make the place writable"
+        advice = "Make room" if full else "Make the folder writable"
         raise TrainloomError(
             f"Cannot write {path}: {error.strerror or error}. "
-            f"{cure} and run the same command again. What was saved before is whole."
+            f"{advice} and run the same command again. What was saved before is intact."
         ) from error
 
 
 def require_unused(path: Path) -> None:
-    """For results that must never take the place of something else."""
+    """Refuse a path that is a file or a non-empty folder, so that nothing is overwritten."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise TrainloomError(f"{path} exists already. Give --out a new or empty folder.")
 
@@ -168,7 +165,7 @@ def read_folder(folder: Path) -> dict[str, bytes]:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """All of it, or nothing."""
+    """Write a folder of files atomically."""
     with atomically(folder) as draft:
         fill(draft, files)
 

@@ -25,32 +25,34 @@ def is_hub_name(name: str) -> bool:
 
 
 def absolute_if_path(name: str, *built_in: str) -> str:
-    """A path in a form that holds from any folder. Other names stay as they are."""
+    """Make a path absolute. Hub names and `built_in` names stay as they are."""
     return name if name in built_in or is_hub_name(name) else os.path.abspath(name)
 
 
 def model_path(name: str, choose: Choose) -> Path:
-    """Of a model that is given by its Hub name or by its path."""
+    """The local path of a model that is given by its Hub name or by its path."""
     return fetch(name, "model", choose) if is_hub_name(name) else Path(name)
 
 
-def fetch(name: str, kind: Literal["dataset", "model"], choose: Choose, *part: str) -> Path:
-    """A local copy. Once it is whole it is used as it is, so a run needs no network to resume.
+def fetch(name: str, repo_type: Literal["dataset", "model"], choose: Choose, *part: str) -> Path:
+    """The path of a local copy. A complete copy is reused, so a run needs no network to resume.
 
-    `part` names the choice, where one repository is fetched in several.
+    `part` names the selection of files, where one repository is fetched in several parts.
     """
     owner, repository, *folder = _PREFIX.sub("", name, 1).split("/")
-    memo = cache_folder() / "hub" / f"{digest(kind, owner, repository, folder, *part):016x}.json"
-    copy = read_cached_json(memo)
+    cache_file = (
+        cache_folder() / "hub" / f"{digest(repo_type, owner, repository, folder, *part):016x}.json"
+    )
+    copy = read_cached_json(cache_file)
     if not (copy and all(Path(copy["root"], file).is_file() for file in copy["files"])):
-        root, chosen = _download(name, f"{owner}/{repository}", "/".join(folder), kind, choose)
+        root, chosen = _download(name, f"{owner}/{repository}", "/".join(folder), repo_type, choose)
         copy = {"root": root, "files": chosen}
-        files.write_bytes(memo, json.dumps(copy).encode())
+        files.write_bytes(cache_file, json.dumps(copy).encode())
     return Path(copy["root"], *folder)
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """One of a repository's files of settings. It is empty if absent or damaged."""
+    """A repository's JSON settings file, or {} if it is absent or damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -59,20 +61,19 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _download(
-    name: str, repository: str, folder: str, kind: str, choose: Choose
+    name: str, repository: str, folder: str, repo_type: str, choose: Choose
 ) -> tuple[str, list[str]]:
     import huggingface_hub as hub
 
     prefix = folder and folder + "/"
     try:
-        every = hub.list_repo_files(repository, repo_type=kind)
-        inside = [file.removeprefix(prefix) for file in every if file.startswith(prefix)]
+        repo_files = hub.list_repo_files(repository, repo_type=repo_type)
+        inside = [file.removeprefix(prefix) for file in repo_files if file.startswith(prefix)]
         if not (chosen := [prefix + file for file in choose(inside)]):
             raise TrainloomError(f"{name} has no files that can be used. Check the name.")
         patterns = [prefix + "*"] if len(chosen) == len(inside) else chosen
-        return str(
-            hub.snapshot_download(repository, repo_type=kind, allow_patterns=patterns)
-        ), chosen
+        root = hub.snapshot_download(repository, repo_type=repo_type, allow_patterns=patterns)
+        return str(root), chosen
     except TrainloomError:
         raise
     except Exception as error:  # the client lets the errors of its HTTP library through

@@ -39,7 +39,7 @@ def acquire(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def acquire_or_fail(path: Path) -> Iterator[Callable[[], bool]]:
-    """Take the lock or raise `Held`. Yields a test of whether it has since been lost."""
+    """Take the lock or raise `LockHeld`. Yields a test of whether it has since been lost."""
     with _flock(path.parent):
         lease, seen = _lease(path), _renewed_at(path)
         with files.writing(path.parent):

@@ -26,7 +26,7 @@ def setting(default: Any, help: str, *, free: bool = False, one_of: str | None =
     """Declare a setting.
 
     free: it only says where or how the work runs, so it may change when a run resumes.
-    one_of: settings of one section with the same word here are alternatives; one clears the rest.
+    one_of: settings of a section that share this name are exclusive; setting one clears the rest.
     """
     metadata = {"help": help, "free": free, "one_of": one_of}
     if isinstance(default, dict):
@@ -38,12 +38,14 @@ def setting(default: Any, help: str, *, free: bool = False, one_of: str | None =
 class BatchConfig:
     size: PositiveInt | None = setting(32, "Examples in one update.", one_of="bound")
     length: Positive | None = setting(
-        None, "Most data in one update, in the recipe's unit (seconds, tokens).", one_of="bound"
+        None, "Maximum data in one update, in the recipe's unit (seconds, tokens).", one_of="bound"
     )
     bucket: bool = setting(False, "Batch examples of similar length together.")
-    micro_size: PositiveInt | None = setting(None, "Most examples in one forward pass.", free=True)
+    micro_size: PositiveInt | None = setting(
+        None, "Maximum examples in one forward pass.", free=True
+    )
     micro_length: Positive | None = setting(
-        None, "Most data in one forward pass, in the recipe's unit.", free=True
+        None, "Maximum data in one forward pass, in the recipe's unit.", free=True
     )
 
 
@@ -54,14 +56,18 @@ class OptimConfig:
     )
     lr: Positive = setting(1e-3, "Peak learning rate.")
     weight_decay: NonNegative = setting(0.0, "Weight decay, for all but biases and gains.")
-    lr_by_module: dict[str, NonNegative] = setting({}, "Other peak rates, as PATH=RATE,...")
-    weight_decay_by_module: dict[str, NonNegative] = setting({}, "Other decays, as PATH=DECAY,...")
+    lr_by_module: dict[str, NonNegative] = setting(
+        {}, "Peak learning rates by module, as PATH=RATE,..."
+    )
+    weight_decay_by_module: dict[str, NonNegative] = setting(
+        {}, "Weight decays by module, as PATH=DECAY,..."
+    )
     momentum: BelowOne = setting(0.9, "Momentum of sgd and muon.")
     betas: tuple[BelowOne, BelowOne] | None = setting(
-        None, "Averaging of moments. If none: 0.9,0.999 for Adam and 0.95,0.5 for novograd."
+        None, "Decay rates of the moments. If none: 0.9,0.999 for Adam and 0.95,0.5 for novograd."
     )
     eps: Positive = setting(1e-8, "Added to the denominator of Adam and novograd.")
-    clip_norm: Positive | None = setting(1.0, "Largest gradient norm.")
+    clip_norm: Positive | None = setting(1.0, "Clip the gradient to this norm.")
     ema_decay: BelowOne | None = setting(None, "Validate and keep a moving average of the weights.")
     max_skipped: PositiveInt = setting(
         10, "Stop after this many non-finite updates in a row.", free=True
@@ -72,7 +78,7 @@ class OptimConfig:
 class ScheduleConfig:
     name: Literal[
         "constant", "linear", "polynomial", "noam", "noam-hold", "cosine", "warmup-stable-cosine"
-    ] = setting("constant", "How the learning rate moves.")
+    ] = setting("constant", "The learning-rate schedule.")
     warmup_steps: NonNegativeInt | None = setting(0, "Updates of linear warm-up.", one_of="warmup")
     warmup_ratio: Fraction | None = setting(None, "Warm-up as a share of the run.", one_of="warmup")
     stable_steps: NonNegativeInt | None = setting(
@@ -83,10 +89,10 @@ class ScheduleConfig:
     )
     min_lr_ratio: Fraction | None = setting(
         None,
-        "The floor as a share of the peak. If none: 0.01 for warmup-stable-cosine, else 0.",
+        "Minimum learning rate over the peak. If none: 0.01 for warmup-stable-cosine, else 0.",
         one_of="floor",
     )
-    min_lr: NonNegative | None = setting(None, "The floor as a learning rate.", one_of="floor")
+    min_lr: NonNegative | None = setting(None, "Minimum learning rate.", one_of="floor")
     power: Positive | None = setting(
         None, "Exponent. If none: 2 for polynomial, 0.5 for noam-hold."
     )
@@ -103,9 +109,9 @@ class CheckpointConfig:
 @dataclass(frozen=True)
 class ValidationConfig:
     share: BelowOne = setting(0.05, "Share of the data held out when there is no --valid.")
-    max_examples: PositiveInt = setting(2000, "About the most examples to hold out.")
+    max_examples: PositiveInt = setting(2000, "Approximate maximum of examples to hold out.")
     every_steps: PositiveInt | None = setting(
-        None, "Interval. If none: a tenth of the run, or 50.", free=True
+        None, "Updates between validations. If none: a tenth of the run, or 50.", free=True
     )
     batch_size: PositiveInt = setting(16, "Examples in one forward pass.", free=True)
 
@@ -122,22 +128,26 @@ class LogConfig:
 
 @dataclass(frozen=True)
 class HardwareConfig:
-    device: Literal["auto", "cuda", "mps", "cpu"] = setting("auto", "Where to compute.", free=True)
+    device: Literal["auto", "cuda", "mps", "cpu"] = setting(
+        "auto", "The device to run on.", free=True
+    )
     precision: Literal["auto", "bf16", "fp16", "fp32"] = setting(
         "auto", "Number format of the forward pass.", free=True
     )
-    threads: PositiveInt | None = setting(None, "CPU threads. If none: one a core.", free=True)
+    threads: PositiveInt | None = setting(None, "CPU threads. If none: one per core.", free=True)
     workers: NonNegativeInt | None = setting(
         None, "Loader processes. If none: up to 4 on CUDA, else 0.", free=True
     )
-    shard: bool = setting(False, "Slice the model over the processes with FSDP2.", free=True)
+    shard: bool = setting(False, "Shard the model over the processes with FSDP2.", free=True)
     recompute: bool = setting(False, "Save memory by activation checkpointing.", free=True)
     timeout_seconds: Positive = setting(
         600.0, "How long a rank or loader worker may be silent or stuck.", free=True
     )
     compile: bool = setting(False, "Use torch.compile.", free=True)
     tf32: bool = setting(False, "Let CUDA round fp32 products to TF32.", free=True)
-    autotune: bool = setting(False, "Let cuDNN time its kernels for each new shape.", free=True)
+    autotune: bool = setting(
+        False, "Let cuDNN benchmark its kernels for each new shape.", free=True
+    )
     deterministic: bool = setting(False, "Use only deterministic kernels on CUDA.", free=True)
 
 
@@ -162,7 +172,7 @@ class Config:
     parent: str | None = setting(
         None, "A checkpoint to fork, with its optimizer and data position."
     )
-    freeze: tuple[str, ...] = setting((), "Module paths to hold fixed, batch statistics too.")
+    freeze: tuple[str, ...] = setting((), "Module paths to freeze, batch statistics included.")
     batch: BatchConfig = BatchConfig()
     optim: OptimConfig = field(default_factory=OptimConfig)
     schedule: ScheduleConfig = ScheduleConfig()
@@ -172,7 +182,7 @@ class Config:
     hardware: HardwareConfig = HardwareConfig()
 
     def completed(self) -> Self:
-        """With the settings filled in that follow from others."""
+        """A copy with the derived settings filled in."""
         return self
 
     def check(self) -> None:

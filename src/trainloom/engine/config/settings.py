@@ -16,7 +16,7 @@ from trainloom.engine.config.schema import Config
 from trainloom.errors import TrainloomError, suggest
 
 C = TypeVar("C", bound=Config)
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Setting(NamedTuple):
@@ -36,7 +36,7 @@ class Setting(NamedTuple):
 
     @property
     def about(self) -> str:
-        """The help, with the choices."""
+        """The help text, followed by the choices if there are any."""
         if typing.get_origin(self.core) is not typing.Literal:
             return self.help
         return f"{self.help} One of: {', '.join(typing.get_args(self.core))}."
@@ -44,18 +44,18 @@ class Setting(NamedTuple):
 
 def describe(section: type, prefix: str = "") -> dict[str, Setting]:
     """Every setting of a config class, by dotted key."""
-    found: dict[str, Setting] = {}
+    described: dict[str, Setting] = {}
     hints = typing.get_type_hints(section, include_extras=True)
     for field in dataclasses.fields(section):
-        kind, about = hints[field.name], field.metadata
-        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-            found |= describe(kind, f"{prefix}{field.name}.")
+        annotation, metadata = hints[field.name], field.metadata
+        if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+            described |= describe(annotation, f"{prefix}{field.name}.")
         else:
-            one_of = about.get("one_of") and prefix + about["one_of"]
-            found[prefix + field.name] = Setting(
-                kind, about.get("help", ""), about.get("free", False), one_of
+            one_of = metadata.get("one_of") and prefix + metadata["one_of"]
+            described[prefix + field.name] = Setting(
+                annotation, metadata.get("help", ""), metadata.get("free", False), one_of
             )
-    return found
+    return described
 
 
 def values(config: Config) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def values(config: Config) -> dict[str, Any]:
 
 
 def expand(names: Iterable[str], config: type[Config]) -> list[str]:
-    """The keys that settings and whole sections stand for."""
+    """The dotted keys that `names` cover. A name is a setting or a whole section."""
     known = describe(config)
     return [key for name in names for key in known if f"{key}.".startswith(f"{name}.")]
 
@@ -83,7 +83,7 @@ def nearest(wrong: str, flags: list[str]) -> str:
 
 
 def show(value: Any) -> str:
-    """A value as it would be typed after its flag."""
+    """Format a value as it would be typed after its flag."""
     if isinstance(value, dict):
         value = tuple(f"{key}={item}" for key, item in value.items())
     if isinstance(value, tuple | list):
@@ -92,12 +92,12 @@ def show(value: Any) -> str:
 
 
 def as_flags(stored: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """Nested settings as they would be typed, without the need for their recipe."""
-    found: dict[str, str] = {}
+    """Flatten nested settings to flags and their text. Needs no recipe."""
+    flags: dict[str, str] = {}
     for key, value in stored.items():
         nested = isinstance(value, dict) and value
-        found |= as_flags(value, f"{prefix}{key}.") if nested else {flag(prefix + key): show(value)}
-    return found
+        flags |= as_flags(value, f"{prefix}{key}.") if nested else {flag(prefix + key): show(value)}
+    return flags
 
 
 def override(config: C, layer: Mapping[str, Any], origin: Path | None = None) -> C:
@@ -110,7 +110,7 @@ def override(config: C, layer: Mapping[str, Any], origin: Path | None = None) ->
             for other in known:
                 if other == key or known[other].one_of != known[key].one_of:
                     continue
-                # A run's config holds the steps that its epochs or budget came to.
+                # A run's config also holds the steps derived from its epochs or budget.
                 if other in chosen and not (origin and "steps" in (key, other)):
                     raise TrainloomError(f"Give {flag(key)} or {flag(other)}, not both.")
                 if other not in changes and changes[key] != current[key]:
@@ -132,9 +132,9 @@ def differences(old: Config, new: Config) -> dict[str, str]:
     }
 
 
-def require_recipe(found: str, wanted: str, where: object) -> None:
-    if found != wanted:
-        raise TrainloomError(f"{where} belongs to the {found} recipe, not to {wanted}.")
+def require_recipe(actual: str, expected: str, where: object) -> None:
+    if actual != expected:
+        raise TrainloomError(f"{where} belongs to the {actual} recipe, not to {expected}.")
 
 
 def to_yaml(config: Config) -> str:
@@ -162,7 +162,7 @@ class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = []
         for key, _ in node.value:
-            if key.value in seen:  # PyYAML would keep the last one in silence
+            if key.value in seen:  # PyYAML would silently keep the last one
                 problem = f"{key.value} appears twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.append(key.value)
@@ -176,61 +176,61 @@ def _flatten(
     for name, value in layer.items():
         key = prefix + name.replace("-", "_")
         if key in known:
-            found = {key: value}
+            entries = {key: value}
         elif isinstance(value, Mapping):
-            found = _flatten(value, known, key + ".")
+            entries = _flatten(value, known, key + ".")
         elif value == "" and any(other.startswith(key + ".") for other in known):
             continue  # a section with all its lines commented out
         else:
             hint = nearest(flag(key), [flag(other) for other in known])
             raise TrainloomError(f"There is no setting {flag(key)}. {hint}")
-        if twice := flat.keys() & found.keys():
-            raise TrainloomError(f"{flag(min(twice))} is set twice. Keep one.")
-        flat |= found
+        if duplicates := flat.keys() & entries.keys():
+            raise TrainloomError(f"{flag(min(duplicates))} is set twice. Keep one.")
+        flat |= entries
     return flat
 
 
 def _parse(key: str, setting: Setting, raw: Any) -> Any:
-    kind = setting.core
-    value, container = raw, typing.get_origin(kind)
+    annotation = setting.core
+    value, container = raw, typing.get_origin(annotation)
     if isinstance(raw, str):
-        nothing = raw.strip().lower() in ("", "none", "null", "~")
-        if nothing and setting.optional:
+        is_empty = raw.strip().lower() in ("", "none", "null", "~")
+        if is_empty and setting.optional:
             return None
         if container in (tuple, dict):
-            items = [] if nothing else [item.strip() for item in raw.strip(" []{}").split(",")]
+            items = [] if is_empty else [item.strip() for item in raw.strip(" []{}").split(",")]
             value = [item for item in items if item]
             if container is dict:
                 value = dict(item.replace(":", "=").partition("=")[::2] for item in value)
     try:
-        return msgspec.convert(_coerce(value, kind), setting.type)
+        return msgspec.convert(_coerce(value, annotation), setting.type)
     except (msgspec.ValidationError, ValueError) as error:
         if container is typing.Literal:
-            cure = suggest(str(raw), typing.get_args(kind))
+            advice = suggest(str(raw), typing.get_args(annotation))
         else:
-            cure = f"{str(error).split(' - at ')[0].replace('`', '')}. It sets: {setting.help}"
-        raise TrainloomError(f"{flag(key)} cannot be {raw!r}. {cure}") from None
+            advice = f"{str(error).split(' - at ')[0].replace('`', '')}. It sets: {setting.help}"
+        raise TrainloomError(f"{flag(key)} cannot be {raw!r}. {advice}") from None
 
 
-def _coerce(value: Any, kind: Any) -> Any:
-    """Turn text into the numbers and truth values that `kind` calls for."""
-    container, inner = typing.get_origin(kind), typing.get_args(kind)
+def _coerce(value: Any, annotation: Any) -> Any:
+    """Convert text to the numbers and booleans that `annotation` calls for."""
+    container, inner = typing.get_origin(annotation), typing.get_args(annotation)
     if container is typing.Annotated:
         return _coerce(value, inner[0])
     if container is tuple and isinstance(value, list | tuple):
         return [_coerce(item, inner[0]) for item in value]
     if container is dict and isinstance(value, dict):
         return {name.strip(): _coerce(item, inner[1]) for name, item in value.items()}
-    if isinstance(value, str) and kind is bool:
-        return _TRUTH.get(value.strip().lower(), value)
-    if isinstance(value, str) and kind in (int, float):
+    if isinstance(value, str) and annotation is bool:
+        return _BOOLEANS.get(value.strip().lower(), value)
+    if isinstance(value, str) and annotation in (int, float):
         try:
             number = float(value)
         except ValueError:
             number = math.nan
         if not math.isfinite(number):
             raise ValueError("Expected a number, such as 3, 0.5 or 1e-4")
-        return int(number) if kind is int and number.is_integer() else number
+        return int(number) if annotation is int and number.is_integer() else number
     return value
 
 

@@ -17,8 +17,8 @@ def to_asset(value: object) -> bytes:
     return text.encode(errors="backslashreplace")  # a folder's name may hold any bytes
 
 
-def from_asset(assets: Assets, name: str, kind: type[T]) -> T:
+def from_asset(assets: Assets, name: str, asset_type: type[T]) -> T:
     try:
-        return msgspec.convert(json.loads(assets.get(name, b"")), kind)
+        return msgspec.convert(json.loads(assets.get(name, b"")), asset_type)
     except ValueError:
         raise TrainloomError(f"The model's {name} is damaged. Copy it again.") from None

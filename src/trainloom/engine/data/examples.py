@@ -13,18 +13,18 @@ from trainloom.engine.config.schema import ValidationConfig
 @dataclass(frozen=True)
 class Skipped:
     where: str  # file and line
-    why: str  # cause and cure
+    why: str  # the cause, and how to fix it
 
 
 class Examples(ABC):
     """The usable examples of one data set."""
 
     lengths: np.ndarray  # positive, in the recipe's unit
-    digests: np.ndarray  # uint64 hashes of each example's content, whatever its place or date
+    digests: np.ndarray  # uint64 hashes of each example's content, whatever its path or date
     groups: np.ndarray  # uint64 hashes; examples that share one are held out together
     skipped: Sequence[Skipped] = ()
     valid: "Examples | None" = None  # with training data: the set's own validation split
-    reserved: Sequence[int] = ()  # and the groups of that and its test split
+    reserved: Sequence[int] = ()  # and the groups in its validation and test splits
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -34,11 +34,11 @@ class Examples(ABC):
 
     @abstractmethod
     def name(self, index: int) -> str:
-        """Where a user finds this example."""
+        """The example's location, for messages."""
 
 
 class Split:
-    """Chosen examples of several data sets, indexed as one."""
+    """A subset of the examples of several data sets, indexed as one."""
 
     def __init__(self, sets: Sequence[Examples], chosen: np.ndarray | None = None) -> None:
         self.sets = sets
@@ -61,8 +61,8 @@ class Split:
 
     def column(self, name: str) -> np.ndarray:
         """One of the arrays of `Examples`, for this split."""
-        whole: np.ndarray = np.concatenate([getattr(examples, name) for examples in self.sets])
-        return whole[self._rows]
+        values: np.ndarray = np.concatenate([getattr(examples, name) for examples in self.sets])
+        return values[self._rows]
 
     @property
     def sources(self) -> np.ndarray:
@@ -72,9 +72,9 @@ class Split:
 
     def chosen(self) -> list[np.ndarray]:
         """For each data set, whether each of its examples is in this split."""
-        every = np.zeros(self._starts[-1], bool)
-        every[self._rows] = True
-        return np.split(every, self._starts[1:-1])
+        mask = np.zeros(self._starts[-1], bool)
+        mask[self._rows] = True
+        return np.split(mask, self._starts[1:-1])
 
     def _locate(self, index: int) -> tuple[Examples, int]:
         row = int(self._rows[index])
@@ -83,21 +83,21 @@ class Split:
 
 
 def hold_out(sets: Sequence[Examples], config: ValidationConfig) -> np.ndarray:
-    """Which examples to validate on, by content hash. A set with its own split gives none.
+    """A mask of validation examples, by content hash. A set with its own split adds none.
 
-    An example's side does not depend on the seed, on the order of the data or, below
-    `max_examples`, on what else is in it. Training always keeps at least one group of each set.
+    An example's split does not depend on the seed, on the order of the data or, below
+    `max_examples`, on the other examples. Training always keeps at least one group of each set.
     """
     sizes = [len(examples) for examples in sets]
-    open_to = np.repeat([examples.valid is None for examples in sets], sizes)
-    if not open_to.any():
-        return open_to
-    share = min(config.share, config.max_examples / np.count_nonzero(open_to))
+    eligible = np.repeat([examples.valid is None for examples in sets], sizes)
+    if not eligible.any():
+        return eligible
+    share = min(config.share, config.max_examples / np.count_nonzero(eligible))
     groups = np.concatenate([examples.groups for examples in sets])
-    held = (groups < np.uint64(share * 2**64)) & open_to
+    held = (groups < np.uint64(share * 2**64)) & eligible
     if share and not held.any():
-        held = groups == groups[open_to].min()
-    for examples, own in zip(sets, np.split(held, np.cumsum(sizes)), strict=False):
-        if own.all():
+        held = groups == groups[eligible].min()
+    for examples, held_in_set in zip(sets, np.split(held, np.cumsum(sizes)), strict=False):
+        if held_in_set.all():
             held &= groups != examples.groups.max()
     return held

@@ -1,9 +1,9 @@
 """The batch plan: which examples make up step s, and who computes which of them.
 
-Examples of one source and nearly one length form a group. An epoch is a fixed row of slots, each
-belonging to a group, cut once into batches that respect the bound whichever members fill them.
-Each epoch deals the members to the slots anew and shuffles the batches. So every epoch has the
-same number of steps, and any step is found without replaying those before it.
+Examples of one source and similar length form a group. An epoch is a fixed sequence of slots, each
+belonging to a group, cut once into batches that respect the size limit whichever members fill them.
+Each epoch reassigns the members to the slots and shuffles the batches. So every epoch has the
+same number of steps, and any step can be looked up without replaying those before it.
 """
 
 import heapq
@@ -28,19 +28,19 @@ class Plan:
         self.lengths, self.config, self.seed = lengths, config, seed
         if config.bucket or config.length is not None or weights:
             self._groups: _Groups | None = _Groups(lengths, sources, config, seed, weights)
-            ceilings = self._groups.ceilings()
+            max_lengths = self._groups.max_lengths()
         else:  # one group, which needs no tables: an index of 100 million examples stays small
-            self._groups, ceilings = None, lengths
-        self._bounds = _cut(ceilings, config.size, config.length, config.bucket)
+            self._groups, max_lengths = None, lengths
+        self._bounds = _batch_boundaries(max_lengths, config.size, config.length, config.bucket)
         self.steps_per_epoch = len(self._bounds) - 1
         longest = float(lengths.max())
-        most = (config.size or len(lengths)) * longest
-        self.largest_batch = min(most, max(config.length or most, longest))
+        max_total = (config.size or len(lengths)) * longest
+        self.largest_batch = min(max_total, max(config.length or max_total, longest))
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
 
     def batch(self, step: int) -> np.ndarray:
         """The examples of update `step`, counting from 0."""
-        epoch, place = divmod(step, self.steps_per_epoch)
+        epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
         if self._epoch is None or self._epoch[0] != epoch:
             if self._groups:
                 filled = self._groups.fill(epoch)
@@ -52,9 +52,9 @@ class Plan:
             )
             self._epoch = (epoch, filled, order)
         _, filled, order = self._epoch
-        return filled[self._bounds[order[place]] : self._bounds[order[place] + 1]]
+        return filled[self._bounds[order[step_in_epoch]] : self._bounds[order[step_in_epoch] + 1]]
 
-    def deal(self, batch: np.ndarray, ranks: int) -> list[list[np.ndarray]]:
+    def assign_to_ranks(self, batch: np.ndarray, ranks: int) -> list[list[np.ndarray]]:
         """Each rank's micro-batches, as positions in `batch`. A rank may get none."""
         config, lengths = self.config, self.lengths[batch]
         shares: list[list[int]] = [[] for _ in range(ranks)]
@@ -63,16 +63,18 @@ class Plan:
             load, rank = loads[0]
             shares[rank].append(position)
             heapq.heapreplace(loads, (load + float(lengths[position]), rank))
-        dealt = []
+        assigned = []
         for share in shares:
             positions = np.array(share[::-1], np.int64)
-            bounds = _cut(lengths[positions], config.micro_size, config.micro_length, config.bucket)
-            dealt.append(np.split(positions, bounds[1:-1]) if share else [])
-        return dealt
+            bounds = _batch_boundaries(
+                lengths[positions], config.micro_size, config.micro_length, config.bucket
+            )
+            assigned.append(np.split(positions, bounds[1:-1]) if share else [])
+        return assigned
 
 
 class _Groups:
-    """The groups, and the row of slots that they fill."""
+    """The groups, and the sequence of slots that they fill."""
 
     def __init__(
         self,
@@ -86,7 +88,7 @@ class _Groups:
         by_length = config.bucket or config.length is not None
         keys = _buckets(lengths) if by_length else np.zeros(len(lengths), np.uint8)
         if weights and (extras := np.count_nonzero(sources == len(weights))):
-            # A recipe's made-up examples come last, and keep the share that they have by count.
+            # A recipe's synthetic examples come last, and keep the share that they have by count.
             weights = (*weights, sum(weights) * extras / (len(sources) - extras))
         if weights:
             keys = _compact(keys.astype(np.int32) * len(weights) + sources)
@@ -101,7 +103,7 @@ class _Groups:
             generator(seed, Stream.TEMPLATE).shuffle(self._slots)
         self._slots_by_group = _argsort(self._slots)
 
-    def ceilings(self) -> np.ndarray:
+    def max_lengths(self) -> np.ndarray:
         """For each slot, the longest example that can fill it."""
         return np.array([self.lengths[group].max() for group in self._groups])[self._slots]
 
@@ -112,18 +114,18 @@ class _Groups:
         return filled
 
     def _draw(self, group: int, epoch: int) -> np.ndarray:
-        """One epoch's stretch of the group's endless series of shuffles."""
+        """The group's members for one epoch: a slice of its endless series of shuffles."""
         members, quota = self._groups[group], int(self._quotas[group])
         first, skip = divmod(epoch * quota, len(members))
         shuffles = [
-            generator(self.seed, Stream.SHUFFLE, group, first + turn).permutation(members)
-            for turn in range(-(-(skip + quota) // len(members)))
+            generator(self.seed, Stream.SHUFFLE, group, first + repeat).permutation(members)
+            for repeat in range(-(-(skip + quota) // len(members)))
         ]
         return np.concatenate(shuffles)[skip : skip + quota]
 
 
 def _compact(keys: np.ndarray) -> np.ndarray:
-    """The narrowest type saves memory, and NumPy sorts up to 16 bits in linear time."""
+    """Cast to the narrowest type: it saves memory, and NumPy sorts up to 16 bits in linear time."""
     return keys.astype(np.min_scalar_type(int(keys.max())))
 
 
@@ -139,14 +141,22 @@ def _quotas(counts: np.ndarray, sources: np.ndarray, weights: tuple[float, ...])
     """Slots for each group, so that sources are drawn by weight and no group is left out."""
     quotas = np.empty_like(counts)
     for source, weight in enumerate(weights):
-        own = sources == source
-        running = np.cumsum(counts[own]) / counts[own].sum() * counts.sum() * weight / sum(weights)
-        quotas[own] = np.diff(np.round(running), prepend=0)
+        in_source = sources == source
+        running = (
+            np.cumsum(counts[in_source])
+            / counts[in_source].sum()
+            * counts.sum()
+            * weight
+            / sum(weights)
+        )
+        quotas[in_source] = np.diff(np.round(running), prepend=0)
     return np.maximum(quotas, 1)
 
 
-def _cut(lengths: np.ndarray, size: int | None, length: float | None, padded: bool) -> np.ndarray:
-    """Boundaries of consecutive batches. An example over the bound gets a batch to itself.
+def _batch_boundaries(
+    lengths: np.ndarray, size: int | None, length: float | None, padded: bool
+) -> np.ndarray:
+    """Boundaries of consecutive batches. An example over the limit gets a batch to itself.
 
     When `padded`, lengths must rise, and every example costs as much as its batch's longest.
     """
@@ -158,12 +168,12 @@ def _cut(lengths: np.ndarray, size: int | None, length: float | None, padded: bo
     if padded:
         longest = np.maximum.accumulate(lengths)
     else:
-        before = np.zeros(total + 1)
-        np.cumsum(lengths, dtype=np.float64, out=before[1:])
+        cumulative = np.zeros(total + 1)
+        np.cumsum(lengths, dtype=np.float64, out=cumulative[1:])
     while end := bounds[-1]:
         if padded:
             start = end - int(length // float(longest[end - 1]))
         else:
-            start = int(before.searchsorted(before[end] - length))
+            start = int(cumulative.searchsorted(cumulative[end] - length))
         bounds.append(min(max(start, end - size, 0), end - 1))
     return np.array(bounds[::-1])

@@ -1,4 +1,4 @@
-"""Reading a command's data sets, and saying what could not be used. It needs no PyTorch."""
+"""Reading a command's data sets, and reporting the skipped examples. It needs no PyTorch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from trainloom.storage import hub
 
 C = TypeVar("C", bound=Config)
 Splits = Mapping[Purpose, Split]
-SHOWN = 20  # skipped examples named on the terminal, for each data set
+MAX_SKIPPED_SHOWN = 20  # skipped examples named on the terminal, for each data set
 
 
 class Reader(ABC, Generic[C]):
@@ -31,7 +31,7 @@ class Reader(ABC, Generic[C]):
 
     @classmethod
     def extras(cls, config: C, examples: int, reporter: Reporter) -> Examples | None:
-        """Made-up examples that join so many real ones in training, and never in validation."""
+        """Synthetic examples to add to `examples` real ones in training, never in validation."""
         return None
 
     @classmethod
@@ -43,7 +43,7 @@ class Reader(ABC, Generic[C]):
     def encode(
         cls, config: C, assets: Mapping[str, bytes], splits: Splits, reporter: Reporter
     ) -> Splits:
-        """What the model gets, where that depends on the assets: documents become passages."""
+        """Convert the splits where that depends on the assets, as documents to passages."""
         return splits
 
     @classmethod
@@ -71,9 +71,15 @@ class Prepared:
         return {"training": self.train, "validation": self.valid}
 
     def encoded(
-        self, kind: type[Reader[C]], config: C, assets: Mapping[str, bytes], reporter: Reporter
+        self,
+        recipe_class: type[Reader[C]],
+        config: C,
+        assets: Mapping[str, bytes],
+        reporter: Reporter,
     ) -> "Prepared":
-        splits = kind.encode(config, assets, {"train": self.train, "valid": self.valid}, reporter)
+        splits = recipe_class.encode(
+            config, assets, {"train": self.train, "valid": self.valid}, reporter
+        )
         return Prepared(splits["train"], splits["valid"], self.skipped)
 
     def summary(self, unit: str) -> dict[str, str]:
@@ -84,60 +90,63 @@ class Prepared:
         }
 
 
-def prepare(kind: type[Reader[Any]], config: Config, reporter: Reporter) -> Prepared:
+def prepare(recipe_class: type[Reader[Any]], config: Config, reporter: Reporter) -> Prepared:
     """Validation is --valid, else each set's own split, else a part held out of it."""
     for name in config.valid:
-        kind.locate(name)  # a misspelt name should not wait for the training data
-    sets = read_sets(kind, config, config.train, "train", reporter)
+        recipe_class.locate(name)  # a misspelt name should not wait for the training data
+    sets = read_sets(recipe_class, config, config.train, "train", reporter)
     if config.valid:
-        given = read_sets(kind, config, config.valid, "valid", reporter)
+        valid_sets = read_sets(recipe_class, config, config.valid, "valid", reporter)
         held = np.zeros(sum(map(len, sets)), bool)
     else:
-        given = [examples.valid for examples in sets if examples.valid is not None]
-        for examples in given:
-            _name_skipped(examples, reporter)
+        valid_sets = [examples.valid for examples in sets if examples.valid is not None]
+        for examples in valid_sets:
+            _warn_skipped(examples, reporter)
         held = hold_out(sets, config.validation)
-    extras = kind.extras(config, len(held), reporter)
+    extras = recipe_class.extras(config, len(held), reporter)
     if extras is not None:
-        _name_skipped(extras, reporter)
+        _warn_skipped(extras, reporter)
 
-    def split(chosen: np.ndarray, whole: list[Examples]) -> Split:
-        return Split([*sets, *whole], np.append(chosen, np.ones(sum(map(len, whole)), bool)))
+    def split(chosen: np.ndarray, added_sets: list[Examples]) -> Split:
+        return Split(
+            [*sets, *added_sets], np.append(chosen, np.ones(sum(map(len, added_sets)), bool))
+        )
 
-    free = _unreserved(sets, config.train, reporter)
-    train = split(free & ~held, [] if extras is None else [extras])
-    valid = split(free & held, given)
-    if given and (leaked := np.isin(valid.column("groups"), train.column("groups")).sum()):
+    usable = _unreserved(sets, config.train, reporter)
+    train = split(usable & ~held, [] if extras is None else [extras])
+    valid = split(usable & held, valid_sets)
+    if valid_sets and (leaked := np.isin(valid.column("groups"), train.column("groups")).sum()):
         reporter.warn(f"{leaked:,} validation examples are in the training data too.")
-    return Prepared(train, valid, [one for own in (*train.sets, *given) for one in own.skipped])
+    all_sets = (*train.sets, *valid_sets)
+    return Prepared(train, valid, [skip for examples in all_sets for skip in examples.skipped])
 
 
 def _unreserved(sets: Sequence[Examples], names: Sequence[str], reporter: Reporter) -> np.ndarray:
-    """Which examples no set keeps for its validation or test split."""
+    """A mask of the examples that no set keeps for its validation or test split."""
     reserved = np.array([group for examples in sets for group in examples.reserved], np.uint64)
-    free = [~np.isin(examples.groups, reserved) for examples in sets]
-    for name, own in zip(names, free, strict=True):
-        if not own.any():
+    usable = [~np.isin(examples.groups, reserved) for examples in sets]
+    for name, mask in zip(names, usable, strict=True):
+        if not mask.any():
             raise TrainloomError(f"All of {name} is in a validation or test split. Leave it out.")
-        if not own.all():
+        if not mask.all():
             reporter.warn(
                 f"Left out of {name}, as copies from a validation or test split: "
-                f"{pluralize(len(own) - int(own.sum()), 'example')}."
+                f"{pluralize(len(mask) - int(mask.sum()), 'example')}."
             )
-    return np.concatenate(free)
+    return np.concatenate(usable)
 
 
 def read_sets(
-    kind: type[Reader[Any]],
+    recipe_class: type[Reader[Any]],
     config: Config,
     names: Sequence[str],
     purpose: Purpose,
     reporter: Reporter,
 ) -> list[Examples]:
     sets = []
-    for name, path in [(name, kind.locate(name)) for name in names]:
-        examples = kind.read(config, path, purpose, reporter)
-        _name_skipped(examples, reporter)
+    for name, path in [(name, recipe_class.locate(name)) for name in names]:
+        examples = recipe_class.read(config, path, purpose, reporter)
+        _warn_skipped(examples, reporter)
         if not len(examples):
             cause = "every example was skipped, as above" if examples.skipped else "it is empty"
             raise TrainloomError(f"{name} has no usable data: {cause}.")
@@ -145,8 +154,8 @@ def read_sets(
     return sets
 
 
-def _name_skipped(examples: Examples, reporter: Reporter) -> None:
-    for one in examples.skipped[:SHOWN]:
-        reporter.warn(f"Skipped {one.where}: {one.why}")
-    if len(examples.skipped) > SHOWN:
+def _warn_skipped(examples: Examples, reporter: Reporter) -> None:
+    for skipped in examples.skipped[:MAX_SKIPPED_SHOWN]:
+        reporter.warn(f"Skipped {skipped.where}: {skipped.why}")
+    if len(examples.skipped) > MAX_SKIPPED_SHOWN:
         reporter.warn(f"Skipped {len(examples.skipped):,} in all. Add --json to list them.")

@@ -1,4 +1,4 @@
-"""Keyed randomness. Every draw derives from the seed and its place, so no state is saved."""
+"""Keyed randomness. Every draw derives from the seed and its indices, so no state is saved."""
 
 import enum
 import hashlib
@@ -22,7 +22,7 @@ class Stream(enum.IntEnum):
 
 
 class _Key(ISeedSequence):
-    """Every example gets a generator, and NumPy's own mixing of a key takes four times as long."""
+    """A fast seed sequence. Every example needs one, and NumPy's takes four times as long."""
 
     def __init__(self, *parts: int) -> None:
         self._text = b"%d " * len(parts) % parts
@@ -31,14 +31,14 @@ class _Key(ISeedSequence):
         return np.frombuffer(hashlib.blake2b(self._text).digest(), dtype, n_words)
 
 
-def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
-    key: Any = _Key(seed, stream, *place)
+def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:
+    key: Any = _Key(seed, stream, *indices)
     return np.random.Generator(np.random.PCG64(key))
 
 
-def seed_torch(device: torch.device, seed: int, stream: Stream, *place: int) -> None:
+def seed_torch(device: torch.device, seed: int, stream: Stream, *indices: int) -> None:
     """Reseed the generators that initialisers and dropout draw from."""
-    value = int(_Key(seed, stream, *place).generate_state(1, np.uint64)[0])
+    value = int(_Key(seed, stream, *indices).generate_state(1, np.uint64)[0])
     # torch.manual_seed also queues a call for every absent backend, at 100 times the cost.
     torch.default_generator.manual_seed(value)
     if device.type != "cpu":

@@ -1,1 +1,1 @@
-"""Several processes: how they meet, share a model, and notice a lost one."""
+"""Multi-process training: rendezvous, DDP and FSDP2, and detecting a lost rank."""

@@ -1,6 +1,6 @@
-"""Laying a model out over the ranks: a copy on each (DDP), or a slice on each (FSDP2).
+"""Data parallelism: a replica of the model on each rank (DDP), or a shard on each (FSDP2).
 
-Optimizers and averages work on plain local tensors. A `Layout` converts between those and whole
+Optimizers and the EMA work on plain local tensors. The classes here convert between those and full
 tensors, which are all that a checkpoint ever holds.
 """
 
@@ -33,7 +33,7 @@ def recompute_blocks(blocks: Sequence[nn.Module]) -> None:
 
 
 class DataParallel:
-    """Every rank holds every tensor whole."""
+    """Every rank holds a full copy of every tensor."""
 
     sharded = False
     lockstep = False  # whether all ranks must run equally many forward passes
@@ -41,8 +41,8 @@ class DataParallel:
     def __init__(self, world: World, device: torch.device) -> None:
         self.world, self.device = world, device
 
-    def place(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
-        """Bring the weights to the device. They may be replaced by new tensors."""
+    def to_device(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
+        """Move the weights to the device. They may be replaced by new tensors."""
         objective.to(self.device)
         has_norms = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in objective.modules())
         if has_norms and self.world.size > 1 and self.device.type == "cuda":
@@ -55,15 +55,15 @@ class DataParallel:
             return objective
         ddp = nn.parallel.DistributedDataParallel
         renamed = "forward_sync_buffers" in inspect.signature(ddp).parameters  # in PyTorch 2.13
-        own_buffers: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+        no_buffer_sync: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
         # Finding unused weights also stops DDP from regrouping its buckets after the first step,
-        # which would make a resumed run add in another order than an unbroken one.
+        # which would make a resumed run add in a different order from an uninterrupted one.
         return ddp(
-            objective, find_unused_parameters=True, gradient_as_bucket_view=True, **own_buffers
+            objective, find_unused_parameters=True, gradient_as_bucket_view=True, **no_buffer_sync
         )
 
     def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[None]:
-        """For all micro-batches but the last."""
+        """Skips the gradient all-reduce. For all micro-batches but the last."""
         if isinstance(wrapped, nn.parallel.DistributedDataParallel):
             return wrapped.no_sync()
         return contextlib.nullcontext()
@@ -72,23 +72,23 @@ class DataParallel:
         """This rank's rows of one of the model's tensors, sharing their memory."""
         return tensor.detach()
 
-    def rows(self, weight: Tensor) -> int:
-        """How many rows the whole of a `local` weight has."""
+    def num_rows(self, weight: Tensor) -> int:
+        """The number of rows in the full tensor behind a `local` weight."""
         return len(weight)
 
-    def whole(self, part: Tensor, rows: int, dim: int = 0) -> Tensor:
-        return part
+    def gather(self, local: Tensor, rows: int, dim: int = 0) -> Tensor:
+        return local
 
-    def part(self, whole: Tensor, dim: int = 0) -> Tensor:
-        return whole
+    def shard(self, full: Tensor, dim: int = 0) -> Tensor:
+        return full
 
-    def total(self, partial: Tensor) -> Tensor:
-        """A sum over local rows, completed to the sum over all rows."""
+    def sum_over_shards(self, partial: Tensor) -> Tensor:
+        """Complete a sum over this rank's rows to the sum over all rows."""
         return partial
 
 
 class FullySharded(DataParallel):
-    """Each rank holds a slice of the rows of every weight. Buffers stay whole."""
+    """Each rank holds a shard of the rows of every weight. Buffers are replicated."""
 
     sharded = lockstep = True
 
@@ -96,8 +96,8 @@ class FullySharded(DataParallel):
         super().__init__(world, device)
         self._rows: dict[Tensor, int] = {}
 
-    def place(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
-        """`objective` is on the meta device. It gets memory for its slices, and no values."""
+    def to_device(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
+        """`objective` is on the meta device. Its shards get uninitialised memory."""
         from torch.distributed.fsdp import fully_shard
 
         if self.device.type == "cuda":
@@ -112,17 +112,17 @@ class FullySharded(DataParallel):
                 sharded.set_reduce_scatter_unused_params(True)
         objective.to_empty(device=self.device)
 
-    def fill(self, model: nn.Module, build: Callable[[], nn.Module]) -> None:
-        """Rank 0 alone builds the model, on the host, and sends it out a tensor at a time."""
-        source = _tensors(build()) if self.world.leads else {}
+    def broadcast_weights(self, model: nn.Module, build: Callable[[], nn.Module]) -> None:
+        """Rank 0 alone builds the model, on the host, and broadcasts it a tensor at a time."""
+        source = _tensors(build()) if self.world.is_main else {}
         self.world.any(True)  # the long wait belongs on the host's group
         for name, tensor in _tensors(model).items():
-            whole = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
+            full = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
             if source:
-                whole.copy_(source[name].detach())
-            dist.broadcast(whole, 0)
+                full.copy_(source[name].detach())
+            dist.broadcast(full, 0)
             is_weight = isinstance(tensor, nn.Parameter)
-            self.local(tensor).copy_(self.part(whole) if is_weight else whole)
+            self.local(tensor).copy_(self.shard(full) if is_weight else full)
 
     def wrap(self, objective: nn.Module) -> nn.Module:
         return objective
@@ -137,23 +137,24 @@ class FullySharded(DataParallel):
             self._rows[local] = len(tensor)
         return local
 
-    def rows(self, weight: Tensor) -> int:
+    def num_rows(self, weight: Tensor) -> int:
         return self._rows[weight]
 
-    def whole(self, part: Tensor, rows: int, dim: int = 0) -> Tensor:
-        part, each = part.movedim(dim, 0), -(-rows // self.world.size)
-        padded = part.new_zeros(each, *part.shape[1:])
-        padded[: len(part)] = part
-        gathered = part.new_empty(self.world.size, *padded.shape)
+    def gather(self, local: Tensor, rows: int, dim: int = 0) -> Tensor:
+        local = local.movedim(dim, 0)
+        rows_per_rank = -(-rows // self.world.size)
+        padded = local.new_zeros(rows_per_rank, *local.shape[1:])
+        padded[: len(local)] = local
+        gathered = local.new_empty(self.world.size, *padded.shape)
         dist.all_gather(list(gathered), padded)
         return gathered.flatten(0, 1)[:rows].movedim(0, dim)
 
-    def part(self, whole: Tensor, dim: int = 0) -> Tensor:
-        each = -(-whole.shape[dim] // self.world.size)
-        start = self.world.rank * each
-        return whole.movedim(dim, 0)[start : start + each].movedim(0, dim)
+    def shard(self, full: Tensor, dim: int = 0) -> Tensor:
+        rows_per_rank = -(-full.shape[dim] // self.world.size)
+        start = self.world.rank * rows_per_rank
+        return full.movedim(dim, 0)[start : start + rows_per_rank].movedim(0, dim)
 
-    def total(self, partial: Tensor) -> Tensor:
+    def sum_over_shards(self, partial: Tensor) -> Tensor:
         dist.all_reduce(partial)
         return partial
 

@@ -16,16 +16,16 @@ _PR_SET_PDEATHSIG = 1
 
 @contextlib.contextmanager
 def block_signals() -> Iterator[None]:
-    """Children started here hold back stop signals, which would kill them while they import."""
+    """Children started here block stop signals, which would kill them while they import."""
     if sys.platform == "win32":
         yield
         return
     resource_tracker.ensure_running()  # starting it later would undo the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 def unblock_signals() -> None:

@@ -1,4 +1,4 @@
-"""A request to stop, as a signal handler makes it and the loop honours it."""
+"""A stop request: set by a signal handler, and checked by the training loop."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ class Stop:
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[None]:
-        before, self._deferred = self._deferred, True
+        was_deferred, self._deferred = self._deferred, True
         try:
             yield
         finally:
-            self._deferred = before
+            self._deferred = was_deferred

@@ -1,1 +1,1 @@
-"""Optimizers, their schedules, and the average of the weights."""
+"""Optimizers, learning-rate schedules, and the EMA of the weights."""

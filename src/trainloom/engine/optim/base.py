@@ -1,4 +1,4 @@
-"""What every optimizer here is.
+"""The base class of the optimizers.
 
 These are not `torch.optim.Optimizer`s, whose first use imports the compiler and takes seconds.
 """
@@ -16,21 +16,21 @@ from trainloom.engine.distributed.parallel import DataParallel
 
 @dataclass
 class Optimizer(ABC):
-    """Updates weights that share a peak rate and a decay. All its state exists from the start."""
+    """Updates weights that share a peak learning rate and weight decay. State is made up front."""
 
     names: list[str]
     weights: list[Tensor]
     lr: float
     decay: float
     config: OptimConfig
-    layout: DataParallel
+    parallel: DataParallel
     precision: str
 
     def __post_init__(self) -> None:
-        self.state = self.fresh_state()
+        self.state = self.initial_state()
 
     @abstractmethod
-    def fresh_state(self) -> dict[str, Sequence[Tensor]]:
+    def initial_state(self) -> dict[str, Sequence[Tensor]]:
         """Under each key, a tensor for each weight."""
 
     @abstractmethod

@@ -20,7 +20,7 @@ class Ema:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """Give the model the averaged values for a while."""
+        """Temporarily load the averaged values into the model."""
         trained = [tensor.detach().clone() for tensor in self.live]
         self._assign(list(self.tensors.values()))
         try:

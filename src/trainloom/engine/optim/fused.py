@@ -9,15 +9,15 @@ from torch.optim.sgd import sgd
 from trainloom.engine.optim.base import Optimizer
 
 
-def _flag(skip: Tensor) -> Tensor | None:
-    """MPS's kernels do not take the flag in every release, so there the host reads it."""
+def _found_inf(skip: Tensor) -> Tensor | None:
+    """MPS kernels do not take `found_inf` in every release, so there the host checks `skip`."""
     return None if skip.is_mps else skip
 
 
 class Adam(Optimizer):
     decoupled = False
 
-    def fresh_state(self) -> dict[str, Sequence[Tensor]]:
+    def initial_state(self) -> dict[str, Sequence[Tensor]]:
         return {"exp_avg": self.zeros(), "exp_avg_sq": self.zeros(), "step": self.scalars()}
 
     def step(self, grads: list[Tensor], lr: float, skip: Tensor) -> None:
@@ -28,7 +28,7 @@ class Adam(Optimizer):
         adam(
             *(self.weights, grads, means, squares, [], steps),
             fused=True,
-            found_inf=_flag(skip),
+            found_inf=_found_inf(skip),
             decoupled_weight_decay=self.decoupled,
             amsgrad=False,
             beta1=beta1,
@@ -45,7 +45,7 @@ class AdamW(Adam):
 
 
 class SGD(Optimizer):
-    def fresh_state(self) -> dict[str, Sequence[Tensor]]:
+    def initial_state(self) -> dict[str, Sequence[Tensor]]:
         return {"momentum_buffer": self.zeros()} if self.config.momentum else {}
 
     def step(self, grads: list[Tensor], lr: float, skip: Tensor) -> None:
@@ -56,7 +56,7 @@ class SGD(Optimizer):
             grads,
             list(self.state.get("momentum_buffer", [None] * len(grads))),
             fused=True,
-            found_inf=_flag(skip),
+            found_inf=_found_inf(skip),
             weight_decay=self.decay,
             momentum=self.config.momentum,
             lr=lr,

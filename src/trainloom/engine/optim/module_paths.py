@@ -33,7 +33,7 @@ def freeze(model: nn.Module, paths: Sequence[str]) -> None:
 
 
 def training_mode(model: nn.Module, frozen: Sequence[str]) -> None:
-    """Frozen modules stay in evaluation mode, which holds their batch statistics too."""
+    """Frozen modules stay in evaluation mode, which freezes their batch statistics too."""
     model.train()
     for name, module in model.named_modules():
         if name in frozen:

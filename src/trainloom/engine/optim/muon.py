@@ -7,8 +7,8 @@ from torch import Tensor
 
 from trainloom.engine.optim.base import Optimizer
 
-# The quintic of Jordan et al. (2024). Five rounds bring singular values to about 0.7 to 1.2.
-A, B, C, ROUNDS = 3.4445, -4.7750, 2.0315, 5
+# The quintic of Jordan et al. (2024). Five iterations bring singular values to about 0.7 to 1.2.
+A, B, C, ITERATIONS = 3.4445, -4.7750, 2.0315, 5
 STACK_ELEMENTS = 2**25  # bounds the memory that one batched product takes
 
 
@@ -24,7 +24,7 @@ def orthogonalize(x: Tensor, bf16: bool = False) -> Tensor:
 
 
 def _iterate(x: Tensor) -> Tensor:
-    for _ in range(ROUNDS):
+    for _ in range(ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=B, alpha=C), x, beta=A)
     return x
@@ -32,35 +32,37 @@ def _iterate(x: Tensor) -> Tensor:
 
 def _iterate_gram(x: Tensor) -> Tensor:
     gram, product = x @ x.mT, None
-    for turn in range(ROUNDS):
+    for iteration in range(ITERATIONS):
         factor = torch.baddbmm(gram, gram, gram, beta=B, alpha=C)
         factor.diagonal(dim1=1, dim2=2).add_(A)
         product = factor if product is None else factor @ product
-        if turn < ROUNDS - 1:
+        if iteration < ITERATIONS - 1:
             gram = factor @ gram @ factor
     assert product is not None
     return product @ x
 
 
 class Muon(Optimizer):
-    """Its matrices have one shape and share each product. Updates are as large as AdamW's."""
+    """Its matrices have one shape, so they are batched. Updates are scaled to match AdamW's."""
 
-    def fresh_state(self) -> dict[str, Sequence[Tensor]]:
+    def initial_state(self) -> dict[str, Sequence[Tensor]]:
         first = self.weights[0]
         self._momenta = first.new_zeros(len(self.weights), *first.shape)
         return {"momentum": self._momenta.unbind()}
 
     def step(self, grads: list[Tensor], lr: float, skip: Tensor) -> None:
-        layout, momentum, live = self.layout, self.config.momentum, 1 - skip
-        rows, rate = layout.rows(self.weights[0]), lr * live
+        parallel, momentum, enabled = self.parallel, self.config.momentum, 1 - skip
+        rows, effective_lr = parallel.num_rows(self.weights[0]), lr * enabled
         count = max(1, STACK_ELEMENTS // (rows * self.weights[0].shape[1:].numel()))
         for first in range(0, len(grads), count):
-            own = slice(first, first + count)
-            direction = torch.stack(grads[own]).nan_to_num_()
-            self._momenta[own].lerp_(direction, (1 - momentum) * live)
-            direction.lerp_(self._momenta[own], momentum)  # Nesterov
-            whole = layout.whole(direction, rows, dim=1).flatten(2)
-            update = orthogonalize(whole, self.precision == "bf16")
-            update = layout.part(update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * rate), dim=1)
-            torch._foreach_mul_(self.weights[own], 1 - self.decay * rate)
-            torch._foreach_add_(self.weights[own], update.reshape(direction.shape).unbind())
+            chunk = slice(first, first + count)
+            direction = torch.stack(grads[chunk]).nan_to_num_()
+            self._momenta[chunk].lerp_(direction, (1 - momentum) * enabled)
+            direction.lerp_(self._momenta[chunk], momentum)  # Nesterov
+            full = parallel.gather(direction, rows, dim=1).flatten(2)
+            update = orthogonalize(full, self.precision == "bf16")
+            update = parallel.shard(
+                update.mul_(-0.2 * max(update.shape[1:]) ** 0.5 * effective_lr), dim=1
+            )
+            torch._foreach_mul_(self.weights[chunk], 1 - self.decay * effective_lr)
+            torch._foreach_add_(self.weights[chunk], update.reshape(direction.shape).unbind())

@@ -6,7 +6,7 @@ from trainloom.engine.config.schema import Config
 
 
 def lr_factor(config: Config, step: int) -> float:
-    """The share of the peak learning rate that update `step` uses, counting from 0."""
+    """The fraction of the peak learning rate that update `step` uses, counting from 0."""
     assert config.steps is not None
     schedule, total = config.schedule, config.steps
     warmup = _steps(schedule.warmup_steps, schedule.warmup_ratio, total)

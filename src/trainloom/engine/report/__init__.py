@@ -1,1 +1,1 @@
-"""What a run shows of itself: `report.html`, trackers and the model card."""
+"""A run's `report.html`, and logging to TensorBoard and Weights & Biases."""

@@ -15,15 +15,15 @@ LOG_RATIO = 30  # a loss that spans more gets a logarithmic axis
 class Line(NamedTuple):
     run: int
     points: str
-    band: str  # from each stretch's lowest value to its highest
+    band: str  # a polygon from each bin's minimum to its maximum
     dots: list[tuple[float, float, str]]
 
 
 class Chart(NamedTuple):
     title: str
     lines: list[Line]
-    across: list[tuple[float, str]]  # ticks, each a place and a label
-    up: list[tuple[float, str]]
+    x_ticks: list[tuple[float, str]]  # each a position and a label
+    y_ticks: list[tuple[float, str]]
 
 
 def chart(title: str, curves: Mapping[int, Curve], may_be_log: bool) -> Chart:
@@ -32,8 +32,8 @@ def chart(title: str, curves: Mapping[int, Curve], may_be_log: bool) -> Chart:
     low, high = float(means.min()), float(means.max())
     if log := may_be_log and 0 < low * LOG_RATIO < high:
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-        times = (1, 2, 5) if len(powers) < 5 else (1,)
-        ticks = [n * 10.0**p for p in powers[:: len(powers) // 7 + 1] for n in times]
+        multiples = (1, 2, 5) if len(powers) < 5 else (1,)
+        ticks = [n * 10.0**p for p in powers[:: len(powers) // 7 + 1] for n in multiples]
         ticks = [tick for tick in ticks if low <= tick <= high]
     else:
         if low < high / 2 or math.isclose(low, high, rel_tol=1e-3):
@@ -42,27 +42,31 @@ def chart(title: str, curves: Mapping[int, Curve], may_be_log: bool) -> Chart:
         low, high = ticks[0], ticks[-1]
     bottom, top = np.log([low, high]) if log else (low, high)
 
-    def up(values: np.ndarray) -> np.ndarray:
+    def to_y(values: np.ndarray) -> np.ndarray:
         inside = values.clip(low, high)
         return (HEIGHT * (top - (np.log(inside) if log else inside)) / (top - bottom)).round(1)
 
     lines = []
     for run, curve in curves.items():
-        x, y = (WIDTH * curve.steps / end).round(1), up(curve.means)
-        around = np.append(x, x[::-1]), np.append(up(curve.lows), up(curve.highs)[::-1])
+        x, y = (WIDTH * curve.steps / end).round(1), to_y(curve.means)
+        outline = np.append(x, x[::-1]), np.append(to_y(curve.lows), to_y(curve.highs)[::-1])
         pairs = zip(curve.steps, curve.means, strict=True)
         labels = [f"step {step:,.0f}: {value:.4g}" for step, value in pairs]
         dots = list(zip(x, y, labels, strict=True))[-1 if len(x) > 30 else 0 :]
-        lines.append(Line(run, _points(x, y), _points(*around) * int(curve.counts.max() > 1), dots))
-    across = [(round(WIDTH * at / end, 1), _label(at)) for at in _ticks(0, end) if at <= end]
-    return Chart(title, lines, across, [*zip(up(np.array(ticks)), map(_label, ticks), strict=True)])
+        band = _points(*outline) if curve.counts.max() > 1 else ""
+        lines.append(Line(run, _points(x, y), band, dots))
+    x_ticks = [
+        (round(WIDTH * step / end, 1), _label(step)) for step in _ticks(0, end) if step <= end
+    ]
+    y_ticks = list(zip(to_y(np.array(ticks)), map(_label, ticks), strict=True))
+    return Chart(title, lines, x_ticks, y_ticks)
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers that enclose the two."""
+    """Round tick values that span `low` to `high`."""
     unit = 10.0 ** math.floor(math.log10((high - low) / 5))
     gap = next(n * unit for n in (1, 2, 5, 10, 20) if n * unit * 5 >= high - low)
-    return [at * gap for at in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
+    return [index * gap for index in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
 
 
 def _label(value: float) -> str:

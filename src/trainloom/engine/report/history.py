@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-POINTS = 400  # of a curve, at most
+MAX_POINTS = 400  # in one curve
 BLOCK_BYTES = 2**20
 
 _decoder = msgspec.json.Decoder(dict[str, Any])
 
 
 class Curve:
-    """Each point stands for a stretch of steps. The stretches double as the curve grows."""
+    """Each point summarises a bin of steps. The bins double in width as the curve grows."""
 
     def __init__(self) -> None:
         self.steps, self.sums, self.counts, self.lows, self.highs = np.zeros((5, 0))
@@ -27,13 +27,16 @@ class Curve:
 
     def extend(self, steps: np.ndarray, values: np.ndarray) -> None:
         steps = np.append(self.steps, steps)
-        while len(firsts := np.unique((steps - 1) // self._width, return_index=True)[1]) > POINTS:
+        while (
+            len(bin_starts := np.unique((steps - 1) // self._width, return_index=True)[1])
+            > MAX_POINTS
+        ):
             self._width *= 2
-        self.steps = np.maximum.reduceat(steps, firsts)
-        self.sums = np.add.reduceat(np.append(self.sums, values), firsts)
-        self.counts = np.add.reduceat(np.append(self.counts, np.ones(len(values))), firsts)
-        self.lows = np.minimum.reduceat(np.append(self.lows, values), firsts)
-        self.highs = np.maximum.reduceat(np.append(self.highs, values), firsts)
+        self.steps = np.maximum.reduceat(steps, bin_starts)
+        self.sums = np.add.reduceat(np.append(self.sums, values), bin_starts)
+        self.counts = np.add.reduceat(np.append(self.counts, np.ones(len(values))), bin_starts)
+        self.lows = np.minimum.reduceat(np.append(self.lows, values), bin_starts)
+        self.highs = np.maximum.reduceat(np.append(self.highs, values), bin_starts)
 
 
 class History:
@@ -47,10 +50,10 @@ class History:
         with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
             file.seek(self._end)
             while block := file.readlines(BLOCK_BYTES):
-                whole = block if block[-1].endswith(b"\n") else block[:-1]
-                self._end += sum(map(len, whole))
-                self._add([line for line in map(_parsed, whole) if line])
-                if whole is not block:  # the rest is being written
+                complete = block if block[-1].endswith(b"\n") else block[:-1]
+                self._end += sum(map(len, complete))
+                self._add([line for line in map(_parse_line, complete) if line])
+                if complete is not block:  # the rest is being written
                     break
         return self
 
@@ -60,16 +63,16 @@ class History:
         steps = np.array([line["step"] for line in lines], float)
         for key in sorted(set().union(*lines) - {"step"}):
             column = [line.get(key) for line in lines]
-            with contextlib.suppress(TypeError, ValueError):  # samples are no numbers
+            with contextlib.suppress(TypeError, ValueError):  # samples are not numbers
                 values = np.array(column, float)
-                if values.ndim == 1 and (known := np.isfinite(values)).any():
-                    self.curves[key].extend(steps[known], values[known])
+                if values.ndim == 1 and (finite := np.isfinite(values)).any():
+                    self.curves[key].extend(steps[finite], values[finite])
         self.step = lines[-1]["step"]
         validations = (line for line in reversed(lines) if "valid/samples" in line)
         self.validation = next(validations, self.validation)
 
 
-def _parsed(text: bytes) -> dict[str, Any] | None:
+def _parse_line(text: bytes) -> dict[str, Any] | None:
     try:
         line = _decoder.decode(text)
     except ValueError:
@@ -79,5 +82,5 @@ def _parsed(text: bytes) -> dict[str, Any] | None:
 
 def scores_in(line: dict[str, Any]) -> dict[str, float]:
     """A line's validation metrics."""
-    found = {key[6:]: value for key, value in line.items() if key.startswith("valid/")}
-    return {name: value for name, value in found.items() if isinstance(value, int | float)}
+    scores = {key[6:]: value for key, value in line.items() if key.startswith("valid/")}
+    return {name: value for name, value in scores.items() if isinstance(value, int | float)}

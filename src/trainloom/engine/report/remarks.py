@@ -1,4 +1,4 @@
-"""What a practitioner would say on seeing the curves."""
+"""Diagnoses from a run's curves: overfitting, slow data loading and skipped updates."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,8 +7,9 @@ import numpy as np
 from trainloom.engine.report.history import Curve, History
 from trainloom.errors import pluralize
 
-WORSE, IN_A_ROW = 0.02, 3  # by this share of the best score, in so many validations
-STARVED = 0.2  # share of the time spent waiting for data
+OVERFIT_MARGIN = 0.02  # how much worse than the best score, as a fraction of it
+OVERFIT_VALIDATIONS = 3  # in a row
+MAX_DATA_WAIT = 0.2  # fraction of the time spent waiting for data
 
 
 def remarks(history: History, metric: str, higher_is_better: bool) -> Iterator[str]:
@@ -21,8 +22,10 @@ def remarks(history: History, metric: str, higher_is_better: bool) -> Iterator[s
             "dropout or a shorter run would help."
         )
     if {"data_seconds", "model_seconds"} <= curves.keys():
-        waiting, working = (np.median(curves[f"{own}_seconds"].means) for own in ("data", "model"))
-        if waiting > STARVED * (waiting + working):
+        waiting, working = (
+            np.median(curves[f"{phase}_seconds"].means) for phase in ("data", "model")
+        )
+        if waiting > MAX_DATA_WAIT * (waiting + working):
             yield (
                 f"The model waits for data {waiting / (waiting + working):.0%} of the time. Raise "
                 "--hardware.workers if there are cores to spare, or put TRAINLOOM_CACHE on a "
@@ -39,9 +42,11 @@ def _overfits_after(curves: Mapping[str, Curve], metric: str, higher_is_better: 
     if not {f"valid/{metric}", "loss"} <= curves.keys():
         return None
     scores, training = curves[f"valid/{metric}"], curves["loss"]
-    best = _turn(-scores.means if higher_is_better else scores.means)
+    best = _turning_point(-scores.means if higher_is_better else scores.means)
     # An error rate on a small set is noisy, so the validation loss has to agree.
-    if best is None or ("valid/loss" in curves and _turn(curves["valid/loss"].means) is None):
+    if best is None or (
+        "valid/loss" in curves and _turning_point(curves["valid/loss"].means) is None
+    ):
         return None
     later = training.means[training.steps >= scores.steps[best]]
     halves = np.array_split(later, 2)
@@ -49,8 +54,8 @@ def _overfits_after(curves: Mapping[str, Curve], metric: str, higher_is_better: 
     return int(scores.steps[best]) if fell else None
 
 
-def _turn(values: np.ndarray) -> int | None:
-    """Where they were lowest, if the last ones are all clearly above that."""
+def _turning_point(values: np.ndarray) -> int | None:
+    """The index of the minimum, if the last values are all clearly above it."""
     best = int(values.argmin())
-    above = values[-IN_A_ROW:] > values[best] + WORSE * abs(values[best])
+    above = values[-OVERFIT_VALIDATIONS:] > values[best] + OVERFIT_MARGIN * abs(values[best])
     return best if above.all() else None

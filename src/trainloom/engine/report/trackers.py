@@ -22,7 +22,7 @@ from trainloom.engine.runs.run import Run
 from trainloom.errors import import_optional
 from trainloom.storage import files
 
-BACKLOG = 10_000  # lines that a tracker may be behind
+MAX_BACKLOG = 10_000  # lines that a tracker may be behind
 CLOSING_SECONDS = 30.0
 
 
@@ -30,8 +30,8 @@ class Entry(NamedTuple):
     step: int
     scalars: dict[str, float]
     texts: list[dict[str, str]]
-    sounds: list[Path]
-    pictures: list[Path]
+    audio_files: list[Path]
+    image_files: list[Path]
 
 
 class Tracker(Protocol):
@@ -41,12 +41,12 @@ class Tracker(Protocol):
 
 
 class TensorBoard:
-    def __init__(self, run: Run, done: int) -> None:
+    def __init__(self, run: Run, start_step: int) -> None:
         import_optional("tensorboard", "--log.tensorboard")
         from torch.utils.tensorboard.writer import SummaryWriter
 
         # This hides what a killed command had logged past its last checkpoint.
-        self.writer = SummaryWriter(os.path.abspath(run.tensorboard), purge_step=done + 1)
+        self.writer = SummaryWriter(os.path.abspath(run.tensorboard), purge_step=start_step + 1)
 
     def log(self, entry: Entry) -> None:
         writer, step = self.writer, entry.step
@@ -56,12 +56,12 @@ class TensorBoard:
             lines = "\n".join(f"{label}: {text}" for label, text in sample.items()).splitlines()
             # It renders Markdown, where indented lines stay as they are.
             writer.add_text(f"samples/{number}", "\n".join(f"    {x}" for x in lines), step)
-        for path in entry.sounds:
-            samples, rate = soundfile.read(path)
-            writer.add_audio(f"samples/{path.name}", samples, step, rate)
-        for path in entry.pictures:
-            with Image.open(path) as picture:
-                pixels = np.asarray(picture.convert("RGB"))
+        for path in entry.audio_files:
+            samples, sample_rate = soundfile.read(path)
+            writer.add_audio(f"samples/{path.name}", samples, step, sample_rate)
+        for path in entry.image_files:
+            with Image.open(path) as image:
+                pixels = np.asarray(image.convert("RGB"))
             writer.add_image(f"samples/{path.name}", pixels, step, dataformats="HWC")
         writer.flush()
 
@@ -70,7 +70,7 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    """Its own files go where WANDB_DIR says, and not into the run."""
+    """W&B's files go to WANDB_DIR, not into the run folder."""
 
     def __init__(self, run: Run, config: Config, reporter: Reporter) -> None:
         self.wandb, log = import_optional("wandb", "--log.wandb-project"), config.log
@@ -97,19 +97,19 @@ class WeightsAndBiases:
         if entry.step < self.run.step:  # the server has it from a killed command
             return
         wandb = self.wandb
-        found = {f"samples/{path.name}": wandb.Audio(str(path)) for path in entry.sounds}
-        found |= {f"samples/{path.name}": wandb.Image(str(path)) for path in entry.pictures}
+        media = {f"samples/{path.name}": wandb.Audio(str(path)) for path in entry.audio_files}
+        media |= {f"samples/{path.name}": wandb.Image(str(path)) for path in entry.image_files}
         if entry.texts:
             labels = list(dict.fromkeys(label for sample in entry.texts for label in sample))
             rows = [[sample.get(label, "") for label in labels] for sample in entry.texts]
-            found["samples/texts"] = wandb.Table(columns=labels, data=rows)
-        self.run.log(entry.scalars | found, step=entry.step, commit=True)
+            media["samples/texts"] = wandb.Table(columns=labels, data=rows)
+        self.run.log(entry.scalars | media, step=entry.step, commit=True)
 
     def close(self) -> None:
         self.run.finish()
 
 
-class _Feed(threading.Thread):
+class _TrackerThread(threading.Thread):
     def __init__(self, name: str, start: Callable[[], Tracker], reporter: Reporter) -> None:
         super().__init__(name=name, daemon=True)
         self.entries, self.failed = queue.SimpleQueue[Callable[[], Entry] | None](), False
@@ -125,7 +125,7 @@ class _Feed(threading.Thread):
             self.give_up(str(error) or type(error).__name__)
 
     def put(self, entry: Callable[[], Entry]) -> None:
-        if self.entries.qsize() >= BACKLOG:
+        if self.entries.qsize() >= MAX_BACKLOG:
             self.give_up("it does not keep up.")
         if not self.failed:
             self.entries.put(entry)
@@ -138,37 +138,45 @@ class _Feed(threading.Thread):
 
 @contextlib.contextmanager
 def tracking(
-    config: Config, run: Run, done: int, reporter: Reporter
+    config: Config, run: Run, start_step: int, reporter: Reporter
 ) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields what takes each line of `metrics.jsonl`."""
-    feeds = []
+    """Yields a function that sends a line of `metrics.jsonl` to the trackers."""
+    threads = []
     if config.log.tensorboard:
-        feeds.append(_Feed("TensorBoard", lambda: TensorBoard(run, done), reporter))
+        threads.append(
+            _TrackerThread("TensorBoard", lambda: TensorBoard(run, start_step), reporter)
+        )
     if config.log.wandb_project:
         start = functools.partial(WeightsAndBiases, run, config, reporter)
-        feeds.append(_Feed("Weights & Biases", start, reporter))
+        threads.append(_TrackerThread("Weights & Biases", start, reporter))
 
     def send(line: dict[str, Any]) -> None:
-        for feed in feeds:
-            feed.put(functools.partial(_entry, line, run))
+        for thread in threads:
+            thread.put(functools.partial(_entry, line, run))
 
     try:
         yield send
     finally:
         deadline = time.monotonic() + CLOSING_SECONDS
-        for feed in feeds:
-            feed.entries.put(None)
-        for feed in feeds:
-            feed.join(max(deadline - time.monotonic(), 0))
-            if feed.is_alive():
-                feed.give_up(f"it has not finished in {CLOSING_SECONDS:g} s.")
+        for thread in threads:
+            thread.entries.put(None)
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+            if thread.is_alive():
+                thread.give_up(f"it has not finished in {CLOSING_SECONDS:g} s.")
 
 
 def _entry(line: dict[str, Any], run: Run) -> Entry:
     scalars = {k: v for k, v in line.items() if isinstance(v, int | float) and k != "step"}
     paths = sorted(run.samples_at(line["step"]).glob("*")) if "valid/samples" in line else []
-    texts, sounds, pictures = (
+    texts, audio_files, image_files = (
         [path for path in paths if path.suffix == suffix] for suffix in (".txt", ".wav", ".png")
     )
-    said = [{"text": path.read_text(encoding="utf-8", errors="replace")} for path in texts]
-    return Entry(line["step"], scalars, [*line.get("valid/samples", ()), *said], sounds, pictures)
+    file_texts = [{"text": path.read_text(encoding="utf-8", errors="replace")} for path in texts]
+    return Entry(
+        line["step"],
+        scalars,
+        [*line.get("valid/samples", ()), *file_texts],
+        audio_files,
+        image_files,
+    )

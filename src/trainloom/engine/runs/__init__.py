@@ -1,1 +1,1 @@
-"""The run folder: its checkpoints, metrics and model, and going on from them."""
+"""The run folder: its checkpoints, metrics and model, and resuming from them."""

@@ -30,8 +30,10 @@ def choose_checkpoints(paths: Sequence[Path], last: int | None) -> tuple[Run, li
         if not (run := Run.around(path)):
             raise TrainloomError(f"{path} is not a run or a checkpoint inside one. Give one.")
         runs[run.folder.resolve()] = run
-        own = checkpoint.by_step(run.checkpoints).values() if run.folder == path else [path]
-        chosen |= {folder.resolve() for folder in own}
+        folders_in_path = (
+            checkpoint.by_step(run.checkpoints).values() if run.folder == path else [path]
+        )
+        chosen |= {folder.resolve() for folder in folders_in_path}
     if len(runs) > 1:
         raise TrainloomError("These checkpoints belong to several runs. Give those of one.")
     if len(chosen) < max(last or 0, 2):
@@ -43,17 +45,27 @@ def choose_checkpoints(paths: Sequence[Path], last: int | None) -> tuple[Run, li
 
 
 def write_mean(
-    kind: type[Recipe[Any]], config: Config, folders: Sequence[Path], out: Path, reporter: Reporter
+    recipe_class: type[Recipe[Any]],
+    config: Config,
+    folders: Sequence[Path],
+    out: Path,
+    reporter: Reporter,
 ) -> None:
     files.require_unused(out)
     saved = open_model(folders[-1], reporter)
-    recipe = kind(dataclasses.replace(config, steps=int(folders[-1].name[5:])), saved.assets)
+    recipe = recipe_class(
+        dataclasses.replace(config, steps=int(folders[-1].name[5:])), saved.assets
+    )
     weights, frozen = saved.weights(), recipe.frozen()
-    sums = {name: x.double() for name, x in weights.items() if not longest_prefix(name, frozen)}
+    sums = {
+        name: tensor.double()
+        for name, tensor in weights.items()
+        if not longest_prefix(name, frozen)
+    }
     for folder in folders[:-1]:
-        for name, x in open_model(folder, reporter).weights().items():
+        for name, tensor in open_model(folder, reporter).weights().items():
             if name in sums:
-                sums[name] += x
+                sums[name] += tensor
     for name in list(sums):
         weights[name] = (sums.pop(name) / len(folders)).to(weights[name].dtype)
     model, hardware = recipe.restored(weights), set_up(config.hardware)
@@ -63,13 +75,17 @@ def write_mean(
         if isinstance(module, nn.modules.batchnorm._BatchNorm) and not longest_prefix(name, frozen)
     ]
     if norms:
-        _estimate(norms, model, recipe, prepare(kind, config, reporter).train, hardware, reporter)
+        _estimate_statistics(
+            norms, model, recipe, prepare(recipe_class, config, reporter).train, hardware, reporter
+        )
     facts = {"weights": "the mean of " + ", ".join(folder.name for folder in folders)}
-    write_model(out, recipe, {name: x.cpu() for name, x in model.state_dict().items()}, facts)
+    write_model(
+        out, recipe, {name: tensor.cpu() for name, tensor in model.state_dict().items()}, facts
+    )
 
 
 @torch.no_grad()
-def _estimate(
+def _estimate_statistics(
     norms: Sequence[nn.modules.batchnorm._BatchNorm],
     model: nn.Module,
     recipe: Recipe[Any],
@@ -77,7 +93,7 @@ def _estimate(
     hardware: Hardware,
     reporter: Reporter,
 ) -> None:
-    """One pass without augmentation, in which every example weighs the same."""
+    """Re-estimate batch statistics in one pass without augmentation, weighting examples equally."""
     size, rng = recipe.config.validation.batch_size, generator(0, Stream.VALIDATION)
     order = rng.permutation(len(split)).tolist()
     with reporter.task("Estimating batch statistics", len(order)) as advance:

@@ -52,20 +52,20 @@ def by_step(folder: Path) -> dict[int, Path]:
 
 def newest_valid(folder: Path, reporter: Reporter) -> Checkpoint | None:
     """None if there are no checkpoints at all."""
-    faults = []
+    problems = []
     for path in reversed(by_step(folder).values()):
         try:
-            found = Checkpoint.open(path)
-        except CorruptFile as fault:
-            faults.append(str(fault))
+            checkpoint = Checkpoint.open(path)
+        except CorruptFile as error:
+            problems.append(str(error))
             continue
-        for message in faults:
+        for message in problems:
             reporter.warn(f"{message} Using {path.name} instead.")
-        return found
-    if faults:
+        return checkpoint
+    if problems:
         raise TrainloomError(
-            f"No checkpoint in {folder} is whole, and nothing was deleted.\n  "
-            + "\n  ".join(faults)
+            f"No checkpoint in {folder} is intact, and nothing was deleted.\n  "
+            + "\n  ".join(problems)
             + "\nRestore one from a backup, or start again with another --out."
         )
     return None
@@ -76,7 +76,7 @@ def checksum(path: Path) -> str:
 
 
 def seal(draft: Path, state: dict[str, Any], parts: dict[str, str]) -> None:
-    """Add the record that makes a folder of tensor files a checkpoint."""
+    """Write `state.json`, which makes a folder of tensor files a checkpoint."""
     record = {"state": state, "files": parts}
     files.write_record(draft / "state.json", {**record, "checksum": f"{digest(record):016x}"})
 

@@ -14,12 +14,12 @@ from trainloom.storage import files
 
 
 def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
-    """A run folder stands for its newest whole checkpoint."""
+    """A run folder stands for its newest valid checkpoint."""
     run = Run.to_fork(path)
     if run.folder != path:
         return run, Checkpoint.open(path)
-    if found := checkpoint.newest_valid(run.checkpoints, reporter):
-        return run, found
+    if newest := checkpoint.newest_valid(run.checkpoints, reporter):
+        return run, newest
     raise TrainloomError(f"--from {path} has no checkpoint. Use --init to start from its model.")
 
 

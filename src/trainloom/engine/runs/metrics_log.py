@@ -1,4 +1,4 @@
-"""Reading the outcomes of updates back from the device, and keeping `metrics.jsonl`."""
+"""Reading update results back from the device, and writing `metrics.jsonl`."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from trainloom.storage import files
 
 @dataclass
 class RunningTotals:
-    """The updates since the last line. Checkpoints hold it, so a resumed run writes the same."""
+    """Sums since the last line. They are checkpointed, so a resumed run logs the same."""
 
     sums: dict[str, float] = field(default_factory=dict)
     applied: int = 0
@@ -28,7 +28,7 @@ class RunningTotals:
 
 
 @dataclass
-class _Pace:
+class _Timing:
     start: float = field(default_factory=time.perf_counter)
     steps: int = 0
     examples: int = 0
@@ -38,85 +38,89 @@ class _Pace:
 
 class MetricsLog:
     def __init__(
-        self, path: Path, steps: BatchLoader, tally: RunningTotals, reporter: Reporter
+        self, path: Path, loader: BatchLoader, totals: RunningTotals, reporter: Reporter
     ) -> None:
-        self.path, self.steps, self.tally, self.reporter = path, steps, tally, reporter
-        self.config = steps.recipe.config
+        self.path, self.loader, self.totals, self.reporter = path, loader, totals, reporter
+        self.config = loader.recipe.config
         self._pending: list[UpdateResult] = []
-        self._pace = _Pace()
+        self._timing = _Timing()
 
     def rewind(self, step: int) -> None:
         """Drop the lines past `step`, which the run is about to write again."""
-        if self.steps.rank == 0:
+        if self.loader.rank == 0:
             rewind(self.path, step)
 
-    def add(self, outcome: UpdateResult, data_seconds: float) -> None:
-        self._pending.append(outcome)
-        batch = self.steps.plan.batch(outcome.step)
-        self._pace.steps += 1
-        self._pace.examples += len(batch)
-        self._pace.length += float(self.steps.split.lengths[batch].sum())
-        self._pace.data_seconds += data_seconds
+    def add(self, result: UpdateResult, data_seconds: float) -> None:
+        self._pending.append(result)
+        batch = self.loader.plan.batch(result.step)
+        self._timing.steps += 1
+        self._timing.examples += len(batch)
+        self._timing.length += float(self.loader.split.lengths[batch].sum())
+        self._timing.data_seconds += data_seconds
 
-    def settle(self) -> None:
-        """Bring the tally up to date. This is the one place where the host waits for the device."""
-        pending, self._pending, tally = self._pending, [], self.tally
-        rows = torch.stack([outcome.values for outcome in pending]).tolist() if pending else []
-        for outcome, (*losses, norm, loss_scale) in zip(pending, rows, strict=True):
+    def flush(self) -> None:
+        """Add pending results to the totals. Only here does the host wait for the device."""
+        pending, self._pending = self._pending, []
+        totals = self.totals
+        rows = torch.stack([result.values for result in pending]).tolist() if pending else []
+        for result, (*losses, norm, loss_scale) in zip(pending, rows, strict=True):
             if math.isfinite(sum(losses) + norm):
-                named = {f"loss/{name}": v for name, v in zip(outcome.terms, losses, strict=True)}
+                named = {f"loss/{name}": v for name, v in zip(result.terms, losses, strict=True)}
                 for key, value in {"loss": sum(losses), **named, "grad_norm": norm}.items():
-                    tally.sums[key] = tally.sums.get(key, 0.0) + value
-                tally.applied, tally.skipped_in_a_row = tally.applied + 1, 0
+                    totals.sums[key] = totals.sums.get(key, 0.0) + value
+                totals.applied += 1
+                totals.skipped_in_a_row = 0
                 continue
-            tally.skipped += 1
+            totals.skipped += 1
             if not math.isfinite(sum(losses)):
-                self._report_skip(outcome.step, "loss")
-            elif loss_scale == 1:  # at a higher scale it is fp16 finding its range
-                self._report_skip(outcome.step, "gradient")
+                self._report_skip(result.step, "loss")
+            elif loss_scale == 1:  # at a higher scale it is a routine fp16 overflow
+                self._report_skip(result.step, "gradient")
 
     def line(self, step: int) -> dict[str, Any]:
         """Means since the last line. Times are seconds for one update."""
-        self.settle()
-        tally, pace, optim = self.tally, self._pace, self.config.optim
-        elapsed, factor = time.perf_counter() - pace.start, lr_factor(self.config, step - 1)
-        self.tally = RunningTotals(skipped_in_a_row=tally.skipped_in_a_row)
+        self.flush()
+        totals, timing, optim = self.totals, self._timing, self.config.optim
+        elapsed, factor = time.perf_counter() - timing.start, lr_factor(self.config, step - 1)
+        self.totals = RunningTotals(skipped_in_a_row=totals.skipped_in_a_row)
         return {
             "step": step,
-            "epoch": round(step / self.steps.plan.steps_per_epoch, 4),
+            "epoch": round(step / self.loader.plan.steps_per_epoch, 4),
             "loss": math.nan,
-            **{key: total / tally.applied for key, total in tally.sums.items()},
+            **{key: total / totals.applied for key, total in totals.sums.items()},
             "lr": optim.lr * factor,
             **{f"lr/{path}": lr * factor for path, lr in optim.lr_by_module.items()},
-            "skipped_updates": tally.skipped,
-            "throughput": round(pace.length / elapsed, 3),
-            "examples_per_second": round(pace.examples / elapsed, 3),
-            "data_seconds": round(pace.data_seconds / pace.steps, 6),
-            "model_seconds": round((elapsed - pace.data_seconds) / pace.steps, 6),
+            "skipped_updates": totals.skipped,
+            "throughput": round(timing.length / elapsed, 3),
+            "examples_per_second": round(timing.examples / elapsed, 3),
+            "data_seconds": round(timing.data_seconds / timing.steps, 6),
+            "model_seconds": round((elapsed - timing.data_seconds) / timing.steps, 6),
         }
 
     def write(self, line: dict[str, Any], scores: Scores | None) -> dict[str, Any]:
-        """Returns the whole line."""
+        """Append the line with its validation scores, and return it."""
         if scores:
             line = line | {f"valid/{name}": value for name, value in scores.metrics.items()}
             line |= {"valid/samples": scores.samples, "valid/outliers": scores.outliers}
             line |= {"valid/remarks": scores.remarks} if scores.remarks else {}
-        if self.steps.rank == 0:
+        if self.loader.rank == 0:
             with files.writing(self.path), self.path.open("ab") as file:
                 file.write(files.to_json(line).encode(errors="backslashreplace") + b"\n")
         return line
 
     def restart_clock(self) -> None:
-        """What comes between a line and the next update is no part of the throughput."""
-        self._pace = _Pace()
+        """Exclude the time since the last line, such as validation, from the throughput."""
+        self._timing = _Timing()
 
-    def _report_skip(self, step: int, what: str) -> None:
-        names = abridge(map(self.steps.split.name, self.steps.plan.batch(step).tolist()), 64)
-        self.reporter.warn(f"Skipped step {step + 1}: its {what} is not finite. Examples: {names}")
-        self.tally.skipped_in_a_row += 1
-        if self.tally.skipped_in_a_row >= self.config.optim.max_skipped:
+    def _report_skip(self, step: int, quantity: str) -> None:
+        names = abridge(map(self.loader.split.name, self.loader.plan.batch(step).tolist()), 64)
+        self.reporter.warn(
+            f"Skipped step {step + 1}: its {quantity} is not finite. Examples: {names}"
+        )
+        self.totals.skipped_in_a_row += 1
+        if self.totals.skipped_in_a_row >= self.config.optim.max_skipped:
             raise TrainloomError(
-                f"Stopped at step {step + 1} after {self.tally.skipped_in_a_row} non-finite "
+                f"Stopped at step {step + 1} after {self.totals.skipped_in_a_row} non-finite "
                 "updates in a row. The last good checkpoint is kept. Check the examples named "
                 "above, or fork it with --from and a lower --optim.lr."
             )

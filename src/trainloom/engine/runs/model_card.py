@@ -15,16 +15,16 @@ from trainloom.engine.reporter import aligned, format_metrics
 from trainloom.version import __version__
 
 NAME = "README.md"
-_ROOTED = r"(~|\.\.?|[A-Za-z]:)?[/\\]"
+_PATH_PREFIX = r"(~|\.\.?|[A-Za-z]:)?[/\\]"
 
 
 def model_card(recipe: Recipe[Any], facts: Mapping[str, str], metrics: Mapping[str, float]) -> str:
     config = recipe.config
-    every = _without_folders(dataclasses.asdict(config))
-    where = [key for key, one in settings.describe(type(config)).items() if one.free]
-    hidden = {*map(settings.flag, where), "--recipe"}
-    chosen = {flag: v for flag, v in settings.as_flags(every).items() if flag not in hidden}
-    data = {"data": ", ".join(every["train"]), "validation data": ", ".join(every["valid"])}
+    values = _without_folders(dataclasses.asdict(config))
+    free_keys = [key for key, setting in settings.describe(type(config)).items() if setting.free]
+    hidden = {*map(settings.flag, free_keys), "--recipe"}
+    chosen = {flag: v for flag, v in settings.as_flags(values).items() if flag not in hidden}
+    data = {"data": ", ".join(values["train"]), "validation data": ", ".join(values["valid"])}
     header = {"library_name": "trainloom", "tags": ["trainloom", config.recipe]}
     header |= {"pipeline_tag": recipe.task} if recipe.task else {}
     scored = "On its validation data:\n\n" + _fenced(aligned(format_metrics(metrics)))
@@ -44,12 +44,12 @@ def model_card(recipe: Recipe[Any], facts: Mapping[str, str], metrics: Mapping[s
 
 
 def _without_folders(value: Any) -> Any:
-    """A card is for publishing, and a whole path would tell of its owner's machine."""
+    """Reduce paths to their last part: a card is published, and must not reveal local folders."""
     if isinstance(value, dict):
         return {key: _without_folders(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return tuple(map(_without_folders, value))
-    is_path = isinstance(value, str) and (os.path.exists(value) or re.match(_ROOTED, value))
+    is_path = isinstance(value, str) and (os.path.exists(value) or re.match(_PATH_PREFIX, value))
     return PurePath(value).name if is_path else value
 
 

@@ -66,7 +66,7 @@ class Run:
             raise files.CorruptFile(f"{self.record} is damaged or not Trainloom's.")
         return record.get("settings")
 
-    def refuse_foreign(self) -> None:
+    def require_run_or_empty(self) -> None:
         if self.folder.exists() and not self.folder.is_dir():
             raise TrainloomError(f"{self.folder} is a file. Give --out a folder.")
         if not self.record.exists() and self._contents():
@@ -77,8 +77,8 @@ class Run:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the only writer. A command that fails before the run begins leaves no folder."""
-        self.refuse_foreign()
+        """Hold the run's lock. A command that fails before the run begins leaves no folder."""
+        self.require_run_or_empty()
         existed = self.folder.exists()
         with files.writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ class Run:
             )
 
     def await_record(self, timeout: float) -> None:
-        """On other ranks: see what rank 0 wrote, which a network filesystem may show late."""
+        """On other ranks: wait for rank 0's `run.json`, which a network disk may show late."""
         deadline = time.monotonic() + min(timeout, 90)
         while not self.record.exists():
             if time.monotonic() > deadline:
@@ -120,17 +120,16 @@ class Run:
         skipped: Sequence[Skipped],
     ) -> None:
         """Store what resuming must never derive again. `store_settings` then commits it."""
-        files.write_record(
-            self.record, {"starting": True}
-        )  # marks the folder as ours, should we die midway
+        # Marks the folder as a run, in case this command dies midway.
+        files.write_record(self.record, {"starting": True})
         for leftover in (self.checkpoints, self.metrics, self.parent, self.skipped):
-            if leftover.exists():  # from a command that did
+            if leftover.exists():  # from an earlier command that died here
                 files.remove(leftover)
         files.write_folder(self.assets, assets)
         with files.atomically(self.digests) as draft:
             np.savez(draft, allow_pickle=False, **digests)
         if skipped:
-            lines = [json.dumps(vars(one), ensure_ascii=False) + "\n" for one in skipped]
+            lines = [json.dumps(vars(example), ensure_ascii=False) + "\n" for example in skipped]
             files.write_bytes(self.skipped, "".join(lines).encode(errors="backslashreplace"))
 
     def store_settings(self, config: Config) -> None:
@@ -139,5 +138,5 @@ class Run:
         files.write_bytes(self.config, settings.to_yaml(config).encode())
 
     def _contents(self) -> list[Path]:
-        ours = (self._lock.name, files.TEMPORARY, ".DS_Store")
-        return [path for path in self.folder.glob("*") if not path.name.startswith(ours)]
+        ignored = (self._lock.name, files.TEMPORARY, ".DS_Store")
+        return [path for path in self.folder.glob("*") if not path.name.startswith(ignored)]

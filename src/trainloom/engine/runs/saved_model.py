@@ -34,12 +34,12 @@ class SavedModel:
         return open_model(Path(path), Reporter())
 
     def of_recipe(self, recipe: str) -> "SavedModel":
-        """With the settings that an importer may leave out."""
+        """A copy with `recipe` and `preset` filled in, which an importer may leave out."""
         filled = {"preset": "small", **self.settings, "recipe": recipe}
         return dataclasses.replace(self, settings=filled)
 
 
-# Another toolkit's model in a recipe's terms, from its path or name. None if it is no such model.
+# Converts another toolkit's model, given its path or name. Returns None if it is not that format.
 Importer = Callable[[str, C], SavedModel | None]
 
 
@@ -60,10 +60,10 @@ def write_model(
     facts: Mapping[str, str] | None = None,
     metrics: Mapping[str, float] | None = None,
 ) -> None:
-    """The `facts` and `metrics` are for its card."""
+    """Write a model folder atomically. `facts` and `metrics` go into its model card."""
     config = recipe.config
-    every = dataclasses.asdict(config)
-    chosen = {name: every[name] for name in ("recipe", "preset", *config.model_sections)}
+    values = dataclasses.asdict(config)
+    chosen = {name: values[name] for name in ("recipe", "preset", *config.model_sections)}
     record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
     with files.atomically(folder) as draft:
         text = model_card.model_card(recipe, facts or {}, metrics or {}).encode(errors="replace")
@@ -74,14 +74,14 @@ def write_model(
 
 def model_step(folder: Path) -> int | None:
     """The step at which a run's `model/` was written, or None if it has none."""
-    whole = (folder / CONFIG).exists() and (folder / WEIGHTS).exists()
-    return files.read_record(folder / CONFIG)["step"] if whole else None
+    complete = (folder / CONFIG).exists() and (folder / WEIGHTS).exists()
+    return files.read_record(folder / CONFIG)["step"] if complete else None
 
 
 def is_trainloom_model(path: Path) -> bool:
     """Whether it is a run, a checkpoint or a model of Trainloom's, and no other toolkit's."""
-    marks = Run(path).record, path / "state.json"
-    return any(map(Path.is_file, marks)) or "settings" in hub.read_json(path / CONFIG)
+    markers = Run(path).record, path / "state.json"
+    return any(map(Path.is_file, markers)) or "settings" in hub.read_json(path / CONFIG)
 
 
 def open_model(path: Path, reporter: Reporter) -> SavedModel:
@@ -111,12 +111,12 @@ def _from_folder(folder: Path) -> SavedModel:
     return SavedModel(record["settings"], assets, lambda: tensors.load(folder / WEIGHTS))
 
 
-def _from_checkpoint(found: checkpoint.Checkpoint, run: Run | None) -> SavedModel:
+def _from_checkpoint(source: checkpoint.Checkpoint, run: Run | None) -> SavedModel:
     if not (run and (stored := run.stored_settings())):
-        raise TrainloomError(f"{found.folder} needs the run folder around it. Copy the whole run.")
+        raise TrainloomError(f"{source.folder} needs the run folder around it. Copy the whole run.")
 
     def weights() -> dict[str, Tensor]:
-        state = found.tensors()
+        state = source.tensors()
         return checkpoint.part_of(state, "model") | checkpoint.part_of(state, "average")
 
     return SavedModel(stored, files.read_folder(run.assets), weights)

@@ -1,7 +1,7 @@
-"""A learner's tensors by name, and their conversion to and from whole tensors on the host.
+"""A learner's tensors by name, and their conversion to and from full tensors on the host.
 
-Names are `model/TENSOR`, `average/TENSOR`, `optimizer/WEIGHT/KIND.KEY` and `loss/KEY`. Nothing in
-them depends on the number of ranks or the layout, so any checkpoint resumes in any other.
+Names are `model/TENSOR`, `average/TENSOR`, `optimizer/WEIGHT/OPTIMIZER.KEY` and `loss/KEY`. They do
+not depend on the number of ranks or on sharding, so a checkpoint resumes under any of them.
 """
 
 import math
@@ -17,7 +17,7 @@ from trainloom.errors import TrainloomError, abridge
 
 class Entry(NamedTuple):
     local: Tensor
-    rows: int | None  # of the whole tensor, if it is a weight or has a weight's shape
+    rows: int | None  # of the full tensor, if it is a weight or has a weight's shape
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 def model_entries(learner: Learner) -> dict[str, Entry]:
     return {
-        name: Entry(learner.layout.local(t.detach()), len(t) if _is_weight(t) else None)
+        name: Entry(learner.parallel.local(t.detach()), len(t) if _is_weight(t) else None)
         for name, t in learner.model.state_dict(keep_vars=True).items()
     }
 
@@ -42,64 +42,68 @@ def _is_weight(tensor: Tensor) -> bool:
 
 def entries(learner: Learner) -> dict[str, Entry]:
     model = model_entries(learner)
-    found = {f"model/{name}": entry for name, entry in model.items()}
+    by_name = {f"model/{name}": entry for name, entry in model.items()}
     for name, tensor in learner.average.tensors.items() if learner.average else ():
-        found[f"average/{name}"] = Entry(tensor, model[name].rows)
+        by_name[f"average/{name}"] = Entry(tensor, model[name].rows)
     for path, tensor in learner.optimizers.state().items():
         rows = model[path.partition("/")[0]].rows if tensor.ndim else None
-        found[f"optimizer/{path}"] = Entry(tensor, rows)
+        by_name[f"optimizer/{path}"] = Entry(tensor, rows)
     if learner.scaled:
-        found["loss/scale"] = Entry(learner.loss_scale, None)
-        found["loss/calm_steps"] = Entry(learner.calm_steps, None)
-    return found
+        by_name["loss/scale"] = Entry(learner.loss_scale, None)
+        by_name["loss/calm_steps"] = Entry(learner.calm_steps, None)
+    return by_name
 
 
-def host_buffers(learner: Learner, wanted: Mapping[str, Entry], owners: int) -> dict[str, Tensor]:
-    """Room for this rank's whole tensors, as shared out by size among the first `owners` ranks."""
-    loads, mine = [0] * owners, {}
-    for name, entry in wanted.items():
+def host_buffers(learner: Learner, selected: Mapping[str, Entry], owners: int) -> dict[str, Tensor]:
+    """Host buffers for this rank's full tensors, balanced by size over the first `owners` ranks."""
+    loads, buffers = [0] * owners, {}
+    for name, entry in selected.items():
         owner, local = loads.index(min(loads)), entry.local
         loads[owner] += math.prod(entry.shape) * local.itemsize
         if owner == learner.world.rank:
-            mine[name] = torch.empty(entry.shape, dtype=local.dtype, pin_memory=local.is_cuda)
-    return mine
+            buffers[name] = torch.empty(entry.shape, dtype=local.dtype, pin_memory=local.is_cuda)
+    return buffers
 
 
 @torch.no_grad()
-def copy_into(learner: Learner, wanted: Mapping[str, Entry], buffers: Mapping[str, Tensor]) -> None:
-    """All ranks must call."""
-    for name, entry in wanted.items():
-        whole = learner.layout.whole(entry.local, entry.rows) if entry.rows else entry.local
+def copy_into(
+    learner: Learner, selected: Mapping[str, Entry], buffers: Mapping[str, Tensor]
+) -> None:
+    """Gather the full tensors, and copy this rank's into `buffers`. All ranks must call it."""
+    for name, entry in selected.items():
+        full = learner.parallel.gather(entry.local, entry.rows) if entry.rows else entry.local
         if name in buffers:
-            buffers[name].copy_(whole, non_blocking=whole.is_cuda)
+            buffers[name].copy_(full, non_blocking=full.is_cuda)
     learner.hardware.wait()
 
 
-def copy_out(learner: Learner, wanted: Mapping[str, Entry], owners: int) -> dict[str, Tensor]:
-    copy_into(learner, wanted, buffers := host_buffers(learner, wanted, owners))
+def copy_out(learner: Learner, selected: Mapping[str, Entry], owners: int) -> dict[str, Tensor]:
+    copy_into(learner, selected, buffers := host_buffers(learner, selected, owners))
     return buffers
 
 
 @torch.no_grad()
 def restore(learner: Learner, stored: Mapping[str, Tensor]) -> list[str]:
-    """Returns the stored names that have no place, as after a fork with another optimizer."""
+    """Load a checkpoint. Returns its unused names, as after a fork with another optimizer."""
     model = model_entries(learner)
     shapes = {f"model/{name}": entry.shape for name, entry in model.items()}
-    theirs = {name: tuple(t.shape) for name, t in stored.items() if name.startswith("model/")}
-    if misfits := sorted({name for name, _ in shapes.items() ^ theirs.items()}):
+    stored_shapes = {
+        name: tuple(t.shape) for name, t in stored.items() if name.startswith("model/")
+    }
+    if mismatched := sorted({name for name, _ in shapes.items() ^ stored_shapes.items()}):
         raise TrainloomError(
-            f"The checkpoint does not fit this model: {abridge(misfits)}. "
+            f"The checkpoint does not fit this model: {abridge(mismatched)}. "
             "Keep the model's settings, or use --init to load the tensors that fit."
         )
 
-    def own_part(name: str, rows: int | None) -> Tensor:
-        return learner.layout.part(stored[name]) if rows and stored[name].ndim else stored[name]
+    def local_shard(name: str, rows: int | None) -> Tensor:
+        return learner.parallel.shard(stored[name]) if rows and stored[name].ndim else stored[name]
 
     used = set()
     for name, entry in entries(learner).items():
         # An average that a fork has just switched on starts from the weights.
         source = name if name in stored else name.replace("average/", "model/", 1)
         if source in stored:
-            entry.local.copy_(own_part(source, entry.rows))
+            entry.local.copy_(local_shard(source, entry.rows))
             used.add(source)
     return [name for name in stored if name not in used and not name.startswith("loss/")]

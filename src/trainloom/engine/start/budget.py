@@ -7,33 +7,36 @@ from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
 from trainloom.engine.validation import VALIDATIONS
 
-AIM = 0.95  # of the budget, since a short trial flatters a machine
+TARGET_FRACTION = 0.95  # of the budget, since a short trial overestimates the speed
 WARM_UP_STEPS = 2  # these compile kernels
 
 
-def steps_within_budget(throwaway: Learner, steps: BatchLoader, valid_length: float) -> int:
+def steps_within_budget(trial_learner: Learner, loader: BatchLoader, valid_length: float) -> int:
     """Time real updates for a short while, which itself counts against the budget."""
-    config, hardware = throwaway.config, throwaway.hardware
+    config, hardware = trial_learner.config, trial_learner.hardware
     assert config.budget is not None
     budget = parse_seconds(config.budget)
-    trial = min(0.03 * budget, max(3, budget / 400), 10)  # seconds
+    trial_seconds = min(0.03 * budget, max(3, budget / 400), 10)  # seconds
     ends: list[float] = []  # the clock after each timed step, and once before the first
-    with steps.stream(range(10**9), hardware) as stream:
-        for work in stream:
-            throwaway.update(work, lr_factor=0.1)
+    with loader.stream(range(10**9), hardware) as stream:
+        for rank_batch in stream:
+            trial_learner.update(rank_batch, lr_factor=0.1)
             hardware.wait()
-            if work.step + 1 >= WARM_UP_STEPS:
+            if rank_batch.step + 1 >= WARM_UP_STEPS:
                 ends.append(time.perf_counter())
-                if len(ends) > 1 and throwaway.world.any(ends[-1] - ends[0] >= trial)[0]:
+                if (
+                    len(ends) > 1
+                    and trial_learner.world.any(ends[-1] - ends[0] >= trial_seconds)[0]
+                ):
                     break
 
     late = ends[len(ends) // 3 :]  # early steps still meet new shapes, and build kernels for them
     per_step = (late[-1] - late[0]) / (len(late) - 1)
-    left = AIM * budget - (ends[-1] - ends[0])
-    step_length = float(steps.split.lengths.sum()) / steps.plan.steps_per_epoch
+    seconds_left = TARGET_FRACTION * budget - (ends[-1] - ends[0])
+    step_length = float(loader.split.lengths.sum()) / loader.plan.steps_per_epoch
     per_validation = per_step * valid_length / step_length / 2  # a forward pass, and its scoring
     if config.validation.every_steps:
         per_step += per_validation / config.validation.every_steps
     else:
-        left -= min(VALIDATIONS * per_validation, left / 2)
-    return throwaway.world.lead(lambda: max(1, int(left / per_step)))
+        seconds_left -= min(VALIDATIONS * per_validation, seconds_left / 2)
+    return trial_learner.world.run_on_main(lambda: max(1, int(seconds_left / per_step)))

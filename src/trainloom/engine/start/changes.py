@@ -16,21 +16,21 @@ from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, abridge
 
-_LENGTH = ("steps", "epochs", "budget")
-_CURE = "To train with the change, fork the run: --from RUN --out NEW."
+_LENGTH_KEYS = ("steps", "epochs", "budget")
+_FORK_ADVICE = "To train with the change, fork the run: --from RUN --out NEW."
 
 
 def check_settings(old: Config, new: Config, run: Run) -> None:
-    """The length and the schedule may change, which `check_extension` then judges."""
-    longer = any(getattr(new, key) not in (None, getattr(old, key)) for key in _LENGTH)
+    """The length and the schedule may change: `check_extension` checks those."""
+    longer = any(getattr(new, key) not in (None, getattr(old, key)) for key in _LENGTH_KEYS)
     lines = [
         line
         for key, line in settings.differences(old, new).items()
-        if key not in _LENGTH and not (longer and key.startswith("schedule."))
+        if key not in _LENGTH_KEYS and not (longer and key.startswith("schedule."))
     ]
     if lines:
         listed = "\n  ".join(lines)
-        raise TrainloomError(f"{run.folder} began with other settings:\n  {listed}\n{_CURE}")
+        raise TrainloomError(f"{run.folder} began with other settings:\n  {listed}\n{_FORK_ADVICE}")
 
 
 def check_extension(old: Config, new: Config, done: int, run: Run) -> None:
@@ -40,12 +40,12 @@ def check_extension(old: Config, new: Config, done: int, run: Run) -> None:
         return
     changed = "; ".join(settings.differences(old, new).values())
     if new.steps <= old.steps:
-        raise TrainloomError(f"{run.folder} can only be made longer: {changed}. {_CURE}")
+        raise TrainloomError(f"{run.folder} can only be made longer: {changed}. {_FORK_ADVICE}")
     for step in range(done):
         if not math.isclose(lr_factor(old, step), lr_factor(new, step), rel_tol=1e-12):
             raise TrainloomError(
                 f"{run.folder} cannot be extended ({changed}): that would alter the learning rate "
-                f"of step {step + 1}, which is past. {_CURE}"
+                f"of step {step + 1}, which is past. {_FORK_ADVICE}"
             )
 
 
@@ -56,20 +56,20 @@ def model_differences(saved: Mapping[str, Any], config: Config) -> list[str]:
 
 
 def digests(data: Prepared) -> dict[str, np.ndarray]:
-    """What `check_data` later compares with."""
-    found = {name: split.column("digests") for name, split in data.splits.items()}
-    return {**found, "sources": np.bincount(data.train.sources)}
+    """The data's fingerprint, which `check_data` compares on resuming."""
+    by_split = {name: split.column("digests") for name, split in data.splits.items()}
+    return {**by_split, "sources": np.bincount(data.train.sources)}
 
 
 def data_differences(data: Prepared, run: Run) -> list[str]:
-    now = digests(data)
-    with np.load(run.digests, allow_pickle=False) as then:
+    current = digests(data)
+    with np.load(run.digests, allow_pickle=False) as stored:
         lines = [
-            f"{name}: {_describe(then[name], now[name], split)}"
+            f"{name}: {_describe(stored[name], current[name], split)}"
             for name, split in data.splits.items()
-            if not np.array_equal(then[name], now[name])
+            if not np.array_equal(stored[name], current[name])
         ]
-        if not lines and not np.array_equal(then["sources"], now["sources"]):
+        if not lines and not np.array_equal(stored["sources"], current["sources"]):
             lines = ["the same examples are divided differently among the data sets"]
     return lines
 
@@ -77,29 +77,36 @@ def data_differences(data: Prepared, run: Run) -> list[str]:
 def check_data(data: Prepared, run: Run) -> None:
     if lines := data_differences(data, run):
         listed = "\n  ".join(lines)
-        raise TrainloomError(f"The data has changed since {run.folder} began:\n  {listed}\n{_CURE}")
+        raise TrainloomError(
+            f"The data has changed since {run.folder} began:\n  {listed}\n{_FORK_ADVICE}"
+        )
 
 
 def check_ranks_agree(config: Config, data: Prepared, world: World) -> None:
     if world.size == 1:
         return
     hashes = [xxhash.xxh3_64_intdigest(array.tobytes()) for array in digests(data).values()]
-    every = world.gather((config, hashes))
-    for rank, (theirs, their_hashes) in enumerate(every):
-        first, now = settings.values(every[0][0]), settings.values(theirs)
-        # Where the data lies and how it is loaded may differ between machines. Nothing else may.
+    gathered = world.gather((config, hashes))
+    for rank, (rank_config, rank_hashes) in enumerate(gathered):
+        first, values = settings.values(gathered[0][0]), settings.values(rank_config)
+        # The data's paths and how it is loaded may differ between machines. Nothing else may.
         local = ("train", "valid", "hardware.threads", "hardware.workers")
-        odd = [settings.flag(key) for key in now if now[key] != first[key] and key not in local]
-        if odd or their_hashes != every[0][1]:
+        differing = [
+            settings.flag(key) for key in values if values[key] != first[key] and key not in local
+        ]
+        if differing or rank_hashes != gathered[0][1]:
             raise TrainloomError(
-                f"Rank {rank} has other {abridge(odd) or 'data'} than rank 0. "
+                f"Rank {rank} has other {abridge(differing) or 'data'} than rank 0. "
                 "Give every machine the same command and the same data."
             )
 
 
-def _describe(then: np.ndarray, now: np.ndarray, split: Split) -> str:
-    new, gone = np.flatnonzero(~np.isin(now, then)), np.count_nonzero(~np.isin(then, now))
-    parts = [f"{len(then):,} examples then, {len(now):,} now"]
+def _describe(stored: np.ndarray, current: np.ndarray, split: Split) -> str:
+    new, gone = (
+        np.flatnonzero(~np.isin(current, stored)),
+        np.count_nonzero(~np.isin(stored, current)),
+    )
+    parts = [f"{len(stored):,} examples then, {len(current):,} now"]
     if len(new):
         parts.append(f"{len(new):,} new or edited ({abridge(map(split.name, new[:3].tolist()))})")
     if gone:

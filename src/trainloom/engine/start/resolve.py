@@ -28,33 +28,35 @@ def resolve(
     if file:
         layers.insert(0, (settings.read_yaml(file), file))
     blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
-    asked = _apply(blank, layers)
-    settings.require_recipe(asked.recipe, recipe, file)
+    requested = _apply(blank, layers)
+    settings.require_recipe(requested.recipe, recipe, file)
     if run and (stored := run.stored_settings()):
         settings.require_recipe(stored["recipe"], recipe, run.folder)
         base = settings.override(blank, stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, settings.read_yaml(run.config), run.config)
-    elif asked.parent:
-        parent = Run.to_fork(Path(asked.parent))
+    elif requested.parent:
+        parent = Run.to_fork(Path(requested.parent))
         stored = parent.stored_settings() or {}
         settings.require_recipe(stored["recipe"], recipe, parent.folder)
         base = settings.override(blank, {**stored, "init": None, "init_modules": ()}, parent.record)
-        if asked.preset not in ("", base.preset):
+        if requested.preset not in ("", base.preset):
             raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
-    elif asked.init and init_settings and not asked.preset:
-        base = _from_initial(init_settings(asked), recipe, presets)
+    elif requested.init and init_settings and not requested.preset:
+        base = _from_initial(init_settings(requested), recipe, presets)
     else:
-        if asked.preset and asked.preset not in presets:
-            advice = suggest(asked.preset, presets)
-            raise TrainloomError(f"There is no preset {asked.preset}. {advice}")
-        name = asked.preset or DEFAULT_PRESET
+        if requested.preset and requested.preset not in presets:
+            advice = suggest(requested.preset, presets)
+            raise TrainloomError(f"There is no preset {requested.preset}. {advice}")
+        name = requested.preset or DEFAULT_PRESET
         base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
 
     config = _apply(base, layers)
-    # Steps that a parent or another run's config.yaml came to are no answer to a length given now.
-    timed = asked.steps is None or ("steps" not in flags and {"epochs", "budget"} & flags.keys())
-    if timed and (asked.epochs or asked.budget) and not (run and run.stored_settings()):
+    # Epochs or a budget given now override the steps from a parent or another run's config.yaml.
+    timed = requested.steps is None or (
+        "steps" not in flags and {"epochs", "budget"} & flags.keys()
+    )
+    if timed and (requested.epochs or requested.budget) and not (run and run.stored_settings()):
         config = dataclasses.replace(config, steps=None)
     train, valid = (tuple(map(_absolute, paths)) for paths in (config.train, config.valid))
     config = dataclasses.replace(config, train=train, valid=valid).completed()
@@ -63,12 +65,12 @@ def resolve(
 
 
 def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Config:
-    """The saved model's own sections, within its preset's training settings."""
+    """The saved model's own sections, combined with its preset's training settings."""
     preset = presets.get(saved["preset"], presets[DEFAULT_PRESET])
     sections = preset.model_sections
     kept = {name: saved.get(name, {}) for name in ("recipe", "preset", *sections)}
-    own = settings.override(type(preset)(), kept, Path("the model's settings"))
-    return dataclasses.replace(preset, **{name: getattr(own, name) for name in kept})
+    saved_values = settings.override(type(preset)(), kept, Path("the model's settings"))
+    return dataclasses.replace(preset, **{name: getattr(saved_values, name) for name in kept})
 
 
 def _from_initial(saved: Mapping[str, Any], recipe: str, presets: Mapping[str, Config]) -> Config:
@@ -76,13 +78,13 @@ def _from_initial(saved: Mapping[str, Any], recipe: str, presets: Mapping[str, C
     if saved["recipe"] == recipe:
         return saved_config(saved, presets)
     base = dataclasses.replace(presets[DEFAULT_PRESET], recipe=recipe, preset=DEFAULT_PRESET)
-    ours = dataclasses.asdict(base)
-    alike = {
+    defaults = dataclasses.asdict(base)
+    matching = {
         name: saved[name]
         for name in base.model_sections
-        if name in saved and _keys(saved[name]) == _keys(ours[name])
+        if name in saved and _keys(saved[name]) == _keys(defaults[name])
     }
-    return settings.override(base, alike, Path("the --init model's settings"))
+    return settings.override(base, matching, Path("the --init model's settings"))
 
 
 def _keys(section: Any) -> set[str]:

@@ -42,13 +42,13 @@ class Job:
     data: Prepared
     steps: BatchLoader
     learner: Learner
-    state: dict[str, Any]  # of the checkpoint that it goes on from; empty at step 0
+    state: dict[str, Any]  # of the checkpoint that it resumes from; empty at step 0
     facts: dict[str, str]  # the start-up summary
 
 
 @dataclass(frozen=True)
 class Starter:
-    kind: type[Recipe[Any]]
+    recipe_class: type[Recipe[Any]]
     run: Run
     hardware: Hardware
     world: World
@@ -58,23 +58,25 @@ class Starter:
     def start(self, config: Config) -> Job | None:
         """None if the run is finished. Nothing is written until every check has passed."""
         run, world, reporter = self.run, self.world, self.reporter
-        stored = world.lead(run.stored_settings)
+        stored = world.run_on_main(run.stored_settings)
         old = settings.override(type(config)(), stored, run.record) if stored else None
         if old:
             changes.check_settings(old, config, run)
             if config.steps is None and (config.epochs, config.budget) == (old.epochs, old.budget):
                 config = dataclasses.replace(config, steps=old.steps)
-        read = prepare(self.kind, config, reporter)
-        changes.check_ranks_agree(config, read, world)
+        raw_data = prepare(self.recipe_class, config, reporter)
+        changes.check_ranks_agree(config, raw_data, world)
         if old:
-            world.lead(lambda: changes.check_data(read, run))
-            if config.steps == old.steps == world.lead(lambda: model_step(run.model)):
+            world.run_on_main(lambda: changes.check_data(raw_data, run))
+            if config.steps == old.steps == world.run_on_main(lambda: model_step(run.model)):
                 return None
 
-        origin, assets = world.lead(lambda: self._origin(config, read, resuming=bool(old)))
-        data = read.encoded(self.kind, config, assets, reporter)
+        origin, assets = world.run_on_main(
+            lambda: self._origin(config, raw_data, resuming=bool(old))
+        )
+        data = raw_data.encoded(self.recipe_class, config, assets, reporter)
         done = origin.state["step"] if origin else 0
-        config = self._sized(self.kind(config, assets), data, 0 if old else done)
+        config = self._resolve_sizes(self.recipe_class(config, assets), data, 0 if old else done)
         if old:
             changes.check_extension(old, config, done, run)
         elif config.steps is not None and config.steps <= done:
@@ -82,22 +84,24 @@ class Starter:
                 f"--from is at step {done:,} already. Give more --steps than that."
             )
 
-        recipe = self.kind(config, assets)
+        recipe = self.recipe_class(config, assets)
         recipe.warm_up(reporter)
-        learner = self._learner(recipe, None if origin else config.init, reporter)
+        learner = self._build_learner(recipe, None if origin else config.init, reporter)
         record = self._restore(learner, origin) if origin else {}
-        steps = self._steps(recipe, data, learner)
-        job = Job(data, steps, learner, record, summarize(steps, data, learner, done))
+        loader = self._loader(recipe, data, learner)
+        job = Job(data, loader, learner, record, summarize(loader, data, learner, done))
         reporter.summary(job.facts)
-        world.lead(lambda: self._record(job, read, None if old else origin, new=not old))
-        if not world.leads:
+        world.run_on_main(
+            lambda: self._write_run_files(job, raw_data, None if old else origin, new=not old)
+        )
+        if not world.is_main:
             run.await_record(config.hardware.timeout_seconds)
         return job
 
     def _origin(
         self, config: Config, data: Prepared, resuming: bool
     ) -> tuple[Checkpoint | None, Assets]:
-        """The checkpoint to go on from, if any, and the run's assets."""
+        """The checkpoint to resume from, if any, and the run's assets."""
         run = self.run
         if resuming:
             newest = checkpoint.newest_valid(run.checkpoints, self.reporter)
@@ -108,15 +112,15 @@ class Starter:
                 )
             return newest, files.read_folder(run.assets)
         if not config.parent:
-            return None, checked_assets(self.kind.fit(config, data.train, self.reporter))
-        parent, found = open_parent(Path(config.parent), self.reporter)
+            return None, checked_assets(self.recipe_class.fit(config, data.train, self.reporter))
+        parent, parent_checkpoint = open_parent(Path(config.parent), self.reporter)
         assets = files.read_folder(parent.assets)
         for line in changes.data_differences(data, parent):
             self.reporter.warn(f"The data differs from the parent's, and so will the order: {line}")
-        self.kind(config, assets).check_fork(data.train)
-        return found, assets
+        self.recipe_class(config, assets).check_fork(data.train)
+        return parent_checkpoint, assets
 
-    def _sized(self, recipe: Recipe[Any], data: Prepared, forked_at: int) -> Config:
+    def _resolve_sizes(self, recipe: Recipe[Any], data: Prepared, forked_at: int) -> Config:
         """Fill in the micro-batch and the steps, by trials on a throwaway model where needed."""
         config, batch = recipe.config, recipe.config.batch
         probe = self.hardware.can_probe and not (batch.micro_size or batch.micro_length)
@@ -126,23 +130,23 @@ class Starter:
         if config.steps is not None and not probe:
             return config
 
-        throwaway = self._learner(recipe, config.init, Reporter())
+        trial_learner = self._build_learner(recipe, config.init, Reporter())
         if probe:
-            length = probe_micro_length(throwaway, self._steps(recipe, data, throwaway))
+            length = probe_micro_length(trial_learner, self._loader(recipe, data, trial_learner))
             config = dataclasses.replace(
                 config, batch=dataclasses.replace(batch, micro_length=length)
             )
         if config.steps is None:
             self.reporter.note(f"Timing a few steps to see how many fit in {config.budget}.")
-            trial = self._steps(self.kind(config, recipe.assets), data, throwaway)
-            fit = steps_within_budget(throwaway, trial, float(data.valid.lengths.sum()))
+            trial = self._loader(self.recipe_class(config, recipe.assets), data, trial_learner)
+            fit = steps_within_budget(trial_learner, trial, float(data.valid.lengths.sum()))
             config = dataclasses.replace(config, steps=forked_at + fit)
-        del throwaway
+        del trial_learner
         gc.collect()  # its hooks form cycles, and the real model needs the memory
-        self.world.doing("starting", patient=True)
+        self.world.report_progress("starting", no_timeout=True)
         return config
 
-    def _learner(self, recipe: Recipe[Any], init: str | None, reporter: Reporter) -> Learner:
+    def _build_learner(self, recipe: Recipe[Any], init: str | None, reporter: Reporter) -> Learner:
         def build() -> nn.Module:
             seed_torch(torch.device("cpu"), recipe.config.seed, Stream.WEIGHTS)
             model = recipe.build_model()
@@ -153,19 +157,19 @@ class Starter:
 
         return Learner(recipe, build, self.hardware, self.world)
 
-    def _steps(self, recipe: Recipe[Any], data: Prepared, learner: Learner) -> BatchLoader:
+    def _loader(self, recipe: Recipe[Any], data: Prepared, learner: Learner) -> BatchLoader:
         plan, world = _plan(recipe.config, data), self.world
         return BatchLoader(
-            recipe, data.train, plan, world.rank, world.size, learner.layout.lockstep
+            recipe, data.train, plan, world.rank, world.size, learner.parallel.lockstep
         )
 
     def _restore(self, learner: Learner, origin: Checkpoint) -> dict[str, Any]:
         if unused := state.restore(learner, origin.tensors()):
             self.reporter.warn(f"These settings have no use for the stored {abridge(unused, 3)}.")
-        if (then := origin.state["machine"]) != (now := describe_machine(learner)):
+        if (saved_on := origin.state["machine"]) != (running_on := describe_machine(learner)):
             self.reporter.note(
-                f"The checkpoint was made on {then}, and this is {now}. Batches and schedule stay "
-                "the same; rounding, dropout and batch statistics may differ."
+                f"The checkpoint was made on {saved_on}, and this is {running_on}. Batches and "
+                "schedule stay the same; rounding, dropout and batch statistics may differ."
             )
         if origin.folder.parent == self.run.checkpoints:
             return origin.state
@@ -176,13 +180,15 @@ class Starter:
             "tally": {**origin.state["tally"], "skipped_in_a_row": 0},
         }
 
-    def _record(self, job: Job, read: Prepared, parent: Checkpoint | None, new: bool) -> None:
+    def _write_run_files(
+        self, job: Job, raw_data: Prepared, parent: Checkpoint | None, new: bool
+    ) -> None:
         run, recipe = self.run, job.steps.recipe
         with files.writing(run.folder):
             files.sweep(run.folder)
             files.sweep(run.checkpoints)
             if new:
-                run.begin(recipe.assets, changes.digests(read), read.skipped)
+                run.begin(recipe.assets, changes.digests(raw_data), raw_data.skipped)
             if parent:
                 copy_history(parent, job.state, run)
             best_by = {"metric": recipe.metric, "higher": recipe.higher_is_better}

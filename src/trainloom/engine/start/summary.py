@@ -1,4 +1,4 @@
-"""What a run says about itself before its first update."""
+"""The summary that a run prints before its first update."""
 
 import numpy as np
 
@@ -8,27 +8,31 @@ from trainloom.engine.loader import BatchLoader
 
 
 def describe_machine(learner: Learner) -> str:
-    size, layout = learner.world.size, "sharded" if learner.layout.sharded else "replicated"
-    return str(learner.hardware) + (f", {size} processes, {layout}" if size > 1 else "")
+    size, parallel = learner.world.size, "sharded" if learner.parallel.sharded else "replicated"
+    return str(learner.hardware) + (f", {size} processes, {parallel}" if size > 1 else "")
 
 
-def summarize(steps: BatchLoader, data: Prepared, learner: Learner, done: int) -> dict[str, str]:
-    recipe, plan, config = steps.recipe, steps.plan, steps.recipe.config
+def summarize(loader: BatchLoader, data: Prepared, learner: Learner, done: int) -> dict[str, str]:
+    recipe, plan, config = loader.recipe, loader.plan, loader.recipe.config
     weights = list(learner.model.parameters())
     total = sum(weight.numel() for weight in weights)
     trainable = sum(weight.numel() for weight in weights if weight.requires_grad)
     epoch = done - done % plan.steps_per_epoch
-    sample = [plan.lengths[plan.batch(epoch + i)] for i in range(min(plan.steps_per_epoch, 100))]
+    batch_lengths = [
+        plan.lengths[plan.batch(epoch + i)] for i in range(min(plan.steps_per_epoch, 100))
+    ]
     batch = (
-        f"{np.mean([len(one) for one in sample]):,.1f} examples, "
-        f"{np.mean([one.sum() for one in sample]):,.1f} {recipe.unit} on average"
+        f"{np.mean([len(lengths) for lengths in batch_lengths]):,.1f} examples, "
+        f"{np.mean([lengths.sum() for lengths in batch_lengths]):,.1f} {recipe.unit} on average"
     )
     if config.batch.bucket:
-        padded = sum(len(one) * one.max() for one in sample)
-        batch += f"; {1 - sum(one.sum() for one in sample) / padded:.1%} padding at most"
+        padded = sum(len(lengths) * lengths.max() for lengths in batch_lengths)
+        batch += (
+            f"; {1 - sum(lengths.sum() for lengths in batch_lengths) / padded:.1%} padding at most"
+        )
     if config.batch.micro_length:
         batch += f"; {config.batch.micro_length:,.1f} {recipe.unit} at a time"
-    first = steps[min(done, config.steps - 1)].micro_batches[0].batch
+    first = loader[min(done, config.steps - 1)].micro_batches[0].batch
     shapes = [f"{key} {tuple(x.shape)}" for key, x in first.items() if hasattr(x, "shape")]
     length = f"{config.steps:,} steps, {config.steps / plan.steps_per_epoch:,.1f} epochs"
     return {
