@@ -1,4 +1,4 @@
-"""Small LeRobot data sets of version 2.1, in which every value tells where it came from."""
+"""Small LeRobot 2.1 data sets, whose pixel values encode their episode and frame."""
 
 import io
 import json
@@ -21,23 +21,23 @@ def shade(episode, frame):
     return 30 + 60 * episode + 7 * frame
 
 
-def film(path, episode, frames=FRAMES):
+def write_video(path, episode, frames=FRAMES):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with video_writer(path, FPS) as add:
+    with video_writer(path, FPS) as write_frame:
         for frame in range(frames):
-            add(np.full((16, 32, 3), shade(episode, frame), np.uint8))
+            write_frame(np.full((16, 32, 3), shade(episode, frame), np.uint8))
 
 
-def table_of(root, episode):
+def table_path(root, episode):
     return root / f"data/chunk-000/episode_{episode:06d}.parquet"
 
 
-def video_of(root, episode):
+def video_path(root, episode):
     return root / f"videos/chunk-000/{TOP}/episode_{episode:06d}.mp4"
 
 
 def make_arm(root, robot="arm", width=4, cameras=(TOP, WRIST), start=0.0):
-    """Three episodes. The top camera has video, and the wrist's pictures are embedded."""
+    """Three episodes. The top camera has video, and the wrist's images are embedded."""
     rng = np.random.default_rng(width)
     (root / "meta").mkdir(parents=True)
     (root / "data/chunk-000").mkdir(parents=True)
@@ -56,10 +56,14 @@ def make_arm(root, robot="arm", width=4, cameras=(TOP, WRIST), start=0.0):
                 Image.new("RGB", (8, 8), (shade(episode, frame), 0, 0)).save(png, "png")
             columns[WRIST] = [{"bytes": png.getvalue(), "path": None} for png in pngs]
         if TOP in cameras:
-            film(video_of(root, episode), episode)
-        pq.write_table(pa.table(columns), table_of(root, episode), row_group_size=3)
-    vector = {"dtype": "float32", "shape": [width], "names": [f"j{at}" for at in range(width)]}
-    kinds = {TOP: "video", WRIST: "image"}
+            write_video(video_path(root, episode), episode)
+        pq.write_table(pa.table(columns), table_path(root, episode), row_group_size=3)
+    vector = {
+        "dtype": "float32",
+        "shape": [width],
+        "names": [f"j{joint}" for joint in range(width)],
+    }
+    dtypes = {TOP: "video", WRIST: "image"}
     info = {
         "codebase_version": "v2.1",
         "robot_type": robot,
@@ -69,12 +73,12 @@ def make_arm(root, robot="arm", width=4, cameras=(TOP, WRIST), start=0.0):
         "video_path": "videos/chunk-000/{video_key}/episode_{episode_index:06d}.mp4",
         "features": {
             **dict.fromkeys(("observation.state", "action"), vector),
-            **{name: {"dtype": kinds[name], "shape": [16, 32, 3]} for name in cameras},
+            **{name: {"dtype": dtypes[name], "shape": [16, 32, 3]} for name in cameras},
         },
     }
     listings = {
         "info.json": [info],
-        "episodes.jsonl": [{"episode_index": at, "length": FRAMES} for at in range(3)],
+        "episodes.jsonl": [{"episode_index": episode, "length": FRAMES} for episode in range(3)],
         "tasks.jsonl": [{"task_index": 6, "task": "در را ببند"}, {"task_index": 5, "task": "wave"}],
     }
     for name, rows in listings.items():

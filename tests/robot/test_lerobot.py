@@ -1,4 +1,4 @@
-"""Reading LeRobot data sets, whole and broken."""
+"""Reading LeRobot data sets, intact and broken."""
 
 import json
 import shutil
@@ -11,7 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.robots import FRAMES, TOP, WRIST, film, make_arm, read, shade, table_of, video_of
+from tests.robots import (
+    FRAMES,
+    TOP,
+    WRIST,
+    make_arm,
+    read,
+    shade,
+    table_path,
+    video_path,
+    write_video,
+)
 from trainloom.errors import TrainloomError
 from trainloom.robot import recording
 from trainloom.robot.lerobot import read_metadata
@@ -24,88 +34,90 @@ def arm(tmp_path):
     return make_arm(tmp_path / "arm")
 
 
-def change(root, episode, name, edit):
-    table = pq.read_table(path := table_of(root, episode))
+def edit_column(root, episode, name, edit):
+    table = pq.read_table(path := table_path(root, episode))
     edit(values := table[name].to_pylist())
     pq.write_table(table.drop_columns(name).append_column(name, pa.array(values)), path)
 
 
 @pytest.mark.parametrize("start", [0, 0.1], ids=["on time", "a clock that starts late"])
-@pytest.mark.parametrize("room", [1, 0], ids=["cached", "on the fly"])
-def test_each_frame_gets_its_own_pictures_and_task(tmp_path, start, room):
-    frames = read(make_arm(tmp_path, start=start), dataset__cache_gb=room)
+@pytest.mark.parametrize("cache_gb", [1, 0], ids=["cached", "on the fly"])
+def test_each_frame_gets_its_images_and_task(tmp_path, start, cache_gb):
+    frames = read(make_arm(tmp_path, start=start), dataset__cache_gb=cache_gb)
     assert len(frames) == 3 * FRAMES
     for row in np.random.default_rng(0).permutation(len(frames)):
-        pictures, expected = frames.pictures(frames[row]), shade(*divmod(row, FRAMES))
-        assert abs(int(pictures[TOP][8, 8, 1]) - expected) <= 3
-        assert not pictures[TOP][:4].any()
-        assert pictures[WRIST][0, 0].tolist() == [expected, 0, 0]
+        images, expected = frames.pictures(frames[row]), shade(*divmod(row, FRAMES))
+        assert abs(int(images[TOP][8, 8, 1]) - expected) <= 3
+        assert not images[TOP][:4].any()
+        assert images[WRIST][0, 0].tolist() == [expected, 0, 0]
         assert frames.task(row) == ("wave", "در را ببند", "wave")[row // FRAMES]
 
 
 def test_a_recording_reads_back_from_its_packed_files(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(recording, "PER_FILE", 2)
+    monkeypatch.setattr(recording, "EPISODES_PER_FILE", 2)
     cli("record", "blocks", "--out", tmp_path / "set", "--episodes", 5)
-    takes = [take for take, _ in zip(recording.demonstrations(Blocks(), 0), range(5), strict=False)]
+    demos = [demo for demo, _ in zip(recording.demonstrations(Blocks(), 0), range(5), strict=False)]
     frames = read(tmp_path / "set", dataset__episodes="1,3:5", vision__size=64)
-    chosen = [takes[at] for at in (1, 3, 4)]
-    assert (frames.vectors()[1] == np.concatenate([take.actions for take in chosen])).all()
-    truth = np.concatenate([take.pictures for take in chosen]).astype(np.float32)
+    chosen = [demos[index] for index in (1, 3, 4)]
+    assert (frames.vectors()[1] == np.concatenate([demo.actions for demo in chosen])).all()
+    truth = np.concatenate([demo.images for demo in chosen]).astype(np.float32)
     for row in range(len(frames)):
-        (picture,) = frames.pictures(frames[row]).values()
-        errors = np.square(truth - picture).mean((1, 2, 3))
+        (image,) = frames.pictures(frames[row]).values()
+        errors = np.square(truth - image).mean((1, 2, 3))
         assert errors[row] < errors.min() + 1
     assert frames.name(len(chosen[0].states)).endswith("episode 3, frame 0")
     assert not json.loads(cli("check", "pi0", tmp_path / "set", "--json")[0])["problems"]
 
 
-FAULTS = {
-    "is missing": lambda root: video_of(root, 1).unlink(),
-    "ends at 0.40 s, and the episode at 0.70": lambda root: film(video_of(root, 1), 1, 5),
-    "is no video": lambda root: video_of(root, 1).write_bytes(b"#EXTM3U\n"),
-    "parquet is missing": lambda root: table_of(root, 1).unlink(),
-    "parquet is damaged": lambda root: table_of(root, 1).write_bytes(b"PAR1"),
-    "none of its frames": lambda root: shutil.copy(table_of(root, 0), table_of(root, 1)),
-    "action[j2] is not finite at frame 3": lambda root: change(
+CORRUPTIONS = {
+    "is missing": lambda root: video_path(root, 1).unlink(),
+    "ends at 0.40 s, and the episode at 0.70": lambda root: write_video(video_path(root, 1), 1, 5),
+    "is no video": lambda root: video_path(root, 1).write_bytes(b"#EXTM3U\n"),
+    "parquet is missing": lambda root: table_path(root, 1).unlink(),
+    "parquet is damaged": lambda root: table_path(root, 1).write_bytes(b"PAR1"),
+    "none of its frames": lambda root: shutil.copy(table_path(root, 0), table_path(root, 1)),
+    "action[j2] is not finite at frame 3": lambda root: edit_column(
         root, 1, "action", lambda rows: rows[3].__setitem__(2, float("nan"))
     ),
-    "changes its length": lambda root: change(root, 1, "action", lambda rows: rows[3].pop()),
-    "task 9 is not": lambda root: change(root, 1, "task_index", lambda x: x.__setitem__(0, 9)),
+    "changes its length": lambda root: edit_column(root, 1, "action", lambda rows: rows[3].pop()),
+    "task 9 is not": lambda root: edit_column(
+        root, 1, "task_index", lambda rows: rows.__setitem__(0, 9)
+    ),
 }
 
 
-@pytest.mark.parametrize("why", FAULTS)
-def test_check_names_a_faulty_episode_and_keeps_the_others(arm, cli, why):
-    FAULTS[why](arm)
-    found = json.loads(cli("check", "pi0", arm, "--json")[0])
-    (skipped,) = found["skipped"]
-    assert found["usable"] == 2 * FRAMES
+@pytest.mark.parametrize("message", CORRUPTIONS)
+def test_check_names_a_bad_episode_and_keeps_the_others(arm, cli, message):
+    CORRUPTIONS[message](arm)
+    result = json.loads(cli("check", "pi0", arm, "--json")[0])
+    (skipped,) = result["skipped"]
+    assert result["usable"] == 2 * FRAMES
     assert skipped["where"].endswith("episode 1")
-    assert why in skipped["why"]
+    assert message in skipped["why"]
 
 
 def test_check_finds_stale_totals_and_what_never_changes(arm, cli):
     listing = arm / "meta/episodes.jsonl"
     listing.write_text(listing.read_text().replace('1, "length": 8', '1, "length": 9'))
     for episode in range(3):
-        change(arm, episode, "action", lambda rows: [row.__setitem__(1, 2.0) for row in rows])
-    change(arm, 2, "observation.state", lambda rows: rows.__setitem__(slice(8), rows[:1] * 8))
-    said = cli("check", "pi0", arm)[0]
-    assert "total_frames 24, and 25 are listed" in said
-    assert "episode 1 is listed with 9 frames, and has 8" in said
-    assert "never changes action[j1]." in said
-    assert "episode 2 never changes observation.state" in said
+        edit_column(arm, episode, "action", lambda rows: [row.__setitem__(1, 2.0) for row in rows])
+    edit_column(arm, 2, "observation.state", lambda rows: rows.__setitem__(slice(8), rows[:1] * 8))
+    output = cli("check", "pi0", arm)[0]
+    assert "total_frames 24, and 25 are listed" in output
+    assert "episode 1 is listed with 9 frames, and has 8" in output
+    assert "never changes action[j1]." in output
+    assert "episode 2 never changes observation.state" in output
 
 
 def test_a_camera_without_files_is_refused_unless_another_works(tmp_path, arm, cli):
-    blind = make_arm(tmp_path / "blind", cameras=[TOP])
-    for root in (arm, blind):
+    no_videos = make_arm(tmp_path / "blind", cameras=[TOP])
+    for root in (arm, no_videos):
         shutil.rmtree(root / "videos")
     assert read(arm).cameras == [WRIST]
-    assert "--dataset.cameras none" in cli("prepare", "pi0", blind, status=2)[1]
-    assert "has no videos" in cli("check", "pi0", blind)[0]
+    assert "--dataset.cameras none" in cli("prepare", "pi0", no_videos, status=2)[1]
+    assert "has no videos" in cli("check", "pi0", no_videos)[0]
     flags = "--preset", "tiny", "--steps", 2, "--dataset.cameras", "none"
-    assert "no camera" in cli("train", "pi0", blind, "--out", tmp_path / "run", *flags)[1]
+    assert "no camera" in cli("train", "pi0", no_videos, "--out", tmp_path / "run", *flags)[1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -128,18 +140,20 @@ def test_any_value_in_info_is_read_or_refused_with_a_message(arm):
 
     @settings(max_examples=60, derandomize=True, deadline=None)
     @given(st.sampled_from([*info, "chunks_size"]), JSON)
-    def one(key, value):
+    def check_value(key, value):
         path.write_text(json.dumps(info | {key: value}))
         try:
             meta = read_metadata(arm)
         except TrainloomError as error:
             assert "info.json" in str(error)  # noqa: PT017
         else:
-            assert all(one.table.resolve().is_relative_to(arm.resolve()) for one in meta.episodes)
+            assert all(
+                episode.table.resolve().is_relative_to(arm.resolve()) for episode in meta.episodes
+            )
 
-    one()
+    check_value()
 
 
-def test_a_picture_is_scaled_down_and_centred_on_black():
+def test_an_image_is_scaled_down_and_centred_on_black():
     small = resize_with_padding(Image.new("RGB", (640, 481), "white"), 224)
     assert np.flatnonzero(small[:, 0, 0]).tolist() == list(range(28, 196))

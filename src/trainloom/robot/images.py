@@ -1,4 +1,4 @@
-"""A data set's pictures at training size: decoded once into the cache, or else on the fly."""
+"""A data set's images at training size: decoded once into the cache, or else on the fly."""
 
 import functools
 import io
@@ -14,94 +14,104 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from trainloom.engine.reporter import Reporter
-from trainloom.robot.video import Unreadable, frames_at, resize_with_padding
+from trainloom.robot.video import UnreadableMedia, frames_at, resize_with_padding
 from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.cache import cache_folder, content_digests, digest
 
 VERSION = 1
 
 
-class Source(NamedTuple):
-    """A video, whose pictures go by stamp, or a column of a parquet file, where they go by row."""
+class ImageSource(NamedTuple):
+    """A video or a parquet column of images. An image's id is its pts or its row, respectively."""
 
     path: Path
     column: str | None
 
-    def read(self, numbers: Sequence[int]) -> Iterator[Image.Image]:
+    def read(self, image_ids: Sequence[int]) -> Iterator[Image.Image]:
         if self.column is None:
-            return frames_at(self.path, numbers)
-        return (self._embedded(self.column, row) for row in numbers)
+            return frames_at(self.path, image_ids)
+        return (self._read_embedded(self.column, row) for row in image_ids)
 
-    def _embedded(self, column: str, row: int) -> Image.Image:
+    def _read_embedded(self, column: str, row: int) -> Image.Image:
         try:
-            starts = _group_starts(self.path, stamp := self.path.stat().st_mtime_ns)
+            starts = _row_group_starts(self.path, mtime := self.path.stat().st_mtime_ns)
             group = int(starts.searchsorted(row, side="right")) - 1
-            cell = _group(self.path, stamp, column, group)[row - int(starts[group])].as_py()
+            cell = _read_row_group(self.path, mtime, column, group)[
+                row - int(starts[group])
+            ].as_py()
             return Image.open(io.BytesIO(cell["bytes"]), formats=("PNG", "JPEG")).convert("RGB")
         except (OSError, TypeError, KeyError, pa.ArrowException, Image.DecompressionBombError):
-            raise Unreadable(
+            raise UnreadableMedia(
                 f"{self.path} has no readable {column} in row {row}. Copy it again."
             ) from None
 
 
 @functools.lru_cache(maxsize=4096)
-def _group_starts(path: Path, changed: int) -> np.ndarray:
-    about = pq.read_metadata(path)
-    return np.cumsum([0, *(about.row_group(at).num_rows for at in range(about.num_row_groups))])
+def _row_group_starts(path: Path, mtime: int) -> np.ndarray:
+    metadata = pq.read_metadata(path)
+    return np.cumsum(
+        [0, *(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
+    )
 
 
 @functools.lru_cache(maxsize=8)
-def _group(path: Path, changed: int, column: str, group: int) -> Any:
+def _read_row_group(path: Path, mtime: int, column: str, group: int) -> Any:
     with pq.ParquetFile(path) as file:
         return file.read_row_group(group, [column]).column(0)
 
 
-class Images:
+class ImageCache:
     def __init__(
-        self, wanted: dict[Source, np.ndarray], size: int, room: float, reporter: Reporter
+        self,
+        ids_by_source: dict[ImageSource, np.ndarray],
+        size: int,
+        cache_bytes: float,
+        reporter: Reporter,
     ) -> None:
-        """`wanted` has each source's rising numbers. Sources are cached while `room` bytes last."""
+        """Each source's ids must be ascending. Sources are cached while `cache_bytes` lasts."""
         self.size = size
-        self._bytes = 3 * size * size
-        kept = []
-        for source, numbers in wanted.items():
-            if (needed := len(numbers) * self._bytes) <= room:
-                room -= needed
-                kept.append(source)
-        hashes = content_digests([str(source.path) for source in kept])
+        self._image_bytes = 3 * size * size
+        to_cache = []
+        for source, image_ids in ids_by_source.items():
+            if (needed := len(image_ids) * self._image_bytes) <= cache_bytes:
+                cache_bytes -= needed
+                to_cache.append(source)
+        hashes = content_digests([str(source.path) for source in to_cache])
 
-        def cached(source: Source, content: int | str) -> Arrays:
-            numbers = wanted[source].tolist()
+        def decode(source: ImageSource, file_digest: int | str) -> Arrays:
+            image_ids = ids_by_source[source].tolist()
 
             def build(out: Appender) -> dict[str, Any]:
-                for picture in source.read(numbers):
-                    out.add("pixels", resize_with_padding(picture, size).ravel())
+                for image in source.read(image_ids):
+                    out.add("pixels", resize_with_padding(image, size).ravel())
                 return {}
 
-            name = digest(VERSION, content, source.column, size, numbers)
-            return Arrays.cached(cache_folder() / "pictures" / f"{name:016x}.bin", build)
+            cache_key = digest(VERSION, file_digest, source.column, size, image_ids)
+            return Arrays.cached(cache_folder() / "pictures" / f"{cache_key:016x}.bin", build)
 
-        self._cached: dict[Source, tuple[np.ndarray, Arrays]] = {}
+        self._cached: dict[ImageSource, tuple[np.ndarray, Arrays]] = {}
         pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
         try:
-            with reporter.task("Decoding pictures", len(kept)) as advance:
-                for source, arrays in zip(kept, pool.map(cached, kept, hashes), strict=True):
-                    self._cached[source] = wanted[source], arrays
+            with reporter.task("Decoding images", len(to_cache)) as advance:
+                decoded = pool.map(decode, to_cache, hashes)
+                for source, arrays in zip(to_cache, decoded, strict=True):
+                    self._cached[source] = ids_by_source[source], arrays
                     advance(len(self._cached), "")
         finally:
             pool.shutdown(cancel_futures=True)
-        if left := sum(len(wanted[source]) for source in wanted.keys() - self._cached.keys()):
+        uncached = ids_by_source.keys() - self._cached.keys()
+        if num_uncached := sum(len(ids_by_source[source]) for source in uncached):
             reporter.note(
-                f"{left:,} pictures ({left * self._bytes / 1e9:.2g} GB) are past "
+                f"{num_uncached:,} images ({num_uncached * self._image_bytes / 1e9:.2g} GB) exceed "
                 "--dataset.cache-gb, and are decoded on the fly. Add --hardware.workers if that "
                 "slows training."
             )
 
-    def get(self, source: Source, number: int) -> np.ndarray:
+    def get(self, source: ImageSource, image_id: int) -> np.ndarray:
         if not (cached := self._cached.get(source)):
-            (picture,) = source.read([number])
-            return resize_with_padding(picture, self.size)
-        numbers, arrays = cached
-        start = int(numbers.searchsorted(number)) * self._bytes
-        raw = arrays.read_bytes("pixels", start, start + self._bytes)
+            (image,) = source.read([image_id])
+            return resize_with_padding(image, self.size)
+        image_ids, arrays = cached
+        start = int(image_ids.searchsorted(image_id)) * self._image_bytes
+        raw = arrays.read_bytes("pixels", start, start + self._image_bytes)
         return np.ndarray((self.size, self.size, 3), np.uint8, raw)

@@ -1,4 +1,4 @@
-"""What a LeRobot data set's `meta` folder says, for versions 2.0, 2.1 and 3.0."""
+"""Reading the `meta` folder of a LeRobot data set, in versions 2.0, 2.1 and 3.0."""
 
 import json
 import math
@@ -31,12 +31,12 @@ class Feature(msgspec.Struct):
 
     @property
     def labels(self) -> list[str]:
-        """A name for each value, which is its position where the data set gives none."""
+        """Each value's name, or its index if the data set has no names."""
         names, count = self.names, self.width
         if isinstance(names, dict):  # as {"motors": [...]}
-            names = [name for own in names.values() if isinstance(own, list) for name in own]
-        given = isinstance(names, list) and len(names) == count
-        return list(map(str, names if given else range(count)))
+            names = [name for group in names.values() if isinstance(group, list) for name in group]
+        has_names = isinstance(names, list) and len(names) == count
+        return list(map(str, names if has_names else range(count)))
 
 
 class Info(msgspec.Struct):
@@ -64,12 +64,12 @@ class Modality(msgspec.Struct):
     action: dict[str, Slice] = {}
 
 
-class _Task(msgspec.Struct):
+class _TaskRow(msgspec.Struct):
     task_index: int
     task: str
 
 
-class _Listed(msgspec.Struct):
+class _EpisodeRow(msgspec.Struct):
     episode_index: int
     length: int
 
@@ -79,7 +79,7 @@ class Episode:
     index: int
     length: int
     table: Path
-    videos: dict[str, tuple[Path, float]]  # by camera: the file, and when in it the episode starts
+    videos: dict[str, tuple[Path, float]]  # by camera: the file, and the episode's start in seconds
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,16 @@ class Metadata:
 
     @property
     def cameras(self) -> list[str]:
-        return [key for key, one in self.info.features.items() if one.dtype in ("video", "image")]
+        return [
+            key
+            for key, feature in self.info.features.items()
+            if feature.dtype in ("video", "image")
+        ]
 
-    def has_pictures(self, camera: str) -> bool:
-        """A camera can be declared and never recorded."""
+    def has_images(self, camera: str) -> bool:
+        """False for a camera that is declared but was never recorded."""
         embedded = self.info.features[camera].dtype == "image"
-        return embedded or any(one.videos[camera][0].is_file() for one in self.episodes)
+        return embedded or any(episode.videos[camera][0].is_file() for episode in self.episodes)
 
 
 def read_metadata(root: Path) -> Metadata:
@@ -111,53 +115,61 @@ def read_metadata(root: Path) -> Metadata:
             f"{root} has no meta/info.json. Give the folder of a LeRobot data set, "
             "which holds meta/ and data/."
         )
-    raw = _parsed(_text(path), path)
+    raw = _parse_json(_read_text(path), path)
     version = raw.get("codebase_version") if isinstance(raw, dict) else None
     if version not in VERSIONS:
         raise TrainloomError(
             f"{path} has codebase_version {version}. Convert it to one of {', '.join(VERSIONS)}."
         )
-    info, named = _typed(raw, Info, path), root / "meta" / "modality.json"
-    modality = _typed(_parsed(_text(named), named) if named.is_file() else {}, Modality, named)
+    info = _convert(raw, Info, path)
+    modality_path = root / "meta" / "modality.json"
+    raw_modality = (
+        _parse_json(_read_text(modality_path), modality_path) if modality_path.is_file() else {}
+    )
+    modality = _convert(raw_modality, Modality, modality_path)
     tasks = {}
-    for where, row in _rows(root, "tasks.parquet" if version == "v3.0" else "tasks.jsonl"):
-        task = _typed({"task": row.get("__index_level_0__"), **row}, _Task, where)
+    for where, row in _read_rows(root, "tasks.parquet" if version == "v3.0" else "tasks.jsonl"):
+        task = _convert({"task": row.get("__index_level_0__"), **row}, _TaskRow, where)
         tasks[task.task_index] = task.task
     listing = "episodes/*/*.parquet" if version == "v3.0" else "episodes.jsonl"
     episodes: dict[int, Episode] = {}
-    for where, row in _rows(root, listing):
-        episode = _episode(root, info, row, where)
+    for where, row in _read_rows(root, listing):
+        episode = _parse_episode(root, info, row, where)
         if episodes.setdefault(episode.index, episode) != episode:
             raise TrainloomError(f"{where} lists episode {episode.index} again. Keep one.")
     return Metadata(root, info, modality, tasks, [episodes[index] for index in sorted(episodes)])
 
 
-def _episode(root: Path, info: Info, row: dict[str, Any], where: str) -> Episode:
-    listed, packed = _typed(row, _Listed, where), info.codebase_version == "v3.0"
-    index = listed.episode_index
+def _parse_episode(root: Path, info: Info, row: dict[str, Any], where: str) -> Episode:
+    entry = _convert(row, _EpisodeRow, where)
+    packed = info.codebase_version == "v3.0"  # many episodes share a file
+    index = entry.episode_index
 
-    def given(key: str, kind: type[T]) -> T:
-        return _typed(row.get(key), kind, f"{where}, {key},")
+    def field(key: str, expected_type: type[T]) -> T:
+        return _convert(row.get(key), expected_type, f"{where}, {key},")
 
     def file(template: str | None, prefix: str, **values: Any) -> Path:
         values |= {"episode_index": index, "episode_chunk": index // info.chunks_size}
         if packed:
-            values |= {key: given(f"{prefix}/{key}", int) for key in ("chunk_index", "file_index")}
-        return _filled(root, template, values)
+            values |= {key: field(f"{prefix}/{key}", int) for key in ("chunk_index", "file_index")}
+        return _format_path(root, template, values)
 
     videos = {
         key: (
             file(info.video_path, f"videos/{key}", video_key=key),
-            given(f"videos/{key}/from_timestamp", float) if packed else 0.0,
+            field(f"videos/{key}/from_timestamp", float) if packed else 0.0,
         )
         for key, feature in info.features.items()
         if feature.dtype == "video"
     }
-    return Episode(index, listed.length, file(info.data_path, "data"), videos)
+    return Episode(index, entry.length, file(info.data_path, "data"), videos)
 
 
-def _filled(root: Path, template: str | None, values: dict[str, Any]) -> Path:
-    """Not `str.format`, whose templates can reach into objects. The file must be in the set."""
+def _format_path(root: Path, template: str | None, values: dict[str, Any]) -> Path:
+    """Fills in a path template, which must stay inside `root`.
+
+    `str.format` is avoided because its templates can access attributes of the values.
+    """
     try:
         name = _PLACEHOLDER.sub(lambda m: format(values[m[1]], (m[2] or "")[1:]), template or "{")
     except (KeyError, ValueError):
@@ -170,25 +182,25 @@ def _filled(root: Path, template: str | None, values: dict[str, Any]) -> Path:
     return root / name
 
 
-def _rows(root: Path, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _read_rows(root: Path, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
     paths = sorted((root / "meta").glob(pattern))
     if not paths:
         raise TrainloomError(f"{root / 'meta' / pattern} is missing. Copy the whole data set.")
     for path in paths:
         if path.suffix == ".jsonl":
-            lines = enumerate(_text(path).split("\n"), 1)
-            rows = [(n, _parsed(line, f"{path}:{n}")) for n, line in lines if line.strip()]
+            lines = enumerate(_read_text(path).split("\n"), 1)
+            rows = [(n, _parse_json(line, f"{path}:{n}")) for n, line in lines if line.strip()]
         else:
             try:
-                wanted = [name for name in pq.read_schema(path).names if name[:6] != "stats/"]
-                rows = list(enumerate(pq.read_table(path, columns=wanted).to_pylist(), 1))
+                columns = [name for name in pq.read_schema(path).names if name[:6] != "stats/"]
+                rows = list(enumerate(pq.read_table(path, columns=columns).to_pylist(), 1))
             except (OSError, pa.ArrowException):
                 raise TrainloomError(f"{path} is damaged. Copy it again.") from None
         for number, row in rows:
-            yield f"{path}:{number}", _typed(row, dict[str, Any], f"{path}:{number}")
+            yield f"{path}:{number}", _convert(row, dict[str, Any], f"{path}:{number}")
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     raw = path.read_bytes()
     try:
         return raw.decode(json.detect_encoding(raw))
@@ -196,15 +208,15 @@ def _text(path: Path) -> str:
         raise TrainloomError(f"{path} is not Unicode. Save it as UTF-8.") from None
 
 
-def _parsed(text: str, where: object) -> Any:
+def _parse_json(text: str, where: object) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise TrainloomError(f"{where} is not JSON ({error}). Mend it or copy it again.") from None
+        raise TrainloomError(f"{where} is not JSON ({error}). Fix it or copy it again.") from None
 
 
-def _typed(raw: Any, kind: type[T], where: object) -> T:
+def _convert(raw: Any, expected_type: type[T], where: object) -> T:
     try:
-        return msgspec.convert(raw, kind, strict=False)
+        return msgspec.convert(raw, expected_type, strict=False)
     except msgspec.ValidationError as error:
-        raise TrainloomError(f"{where} is not as LeRobot writes it: {error}. Mend it.") from None
+        raise TrainloomError(f"{where} is not as LeRobot writes it: {error}. Fix it.") from None

@@ -17,30 +17,32 @@ from trainloom.robot.simulators.base import CAMERA, RECORDING, Simulator
 from trainloom.robot.video import video_writer
 from trainloom.storage import files
 
-PER_FILE, PER_CHUNK, PATIENCE = 250, 1000, 20  # episodes, files, and failures in a row
-DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
-_COUNTERS = ("frame_index", "episode_index", "index", "task_index")
+EPISODES_PER_FILE = 250
+FILES_PER_CHUNK = 1000
+MAX_ATTEMPTS = 20  # per episode
+DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+_INDEX_COLUMNS = ("frame_index", "episode_index", "index", "task_index")
 
 
 class Demonstration(NamedTuple):
     task: str
-    pictures: np.ndarray
+    images: np.ndarray
     states: np.ndarray
     actions: np.ndarray
 
 
 def demonstrations(simulator: Simulator, seed: int) -> Iterator[Demonstration]:
-    """Successful episodes. The expert's action is recorded, and a jolted one carried out."""
-    for number in itertools.count():
-        for attempt in range(PATIENCE):
-            rng = np.random.default_rng([RECORDING, seed, number, attempt])
-            task, frames, outcome = simulator.reset(number, rng), list[Any](), None
-            while outcome is None and len(frames) < simulator.limit:
-                frames.append(
-                    (simulator.picture(), simulator.state(), action := simulator.expert())
-                )
-                outcome = simulator.step(rng.normal(action, simulator.jolts))
+    """Successful episodes. The expert's action is recorded, and executed with added noise."""
+    for episode in itertools.count():
+        for attempt in range(MAX_ATTEMPTS):
+            rng = np.random.default_rng([RECORDING, seed, episode, attempt])
+            task = simulator.reset(episode, rng)
+            frames: list[Any] = []
+            outcome = None
+            while outcome is None and len(frames) < simulator.max_steps:
+                frames.append((simulator.image(), simulator.state(), action := simulator.expert()))
+                outcome = simulator.step(rng.normal(action, simulator.action_noise))
             if outcome:
                 yield Demonstration(task, *map(np.stack, zip(*frames, strict=True)))
                 break
@@ -49,19 +51,23 @@ def demonstrations(simulator: Simulator, seed: int) -> Iterator[Demonstration]:
 
 
 def record(simulator: Simulator, out: Path, count: int, seed: int, reporter: Reporter) -> int:
-    """Returns the number of frames. The folder appears whole, or not at all."""
+    """Records `count` episodes into `out`, atomically. Returns the number of frames."""
     files.require_unused(out)
     with files.atomically(out) as root, reporter.task("Recording", count) as advance:
-        writer, source = _Writer(root, simulator), demonstrations(simulator, seed)
-        for number, first in enumerate(range(0, count, PER_FILE)):
-            for _ in writer.fill(number, itertools.islice(source, min(PER_FILE, count - first))):
+        writer = _Writer(root, simulator)
+        source = demonstrations(simulator, seed)
+        for file_number, first in enumerate(range(0, count, EPISODES_PER_FILE)):
+            for _ in writer.write_file(
+                file_number, itertools.islice(source, min(EPISODES_PER_FILE, count - first))
+            ):
                 advance(len(writer.episodes), "")
         return writer.finish()
 
 
 class _Writer:
     def __init__(self, root: Path, simulator: Simulator) -> None:
-        self.root, self.simulator, self.frames = root, simulator, 0
+        self.root, self.simulator = root, simulator
+        self.num_frames = 0
         self.episodes: list[dict[str, Any]] = []
         self.tasks: dict[str, int] = {}
         self.values: dict[str, list[np.ndarray]] = {STATE: [], ACTION: [], CAMERA: []}
@@ -70,48 +76,65 @@ class _Writer:
         (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def fill(self, number: int, own: Iterator[Demonstration]) -> Iterator[None]:
-        """One table and one video. Yields after each episode."""
-        place = dict(zip(("chunk_index", "file_index"), divmod(number, PER_CHUNK), strict=True))
-        fps, first, tables = self.simulator.fps, self.frames, []
-        with video_writer(self._path(VIDEO.format(video_key=CAMERA, **place)), fps) as film:
-            for take in own:
-                for picture in take.pictures:
-                    film(picture)
-                tables.append(self._table(take))
-                start, self.frames = self.frames, self.frames + len(take.states)
-                times = {"from_timestamp": start - first, "to_timestamp": self.frames - first}
+    def write_file(self, file_number: int, demos: Iterator[Demonstration]) -> Iterator[None]:
+        """Writes one parquet table and one video. Yields after each episode."""
+        location = dict(
+            zip(("chunk_index", "file_index"), divmod(file_number, FILES_PER_CHUNK), strict=True)
+        )
+        fps = self.simulator.fps
+        first_frame = self.num_frames
+        tables = []
+        with video_writer(
+            self._path(VIDEO_PATH.format(video_key=CAMERA, **location)), fps
+        ) as write_frame:
+            for demo in demos:
+                for image in demo.images:
+                    write_frame(image)
+                tables.append(self._table(demo))
+                start, self.num_frames = self.num_frames, self.num_frames + len(demo.states)
+                frame_span = {
+                    "from_timestamp": start - first_frame,
+                    "to_timestamp": self.num_frames - first_frame,
+                }
                 self.episodes.append(
                     {
                         "episode_index": len(self.episodes),
-                        "tasks": [take.task],
-                        "length": len(take.states),
+                        "tasks": [demo.task],
+                        "length": len(demo.states),
                         "dataset_from_index": start,
-                        "dataset_to_index": self.frames,
-                        **{f"data/{key}": x for key, x in place.items()},
-                        **{f"videos/{CAMERA}/{key}": x for key, x in place.items()},
-                        **{f"videos/{CAMERA}/{key}": x / fps for key, x in times.items()},
-                        **{f"meta/episodes/{key}": 0 for key in place},
+                        "dataset_to_index": self.num_frames,
+                        **{f"data/{key}": value for key, value in location.items()},
+                        **{f"videos/{CAMERA}/{key}": value for key, value in location.items()},
+                        **{
+                            f"videos/{CAMERA}/{key}": value / fps
+                            for key, value in frame_span.items()
+                        },
+                        **{f"meta/episodes/{key}": 0 for key in location},
                     }
                 )
-                self.shape = take.pictures.shape[1:]
-                pixels = take.pictures[0, ::4, ::4].reshape(-1, 3, 1, 1) / np.float32(255)
-                for key, x in zip(self.values, (take.states, take.actions, pixels), strict=True):
-                    self.values[key].append(x)
+                self.image_shape = demo.images.shape[1:]
+                pixels = demo.images[0, ::4, ::4].reshape(-1, 3, 1, 1) / np.float32(255)
+                for key, values in zip(
+                    self.values, (demo.states, demo.actions, pixels), strict=True
+                ):
+                    self.values[key].append(values)
                 yield
-        pq.write_table(pa.concat_tables(tables), self._path(DATA.format(**place)))
+        pq.write_table(pa.concat_tables(tables), self._path(DATA_PATH.format(**location)))
 
-    def _table(self, take: Demonstration) -> pa.Table:
-        order, task = np.arange(len(take.states)), self.tasks.setdefault(take.task, len(self.tasks))
-        counters = np.broadcast_arrays(order, len(self.episodes), self.frames + order, task)
+    def _table(self, demo: Demonstration) -> pa.Table:
+        frame_index = np.arange(len(demo.states))
+        task_index = self.tasks.setdefault(demo.task, len(self.tasks))
+        counters = np.broadcast_arrays(
+            frame_index, len(self.episodes), self.num_frames + frame_index, task_index
+        )
         return pa.table(
             {
-                STATE: pa.FixedSizeListArray.from_arrays(take.states.ravel(), take.states.shape[1]),
+                STATE: pa.FixedSizeListArray.from_arrays(demo.states.ravel(), demo.states.shape[1]),
                 ACTION: pa.FixedSizeListArray.from_arrays(
-                    take.actions.ravel(), take.actions.shape[1]
+                    demo.actions.ravel(), demo.actions.shape[1]
                 ),
-                "timestamp": (order / self.simulator.fps).astype(np.float32),
-                **dict(zip(_COUNTERS, counters, strict=True)),
+                "timestamp": (frame_index / self.simulator.fps).astype(np.float32),
+                **dict(zip(_INDEX_COLUMNS, counters, strict=True)),
             }
         )
 
@@ -133,12 +156,16 @@ class _Writer:
         stats = {}
         for key, parts in self.values.items():
             values = np.concatenate(parts).astype(np.float64)
-            own = {name: getattr(values, name)(0) for name in ("min", "max", "mean", "std")}
-            own |= {f"q{at:02d}": np.percentile(values, at, axis=0) for at in (1, 99)}
-            stats[key] = {name: x.tolist() for name, x in own.items()} | {"count": [self.frames]}
+            summary = {name: getattr(values, name)(0) for name in ("min", "max", "mean", "std")}
+            summary |= {
+                f"q{percent:02d}": np.percentile(values, percent, axis=0) for percent in (1, 99)
+            }
+            stats[key] = {name: statistic.tolist() for name, statistic in summary.items()} | {
+                "count": [self.num_frames]
+            }
         for name, content in (("stats", stats), ("info", self._info())):
             self._path(f"meta/{name}.json").write_text(json.dumps(content, indent=1), "utf-8")
-        return self.frames
+        return self.num_frames
 
     def _info(self) -> dict[str, Any]:
         simulator = self.simulator
@@ -149,20 +176,20 @@ class _Writer:
             "codebase_version": "v3.0",
             "robot_type": simulator.robot,
             "total_episodes": len(self.episodes),
-            "total_frames": self.frames,
+            "total_frames": self.num_frames,
             "total_tasks": len(self.tasks),
-            "chunks_size": PER_CHUNK,
+            "chunks_size": FILES_PER_CHUNK,
             "fps": simulator.fps,
             "splits": {"train": f"0:{len(self.episodes)}"},
-            "data_path": DATA,
-            "video_path": VIDEO,
+            "data_path": DATA_PATH,
+            "video_path": VIDEO_PATH,
             "features": {
                 **{
-                    k: {"dtype": "float32", "shape": [len(x)], "names": x}
-                    for k, x in vectors.items()
+                    key: {"dtype": "float32", "shape": [len(names)], "names": names}
+                    for key, names in vectors.items()
                 },
-                CAMERA: {"dtype": "video", "shape": self.shape, "names": axes, "info": video},
+                CAMERA: {"dtype": "video", "shape": self.image_shape, "names": axes, "info": video},
                 "timestamp": {"dtype": "float32", "shape": [1], "names": None},
-                **{key: {"dtype": "int64", "shape": [1], "names": None} for key in _COUNTERS},
+                **{key: {"dtype": "int64", "shape": [1], "names": None} for key in _INDEX_COLUMNS},
             },
         }

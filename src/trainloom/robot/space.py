@@ -1,4 +1,4 @@
-"""The unified space: which of a model's dimensions each robot's state and action go to."""
+"""The unified action space: which model dimensions hold each robot's state and action."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,30 +11,32 @@ from trainloom.engine.config.schema import PositiveInt, setting
 from trainloom.errors import TrainloomError, abridge, suggest
 from trainloom.robot.lerobot import ACTION, STATE, Metadata
 
-WIDEST = 4096
+MAX_DIMENSIONS = 4096
 _RANGE = re.compile(r"(\d{1,9})(?::(\d{1,9}))?", re.ASCII)
-_NUMBERS = ("float", "int", "uint", "bool")
+_NUMERIC_DTYPES = ("float", "int", "uint", "bool")
 
 
 @dataclass(frozen=True)
 class SpaceConfig:
     parts: dict[str, PositiveInt] = setting(
-        {}, "Parts and their widths, as arm=6,hand=1. If none, each robot fills it from the start."
+        {}, "Parts and their widths, as arm=6,hand=1. If none, each robot starts at dimension 0."
     )
     action: dict[str, dict[str, str]] = setting({}, "In --config: each robot's field for a part.")
     state: dict[str, dict[str, str]] = setting({}, "The same for the state, where that differs.")
     keep: tuple[str, ...] = setting((), "Only these parts or ranges, as 0:32 or arm,30:37.")
-    delta: tuple[str, ...] = setting((), "Parts or ranges to predict as a change from the state.")
-    scaling: Literal["mean-std", "quantiles"] = setting("mean-std", "Of each dimension.")
+    delta: tuple[str, ...] = setting((), "Parts or ranges to predict as a delta from the state.")
+    scaling: Literal["mean-std", "quantiles"] = setting("mean-std", "Per-dimension normalisation.")
 
     def check(self) -> None:
         for flag, robots in (("--space.action", self.action), ("--space.state", self.state)):
             for part in (part for fields in robots.values() for part in fields):
                 if part not in self.parts:
-                    cure = suggest(part, self.parts) if self.parts else "Declare it there."
-                    raise TrainloomError(f"{flag} has {part}, which --space.parts lacks. {cure}")
-        if sum(self.parts.values()) > WIDEST:
-            raise TrainloomError(f"--space.parts has over {WIDEST:,} dimensions. Declare fewer.")
+                    hint = suggest(part, self.parts) if self.parts else "Declare it there."
+                    raise TrainloomError(f"{flag} has {part}, which --space.parts lacks. {hint}")
+        if sum(self.parts.values()) > MAX_DIMENSIONS:
+            raise TrainloomError(
+                f"--space.parts has over {MAX_DIMENSIONS:,} dimensions. Declare fewer."
+            )
         self.select(self.keep, "--space.keep")
         self.select(self.delta, "--space.delta")
 
@@ -44,10 +46,11 @@ class SpaceConfig:
         return range(start, start + self.parts[part])
 
     def select(self, items: Iterable[str], flag: str) -> list[int]:
+        """The sorted dimensions that these part names and ranges cover."""
         chosen: set[int] = set()
         for item in items:
             span = self.span(item) if item in self.parts else parse_range(item)
-            if not span or span.stop > (sum(self.parts.values()) or WIDEST):
+            if not span or span.stop > (sum(self.parts.values()) or MAX_DIMENSIONS):
                 raise TrainloomError(
                     f"{flag} {item} is not in the space. Give a part, or a range such as 0:6, "
                     "which ends before 6."
@@ -57,28 +60,31 @@ class SpaceConfig:
 
 
 def parse_range(text: str) -> range | None:
-    """`5`, or `2:5` without the 5."""
-    found = _RANGE.fullmatch(text.strip())
-    return range(int(found[1]), int(found[2] or int(found[1]) + 1)) if found else None
+    """Parses `5`, or `2:5`, whose end is exclusive."""
+    match = _RANGE.fullmatch(text.strip())
+    return range(int(match[1]), int(match[2] or int(match[1]) + 1)) if match else None
 
 
 class Channel(msgspec.Struct, frozen=True):
-    """A robot's state or action. Its vector is the `columns` of its data set, end to end."""
+    """A robot's state or action vector: the concatenated `columns` of its data set."""
 
-    columns: list[tuple[str, int]]  # with their widths
+    columns: list[tuple[str, int]]  # name and width
     names: list[str]  # of each value in the vector
-    picks: list[int]  # the values that the model gets, in the vector's order
-    places: list[int]  # and the dimensions that they go to
+    picks: list[int]  # ascending indices into the vector: the values that the model gets
+    places: list[int]  # for each of `picks`, the index of the model dimension that holds it
 
     @property
-    def lost(self) -> list[str]:
-        return [name for at, name in enumerate(self.names) if at not in self.picks]
+    def dropped(self) -> list[str]:
+        """Names of the values that the model does not get."""
+        return [name for index, name in enumerate(self.names) if index not in self.picks]
 
 
 class RobotLayout(msgspec.Struct, frozen=True):
+    """How one robot's vectors map to the model's dimensions. Stored in robots.json."""
+
     state: Channel
     action: Channel
-    delta: list[int]  # the model's dimensions that hold a change from the state
+    delta: list[int]  # the model's dimensions that are predicted as a delta from the state
 
     @property
     def width(self) -> int:
@@ -91,9 +97,9 @@ def build_layout(space: SpaceConfig, meta: Metadata) -> RobotLayout:
             f"{meta.root} is from the robot {meta.robot}, which space.action lacks. "
             "Add its fields in --config."
         )
-    for_action = space.action.get(meta.robot, {})
-    action = _channel(space, meta, ACTION, for_action)
-    state = _channel(space, meta, STATE, space.state.get(meta.robot, for_action))
+    action_fields = space.action.get(meta.robot, {})
+    action = _build_channel(space, meta, ACTION, action_fields)
+    state = _build_channel(space, meta, STATE, space.state.get(meta.robot, action_fields))
     if not action.picks:
         raise TrainloomError(f"None of the action in {meta.root} is used. Map or keep some of it.")
     if shared := {name for name, _ in state.columns} & {name for name, _ in action.columns}:
@@ -101,11 +107,13 @@ def build_layout(space: SpaceConfig, meta: Metadata) -> RobotLayout:
             f"{abridge(sorted(shared))} would be both state and action of {meta.robot}, which "
             "gives the answer away. Give its state's fields under space.state."
         )
-    kept, changes = space.select(space.keep, ""), space.select(space.delta, "")
-    changes = [kept.index(one) for one in changes if one in kept] if kept else changes
-    delta = [place for place in action.places if place in changes]
-    for pick, place in zip(action.picks, action.places, strict=True):
-        if place in delta and place not in state.places:
+    kept = space.select(space.keep, "")
+    delta_dims = space.select(space.delta, "")
+    if kept:
+        delta_dims = [kept.index(dim) for dim in delta_dims if dim in kept]
+    delta = [dim for dim in action.places if dim in delta_dims]
+    for pick, dim in zip(action.picks, action.places, strict=True):
+        if dim in delta and dim not in state.places:
             raise TrainloomError(
                 f"{action.names[pick]} of {meta.robot} has no state to be a change from. "
                 "Leave it out of --space.delta."
@@ -113,54 +121,66 @@ def build_layout(space: SpaceConfig, meta: Metadata) -> RobotLayout:
     return RobotLayout(state, action, delta)
 
 
-def _channel(space: SpaceConfig, meta: Metadata, column: str, fields: dict[str, str]) -> Channel:
-    targets: dict[tuple[str, int], int] = {}  # from a column and a position in it
+def _build_channel(
+    space: SpaceConfig, meta: Metadata, column: str, fields: dict[str, str]
+) -> Channel:
+    targets: dict[tuple[str, int], int] = {}  # (column, index in it) -> dimension of the space
     if not space.parts and (column == ACTION or column in meta.info.features):
-        targets = {(column, at): at for at in _field(meta, column, column)[1]}
+        targets = {(column, index): index for index in _resolve_field(meta, column, column)[1]}
     for part, text in fields.items():
-        own, span = _field(meta, column, text)
+        name, span = _resolve_field(meta, column, text)
         if len(span) > space.parts[part]:
             raise TrainloomError(
                 f"{text} of {meta.robot} has {len(span)} values, and the part {part} has "
                 f"{space.parts[part]}. Widen the part, or take fewer."
             )
-        for at, target in zip(span, space.span(part), strict=False):
-            if targets.setdefault((own, at), target) != target:
-                raise TrainloomError(f"{own}[{at}] of {meta.robot} is in two parts. Keep one.")
+        for index, target in zip(span, space.span(part), strict=False):
+            if targets.setdefault((name, index), target) != target:
+                raise TrainloomError(f"{name}[{index}] of {meta.robot} is in two parts. Keep one.")
     if kept := space.select(space.keep, ""):
-        used = {key: kept.index(target) for key, target in targets.items() if target in kept}
+        model_dims = {key: kept.index(target) for key, target in targets.items() if target in kept}
     else:
-        used = targets
-    columns = sorted({own for own, _ in targets})
-    labels = {own: meta.info.features[own].labels for own in columns}
-    vector = [(own, at) for own in columns for at in range(len(labels[own]))]
+        model_dims = targets
+    columns = sorted({name for name, _ in targets})
+    labels = {name: meta.info.features[name].labels for name in columns}
+    vector = [(name, index) for name in columns for index in range(len(labels[name]))]
     return Channel(
-        [(own, len(labels[own])) for own in columns],
-        [f"{own}[{labels[own][at]}]" for own, at in vector],
-        [at for at, key in enumerate(vector) if key in used],
-        [used[key] for key in vector if key in used],
+        columns=[(name, len(labels[name])) for name in columns],
+        names=[f"{name}[{labels[name][index]}]" for name, index in vector],
+        picks=[index for index, key in enumerate(vector) if key in model_dims],
+        places=[model_dims[key] for key in vector if key in model_dims],
     )
 
 
-def _field(meta: Metadata, default: str, text: str) -> tuple[str, Sequence[int]]:
-    """`0:7` of the default column, a slice that modality.json names, `COLUMN` or `COLUMN[0:7]`."""
-    slices = meta.modality.action if default == ACTION else meta.modality.state
-    numeric = {k: x for k, x in meta.info.features.items() if x.dtype.startswith(_NUMBERS)}
+def _resolve_field(meta: Metadata, default_column: str, text: str) -> tuple[str, Sequence[int]]:
+    """The column and the indices in it that `text` refers to.
+
+    `text` is `0:7` of the default column, a slice named in modality.json, `COLUMN` or
+    `COLUMN[0:7]`.
+    """
+    slices = meta.modality.action if default_column == ACTION else meta.modality.state
+    numeric = {
+        name: feature
+        for name, feature in meta.info.features.items()
+        if feature.dtype.startswith(_NUMERIC_DTYPES)
+    }
     column, span = text, None
     if text in slices:
-        column = slices[text].original_key or default
+        column = slices[text].original_key or default_column
         span = range(slices[text].start, slices[text].end)
-    elif (found := parse_range(text)) is not None:
-        column, span = default, found
-    elif (inner := re.fullmatch(r"(.+)\[(.+)\]", text)) and parse_range(inner[2]):
-        column, span = inner[1], parse_range(inner[2])
+    elif (parsed := parse_range(text)) is not None:
+        column, span = default_column, parsed
+    elif (match := re.fullmatch(r"(.+)\[(.+)\]", text)) and parse_range(match[2]):
+        column, span = match[1], parse_range(match[2])
     if column not in numeric:
         raise TrainloomError(
-            f"{meta.root} has no numbers named {column}. {suggest(column, [*slices, *numeric])} "
+            f"{meta.root} has no numeric column {column}. {suggest(column, [*slices, *numeric])} "
             "Other columns are mapped with space.parts in --config."
         )
-    if (width := numeric[column].width) > WIDEST:
-        raise TrainloomError(f"{column} in {meta.root} has over {WIDEST:,} values. Take another.")
+    if (width := numeric[column].width) > MAX_DIMENSIONS:
+        raise TrainloomError(
+            f"{column} in {meta.root} has over {MAX_DIMENSIONS:,} values. Take another."
+        )
     span = range(width) if span is None else span
     if not span or span.start < 0 or span.stop > width:
         raise TrainloomError(f"{text} is not within the {width} values of {column} in {meta.root}.")

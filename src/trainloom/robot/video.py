@@ -1,4 +1,4 @@
-"""Reading and writing video, and bringing pictures to a model's size."""
+"""Reading and writing video, and resizing images for a model."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,77 +11,82 @@ from PIL import Image
 
 from trainloom.errors import TrainloomError, import_optional
 
-SEEK_SECONDS = 1  # past a longer gap, seeking beats decoding on
+SEEK_SECONDS = 1  # across a longer gap, seeking is faster than decoding
 
 
-class Unreadable(TrainloomError):
-    """A file of pictures is damaged."""
+class UnreadableMedia(TrainloomError):
+    """A video or an embedded image is damaged."""
 
 
-def resize_with_padding(picture: Image.Image, size: int) -> np.ndarray:
-    """RGB bytes, scaled to fit a square and centred on black, as openpi does it."""
-    longest = max(picture.size)
-    width, height = (max(side * size // longest, 1) for side in picture.size)
+def resize_with_padding(image: Image.Image, size: int) -> np.ndarray:
+    """uint8 [size, size, 3]: the image scaled to fit and centred on black, as in openpi."""
+    longest = max(image.size)
+    width, height = (max(side * size // longest, 1) for side in image.size)
     square = Image.new("RGB", (size, size))
-    small = picture.convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
-    square.paste(small, ((size - width) // 2, (size - height) // 2))
+    resized = image.convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
+    square.paste(resized, ((size - width) // 2, (size - height) // 2))
     return np.asarray(square)
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def _open_video(path: Path) -> Iterator[tuple[Any, Any]]:
     av = import_optional("av", "Video")
     try:
         # As a file object, so that a playlist posing as a video cannot open anything else.
-        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as own:
-            yield own, own.streams.video[0]
+        with (
+            path.open("rb") as file,
+            av.open(file, options={"protocol_whitelist": "none"}) as container,
+        ):
+            yield container, container.streams.video[0]
     except (av.FFmpegError, OSError, IndexError):
-        raise Unreadable(f"{path} is damaged, or is no video. Copy it again.") from None
+        raise UnreadableMedia(f"{path} is damaged, or is no video. Copy it again.") from None
 
 
 def frame_times(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's stamp and its time in seconds, in order. Nothing is decoded."""
-    with _opened(path) as (container, stream):
+    """Each frame's presentation timestamp (pts) and time in seconds, sorted. Decodes nothing."""
+    with _open_video(path) as (container, stream):
         packets = container.demux(stream)
-        stamps = [one.pts for one in packets if one.pts is not None and not one.is_corrupt]
-        ordered = np.array(sorted(stamps), np.int64)
+        pts = [packet.pts for packet in packets if packet.pts is not None and not packet.is_corrupt]
+        ordered = np.array(sorted(pts), np.int64)
         return ordered, ordered * float(stream.time_base)
 
 
-def frames_at(path: Path, stamps: Sequence[int]) -> Iterator[Image.Image]:
-    """The frames with these rising stamps."""
-    with _opened(path) as (container, stream):
-        stream.codec_context.thread_count = 1  # files decode side by side; threads delay a seek
+def frames_at(path: Path, sorted_pts: Sequence[int]) -> Iterator[Image.Image]:
+    """Decodes the frames with these presentation timestamps."""
+    with _open_video(path) as (container, stream):
+        stream.codec_context.thread_count = 1  # files decode in parallel; threads slow seeks
         frames: Iterator[Any] = iter(())
-        last = None
-        for stamp in stamps:
-            if last is None or (stamp - last) * stream.time_base > SEEK_SECONDS:
-                container.seek(stamp, stream=stream)
+        previous_pts = None
+        for pts in sorted_pts:
+            if previous_pts is None or (pts - previous_pts) * stream.time_base > SEEK_SECONDS:
+                container.seek(pts, stream=stream)
                 frames = container.decode(stream)
-            found = next((frame for frame in frames if frame.pts >= stamp), None)
-            if found is None or found.pts != stamp:
-                when = float(stamp * stream.time_base)
-                raise Unreadable(f"{path} cannot be decoded at {when:.2f} s. Copy it again.")
-            last = stamp
-            yield Image.fromarray(found.to_ndarray(format="rgb24"))
+            match = next((frame for frame in frames if frame.pts >= pts), None)
+            if match is None or match.pts != pts:
+                seconds = float(pts * stream.time_base)
+                raise UnreadableMedia(
+                    f"{path} cannot be decoded at {seconds:.2f} s. Copy it again."
+                )
+            previous_pts = pts
+            yield Image.fromarray(match.to_ndarray(format="rgb24"))
 
 
 @contextlib.contextmanager
 def video_writer(
-    path: Path, fps: int, keyframes: int = 2
+    path: Path, fps: int, keyframe_interval: int = 2
 ) -> Iterator[Callable[[np.ndarray], None]]:
-    """Writes H.264. The default distance of keyframes is LeRobot's, which makes seeking quick."""
+    """Writes H.264. The default keyframe interval is LeRobot's, which makes seeking fast."""
     av = import_optional("av", "Video")
     with av.open(str(path), "w", format="mp4") as container:
-        options = {"crf": "16", "g": str(keyframes), "bf": "0"}
+        options = {"crf": "16", "g": str(keyframe_interval), "bf": "0"}
         stream = container.add_stream("libx264", Fraction(fps), options)
         encoder = stream.codec_context
-        encoder.thread_count = 1  # the bytes would depend on the machine
+        encoder.thread_count = 1  # or the output would depend on the machine
 
-        def add(picture: np.ndarray) -> None:
+        def write_frame(image: np.ndarray) -> None:
             if not encoder.is_open:
-                encoder.height, encoder.width = picture.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+                encoder.height, encoder.width = image.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
 
-        yield add
+        yield write_frame
         container.mux(stream.encode())

@@ -1,4 +1,4 @@
-"""Judging a policy in closed loop."""
+"""Closed-loop evaluation of a policy in a simulator."""
 
 import contextlib
 import math
@@ -19,8 +19,9 @@ from trainloom.robot.video import video_writer
 from trainloom.storage import files
 from trainloom.tasks.policy import Policy
 
-FILMED, SIDE, CAPTION = 10, 320, 24  # episodes, and pixels
-Film = Callable[[np.ndarray, str], None]
+MAX_VIDEO_EPISODES = 10
+VIDEO_SIZE, CAPTION_HEIGHT = 320, 24  # pixels
+FrameWriter = Callable[[np.ndarray, str], None]
 
 
 def rollout(
@@ -32,63 +33,72 @@ def rollout(
     shuffle: bool = False,
     video: Path | None = None,
 ) -> Findings:
-    """With `shuffle`, each scene gets the instruction of one drawn at random."""
+    """Success rate over `count` episodes. `shuffle` gives each a random scene's instruction."""
     outcomes = defaultdict(list)
-    with _filming(video, simulator.fps) as film, reporter.task("Rolling out", count) as advance:
-        for number in range(count):
-            rng, other = np.random.default_rng([EVALUATION, seed, number]).spawn(2)
-            told = simulator.reset(int(other.integers(2**31)), other) if shuffle else ""
-            task = simulator.reset(number, rng)
-            own = film if number < FILMED else None
-            outcomes[task].append(_episode(policy, simulator, told or task, rng, own))
-            advance(number + 1, "")
-    wins = sum(map(sum, outcomes.values()))
-    low, high = wilson(wins, count)
-    found = Findings(
-        {"success_rate": wins / count, "interval": [low, high], "episodes": count},
+    with (
+        _captioned_video(video, simulator.fps) as write_frame,
+        reporter.task("Rolling out", count) as advance,
+    ):
+        for episode in range(count):
+            rng, shuffle_rng = np.random.default_rng([EVALUATION, seed, episode]).spawn(2)
+            shuffled_task = (
+                simulator.reset(int(shuffle_rng.integers(2**31)), shuffle_rng) if shuffle else ""
+            )
+            task = simulator.reset(episode, rng)
+            episode_writer = write_frame if episode < MAX_VIDEO_EPISODES else None
+            outcomes[task].append(
+                _run_episode(policy, simulator, shuffled_task or task, rng, episode_writer)
+            )
+            advance(episode + 1, "")
+    successes = sum(map(sum, outcomes.values()))
+    rate = successes / count
+    low, high = wilson(successes, count)
+    findings = Findings(
+        {"success_rate": rate, "interval": [low, high], "episodes": count},
         {
-            "success": f"{wins / count:.1%}, {wins:,} of {pluralize(count, 'unseen episode')}",
+            "success": f"{rate:.1%}, {successes:,} of {pluralize(count, 'unseen episode')}",
             "95% interval": f"{low:.1%} to {high:.1%}",
         },
     )
     rows = [
-        {"task": k, "successes": sum(x), "episodes": len(x)} for k, x in sorted(outcomes.items())
+        {"task": task, "successes": sum(results), "episodes": len(results)}
+        for task, results in sorted(outcomes.items())
     ]
-    found.add("tasks", "By task", rows, "{successes} of {episodes}: {task}", 50)
+    findings.add("tasks", "By task", rows, "{successes} of {episodes}: {task}", 50)
     if video:
-        found.record["video"] = found.facts["video"] = str(video)
-    return found
+        findings.record["video"] = findings.facts["video"] = str(video)
+    return findings
 
 
-def _episode(
+def _run_episode(
     policy: Policy[Any, Any],
     simulator: Simulator,
     task: str,
     rng: np.random.Generator,
-    film: Film | None,
+    write_frame: FrameWriter | None,
 ) -> bool:
-    """Half of each chunk is carried out before the policy looks again."""
+    """Returns whether it succeeded. The policy replans after half of each chunk."""
     planned: list[np.ndarray] = []
     outcome = None
-    for _ in range(simulator.limit):
+    for _ in range(simulator.max_steps):
         if not planned:
-            chunk = _plan(policy, simulator, task, rng)
+            chunk = _predict_chunk(policy, simulator, task, rng)
             planned = list(chunk[: max(len(chunk) // 2, 1)])
-        if film:
-            film(simulator.picture(), task)
+        if write_frame:
+            write_frame(simulator.image(), task)
         if (outcome := simulator.step(np.nan_to_num(planned.pop(0)))) is not None:
             break
-    if film:
-        last = simulator.picture()
+    if write_frame:
+        last_image = simulator.image()
         for _ in range(simulator.fps // 2):
-            film(last, "success" if outcome else "failure")
+            write_frame(last_image, "success" if outcome else "failure")
     return bool(outcome)
 
 
-def _plan(
+def _predict_chunk(
     policy: Policy[Any, Any], simulator: Simulator, task: str, rng: np.random.Generator
 ) -> np.ndarray:
-    observation = {CAMERA: simulator.picture(), STATE: simulator.state(), "prompt": task}
+    observation = {CAMERA: simulator.image(), STATE: simulator.state(), "prompt": task}
     chunk = policy.act(observation, rng)
     if chunk.shape[1] != len(simulator.action_names):
         raise TrainloomError(
@@ -98,26 +108,33 @@ def _plan(
     return chunk
 
 
-def wilson(wins: int, count: int) -> tuple[float, float]:
-    """The 95% score interval, which stays sound at 0% and 100%."""
+def wilson(successes: int, count: int) -> tuple[float, float]:
+    """The 95% Wilson score interval, which stays valid at 0% and 100%."""
     z = NormalDist().inv_cdf(0.975)
-    middle, half = wins + z * z / 2, z * math.sqrt(wins * (count - wins) / count + z * z / 4)
-    return max((middle - half) / (count + z * z), 0), min((middle + half) / (count + z * z), 1)
+    centre, half_width = (
+        successes + z * z / 2,
+        z * math.sqrt(successes * (count - successes) / count + z * z / 4),
+    )
+    return max((centre - half_width) / (count + z * z), 0), min(
+        (centre + half_width) / (count + z * z), 1
+    )
 
 
 @contextlib.contextmanager
-def _filming(path: Path | None, fps: int) -> Iterator[Film | None]:
+def _captioned_video(path: Path | None, fps: int) -> Iterator[FrameWriter | None]:
     if path is None:
         yield None
         return
     if path.suffix.lower() != ".mp4" or path.is_dir():
         raise TrainloomError(f"{path} cannot be the video. Give a file name that ends in .mp4.")
-    with files.atomically(path) as draft, video_writer(draft, fps, keyframes=fps) as add:
+    with files.atomically(path) as draft, video_writer(draft, fps, keyframe_interval=fps) as encode:
 
-        def film(picture: np.ndarray, caption: str) -> None:
-            frame = Image.new("RGB", (SIDE, SIDE + CAPTION))
-            frame.paste(Image.fromarray(picture).resize((SIDE, SIDE), Image.Resampling.NEAREST))
-            ImageDraw.Draw(frame).text((6, SIDE + 4), caption, font_size=13)
-            add(np.asarray(frame))
+        def write_frame(image: np.ndarray, caption: str) -> None:
+            frame = Image.new("RGB", (VIDEO_SIZE, VIDEO_SIZE + CAPTION_HEIGHT))
+            frame.paste(
+                Image.fromarray(image).resize((VIDEO_SIZE, VIDEO_SIZE), Image.Resampling.NEAREST)
+            )
+            ImageDraw.Draw(frame).text((6, VIDEO_SIZE + 4), caption, font_size=13)
+            encode(np.asarray(frame))
 
-        yield film
+        yield write_frame

@@ -7,30 +7,32 @@ import numpy as np
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import MissingVideos, Pi0Reader, require_room
+from trainloom.recipes.pi0.data import MissingVideos, Pi0Reader, check_dimensions
 from trainloom.robot.episodes import Frames
 
 
 def check(config: Pi0Config, reporter: Reporter) -> Findings:
-    found, problems, sets = Findings(), [], []
+    findings = Findings()
+    problems, sets = [], []
     for name in config.train:
         path = Pi0Reader.locate(name)
         try:
             frames = Pi0Reader.read(config, path, "train", Reporter())
-        except MissingVideos as error:  # the rest is worth checking still
-            blind = replace(config, dataset=replace(config.dataset, cameras=()))
-            frames = Pi0Reader.read(blind, path, "train", reporter)
+        except MissingVideos as error:  # the rest is still worth checking
+            no_cameras = replace(config, dataset=replace(config.dataset, cameras=()))
+            frames = Pi0Reader.read(no_cameras, path, "train", reporter)
             problems.append(str(error))
         else:
-            idle = [one for one in frames.meta.cameras if not frames.meta.has_pictures(one)]
             problems += [
-                f"{path} declares the camera {one}, and has no videos of it." for one in idle
+                f"{path} declares the camera {camera}, and has no videos of it."
+                for camera in frames.meta.cameras
+                if not frames.meta.has_images(camera)
             ]
         try:
-            require_room(config, frames)
+            check_dimensions(config, frames)
         except TrainloomError as error:
             problems.append(str(error))
-        problems += _stale(frames) + _constant(frames)
+        problems += _stale_totals(frames) + _constant_dimensions(frames)
         sets.append(frames)
     for number, frames in enumerate(sets, 1):
         meta, layout = frames.meta, frames.layout
@@ -42,48 +44,58 @@ def check(config: Pi0Config, reporter: Reporter) -> Findings:
             "cameras": abridge(frames.cameras) or "none",
             "tasks": abridge(map(repr, frames.tasks()), 3),
         }
-        found.facts |= {f"{key} {number}" if len(sets) > 1 else key: x for key, x in facts.items()}
-    found.record["usable"] = sum(map(len, sets))
-    found.record["episodes"] = sum(len(frames.episodes) for frames in sets)
-    found.record["cameras"] = list(dict.fromkeys(x for frames in sets for x in frames.cameras))
-    skipped = [vars(one) for frames in sets for one in frames.skipped]
-    found.add("skipped", "Skipped", skipped, "{where}: {why}")
-    found.add("problems", "Worth a look", [{"what": one} for one in problems], "{what}", 30)
-    return found
+        findings.facts |= {
+            f"{key} {number}" if len(sets) > 1 else key: fact for key, fact in facts.items()
+        }
+    findings.record["usable"] = sum(map(len, sets))
+    findings.record["episodes"] = sum(len(frames.episodes) for frames in sets)
+    findings.record["cameras"] = list(
+        dict.fromkeys(camera for frames in sets for camera in frames.cameras)
+    )
+    skipped = [vars(skip) for frames in sets for skip in frames.skipped]
+    findings.add("skipped", "Skipped", skipped, "{where}: {why}")
+    findings.add(
+        "problems", "Worth a look", [{"what": problem} for problem in problems], "{what}", 30
+    )
+    return findings
 
 
-def _stale(frames: Frames) -> list[str]:
-    """Training goes by the frames themselves, but other tools believe these."""
+def _stale_totals(frames: Frames) -> list[str]:
+    """Counts in `meta` that are wrong. Training ignores them, but other tools trust them."""
     meta = frames.meta
     totals = {
         "total_episodes": (meta.info.total_episodes, len(meta.episodes)),
-        "total_frames": (meta.info.total_frames, sum(one.length for one in meta.episodes)),
+        "total_frames": (meta.info.total_frames, sum(episode.length for episode in meta.episodes)),
     }
     lines = [
-        f"{meta.root / 'meta' / 'info.json'} has {key} {said:,}, and {real:,} are listed."
-        for key, (said, real) in totals.items()
-        if said not in (None, real)
+        f"{meta.root / 'meta' / 'info.json'} has {key} {declared:,}, and {actual:,} are listed."
+        for key, (declared, actual) in totals.items()
+        if declared not in (None, actual)
     ]
     return lines + [
-        f"{meta.root}, episode {one.index} is listed with {one.length:,} frames, and has {real:,}."
-        for one, real in zip(frames.episodes, np.diff(frames.starts), strict=True)
-        if one.length != real
+        f"{meta.root}, episode {episode.index} is listed with {episode.length:,} frames, "
+        f"and has {actual:,}."
+        for episode, actual in zip(frames.episodes, np.diff(frames.starts), strict=True)
+        if episode.length != actual
     ]
 
 
-def _constant(frames: Frames) -> list[str]:
+def _constant_dimensions(frames: Frames) -> list[str]:
     if not len(frames):
         return []
-    lines, channels = [], (frames.layout.state, frames.layout.action)
+    lines = []
+    channels = frames.layout.state, frames.layout.action
     for channel, values in zip(channels, frames.vectors(), strict=True):
         starts = frames.starts[:-1]
-        still = np.maximum.reduceat(values, starts) == np.minimum.reduceat(values, starts)
-        always = values.max(0) == values.min(0)
-        if names := [channel.names[pick] for pick in channel.picks if always[pick]]:
+        constant_by_episode = np.maximum.reduceat(values, starts) == np.minimum.reduceat(
+            values, starts
+        )
+        always_constant = values.max(0) == values.min(0)
+        if names := [channel.names[pick] for pick in channel.picks if always_constant[pick]]:
             lines.append(f"{frames.meta.root} never changes {abridge(names, 20)}.")
         lines += [
             f"{frames.meta.root}, episode {episode.index} never changes {channel.columns[0][0]}."
-            for episode, own in zip(frames.episodes, still, strict=True)
-            if channel.picks and own[channel.picks].all()
+            for episode, constant in zip(frames.episodes, constant_by_episode, strict=True)
+            if channel.picks and constant[channel.picks].all()
         ]
     return lines

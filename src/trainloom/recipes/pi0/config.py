@@ -27,50 +27,52 @@ PALIGEMMA = "google/paligemma-3b-pt-224"
 
 @dataclass(frozen=True)
 class ModelConfig:
-    variant: Literal["pi0", "pi05"] = setting("pi0", "pi05 has time in its norms, state as text.")
-    depth: PositiveInt = setting(3, "Blocks, of both the language model and the expert.")
-    heads: PositiveInt = setting(4, "Their query heads, which share one key and value.")
-    head_size: PositiveInt = setting(16, "Channels of each.")
+    variant: Literal["pi0", "pi05"] = setting("pi0", "pi05: adaptive norms, state in the prompt.")
+    depth: PositiveInt = setting(3, "Layers of the language model and of the action expert.")
+    heads: PositiveInt = setting(4, "Query heads, which share one key/value head.")
+    head_size: PositiveInt = setting(16, "Dimension of each head.")
     horizon: PositiveInt = setting(6, "Actions in a chunk.")
-    dimensions: PositiveInt = setting(32, "Room for the state, and for the action.")
-    lora: Annotated[int, Meta(ge=0)] = setting(0, "Freeze the backbone, and adapt it at this rank.")
+    dimensions: PositiveInt = setting(32, "Padded size of the state and of the action.")
+    lora: Annotated[int, Meta(ge=0)] = setting(0, "LoRA rank. If over 0, freezes the backbone.")
     frozen_bf16: bool = setting(False, "Hold frozen weights in bf16.")
 
 
 @dataclass(frozen=True)
 class VisionConfig:
-    size: PositiveInt = setting(64, "Pixels along the side of a picture.")
-    patch: PositiveInt = setting(16, "And of a patch.")
-    depth: PositiveInt = setting(1, "Blocks.")
-    width: PositiveInt = setting(96, "Channels.")
+    size: PositiveInt = setting(64, "Image height and width, in pixels.")
+    patch: PositiveInt = setting(16, "Patch size, in pixels.")
+    depth: PositiveInt = setting(1, "Layers.")
+    width: PositiveInt = setting(96, "Hidden size.")
     heads: PositiveInt = setting(3, "Attention heads.")
-    inner: PositiveInt = setting(192, "Channels of the feed-forward layer.")
+    inner: PositiveInt = setting(192, "Feed-forward size.")
 
 
 @dataclass(frozen=True)
 class StreamConfig:
-    width: PositiveInt = setting(96, "Channels.")
-    inner: PositiveInt = setting(192, "Channels of the feed-forward layer, after its gate.")
+    """Sizes of one Gemma stack: the language model or the action expert."""
+
+    width: PositiveInt = setting(96, "Hidden size.")
+    inner: PositiveInt = setting(192, "Feed-forward size, after the gate.")
 
 
 @dataclass(frozen=True)
 class PromptConfig:
     tokenizer: str = setting(TRAINED, "bpe trains one on the tasks. Or a folder, or a Hub name.")
-    words: Annotated[int, Meta(ge=300)] = setting(1024, "Rows of the token embedding.")
-    length: Annotated[int, Meta(ge=8)] = setting(200, "Most tokens in a prompt.")
-    state: bool = setting(True, "For pi05: write the state into it. Else the state is not used.")
+    words: Annotated[int, Meta(ge=300)] = setting(1024, "Vocabulary size.")
+    length: Annotated[int, Meta(ge=8)] = setting(200, "Maximum prompt length, in tokens.")
+    state: bool = setting(True, "For pi05: put the state in the prompt. Else it is not used.")
 
 
 @dataclass(frozen=True)
 class DatasetConfig:
-    cameras: tuple[str, ...] = setting(("all",), "Those to use, in order; or all, or none.")
+    cameras: tuple[str, ...] = setting(("all",), "Cameras to use, in order; or all, or none.")
     episodes: tuple[str, ...] = setting((), "Only these of each data set, as 0:40,45.")
-    cache_gb: NonNegative = setting(20.0, "Disk for each data set's decoded pictures.", free=True)
+    cache_gb: NonNegative = setting(20.0, "Disk for each data set's decoded images.", free=True)
 
 
 @dataclass(frozen=True)
 class AugmentConfig:
-    crop: BelowOne = setting(0.0, "Share of a picture's side to cut off. Not for a wrist camera.")
+    crop: BelowOne = setting(0.0, "Fraction of an image's side to crop. Not for a wrist camera.")
     degrees: NonNegative = setting(0.0, "Largest rotation. Not for a wrist camera.")
     colour: tuple[BelowOne, BelowOne, BelowOne] = setting(
         (0.0, 0.0, 0.0), "Largest change of brightness, contrast and saturation."
@@ -79,7 +81,7 @@ class AugmentConfig:
 
 @dataclass(frozen=True)
 class FlowConfig:
-    draws: PositiveInt = setting(1, "Noisy chunks for each frame, which share its prefix.")
+    draws: PositiveInt = setting(1, "Noise samples per frame, which share its prefix.")
     steps: PositiveInt = setting(10, "Euler steps that sample a chunk.", free=True)
 
 
@@ -118,11 +120,11 @@ class Pi0Config(Config):
             raise TrainloomError(
                 "LoRA adapts a trained backbone. Name one with --init, or set --model.lora 0."
             )
-        for item in self.dataset.episodes:
-            if not parse_range(item):
+        for selection in self.dataset.episodes:
+            if not parse_range(selection):
                 raise TrainloomError(
-                    f"--dataset.episodes cannot have {item}. Give numbers, or ranges such as 0:40, "
-                    "which ends before 40."
+                    f"--dataset.episodes cannot have {selection}. Give numbers, or ranges "
+                    "such as 0:40, which ends before 40."
                 )
 
 

@@ -20,14 +20,15 @@ from trainloom.robot.scaling import Robot, fit_robot
 from trainloom.robot.space import build_layout, parse_range
 
 ROBOTS = "robots.json"
-ALL = ("all",)
+ALL_CAMERAS = ("all",)
 
 
-def robots_in(assets: Mapping[str, bytes]) -> dict[str, Robot]:
+def load_robots(assets: Mapping[str, bytes]) -> dict[str, Robot]:
     return from_asset(assets, ROBOTS, dict[str, Robot])
 
 
-def sets_of(split: Split) -> list[tuple[Frames, np.ndarray]]:
+def frame_sets(split: Split) -> list[tuple[Frames, np.ndarray]]:
+    """Each data set of the split, with a boolean mask of the frames that belong to the split."""
     pairs = zip(split.sets, split.chosen(), strict=True)
     return [(frames, chosen) for frames, chosen in pairs if isinstance(frames, Frames)]
 
@@ -44,23 +45,24 @@ class Pi0Reader(Reader[Pi0Config]):
 
     @classmethod
     def fit(cls, config: Pi0Config, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
-        sets, robots = sets_of(train), {}
+        sets = frame_sets(train)
+        robots = {}
         for name in dict.fromkeys(frames.meta.robot for frames, _ in sets):
-            own = [(frames, chosen) for frames, chosen in sets if frames.meta.robot == name]
-            first = own[0][0]
-            require_room(config, first)
-            for other, _ in own:
-                _require_alike(other, first.layout, first.meta.root)
+            robot_sets = [(frames, chosen) for frames, chosen in sets if frames.meta.robot == name]
+            first = robot_sets[0][0]
+            check_dimensions(config, first)
+            for other, _ in robot_sets:
+                _check_same_layout(other, first.layout, first.meta.root)
                 if other.meta.info.fps != first.meta.info.fps:
                     reporter.warn(f"{other.meta.root} and {first.meta.root} differ in frame rate.")
-            if lost := first.layout.state.lost + first.layout.action.lost:
-                reporter.warn(f"Of {name}, the policy will not have: {', '.join(lost)}.")
-            robots[name] = fit_robot(own, config.model.horizon, config.space.scaling)
-        seen = {camera for frames, _ in sets for camera in frames.cameras}
-        for camera in () if config.dataset.cameras == ALL else config.dataset.cameras:
-            if not any(_named(camera, one) for one in seen):
+            if dropped := first.layout.state.dropped + first.layout.action.dropped:
+                reporter.warn(f"Of {name}, the policy will not have: {', '.join(dropped)}.")
+            robots[name] = fit_robot(robot_sets, config.model.horizon, config.space.scaling)
+        available = {camera for frames, _ in sets for camera in frames.cameras}
+        for camera in () if config.dataset.cameras == ALL_CAMERAS else config.dataset.cameras:
+            if not any(_matches_camera(camera, key) for key in available):
                 raise TrainloomError(
-                    f"No data set has the camera {camera}. {suggest(camera, seen)}"
+                    f"No data set has the camera {camera}. {suggest(camera, available)}"
                 )
         return {ROBOTS: to_asset(robots), TOKENIZER: cls.tokenizer(config, train)}
 
@@ -73,14 +75,16 @@ class Pi0Reader(Reader[Pi0Config]):
                 return inherited
         if config.prompt.tokenizer != TRAINED:
             return read_tokenizer(config.prompt.tokenizer, config.prompt.words)
-        return train_tokenizer(config, (x for own, _ in sets_of(train) for x in own.tasks()))
+        tasks = (task for frames, _ in frame_sets(train) for task in frames.tasks())
+        return train_tokenizer(config, tasks)
 
     @classmethod
     def encode(
         cls, config: Pi0Config, assets: Mapping[str, bytes], splits: Splits, reporter: Reporter
     ) -> Splits:
-        robots, prompter = robots_in(assets), Prompter(config, assets[TOKENIZER])
-        sets = {id(frames): frames for split in splits.values() for frames, _ in sets_of(split)}
+        robots = load_robots(assets)
+        prompter = Prompter(config, assets[TOKENIZER])
+        sets = {id(frames): frames for split in splits.values() for frames, _ in frame_sets(split)}
         for frames in sets.values():
             name = frames.meta.robot
             if not (robot := robots.get(name)):
@@ -88,12 +92,13 @@ class Pi0Reader(Reader[Pi0Config]):
                     f"{frames.meta.root} is from the robot {name}, and the model knows "
                     f"{abridge(robots)}. Train on it, with the model as --init."
                 )
-            _require_alike(frames, robot.layout, "the training data")
-            sighted = robot.cameras and frames.meta.cameras and config.dataset.cameras
-            if sighted and not {*frames.cameras} & {*robot.cameras}:
+            _check_same_layout(frames, robot.layout, "the training data")
+            uses_cameras = robot.cameras and frames.meta.cameras and config.dataset.cameras
+            if uses_cameras and not {*frames.cameras} & {*robot.cameras}:
                 raise TrainloomError(
                     f"{frames.meta.root} has none of the model's cameras, "
-                    f"{abridge(robot.cameras)}. Rename its own, or add them to --dataset.cameras."
+                    f"{abridge(robot.cameras)}. Rename its cameras, or add them to "
+                    "--dataset.cameras."
                 )
             prompter.require_room(frames.tasks(), len(robot.layout.state.picks))
         for frames in sets.values():
@@ -102,58 +107,72 @@ class Pi0Reader(Reader[Pi0Config]):
 
 
 def choose_cameras(config: DatasetConfig, meta: Metadata, reporter: Reporter) -> list[str]:
-    """In a mixture, each data set gives those of the named cameras that it has."""
-    wanted = meta.cameras
-    if config.cameras != ALL:
-        wanted = [one for name in config.cameras for one in meta.cameras if _named(name, one)]
-    working = [name for name in dict.fromkeys(wanted) if meta.has_pictures(name)]
-    absent = [name for name in wanted if name not in working]
-    if absent and (config.cameras != ALL or not working) and meta.episodes:
+    """The requested cameras that this data set has. In a mixture, it may lack some."""
+    requested = meta.cameras
+    if config.cameras != ALL_CAMERAS:
+        requested = [
+            camera
+            for name in config.cameras
+            for camera in meta.cameras
+            if _matches_camera(name, camera)
+        ]
+    recorded = [name for name in dict.fromkeys(requested) if meta.has_images(name)]
+    missing = [name for name in requested if name not in recorded]
+    if missing and (config.cameras != ALL_CAMERAS or not recorded) and meta.episodes:
         raise MissingVideos(
-            f"{meta.root} has no videos of {abridge(absent)}, such as "
-            f"{meta.episodes[0].videos[absent[0]][0]}. Copy them, or train without with "
+            f"{meta.root} has no videos of {abridge(missing)}, such as "
+            f"{meta.episodes[0].videos[missing[0]][0]}. Copy them, or train without with "
             "--dataset.cameras none."
         )
-    if absent:
-        reporter.warn(f"{meta.root} has no videos of {abridge(absent)}. Using {abridge(working)}.")
-    return working
+    if missing:
+        reporter.warn(
+            f"{meta.root} has no videos of {abridge(missing)}. Using {abridge(recorded)}."
+        )
+    return recorded
 
 
 class MissingVideos(TrainloomError):
     """A camera that is needed has no files."""
 
 
-def _named(name: str, camera: str) -> bool:
+def _matches_camera(name: str, camera: str) -> bool:
     return camera == name or camera.endswith("." + name)
 
 
 def choose_episodes(config: DatasetConfig, meta: Metadata) -> Sequence[Episode]:
     chosen: dict[int, Episode] = {}
-    for item in config.episodes:
-        span = parse_range(item) or ()
-        if not (own := {one.index: one for one in meta.episodes if one.index in span}):
-            raise TrainloomError(f"{meta.root} has no episode {item}. Mend --dataset.episodes.")
-        chosen |= own
+    for selection in config.episodes:
+        span = parse_range(selection) or ()
+        if not (
+            selected := {
+                episode.index: episode for episode in meta.episodes if episode.index in span
+            }
+        ):
+            raise TrainloomError(f"{meta.root} has no episode {selection}. Fix --dataset.episodes.")
+        chosen |= selected
     return [chosen[index] for index in sorted(chosen)] or meta.episodes
 
 
-def require_room(config: Pi0Config, frames: Frames) -> None:
-    room, width = config.model.dimensions, frames.layout.width
-    if width > room:
+def check_dimensions(config: Pi0Config, frames: Frames) -> None:
+    """Raises if the robot's state or action does not fit in --model.dimensions."""
+    model_dims = config.model.dimensions
+    width = frames.layout.width
+    if width > model_dims:
         raise TrainloomError(
             f"{frames.meta.robot} in {frames.meta.root} needs {width} dimensions, and the model "
-            f"has {room}. Grow it with --model.dimensions {width}, or keep some: the first with "
-            f"--space.keep 0:{room}, or chosen ones as in --space.keep 0:7,22:35."
+            f"has {model_dims}. Grow it with --model.dimensions {width}, or keep some: the "
+            f"first with --space.keep 0:{model_dims}, or chosen ones as in --space.keep 0:7,22:35."
         )
 
 
-def _require_alike(frames: Frames, layout: object, other: object) -> None:
-    def shape(one: object) -> object:
-        plain = msgspec.to_builtins(one)
+def _check_same_layout(frames: Frames, layout: object, layout_origin: object) -> None:
+    def without_names(robot_layout: object) -> object:
+        plain = msgspec.to_builtins(robot_layout)
         return [{**plain[key], "names": None} for key in ("state", "action")], plain["delta"]
 
-    if shape(frames.layout) != shape(layout):
+    if without_names(frames.layout) != without_names(layout):
         raise TrainloomError(
-            f"{frames.meta.root} and {other} are both from the robot {frames.meta.robot}, but "
-            "their states or actions differ in width. Change one's robot_type in meta/info.json."
+            f"{frames.meta.root} and {layout_origin} are both from the robot {frames.meta.robot}, "
+            "but their states or actions differ in width. Change one's robot_type in "
+            "meta/info.json."
         )

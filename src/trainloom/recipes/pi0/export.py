@@ -31,25 +31,30 @@ _TOKENIZER_CONFIG = {
 
 
 def export_transformers(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
-    config, (name, own) = recipe.config, only_robot(recipe)
-    variant, side = config.model.variant, config.vision.size
-    weights = {names.transformers_name(k, variant): x for k, x in _weights(model, own).items()}
+    config = recipe.config
+    robot_name, robot = only_robot(recipe)
+    variant = config.model.variant
+    image_size = config.vision.size
+    weights = {
+        names.transformers_name(name, variant): weight
+        for name, weight in _export_weights(model, robot).items()
+    }
     if variant == "pi0":
-        weights[names.UNUSED_EMBEDDING] = _unused(config)
+        weights[names.UNUSED_EMBEDDING] = _dummy_embedding(config)
     tokenizer = Tokenizer.from_buffer(recipe.assets[TOKENIZER])
     tokenizer.add_special_tokens([IMAGE])
-    kinds = ("mean", "std") if variant == "pi0" else ("q01", "q99")
+    stat_names = ("mean", "std") if variant == "pi0" else ("q01", "q99")
     processor = {
         "processor_class": f"{variant.upper()}Processor",
         "chunk_size": config.model.horizon,
         "max_state_dim": config.model.dimensions,
-        **{f"state_{kind}": _statistics(own.state)[kind].tolist() for kind in kinds},
-        **{f"actions_{kind}": _statistics(own.action)[kind].tolist() for kind in kinds},
+        **{f"state_{stat}": _statistics(robot.state)[stat].tolist() for stat in stat_names},
+        **{f"actions_{stat}": _statistics(robot.action)[stat].tolist() for stat in stat_names},
         "image_processor": {
             "image_processor_type": "PI0ImageProcessor",
-            "size": {"max_height": side, "max_width": side},
-            "pad_size": {"height": side, "width": side},
-            "image_seq_length": (side // config.vision.patch) ** 2,
+            "size": {"max_height": image_size, "max_width": image_size},
+            "pad_size": {"height": image_size, "width": image_size},
+            "image_seq_length": (image_size // config.vision.patch) ** 2,
             "resample": 2,  # bilinear
         },
     }
@@ -58,7 +63,7 @@ def export_transformers(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
         "processor_config.json": processor,
         "tokenizer_config.json": _TOKENIZER_CONFIG,
         TOKENIZER: tokenizer.to_str().encode(),
-        "robot.json": {"robot": name, **own.describe()},
+        "robot.json": {"robot": robot_name, **robot.describe()},
     }
     return _write(out, config, weights, content)
 
@@ -107,40 +112,49 @@ def transformers_config(config: Pi0Config, image_token: int) -> dict[str, Any]:
 
 
 def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
-    config, (_, own) = recipe.config, only_robot(recipe)
-    variant, layout, side = config.model.variant, own.layout, config.vision.size
-    _require_lerobot(config, own)
-    weights = {"model." + names.openpi_name(k, variant): x for k, x in _weights(model, own).items()}
-    weights["model." + names.UNUSED_HEAD] = _unused(config)
-    inputs = {name: {"type": "VISUAL", "shape": [3, side, side]} for name in own.cameras}
+    config = recipe.config
+    _, robot = only_robot(recipe)
+    variant = config.model.variant
+    layout = robot.layout
+    image_size = config.vision.size
+    _check_lerobot_support(config, robot)
+    weights = {
+        "model." + names.openpi_name(name, variant): weight
+        for name, weight in _export_weights(model, robot).items()
+    }
+    weights["model." + names.UNUSED_HEAD] = _dummy_embedding(config)
+    inputs = {
+        name: {"type": "VISUAL", "shape": [3, image_size, image_size]} for name in robot.cameras
+    }
     inputs[STATE] = {"type": "STATE", "shape": [len(layout.state.names)]}
     outputs = {ACTION: {"type": "ACTION", "shape": [len(layout.action.names)]}}
-    kind = "QUANTILES" if config.space.scaling == "quantiles" else "MEAN_STD"
-    modes = {"VISUAL": "IDENTITY", "STATE": kind, "ACTION": kind}
-    delta, joints = bool(layout.delta), [x[len(ACTION) + 1 : -1] for x in layout.action.names]
-    # LeRobot excludes by a part of a name, so the names that it matches are made for that.
-    marks = ["change" if place in layout.delta else "absolute" for place in layout.action.places]
+    norm_mode = "QUANTILES" if config.space.scaling == "quantiles" else "MEAN_STD"
+    modes = {"VISUAL": "IDENTITY", "STATE": norm_mode, "ACTION": norm_mode}
+    delta = bool(layout.delta)
+    joints = [name[len(ACTION) + 1 : -1] for name in layout.action.names]  # action[NAME]
+    # LeRobot excludes joints by substring, so it gets made-up names that match unambiguously.
+    marks = ["change" if dim in layout.delta else "absolute" for dim in layout.action.places]
     relative = {"enabled": delta, "exclude_joints": ["absolute"], "action_names": marks}
-    absolute = [name for name, mark in zip(joints, marks, strict=True) if mark == "absolute"]
+    absolute_joints = [name for name, mark in zip(joints, marks, strict=True) if mark == "absolute"]
     statistics = {
         f"{key}.{name}": values
-        for key, scale in ((STATE, own.state), (ACTION, own.action))
+        for key, scale in ((STATE, robot.state), (ACTION, robot.action))
         for name, values in _statistics(scale).items()
     }
 
     def step(name: str, **settings: Any) -> dict[str, Any]:
         return {"registry_name": name, "config": settings}
 
-    def scaling(name: str, features: dict[str, Any]) -> dict[str, Any]:
-        found = step(name, eps=1e-8, features=features, norm_map=modes)
-        return found | {"state_file": "statistics.safetensors"}
+    def normalizer_step(name: str, features: dict[str, Any]) -> dict[str, Any]:
+        processor = step(name, eps=1e-8, features=features, norm_map=modes)
+        return processor | {"state_file": "statistics.safetensors"}
 
     padding = {"max_length": config.prompt.length, "padding": "max_length", "padding_side": "right"}
-    before = [
+    preprocessor = [
         step("rename_observations_processor", rename_map={}),
         step("to_batch_processor"),
         step("relative_actions_processor", **relative),
-        scaling("normalizer_processor", inputs | outputs),
+        normalizer_step("normalizer_processor", inputs | outputs),
         step(
             "pi0_new_line_processor"
             if variant == "pi0"
@@ -150,8 +164,8 @@ def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
         | {"artifacts": {"tokenizer_name": "tokenizer"}},
         step("device_processor", device="cpu"),
     ]
-    after = [
-        scaling("unnormalizer_processor", outputs),
+    postprocessor = [
+        normalizer_step("unnormalizer_processor", outputs),
         step("absolute_actions_processor", enabled=delta),
         step("device_processor", device="cpu"),
     ]
@@ -164,13 +178,13 @@ def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
             **dict.fromkeys(("chunk_size", "n_action_steps"), config.model.horizon),
             **dict.fromkeys(("max_state_dim", "max_action_dim"), config.model.dimensions),
             "num_inference_steps": config.flow.steps,
-            "image_resolution": [side, side],
+            "image_resolution": [image_size, image_size],
             "tokenizer_max_length": config.prompt.length,
             "use_relative_actions": delta,
-            "relative_exclude_joints": absolute * delta,
+            "relative_exclude_joints": absolute_joints if delta else [],
         },
-        "policy_preprocessor.json": {"name": "policy_preprocessor", "steps": before},
-        "policy_postprocessor.json": {"name": "policy_postprocessor", "steps": after},
+        "policy_preprocessor.json": {"name": "policy_preprocessor", "steps": preprocessor},
+        "policy_postprocessor.json": {"name": "policy_postprocessor", "steps": postprocessor},
         "statistics.safetensors": safetensors.torch.save(statistics),
         f"tokenizer/{TOKENIZER}": recipe.assets[TOKENIZER],
         "tokenizer/tokenizer_config.json": _TOKENIZER_CONFIG,
@@ -179,47 +193,59 @@ def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
 
 
 def lerobot_builds(config: Pi0Config) -> bool:
-    def sizes(one: Pi0Config) -> tuple[object, ...]:
-        attention = one.model.depth, one.model.heads, one.model.head_size
-        return attention, one.vision, one.language, one.expert, one.prompt.words
+    """Whether the model has the published sizes, the only ones that LeRobot can build."""
+
+    def sizes(candidate: Pi0Config) -> tuple[object, ...]:
+        attention = candidate.model.depth, candidate.model.heads, candidate.model.head_size
+        return (
+            attention,
+            candidate.vision,
+            candidate.language,
+            candidate.expert,
+            candidate.prompt.words,
+        )
 
     return sizes(config) == sizes(PRESETS["pi0"])
 
 
-def _require_lerobot(config: Pi0Config, robot: Robot) -> None:
-    state, action, cause = robot.layout.state, robot.layout.action, None
+def _check_lerobot_support(config: Pi0Config, robot: Robot) -> None:
+    state, action = robot.layout.state, robot.layout.action
+    cause = None
     if not lerobot_builds(config):
         cause = "builds only the published sizes, those of the pi0 and pi05 presets"
     elif not robot.cameras:
         cause = "needs a camera"
     elif [name for name, _ in state.columns + action.columns] != [STATE, ACTION]:
         cause = f"reads only the columns {STATE} and {ACTION}"
-    elif lost := state.lost + action.lost:
-        cause = f"needs every value of the robot, and the policy lacks {abridge(lost)}"
-    elif any(state.places.index(at) != action.places.index(at) for at in robot.layout.delta):
-        cause = "takes a change only from the state's value at the same position"
+    elif dropped := state.dropped + action.dropped:
+        cause = f"needs every value of the robot, and the policy lacks {abridge(dropped)}"
+    elif any(state.places.index(dim) != action.places.index(dim) for dim in robot.layout.delta):
+        cause = "computes a delta only from the state value at the same index"
     if cause:
         raise TrainloomError(f"LeRobot {cause}. Use `trainloom serve`, or --format transformers.")
 
 
-def _weights(model: Pi0, robot: Robot) -> dict[str, Tensor]:
-    """With the robot's dimensions first and in its order. Noise in the rest meets zeros."""
+def _export_weights(model: Pi0, robot: Robot) -> dict[str, Tensor]:
+    """Weights with LoRA merged, and the robot's dimensions first, in its order.
+
+    The other dimensions get zero weights, so noise in them has no effect.
+    """
     weights = merged(model.state_dict())
     for name in ROBOT_AXES.keys() & weights.keys():
         channel = robot.layout.state if "state" in name else robot.layout.action
-        whole = weights[name].movedim(-1 - ROBOT_AXES[name], -1)
-        own = F.pad(whole[..., channel.places], (0, whole.shape[-1] - len(channel.places)))
-        weights[name] = own.movedim(-1, -1 - ROBOT_AXES[name]).contiguous()
+        weight = weights[name].movedim(-1 - ROBOT_AXES[name], -1)
+        reordered = F.pad(weight[..., channel.places], (0, weight.shape[-1] - len(channel.places)))
+        weights[name] = reordered.movedim(-1, -1 - ROBOT_AXES[name]).contiguous()
     return weights
 
 
-def _unused(config: Pi0Config) -> Tensor:
-    """A vocabulary for the expert, which has no use for one, but must load strictly."""
+def _dummy_embedding(config: Pi0Config) -> Tensor:
+    """A token embedding for the action expert. It is unused, but strict loading requires it."""
     return torch.zeros(config.prompt.words, config.expert.width, dtype=torch.bfloat16)
 
 
 def _statistics(scale: Scale) -> dict[str, Tensor]:
-    """Either pair gives the scaling of training, guards included."""
+    """Mean/std and q01/q99 both reproduce the training normalisation, including its floors."""
     centre, spread = torch.tensor(scale.centre), torch.tensor(scale.spread)
     return {"mean": centre, "std": spread, "q01": centre - spread, "q99": centre + spread}
 
@@ -234,8 +260,8 @@ def _write(
         )
     files.require_unused(out)
     raw = {
-        k: x if isinstance(x, bytes) else json.dumps(x, indent=1).encode()
-        for k, x in content.items()
+        name: data if isinstance(data, bytes) else json.dumps(data, indent=1).encode()
+        for name, data in content.items()
     }
     with files.atomically(out) as draft:
         files.fill(draft, raw)

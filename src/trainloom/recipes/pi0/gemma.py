@@ -1,4 +1,4 @@
-"""Gemma's block, which both the language model and the action expert are made of."""
+"""The Gemma block, used by both the language model and the action expert."""
 
 from typing import NamedTuple
 
@@ -14,89 +14,96 @@ from trainloom.ops.norm import rms_norm
 from trainloom.ops.rotary import rotary_angles, rotate
 from trainloom.recipes.pi0.config import ModelConfig, StreamConfig
 
-EPS, THETA = 1e-6, 10_000.0
-Pair = tuple[Tensor, Tensor]
+EPS = 1e-6
+ROPE_THETA = 10_000.0
+KeyValue = tuple[Tensor, Tensor]
 
 
-class View(NamedTuple):
-    """Where a stream's tokens stand, and what they see."""
+class AttentionInputs(NamedTuple):
+    """Rotary embeddings and attention mask, shared by all blocks of a stack."""
 
-    turns: Tensor  # [1 or batch, tokens, 2, head size]
+    rotary: Tensor  # [1 or batch, tokens, 2, head size]
     mask: Tensor  # [batch, 1, 1 or tokens * heads, keys]
 
     @classmethod
-    def of(cls, positions: Tensor, size: int, mask: Tensor) -> "View":
-        return cls(rotary_angles(positions, size, THETA), mask)
+    def build(cls, positions: Tensor, head_size: int, mask: Tensor) -> "AttentionInputs":
+        return cls(rotary_angles(positions, head_size, ROPE_THETA), mask)
 
-    def turned(self, x: Tensor) -> Tensor:
-        """Rotates each head, and lays the heads out as further tokens of a single one."""
-        batch, size = len(self.mask), self.turns.shape[-1]
-        return rotate(x.view(batch, -1, x.shape[1]), self.turns).view(batch, 1, -1, size)
+    def apply_rotary(self, x: Tensor) -> Tensor:
+        """Rotates each head, and folds the heads into the token axis for multi-query attention."""
+        batch, head_size = len(self.mask), self.rotary.shape[-1]
+        return rotate(x.view(batch, -1, x.shape[1]), self.rotary).view(batch, 1, -1, head_size)
 
 
-class Norm(nn.Module):
+class RMSNorm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(width))
 
-    def forward(self, x: Tensor, time: None = None) -> tuple[Tensor, None]:
+    def forward(self, x: Tensor, time_embedding: None = None) -> tuple[Tensor, None]:
         return rms_norm(x, 1 + self.weight.float(), EPS), None
 
 
-class TimedNorm(nn.Module):
-    """The scale, the shift and a gate for the branch all come from the time."""
+class AdaptiveRMSNorm(nn.Module):
+    """Predicts its scale, its shift and the residual gate from the time embedding."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.dense = Linear(width, 3 * width)
 
-    def forward(self, x: Tensor, time: Tensor) -> Pair:
-        """`x` is [batch, draws, tokens, channels], and `time` has one token."""
-        scale, shift, gate = self.dense(time).float().chunk(3, -1)
+    def forward(self, x: Tensor, time_embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the output and the gate.
+
+        `x` is [batch, draws, tokens, channels], and `time_embedding` [batch, draws, 1, channels].
+        """
+        scale, shift, gate = self.dense(time_embedding).float().chunk(3, -1)
         return torch.addcmul(shift, rms_norm(x, eps=EPS), 1 + scale).to(autocast_dtype(x)), gate
 
 
 class Block(nn.Module):
-    def __init__(self, model: ModelConfig, own: StreamConfig, timed: bool, rank: int) -> None:
+    def __init__(
+        self, model: ModelConfig, stream: StreamConfig, adaptive_norm: bool, lora_rank: int
+    ) -> None:
         super().__init__()
-        width, size, norm = own.width, model.head_size, TimedNorm if timed else Norm
+        width, head_size = stream.width, model.head_size
+        norm = AdaptiveRMSNorm if adaptive_norm else RMSNorm
         self.norm1, self.norm2 = norm(width), norm(width)
-        self.q = Linear(width, model.heads * size, False, rank)
-        self.k, self.v = (Linear(width, size, False, rank) for _ in range(2))
-        self.out = Linear(model.heads * size, width, False, rank)
-        self.gate, self.up = (Linear(width, own.inner, False, rank) for _ in range(2))
-        self.down = Linear(own.inner, width, False, rank)
+        self.q = Linear(width, model.heads * head_size, False, lora_rank)
+        self.k, self.v = (Linear(width, head_size, False, lora_rank) for _ in range(2))
+        self.out = Linear(model.heads * head_size, width, False, lora_rank)
+        self.gate, self.up = (Linear(width, stream.inner, False, lora_rank) for _ in range(2))
+        self.down = Linear(stream.inner, width, False, lora_rank)
 
     def forward(
         self,
         x: Tensor,
-        view: View,
-        time: Tensor | None = None,
-        before: Pair | None = None,
-        last: bool = False,
+        attention: AttentionInputs,
+        time_embedding: Tensor | None = None,
+        prefix_kv: KeyValue | None = None,
+        kv_only: bool = False,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The new `x`, its keys and its values. Of the prefix's `last` block only those count."""
-        normed, gate = self.norm1(x, time)
-        normed = normed.flatten(0, -2)  # products of plain matrices take fewer calls
-        k = view.turned(self.k(normed))
+        """Returns the hidden states, keys and values. With `kv_only`, `x` comes back unchanged."""
+        normed, gate = self.norm1(x, time_embedding)
+        normed = normed.flatten(0, -2)  # 2D matmuls take fewer calls
+        k = attention.apply_rotary(self.k(normed))
         v = self.v(normed).view_as(k)
-        if last:
+        if kv_only:
             return x, k, v
-        q = view.turned(self.q(normed))
+        q = attention.apply_rotary(self.q(normed))
         keys, values = k, v
-        if before:
+        if prefix_kv:
             keys, values = (
-                torch.cat([old.to(q.dtype), new], 2)
-                for old, new in zip(before, (k, v), strict=True)
+                torch.cat([cached.to(q.dtype), new], 2)
+                for cached, new in zip(prefix_kv, (k, v), strict=True)
             )
-        mixed = attend_masked(q, keys, values, view.mask)
-        x = _added(x, self.out(mixed.reshape(len(normed), -1)), gate)
-        normed, gate = self.norm2(x, time)
+        attended = attend_masked(q, keys, values, attention.mask)
+        x = _add_residual(x, self.out(attended.reshape(len(normed), -1)), gate)
+        normed, gate = self.norm2(x, time_embedding)
         normed = normed.flatten(0, -2)
         inner = tanh_gelu_gate(self.gate(normed), self.up(normed))
-        return _added(x, self.down(inner), gate), k, v
+        return _add_residual(x, self.down(inner), gate), k, v
 
 
-def _added(x: Tensor, branch: Tensor, gate: Tensor | None) -> Tensor:
+def _add_residual(x: Tensor, branch: Tensor, gate: Tensor | None) -> Tensor:
     branch = branch.view_as(x)
     return add_with_dropout(x, branch, 0) if gate is None else x + gate * branch

@@ -17,7 +17,7 @@ from trainloom.tasks.policy import Policy, choose_robot
 
 
 def only_robot(recipe: Pi0Recipe) -> tuple[str, Robot]:
-    """Refuses a recipe that knows several. `Pi0Policy.for_robot` narrows it to one."""
+    """The recipe's robot. Raises if it has several; `Pi0Policy.for_robot` selects one."""
     name = str(choose_robot(list(recipe.robots), None))
     return name, recipe.robots[name]
 
@@ -51,8 +51,9 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
 
     @torch.inference_mode()
     def denoise(self, observation: Observation, noise: np.ndarray) -> np.ndarray:
-        """(horizon, action values), from noise of that shape."""
-        recipe, config, (name, robot) = self.recipe, self.recipe.config, only_robot(self.recipe)
+        """Actions [horizon, action values] in the robot's units, from noise of that shape."""
+        recipe, config = self.recipe, self.recipe.config
+        name, robot = only_robot(recipe)
         images, state, task = observation
         resized = {
             camera: resize_with_padding(Image.fromarray(image), config.vision.size)
@@ -61,6 +62,6 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
         padded_noise = to_model_dims(noise[None], robot.layout.action, config.model.dimensions)
         batch = recipe.gather([name], [Observation(resized, state, task)])
         batch = self.hardware.move(batch | {"noise": torch.from_numpy(padded_noise)})
-        inputs = batch["state"], batch["noise"], batch["used"], config.flow.steps
-        scaled = self.model.sample(recipe.prefix(self.model, batch), *inputs)[0].cpu().numpy()
-        return robot.own_actions(scaled[:, robot.layout.action.places], state)
+        inputs = batch["state"], batch["noise"], batch["dim_mask"], config.flow.steps
+        normalized = self.model.sample(recipe.prefix(self.model, batch), *inputs)[0].cpu().numpy()
+        return robot.unnormalize_actions(normalized[:, robot.layout.action.places], state)

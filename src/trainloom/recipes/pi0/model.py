@@ -1,6 +1,6 @@
-"""π0 and π0.5: PaliGemma reads pictures and a prompt, and an expert turns noise into actions.
+"""π0 and π0.5: PaliGemma reads images and a prompt, and an action expert turns noise into actions.
 
-The prefix never sees the actions, so it runs alone and leaves its keys and values. Training and
+The prefix never attends to the actions, so it runs first and fills a KV cache. Training and
 sampling share that path. Absent cameras are left out, which equals masking them.
 """
 
@@ -13,91 +13,103 @@ from torch import Tensor, nn
 
 from trainloom.models.lora import Linear
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.gemma import Block, Norm, Pair, TimedNorm, View
+from trainloom.recipes.pi0.gemma import AdaptiveRMSNorm, AttentionInputs, Block, KeyValue, RMSNorm
 from trainloom.recipes.pi0.siglip import Siglip, blank_embedding
 
-SHORTEST, LONGEST = 4e-3, 4.0  # periods of the time embedding
+MIN_PERIOD, MAX_PERIOD = 4e-3, 4.0  # periods of the time embedding
 
 
 class Prefix(NamedTuple):
-    memory: list[Pair]  # each block's keys and values
+    """The encoded images and prompts."""
+
+    memory: list[KeyValue]  # the KV cache, one entry per block
     lengths: Tensor
-    valid: Tensor  # [batch, tokens]
+    valid: Tensor  # [batch, tokens], False at padding
 
 
-class Language(nn.Module):
+class LanguageModel(nn.Module):
     def __init__(self, config: Pi0Config) -> None:
         super().__init__()
-        model, own = config.model, config.language
+        model, stream = config.model, config.language
         self.head_size = model.head_size
-        self.tokens = blank_embedding(config.prompt.words, own.width)
+        self.tokens = blank_embedding(config.prompt.words, stream.width)
         self.blocks = nn.ModuleList(
-            Block(model, own, False, model.lora) for _ in range(model.depth)
+            Block(model, stream, False, model.lora) for _ in range(model.depth)
         )
-        self.norm = Norm(own.width)  # unused, and kept for other toolkits
+        self.norm = RMSNorm(stream.width)  # unused, and kept for other toolkits
 
-    def forward(self, patches: Tensor, tokens: Tensor, places: Tensor, valid: Tensor) -> Prefix:
-        """All patches and then all tokens go to `places` among the flattened rows of `valid`."""
+    def forward(self, patches: Tensor, tokens: Tensor, slots: Tensor, valid: Tensor) -> Prefix:
+        """Encodes `patches` [images, patches, channels] and `tokens`, all prompts concatenated.
+
+        `slots` has the index of each patch, then of each token, in the flattened [batch, tokens]
+        sequence that `valid` masks.
+        """
         width = self.tokens.embedding_dim
-        words = self.tokens(tokens).float() * width**0.5
-        given = torch.cat([patches.float().reshape(-1, width), words])
-        x = given.new_zeros(valid.numel(), width).index_copy(0, places, given)
-        x, memory = x.view(*valid.shape, width), []
+        token_embeddings = self.tokens(tokens).float() * width**0.5
+        embeddings = torch.cat([patches.float().reshape(-1, width), token_embeddings])
+        x = embeddings.new_zeros(valid.numel(), width).index_copy(0, slots, embeddings)
+        x = x.view(*valid.shape, width)
+        kv_cache = []
         positions = torch.arange(valid.shape[1], device=valid.device)[None]
-        view = View.of(positions, self.head_size, valid[:, None, None])
+        attention = AttentionInputs.build(positions, self.head_size, valid[:, None, None])
         for block in self.blocks:
-            x, k, v = block(x, view, last=block is self.blocks[-1])
-            memory.append((k, v))
-        return Prefix(memory, valid.sum(1), valid)
+            x, k, v = block(x, attention, kv_only=block is self.blocks[-1])
+            kv_cache.append((k, v))
+        return Prefix(kv_cache, valid.sum(1), valid)
 
 
-class Expert(nn.Module):
+class ActionExpert(nn.Module):
     def __init__(self, config: Pi0Config) -> None:
         super().__init__()
         self.config = model = config.model
-        width, timed = config.expert.width, model.variant == "pi05"
-        self.state = None if timed else Linear(model.dimensions, width)
+        width = config.expert.width
+        adaptive_norm = model.variant == "pi05"
+        self.state = None if adaptive_norm else Linear(model.dimensions, width)
         self.actions = Linear(model.dimensions, width)
-        self.time_in = Linear(width if timed else 2 * width, width)
+        self.time_in = Linear(width if adaptive_norm else 2 * width, width)
         self.time_out = Linear(width, width)
         self.blocks = nn.ModuleList(
-            Block(model, config.expert, timed, 0) for _ in range(model.depth)
+            Block(model, config.expert, adaptive_norm, 0) for _ in range(model.depth)
         )
-        self.norm = TimedNorm(width) if timed else Norm(width)
+        self.norm = AdaptiveRMSNorm(width) if adaptive_norm else RMSNorm(width)
         self.velocity = Linear(width, model.dimensions)
 
-    def view(self, prefix: Prefix, draws: int) -> View:
-        """Each draw sees the prefix and itself. Its state token does not see its actions."""
-        count = self.config.horizon + (self.state is not None)
-        order = torch.arange(draws * count, device=prefix.valid.device)
-        draw, step = order // count, order % count
-        sees = draw[:, None] == draw
+    def attention_inputs(self, prefix: Prefix, draws: int) -> AttentionInputs:
+        """Each noise draw attends to the prefix and itself. The state token ignores the actions."""
+        chunk_tokens = self.config.horizon + (self.state is not None)
+        index = torch.arange(draws * chunk_tokens, device=prefix.valid.device)
+        draw, step = index // chunk_tokens, index % chunk_tokens
+        attends = draw[:, None] == draw
         if self.state is not None:
-            sees &= (step[:, None] > 0) | (step == 0)
-        sees = sees.repeat_interleave(self.config.heads, 0).expand(len(prefix.valid), -1, -1)
-        mask = torch.cat([prefix.valid[:, None].expand(-1, sees.shape[1], -1), sees], 2)
-        return View.of(prefix.lengths[:, None] + step, self.config.head_size, mask[:, None])
+            attends &= (step[:, None] > 0) | (step == 0)
+        attends = attends.repeat_interleave(self.config.heads, 0).expand(len(prefix.valid), -1, -1)
+        mask = torch.cat([prefix.valid[:, None].expand(-1, attends.shape[1], -1), attends], 2)
+        return AttentionInputs.build(
+            prefix.lengths[:, None] + step, self.config.head_size, mask[:, None]
+        )
 
     def forward(
-        self, prefix: Prefix, view: View, state: Tensor, noisy: Tensor, time: Tensor
+        self, prefix: Prefix, attention: AttentionInputs, state: Tensor, noisy: Tensor, time: Tensor
     ) -> Tensor:
-        """The velocity of `noisy`, [batch, draws, horizon, dimensions], at [batch, draws]."""
-        x, clock = self.actions(noisy), _embedded(time, self.actions.out_features)[:, :, None]
+        """The velocity at `noisy` [batch, draws, horizon, dimensions] and `time` [batch, draws]."""
+        x = self.actions(noisy)
+        time_embedding = _embed_time(time, self.actions.out_features)[:, :, None]
         condition = None
         if self.state is None:
-            condition = F.silu(self.time_out(F.silu(self.time_in(clock))))
+            condition = F.silu(self.time_out(F.silu(self.time_in(time_embedding))))
         else:
-            x = self.time_out(F.silu(self.time_in(torch.cat([x, clock.to(x).expand_as(x)], -1))))
+            x = torch.cat([x, time_embedding.to(x).expand_as(x)], -1)
+            x = self.time_out(F.silu(self.time_in(x)))
             x = torch.cat([self.state(state)[:, None, None].expand_as(x[:, :, :1]), x], 2)
         x = x.float()
-        for block, before in zip(self.blocks, prefix.memory, strict=True):
-            x = block(x, view, condition, before)[0]
+        for block, prefix_kv in zip(self.blocks, prefix.memory, strict=True):
+            x = block(x, attention, condition, prefix_kv)[0]
         return self.velocity(self.norm(x[:, :, -self.config.horizon :], condition)[0]).float()
 
 
-def _embedded(time: Tensor, width: int) -> Tensor:
-    shares = torch.linspace(0, 1, width // 2, device=time.device)
-    angles = time[..., None] * (2 * math.pi / (SHORTEST * (LONGEST / SHORTEST) ** shares))
+def _embed_time(time: Tensor, width: int) -> Tensor:
+    fractions = torch.linspace(0, 1, width // 2, device=time.device)
+    angles = time[..., None] * (2 * math.pi / (MIN_PERIOD * (MAX_PERIOD / MIN_PERIOD) ** fractions))
     return torch.cat([angles.sin(), angles.cos()], -1)
 
 
@@ -105,24 +117,26 @@ class Pi0(nn.Module):
     def __init__(self, config: Pi0Config) -> None:
         super().__init__()
         self.vision = Siglip(config.vision, config.language.width)
-        self.language = Language(config)
-        self.expert = Expert(config)
+        self.language = LanguageModel(config)
+        self.expert = ActionExpert(config)
 
-    def prefix(self, pictures: Tensor, tokens: Tensor, places: Tensor, valid: Tensor) -> Prefix:
-        # When sharded, every rank must run every block, with or without pictures of its own.
-        some = pictures if len(pictures) else pictures.new_zeros(1, *pictures.shape[1:])
-        return self.language(self.vision(some)[: len(pictures)], tokens, places, valid)
+    def prefix(self, images: Tensor, tokens: Tensor, slots: Tensor, valid: Tensor) -> Prefix:
+        # When sharded, every rank must run every block, even if its batch has no images.
+        nonempty = images if len(images) else images.new_zeros(1, *images.shape[1:])
+        return self.language(self.vision(nonempty)[: len(images)], tokens, slots, valid)
 
     def velocity(self, prefix: Prefix, state: Tensor, noisy: Tensor, time: Tensor) -> Tensor:
-        return self.expert(prefix, self.expert.view(prefix, time.shape[1]), state, noisy, time)
+        attention = self.expert.attention_inputs(prefix, time.shape[1])
+        return self.expert(prefix, attention, state, noisy, time)
 
     def sample(
-        self, prefix: Prefix, state: Tensor, noise: Tensor, used: Tensor, steps: int
+        self, prefix: Prefix, state: Tensor, noise: Tensor, dim_mask: Tensor, steps: int
     ) -> Tensor:
-        """From `noise` at time 1 to actions at 0. Dimensions that are not `used` stay at zero."""
-        view, used = self.expert.view(prefix, 1), used[:, None, None]
-        x = noise[:, None] * used
+        """Euler steps from `noise` at time 1 to actions at 0. Masked dimensions stay at zero."""
+        attention = self.expert.attention_inputs(prefix, 1)
+        dim_mask = dim_mask[:, None, None]
+        x = noise[:, None] * dim_mask
         for step in range(steps):
             time = x.new_full((len(x), 1), 1 - step / steps)
-            x = x - self.expert(prefix, view, state, x, time) * used / steps
+            x = x - self.expert(prefix, attention, state, x, time) * dim_mask / steps
         return x[:, 0]

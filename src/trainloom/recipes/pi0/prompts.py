@@ -14,12 +14,12 @@ from trainloom.storage import hub
 TOKENIZER = "tokenizer.json"
 PAD, END, BEGIN = SPECIAL = "<pad>", "<eos>", "<bos>"  # numbered as PaliGemma's are
 BINS = 256
-_EDGES = np.arange(-1, BINS) / (BINS / 2) - 1  # a value in each bin, and one below them
-LONGEST_TASK = 10_000  # characters
+_BIN_VALUES = np.arange(-1, BINS) / (BINS / 2) - 1  # a value in each bin, and one below them
+MAX_TASK_CHARS = 10_000
 
 
 def prompt(config: Pi0Config, task: str, state: np.ndarray) -> str:
-    """`state` is scaled, and has no padding."""
+    """The prompt text. `state` is normalised and unpadded."""
     task = task.strip().replace("_", " ").replace("\n", " ")
     if config.model.variant == "pi0" or not config.prompt.state:
         return task + "\n"
@@ -29,39 +29,40 @@ def prompt(config: Pi0Config, task: str, state: np.ndarray) -> str:
 
 class Prompter:
     def __init__(self, config: Pi0Config, tokenizer: bytes) -> None:
-        self.config, self._source = config, tokenizer
+        self.config, self._serialized = config, tokenizer
         self.tokenizer = Tokenizer.from_buffer(tokenizer)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.tokenizer.encode_special_tokens = True  # a task is text, whatever it spells
-        self._begin = self.tokenizer.token_to_id(BEGIN)
-        # Without the state, the same few prompts come again and again.
-        self._ids = functools.lru_cache(maxsize=1024)(
+        self.tokenizer.encode_special_tokens = True  # "<eos>" in a task is plain text
+        self._bos_id = self.tokenizer.token_to_id(BEGIN)
+        # Without the state, the same few prompts repeat.
+        self._encode = functools.lru_cache(maxsize=1024)(
             lambda text: self.tokenizer.encode(text, add_special_tokens=False).ids
         )
 
     def __reduce__(self) -> tuple[type, tuple[Pi0Config, bytes]]:
-        return Prompter, (self.config, self._source)
+        return Prompter, (self.config, self._serialized)
 
     def tokens(self, task: str, state: np.ndarray) -> list[int]:
-        text, most = prompt(self.config, task[:LONGEST_TASK], state), self.config.prompt.length
-        ids = self._ids(text)
-        if len(ids) >= most or len(task) > LONGEST_TASK:
+        text = prompt(self.config, task[:MAX_TASK_CHARS], state)
+        max_length = self.config.prompt.length
+        ids = self._encode(text)
+        if len(ids) >= max_length or len(task) > MAX_TASK_CHARS:
             raise TrainloomError(
-                f"The prompt for {task[:40]!r} has more than {most} tokens. "
+                f"The prompt for {task[:40]!r} has more than {max_length} tokens. "
                 "Shorten the task, or raise --prompt.length."
             )
-        return [self._begin, *ids]
+        return [self._bos_id, *ids]
 
-    def require_room(self, tasks: Iterable[str], width: int) -> None:
-        """For each task, with the state that takes the most tokens."""
-        worst = max(_EDGES, key=lambda x: len(self.tokens("", np.array([x]))))
+    def require_room(self, tasks: Iterable[str], state_dim: int) -> None:
+        """Raises if any task's prompt is too long with the state that takes the most tokens."""
+        worst = max(_BIN_VALUES, key=lambda value: len(self.tokens("", np.array([value]))))
         for task in tasks:
-            self.tokens(task, np.full(width, worst))
+            self.tokens(task, np.full(state_dim, worst))
 
 
 def train_tokenizer(config: Pi0Config, tasks: Iterable[str]) -> bytes:
-    """BPE over bytes, so that any later instruction can be spelt."""
+    """Trains byte-level BPE, so that any later instruction can be encoded."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -72,7 +73,7 @@ def train_tokenizer(config: Pi0Config, tasks: Iterable[str]) -> bytes:
         show_progress=False,
     )
     texts = [prompt(config, task, np.zeros(0)) for task in sorted(set(tasks))]
-    texts.append(prompt(config, "", _EDGES))
+    texts.append(prompt(config, "", _BIN_VALUES))
     tokenizer.train_from_iterator(texts, trainer)
     tokenizer.post_processor = processors.TemplateProcessing(
         f"{BEGIN} $A", special_tokens=[(BEGIN, SPECIAL.index(BEGIN))]
@@ -80,13 +81,16 @@ def train_tokenizer(config: Pi0Config, tasks: Iterable[str]) -> bytes:
     return str(tokenizer.to_str()).encode()
 
 
-def read_tokenizer(name: str, words: int) -> bytes:
-    """From a file, a folder or the Hub."""
+def read_tokenizer(name: str, vocab_size: int) -> bytes:
+    """The bytes of tokenizer.json, from a file, a folder or the Hub."""
     path = Path(name)
     if hub.is_hub_name(name):
         try:
             path = hub.fetch(
-                name, "model", lambda files: [x for x in files if x == TOKENIZER], TOKENIZER
+                name,
+                "model",
+                lambda files: [file for file in files if file == TOKENIZER],
+                TOKENIZER,
             )
         except TrainloomError as error:
             if name != PALIGEMMA:
@@ -102,10 +106,10 @@ def read_tokenizer(name: str, words: int) -> bytes:
     except (OSError, ValueError):
         raise TrainloomError(f"{path} is no tokenizer. Give a folder with a {TOKENIZER}.") from None
     # Tokens that a processor has added are special, and so never come from a task's text.
-    own = tokenizer.get_vocab_size(with_added_tokens=False)
-    if tokenizer.token_to_id(BEGIN) is None or own > words:
+    num_tokens = tokenizer.get_vocab_size(with_added_tokens=False)
+    if tokenizer.token_to_id(BEGIN) is None or num_tokens > vocab_size:
         raise TrainloomError(
-            f"{path} must have {BEGIN}, and at most the {words:,} entries of --prompt.words. "
+            f"{path} must have {BEGIN}, and at most the {vocab_size:,} entries of --prompt.words. "
             "Give the model's own tokenizer."
         )
     return content

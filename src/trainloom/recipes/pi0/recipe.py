@@ -15,23 +15,23 @@ from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
 from trainloom.recipes.pi0 import augment, importers
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import ALL, Pi0Reader, robots_in, sets_of
+from trainloom.recipes.pi0.data import ALL_CAMERAS, Pi0Reader, frame_sets, load_robots
 from trainloom.recipes.pi0.init import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
-from trainloom.recipes.pi0.report import Record, explain, first_episode
+from trainloom.recipes.pi0.report import Record, explain, plot_first_episode
 from trainloom.robot.observation import Observation
 from trainloom.robot.scaling import Robot, to_model_dims
 
 
 class Item(NamedTuple):
-    """In the robot's own units, since whole batches are scaled much faster."""
+    """One example, in the robot's units, since normalising a whole batch is much faster."""
 
     robot: str
-    seen: Observation  # with pictures at the model's size
-    actions: np.ndarray  # up to the episode's end
-    noise: np.ndarray
-    time: np.ndarray
+    observation: Observation  # with images at the model's size
+    actions: np.ndarray  # [up to horizon, action values], cut at the episode's end
+    noise: np.ndarray  # [draws, horizon, picks]
+    time: np.ndarray  # [draws]
     augmentation: list[list[float]] | None
 
 
@@ -41,10 +41,14 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
     encoder_module = None
 
     def __init__(self, config: Pi0Config, assets: Assets) -> None:
-        self.robots, self.prompter = robots_in(assets), Prompter(config, assets[TOKENIZER])
-        if not config.train and config.dataset.cameras == ALL:  # a saved model reads only its own
-            own = dict.fromkeys(name for robot in self.robots.values() for name in robot.cameras)
-            config = replace(config, dataset=replace(config.dataset, cameras=tuple(own)))
+        self.robots = load_robots(assets)
+        self.prompter = Prompter(config, assets[TOKENIZER])
+        if not config.train and config.dataset.cameras == ALL_CAMERAS:
+            # A saved model reads only the cameras that it was trained on.
+            cameras = dict.fromkeys(
+                name for robot in self.robots.values() for name in robot.cameras
+            )
+            config = replace(config, dataset=replace(config.dataset, cameras=tuple(cameras)))
         super().__init__(config, assets)
         state = ["expert.state"] if config.model.variant == "pi0" else []
         self.outer_modules = ("vision.patches", *state, "expert.actions", "expert.velocity")
@@ -60,13 +64,13 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
             for number, (name, robot) in enumerate(self.robots.items(), 1)
         }
 
-    def _skeleton(self) -> Pi0:
+    def _meta_model(self) -> Pi0:
         with torch.device("meta"):
             return Pi0(self.config)
 
     def build_model(self) -> nn.Module:
-        """Frozen weights get their type before their memory, or 3B of them would take 13 GB."""
-        model = self._skeleton()
+        """Frozen weights become bf16 before allocation: 3B of them would take 13 GB in fp32."""
+        model = self._meta_model()
         if self.config.model.frozen_bf16:
             frozen = self.frozen()
             for name, weight in model.named_parameters():
@@ -76,21 +80,22 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         return model
 
     def restored(self, weights: Mapping[str, Tensor]) -> nn.Module:
-        model = self._skeleton()
+        model = self._meta_model()
         model.load_state_dict(weights, assign=True)
         return model
 
     def largest(self, split: Split) -> int:
-        cameras = np.array([len(frames.cameras) for frames, _ in sets_of(split)])
+        cameras = np.array([len(frames.cameras) for frames, _ in frame_sets(split)])
         return int(cameras[split.sources].argmax())
 
     def frozen(self) -> Sequence[str]:
-        """Also what no action depends on, which would only decay."""
-        last, model = f"language.blocks.{self.config.model.depth - 1}", self.config.model
-        paths = [f"{last}.{name}" for name in ("q", "out", "norm2", "gate", "up", "down")]
+        """Includes the weights that no action depends on, which weight decay alone would change."""
+        model = self.config.model
+        last_block = f"language.blocks.{model.depth - 1}"
+        paths = [f"{last_block}.{name}" for name in ("q", "out", "norm2", "gate", "up", "down")]
         if model.lora:
-            own = self._skeleton().language.state_dict(prefix="language.")
-            paths += [name for name in own if ".lora." not in name]
+            language_weights = self._meta_model().language.state_dict(prefix="language.")
+            paths += [name for name in language_weights if ".lora." not in name]
         if model.lora or not any(robot.cameras for robot in self.robots.values()):
             paths.append("vision")
         return [*self.config.freeze, *paths, "language.norm"]
@@ -102,114 +107,131 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
         frames, row, _, end = frame = split[index]
-        config, name, (states, actions) = self.config, frames.meta.robot, frames.vectors()
-        seen = Observation(frames.pictures(frame), states[row], frames.task(row))
-        robot, horizon, draws = self.robots[name], config.model.horizon, config.flow.draws
+        config = self.config
+        name = frames.meta.robot
+        states, actions = frames.vectors()
+        observation = Observation(frames.pictures(frame), states[row], frames.task(row))
+        robot = self.robots[name]
+        horizon, draws = config.model.horizon, config.flow.draws
         noise = rng.standard_normal((draws, horizon, len(robot.action.centre)), np.float32)
-        time, changes = rng.beta(1.5, 1, draws), None
+        time = rng.beta(1.5, 1, draws)
+        augmentation = None
         if training and self._augments:
-            cameras = (camera for camera in robot.cameras if camera in seen.pictures)
-            changes = [augment.draw(config.augment, camera, rng) for camera in cameras]
-        return Item(name, seen, actions[row : min(row + horizon, end)], noise, time, changes)
+            cameras = (camera for camera in robot.cameras if camera in observation.pictures)
+            augmentation = [augment.draw(config.augment, camera, rng) for camera in cameras]
+        chunk = actions[row : min(row + horizon, end)]
+        return Item(name, observation, chunk, noise, time, augmentation)
 
-    def gather(self, robots: Sequence[str], seen: Sequence[Observation]) -> Batch:
-        """Observations in the model's terms. `used` marks the dimensions of each robot's action."""
-        vision, room = self.config.vision, self.config.model.dimensions
-        state, used = np.zeros((2, len(seen), room), np.float32)
-        tokens: list[list[int]] = [[]] * len(seen)
+    def gather(self, robots: Sequence[str], observations: Sequence[Observation]) -> Batch:
+        """Collates observations. `dim_mask` [batch, dimensions] marks each robot's action dims."""
+        vision = self.config.vision
+        model_dims = self.config.model.dimensions
+        state, dim_mask = np.zeros((2, len(observations), model_dims), np.float32)
+        tokens: list[list[int]] = [[]] * len(observations)
         for robot, rows in self._by_robot(robots):
-            scaled = robot.scaled_state(np.array([seen[row].state for row in rows]))
-            state[rows] = to_model_dims(scaled, robot.layout.state, room)
-            used[np.ix_(rows, robot.layout.action.places)] = 1
-            for row, own in zip(rows, scaled, strict=True):
-                tokens[row] = self.prompter.tokens(seen[row].task, own)
-        views = [
-            [one.pictures[name] for name in self.robots[robot].cameras if name in one.pictures]
-            for robot, one in zip(robots, seen, strict=True)
-        ]
-        patches = np.array(list(map(len, views))) * (vision.size // vision.patch) ** 2
-        lengths = patches + list(map(len, tokens))
-        order = np.arange(lengths.max())
-        pictorial, valid = order < patches[:, None], order < lengths[:, None]
-        pictures = np.array([picture for own in views for picture in own], np.uint8)
+            normalized = robot.normalize_state(np.array([observations[row].state for row in rows]))
+            state[rows] = to_model_dims(normalized, robot.layout.state, model_dims)
+            dim_mask[np.ix_(rows, robot.layout.action.places)] = 1
+            for row, row_state in zip(rows, normalized, strict=True):
+                tokens[row] = self.prompter.tokens(observations[row].task, row_state)
+        images_by_row = []
+        for name, observation in zip(robots, observations, strict=True):
+            cameras, by_camera = self.robots[name].cameras, observation.pictures
+            images_by_row.append([by_camera[camera] for camera in cameras if camera in by_camera])
+        num_patches = np.array(list(map(len, images_by_row))) * (vision.size // vision.patch) ** 2
+        lengths = num_patches + list(map(len, tokens))
+        positions = np.arange(lengths.max())
+        is_patch = positions < num_patches[:, None]
+        valid = positions < lengths[:, None]
+        images = np.array([image for row_images in images_by_row for image in row_images], np.uint8)
         arrays = {
-            "pictures": pictures.reshape(-1, vision.size, vision.size, 3),
-            "tokens": np.array([token for own in tokens for token in own], np.int64),
-            "places": np.append(np.flatnonzero(pictorial), np.flatnonzero(valid & ~pictorial)),
+            "images": images.reshape(-1, vision.size, vision.size, 3),
+            "tokens": np.array([token for row_tokens in tokens for token in row_tokens], np.int64),
+            "slots": np.append(np.flatnonzero(is_patch), np.flatnonzero(valid & ~is_patch)),
             "valid": valid,
             "state": state,
-            "used": used,
+            "dim_mask": dim_mask,
         }
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def _by_robot(self, names: Sequence[str]) -> Iterator[tuple[Robot, list[int]]]:
         for name in dict.fromkeys(names):
-            yield self.robots[name], [row for row, own in enumerate(names) if own == name]
+            yield self.robots[name], [row for row, row_name in enumerate(names) if row_name == name]
 
     def collate(self, items: Sequence[Item]) -> Batch:
         """Past an episode's end, its last action is repeated and left out of the loss."""
-        robots, seen, chunks, noises, times, changes = zip(*items, strict=True)
-        batch, model, draws = self.gather(robots, seen), self.config.model, self.config.flow.draws
-        ahead, steps = np.arange(model.horizon), np.array(list(map(len, chunks)))[:, None]
+        robots, observations, chunks, noises, times, augmentations = zip(*items, strict=True)
+        batch = self.gather(robots, observations)
+        model, draws = self.config.model, self.config.flow.draws
+        offsets = np.arange(model.horizon)
+        chunk_lengths = np.array(list(map(len, chunks)))[:, None]
         actions = np.empty((len(items), model.horizon, model.dimensions), np.float32)
         noise = np.empty((len(items), draws, *actions.shape[1:]), np.float32)
         for robot, rows in self._by_robot(robots):
-            lasts, channel = steps[rows].cumsum(0) - 1, robot.layout.action
-            places = np.minimum(lasts + 1 - steps[rows] + ahead, lasts)
-            own = np.concatenate([chunks[row] for row in rows])[places]
-            scaled = robot.scaled_actions(own, np.array([seen[row].state[None] for row in rows]))
-            actions[rows] = to_model_dims(scaled, channel, model.dimensions)
+            channel = robot.layout.action
+            last_indices = chunk_lengths[rows].cumsum(0) - 1
+            indices = np.minimum(last_indices + 1 - chunk_lengths[rows] + offsets, last_indices)
+            padded = np.concatenate([chunks[row] for row in rows])[indices]
+            normalized = robot.normalize_actions(
+                padded, np.array([observations[row].state[None] for row in rows])
+            )
+            actions[rows] = to_model_dims(normalized, channel, model.dimensions)
             noise[rows] = to_model_dims(
                 np.array([noises[row] for row in rows]), channel, model.dimensions
             )
-        known = (ahead < steps)[..., None] * batch["used"].numpy()[:, None]
+        loss_mask = (offsets < chunk_lengths)[..., None] * batch["dim_mask"].numpy()[:, None]
         time = 0.001 + 0.999 * np.array(times, np.float32)
-        arrays = {"actions": actions, "noise": noise, "time": time, "known": known}
-        if changes[0] is not None:
-            arrays["augmentation"] = np.array([one for own in changes for one in own], np.float32)
+        arrays = {"actions": actions, "noise": noise, "time": time, "loss_mask": loss_mask}
+        if augmentations[0] is not None:
+            arrays["augmentation"] = np.array(
+                [params for item_params in augmentations for params in item_params], np.float32
+            )
         batch |= {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return batch | {"count": float(known.sum()) * draws}
+        return batch | {"count": float(loss_mask.sum()) * draws}
 
     def counts(self, batch: Batch) -> dict[str, float]:
         return {"flow": batch["count"]}
 
     def prefix(self, model: Pi0, batch: Batch) -> Prefix:
-        pictures = augment.prepared(
-            batch["pictures"], self.config.augment, batch.get("augmentation")
-        )
-        return model.prefix(pictures, batch["tokens"], batch["places"], batch["valid"])
+        images = augment.prepared(batch["images"], self.config.augment, batch.get("augmentation"))
+        return model.prefix(images, batch["tokens"], batch["slots"], batch["valid"])
 
-    def _squares(self, model: Pi0, prefix: Prefix, batch: Batch) -> Tensor:
+    def _squared_errors(self, model: Pi0, prefix: Prefix, batch: Batch) -> Tensor:
         actions, noise, time = batch["actions"][:, None], batch["noise"], batch["time"]
         noisy = actions.lerp(noise, time[..., None, None])
         errors = model.velocity(prefix, batch["state"], noisy, time) - (noise - actions)
-        return errors.square() * batch["known"][:, None]
+        return errors.square() * batch["loss_mask"][:, None]
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(model, Pi0)
-        return {"flow": self._squares(model, self.prefix(model, batch), batch).sum()}
+        return {"flow": self._squared_errors(model, self.prefix(model, batch), batch).sum()}
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
         assert isinstance(model, Pi0)
-        prefix, known, steps = self.prefix(model, batch), batch["known"], self.config.flow.steps
-        losses = self._squares(model, prefix, batch).mean(1).sum((1, 2))
-        sampled = model.sample(prefix, batch["state"], batch["noise"][:, 0], batch["used"], steps)
-        errors = (sampled - batch["actions"]).abs() * known
-        each = losses, errors.sum(1), known.sum(1), sampled[:, 0]
-        return [Record(*own) for own in zip(*(x.cpu().numpy() for x in each), strict=True)]
+        prefix = self.prefix(model, batch)
+        loss_mask = batch["loss_mask"]
+        steps = self.config.flow.steps
+        losses = self._squared_errors(model, prefix, batch).mean(1).sum((1, 2))
+        sampled = model.sample(
+            prefix, batch["state"], batch["noise"][:, 0], batch["dim_mask"], steps
+        )
+        errors = (sampled - batch["actions"]).abs() * loss_mask
+        columns = losses, errors.sum(1), loss_mask.sum(1), sampled[:, 0]
+        arrays = [column.cpu().numpy() for column in columns]
+        return [Record(*row) for row in zip(*arrays, strict=True)]
 
     def score(self, records: Sequence[Record], split: Split) -> Scores:
-        """The error is the mean absolute one of sampled chunks, in units of the spread."""
-        count = sum(float(one.counts.sum()) for one in records)
+        """`action_error` is the mean absolute error of sampled chunks, in normalised units."""
+        count = sum(float(record.counts.sum()) for record in records)
         return Scores(
             {
-                "flow_loss": sum(float(one.loss) for one in records) / count,
-                "action_error": sum(float(one.errors.sum()) for one in records) / count,
+                "flow_loss": sum(float(record.loss) for record in records) / count,
+                "action_error": sum(float(record.errors.sum()) for record in records) / count,
             }
         )
 
     def plot(self, records: Sequence[Record], split: Split) -> dict[str, bytes]:
-        return first_episode(self.robots, records, split)
+        return plot_first_episode(self.robots, records, split)
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return explain(self.robots, records, split)

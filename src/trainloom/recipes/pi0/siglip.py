@@ -11,7 +11,7 @@ from trainloom.recipes.pi0.config import VisionConfig
 
 
 def blank_embedding(rows: int, width: int) -> nn.Embedding:
-    """Drawing normal values on the meta device would import the compiler, which takes seconds."""
+    """A zero embedding. Random init on the meta device imports the compiler, taking seconds."""
     return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)
 
 
@@ -21,7 +21,7 @@ class LayerNorm(nn.LayerNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         y = F.layer_norm(x, x.shape[-1:], self.weight.float(), self.bias.float(), self.eps)
-        return y.to(autocast_dtype(x))  # once, and not in each product that reads it
+        return y.to(autocast_dtype(x))  # cast once, not in each matmul that reads it
 
 
 class Block(nn.Module):
@@ -43,20 +43,20 @@ class Block(nn.Module):
 
 
 class Siglip(nn.Module):
-    def __init__(self, config: VisionConfig, outputs: int) -> None:
+    def __init__(self, config: VisionConfig, out_features: int) -> None:
         super().__init__()
-        self.side = config.size // config.patch
+        self.grid_size = config.size // config.patch
         self.patches = nn.Conv2d(3, config.width, config.patch, config.patch)
-        self.positions = blank_embedding(self.side**2, config.width)
+        self.positions = blank_embedding(self.grid_size**2, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
         self.norm = LayerNorm(config.width)
-        self.projector = Linear(config.width, outputs)
+        self.projector = Linear(config.width, out_features)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        """From [pictures, height, width, 3] in -1 to 1, to [pictures, patches, channels]."""
-        grid = pictures.unflatten(2, (self.side, -1)).unflatten(1, (self.side, -1))
+    def forward(self, images: Tensor) -> Tensor:
+        """From [images, height, width, 3] in [-1, 1] to [images, patches, channels]."""
+        grid = images.unflatten(2, (self.grid_size, -1)).unflatten(1, (self.grid_size, -1))
         patches = grid.transpose(2, 3).flatten(3).flatten(1, 2)
-        # A product of matrices is much faster than the same convolution on a CPU.
+        # A matmul is much faster than the same convolution on a CPU.
         x = linear(patches, self.patches.weight.permute(0, 2, 3, 1).flatten(1), self.patches.bias)
         x = x.float() + self.positions.weight
         for block in self.blocks:

@@ -1,4 +1,4 @@
-"""Simulated robots with scripted experts, to record data from and to judge a policy in."""
+"""Simulated robots with scripted experts, for recording data and evaluating policies."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ NAMES = (Blocks.robot, MetaWorld.robot)
 
 def open_simulator(name: str) -> Simulator:
     """`blocks`, `metaworld`, or the latter with its tasks, as in `metaworld:reach,push`."""
-    kind, _, tasks = name.partition(":")
-    if kind == MetaWorld.robot:
+    robot, _, tasks = name.partition(":")
+    if robot == MetaWorld.robot:
         return MetaWorld(tasks.split(",") if tasks else TASKS)
     if name != Blocks.robot:
         raise TrainloomError(f"There is no environment {name}. {suggest(name, NAMES)}")
@@ -21,7 +21,7 @@ def open_simulator(name: str) -> Simulator:
 
 
 def simulator_for(robot: str, tasks: Sequence[str]) -> Simulator:
-    """The one that gives these instructions."""
+    """The robot's simulator, set up for the tasks that have these instructions."""
     if robot == MetaWorld.robot:
         return MetaWorld([task.replace(" ", "-") for task in tasks] or TASKS)
     return open_simulator(robot)

@@ -1,4 +1,4 @@
-"""What a simulator supplies."""
+"""The simulator interface."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -6,32 +6,32 @@ from typing import ClassVar
 import numpy as np
 
 CAMERA = "observation.images.main"
-RECORDING, EVALUATION = 0, 1  # streams of seeds, so that no recorded scene is ever judged
+RECORDING, EVALUATION = 0, 1  # separate seed streams, so evaluation never uses a recorded scene
 
 
 class Simulator(ABC):
     robot: ClassVar[str]
     fps: ClassVar[int]
-    limit: ClassVar[int]  # steps in an episode
+    max_steps: ClassVar[int]  # per episode
     state_names: ClassVar[tuple[str, ...]]
     action_names: ClassVar[tuple[str, ...]]
-    # A recorded expert is pushed about by this much, so that the data shows how to recover.
-    jolts: ClassVar[tuple[float, ...]]
+    # Standard deviation of the noise on executed expert actions, so that recordings show recovery.
+    action_noise: ClassVar[tuple[float, ...]]
 
     @abstractmethod
-    def reset(self, number: int, rng: np.random.Generator) -> str:
+    def reset(self, episode: int, rng: np.random.Generator) -> str:
         """Set up an episode's scene, and return its instruction."""
 
     @abstractmethod
-    def picture(self) -> np.ndarray: ...
+    def image(self) -> np.ndarray: ...
 
     @abstractmethod
     def state(self) -> np.ndarray:
-        """The arm's own, with nothing about the objects."""
+        """The arm's proprioceptive state, with nothing about the objects."""
 
     @abstractmethod
     def expert(self) -> np.ndarray: ...
 
     @abstractmethod
     def step(self, action: np.ndarray) -> bool | None:
-        """Whether the episode has succeeded, or None while it goes on."""
+        """Executes an action. Returns success or failure once the episode ends, else None."""
