@@ -17,7 +17,7 @@ from transformers import (
     get_linear_schedule_with_warmup,
 )
 
-BATCH = 16
+BATCH_SIZE = 16
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or "cpu"
 
 
@@ -27,26 +27,28 @@ def read(path):
 
 
 def fine_tune(folder, train, test, seed=0, epochs=4, lr=5e-4, pretrained=True):
-    """The accuracy on `test`."""
+    """Fine-tune on `train` and return the accuracy on `test`."""
     torch.manual_seed(seed)
     labels = sorted({label for _, label in train})
     tokenizer = AutoTokenizer.from_pretrained(folder)
     config = AutoConfig.from_pretrained(folder, id2label=dict(enumerate(labels)))
-    kind = AutoModelForSequenceClassification
-    model = kind.from_pretrained(folder, config=config) if pretrained else kind.from_config(config)
+    if pretrained:
+        model = AutoModelForSequenceClassification.from_pretrained(folder, config=config)
+    else:
+        model = AutoModelForSequenceClassification.from_config(config)
     optimizer = torch.optim.AdamW(model.to(DEVICE).parameters(), lr, fused=True)
-    steps = epochs * -(-len(train) // BATCH)
+    steps = epochs * -(-len(train) // BATCH_SIZE)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
 
     def logits(rows):
         texts = [text for text, _ in rows]
-        given = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        return model(**given.to(DEVICE)).logits
+        inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
+        return model(**inputs.to(DEVICE)).logits
 
     model.train()
     for _ in range(epochs):
-        for chosen in torch.randperm(len(train)).split(BATCH):
-            rows = [train[at] for at in chosen]
+        for indices in torch.randperm(len(train)).split(BATCH_SIZE):
+            rows = [train[index] for index in indices]
             targets = torch.tensor([labels.index(label) for _, label in rows], device=DEVICE)
             torch.nn.functional.cross_entropy(logits(rows), targets).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -55,9 +57,10 @@ def fine_tune(folder, train, test, seed=0, epochs=4, lr=5e-4, pretrained=True):
             optimizer.zero_grad()
     model.eval()
     with torch.no_grad():
-        guesses = torch.cat([logits(test[at : at + BATCH]) for at in range(0, len(test), BATCH)])
-    pairs = zip(guesses.argmax(1).tolist(), test, strict=True)
-    return sum(labels[guess] == label for guess, (_, label) in pairs) / len(test)
+        batches = [test[start : start + BATCH_SIZE] for start in range(0, len(test), BATCH_SIZE)]
+        predictions = torch.cat([logits(rows) for rows in batches]).argmax(1)
+    pairs = zip(predictions.tolist(), test, strict=True)
+    return sum(labels[prediction] == label for prediction, (_, label) in pairs) / len(test)
 
 
 if __name__ == "__main__":

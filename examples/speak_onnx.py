@@ -1,9 +1,9 @@
-"""Text to a WAV file with an exported voice. It needs only NumPy and onnxruntime.
+"""Text to a WAV file with an exported flow-tts model. It needs only NumPy and onnxruntime.
 
     trainloom export runs/voice --format onnx --out voice
     python examples/speak_onnx.py voice "One sentence." hello.wav [SPEAKER]
 
-A voice that was trained with --text.phonemes takes phonemes as its text.
+A model trained with --text.phonemes takes phonemes as its text.
 """
 
 import itertools
@@ -16,75 +16,87 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-PLAIN = str.maketrans(dict(zip("«»„“”‘’—–…", [*'"' * 5, *"''--", "..."], strict=True)))
+ASCII_PUNCTUATION = str.maketrans(dict(zip("«»„“”‘’—–…", [*'"' * 5, *"''--", "..."], strict=True)))
 
 
-def run(folder, name, **inputs):
+def load_graph(folder, name, **fixed_inputs):
+    """A function that runs NAME.onnx on keyword inputs, with floats cast to float32."""
     session = onnxruntime.InferenceSession(folder / f"{name}.onnx")
 
-    def call(**more):
-        given = {key: np.asarray(value) for key, value in (inputs | more).items()}
-        floats = {key: x.astype(np.float32) for key, x in given.items() if x.dtype.kind == "f"}
-        return session.run(None, given | floats)
+    def call(**inputs):
+        arrays = {key: np.asarray(value) for key, value in (fixed_inputs | inputs).items()}
+        floats = {key: x.astype(np.float32) for key, x in arrays.items() if x.dtype.kind == "f"}
+        return session.run(None, arrays | floats)
 
     return call
 
 
-def mels_of(folder, about, text, speaker=None, seed=0):
-    text = unicodedata.normalize("NFC", text.lower() if about["text"]["lowercase"] else text)
-    text = " ".join(text.translate(PLAIN).split())
-    if unknown := sorted(set(text) - set(about["symbols"])):
-        print("Left out, since the voice has not learnt them:", *unknown, file=sys.stderr)
+def text_to_mels(folder, metadata, text, speaker=None, seed=0):
+    text = unicodedata.normalize("NFC", text.lower() if metadata["text"]["lowercase"] else text)
+    text = " ".join(text.translate(ASCII_PUNCTUATION).split())
+    if unknown := sorted(set(text) - set(metadata["symbols"])):
+        print("Left out, since the model does not know them:", *unknown, file=sys.stderr)
     if not any(char.isalpha() for char in set(text) - set(unknown)):
         sys.exit("Nothing of the text can be said.")
-    if speaker not in (None, *about["speakers"]):
-        sys.exit(f"Choose a speaker from: {', '.join(about['speakers'])}")
+    if speaker not in (None, *metadata["speakers"]):
+        sys.exit(f"Choose a speaker from: {', '.join(metadata['speakers'])}")
     tokens = [0]
     for char in text:
-        tokens += [] if char in unknown else [about["symbols"].index(char), 0]
-    voice, sampling = about["speakers"][speaker or next(iter(about["speakers"]))], about["sampling"]
-    condition, estimate = run(folder, "plan")(tokens=tokens, voice=voice, rate=sampling["rate"])
+        if char not in unknown:
+            tokens += [metadata["symbols"].index(char), 0]
+    voice = metadata["speakers"][speaker or next(iter(metadata["speakers"]))]
+    sampling = metadata["sampling"]
+    plan = load_graph(folder, "plan")
+    condition, estimate = plan(tokens=tokens, voice=voice, rate=sampling["rate"])
 
-    velocity = run(folder, "velocity", condition=condition, estimate=estimate)
+    velocity = load_graph(folder, "velocity", condition=condition, estimate=estimate)
     noise = np.random.default_rng([seed, 0]).standard_normal(estimate.shape, np.float32)
     x = noise * sampling["temperature"]
 
     def slope(x, t):
-        (guided,), weight = velocity(x=x, t=t, kept=1.0), sampling["guidance"]
+        (guided,) = velocity(x=x, t=t, kept=1.0)
+        weight = sampling["guidance"]
         return guided + weight * (guided - velocity(x=x, t=t, kept=0.0)[0]) if weight else guided
 
-    for t, after in itertools.pairwise(about["times"]):
-        half = (after - t) / 2 * (sampling["solver"] == "midpoint")
-        x = x + (after - t) * slope(x + half * slope(x, t) if half else x, t + half)
-    return x * about["deviation"] + about["mean"]
+    for t, t_next in itertools.pairwise(metadata["times"]):
+        step = t_next - t
+        if sampling["solver"] == "midpoint":
+            x = x + step * slope(x + step / 2 * slope(x, t), t + step / 2)
+        else:
+            x = x + step * slope(x, t)
+    return x * metadata["deviation"] + metadata["mean"]
 
 
-def sound_of(folder, about, mels):
-    fft, hop = about["mel"]["fft"], about["mel"]["hop"]
+def mels_to_audio(folder, metadata, mels):
+    fft, hop = metadata["mel"]["fft"], metadata["mel"]["hop"]
     window = np.hanning(fft + 1)[:-1]
-    places = np.arange(len(mels))[:, None] * hop + np.arange(fft)
-    envelope = np.bincount(places.ravel(), np.tile(window**2, len(mels))).clip(0.1)
+    sample_indices = np.arange(len(mels))[:, None] * hop + np.arange(fft)
+    envelope = np.bincount(sample_indices.ravel(), np.tile(window**2, len(mels))).clip(0.1)
 
-    def samples(phases):
+    def istft(phases):
         frames = np.fft.irfft(magnitudes * np.exp(1j * phases)) * window
-        return np.bincount(places.ravel(), frames.ravel()) / envelope
+        return np.bincount(sample_indices.ravel(), frames.ravel()) / envelope
 
-    magnitudes, *given = run(folder, "spectrum")(mels=mels)
-    phases = given[0] if given else np.random.default_rng(0).uniform(0, 7, magnitudes.shape)
-    before = 0
-    for _ in range(0 if given else 32):  # fast Griffin-Lim
-        now = np.fft.rfft(samples(phases)[places] * window)
-        phases, before = np.angle(now - before / 2), now
-    return samples(phases)[fft // 2 : -fft // 2]
+    magnitudes, *vocos_phases = load_graph(folder, "spectrum")(mels=mels)
+    if vocos_phases:
+        phases = vocos_phases[0]
+    else:  # fast Griffin-Lim
+        phases = np.random.default_rng(0).uniform(0, 7, magnitudes.shape)
+        previous = 0
+        for _ in range(32):
+            spectrum = np.fft.rfft(istft(phases)[sample_indices] * window)
+            phases = np.angle(spectrum - previous / 2)
+            previous = spectrum
+    return istft(phases)[fft // 2 : -fft // 2]
 
 
 def main(folder, text, out, speaker=None):
     folder = Path(folder)
-    about = json.loads((folder / "voice.json").read_bytes())
-    sound = sound_of(folder, about, mels_of(folder, about, text, speaker))
+    metadata = json.loads((folder / "voice.json").read_bytes())
+    audio = mels_to_audio(folder, metadata, text_to_mels(folder, metadata, text, speaker))
     with wave.open(out, "wb") as file:
-        file.setparams((1, 2, about["mel"]["sample_rate"], 0, "NONE", ""))
-        file.writeframes((sound / max(np.abs(sound).max(), 1) * 32767).astype("<i2").tobytes())
+        file.setparams((1, 2, metadata["mel"]["sample_rate"], 0, "NONE", ""))
+        file.writeframes((audio / max(np.abs(audio).max(), 1) * 32767).astype("<i2").tobytes())
 
 
 if __name__ == "__main__":

@@ -28,49 +28,63 @@ from trainloom.storage import hub
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: PositiveInt = setting(128, "Channels. Multiples of 16 are fastest.")
+    width: PositiveInt = setting(128, "Hidden size. Multiples of 16 are fastest.")
     text_depth: PositiveInt = setting(5, "Blocks of the text encoder.")
-    frame_depth: PositiveInt = setting(4, "Blocks that estimate the mels, once for an utterance.")
-    flow_depth: PositiveInt = setting(4, "Blocks that run at every step of the flow.")
+    frame_depth: PositiveInt = setting(4, "Blocks of the mel estimator, run once per utterance.")
+    flow_depth: PositiveInt = setting(4, "Blocks of the flow network, run at every solver step.")
     text_dropout: BelowOne = setting(0.1, "Dropout in the text encoder and duration predictor.")
 
 
 @dataclass(frozen=True)
 class MelConfig:
-    """Those that are none come from the vocoder."""
+    """Mel spectrogram settings. Any that is None is taken from the vocoder."""
 
     sample_rate: Annotated[int, Meta(ge=8000, le=48_000)] | None = setting(
-        None, "Of the voice. If none: the vocoder's, or 16,000."
+        None, "Output sample rate. If none: the vocoder's, or 16,000."
     )
-    bins: Annotated[int, Meta(ge=16, le=256)] | None = setting(None, "Mel bins. Likewise, or 80.")
+    bins: Annotated[int, Meta(ge=16, le=256)] | None = setting(
+        None, "Mel bins. If none: the vocoder's, or 80."
+    )
     fft: Annotated[int, Meta(ge=128, le=8192, multiple_of=2)] | None = setting(
-        None, "FFT and window size. Likewise, or 1,024."
+        None, "FFT and window size. If none: the vocoder's, or 1,024."
     )
-    hop: Annotated[int, Meta(ge=32)] | None = setting(None, "Samples a frame. Likewise, or 256.")
-    floor: Positive | None = setting(None, "Least mel magnitude. Likewise, or 1e-3.")
+    hop: Annotated[int, Meta(ge=32)] | None = setting(
+        None, "Hop length in samples. If none: the vocoder's, or 256."
+    )
+    floor: Positive | None = setting(
+        None, "Minimum mel magnitude. If none: the vocoder's, or 1e-3."
+    )
 
 
 @dataclass(frozen=True)
 class FlowConfig:
     crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(
-        2.0, "Of the excerpts that frames train on."
+        2.0, "Length of the crops that the frame-level networks train on."
     )
-    crop_share: Annotated[float, Meta(gt=0, le=1)] = setting(0.5, "How much of a clip they cover.")
-    unconditional: BelowOne = setting(0.1, "Share of them without text or speaker, for guidance.")
+    crop_share: Annotated[float, Meta(gt=0, le=1)] = setting(
+        0.5, "Fraction of each clip that its crops cover."
+    )
+    unconditional: BelowOne = setting(
+        0.1, "Fraction of crops trained without text or speaker, for guidance."
+    )
     diagonal_steps: NonNegativeInt = setting(
-        300, "Updates over which a pull to even durations fades."
+        300, "Updates over which the diagonal alignment prior decays to zero."
     )
 
 
 @dataclass(frozen=True)
 class SamplingConfig:
     steps: Annotated[int, Meta(ge=1, le=1000)] = setting(6, "Steps of the solver.", free=True)
-    solver: Literal["euler", "midpoint"] = setting("euler", "midpoint costs twice.", free=True)
+    solver: Literal["euler", "midpoint"] = setting(
+        "euler", "ODE solver. midpoint costs twice as much.", free=True
+    )
     grid: Literal["uniform", "cosine"] = setting("uniform", "How steps are spaced.", free=True)
     guidance: Annotated[float, Meta(ge=0, le=10)] | None = setting(
         None, "Classifier-free guidance. If none: 1 for one speaker, and 0 for several.", free=True
     )
-    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(0.5, "Scale of the noise.", free=True)
+    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(
+        0.5, "Scale of the initial noise.", free=True
+    )
     rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
 
 
@@ -86,9 +100,13 @@ class FlowTtsConfig(Config):
 
     speakers: tuple[str, ...] = setting((), "Use only these speakers, as ann,bo.")
     speaker_encoder: str | None = setting(
-        None, "A speaker run, campplus.onnx or CAM++ weights. If none: names are learnt.", free=True
+        None,
+        "A speaker run, campplus.onnx or CAM++ weights. If none: one embedding per name.",
+        free=True,
     )
-    vocoder: str = setting(GRIFFIN_LIM, "griffin-lim, or a Vocos's Hub name or folder.", free=True)
+    vocoder: str = setting(
+        GRIFFIN_LIM, "griffin-lim, or the Hub name or folder of a Vocos model.", free=True
+    )
     model: ModelConfig = ModelConfig()
     mel: MelConfig = MelConfig()
     text: TextConfig = TextConfig()
@@ -98,11 +116,11 @@ class FlowTtsConfig(Config):
 
     @property
     def mels(self) -> Mel:
-        """Of completed settings."""
+        """The mel extractor. Valid only after `completed`."""
         return Mel(**dataclasses.asdict(self.mel))
 
     def completed(self) -> Self:
-        """With the vocoder's mels, and paths that hold from any folder."""
+        """A copy with the vocoder's mel settings filled in and with absolute paths."""
         mel = mel_for(self.vocoder, dataclasses.asdict(self.mel))
         if 2 * mel.hop > mel.fft:
             raise TrainloomError(f"--mel.hop must be at most half of --mel.fft, {mel.fft}.")

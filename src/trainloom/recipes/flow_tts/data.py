@@ -1,4 +1,4 @@
-"""A corpus as examples: mels, the symbols that are said, and who says them."""
+"""Reads a corpus into examples: mels, transcript symbols and speaker."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Utterance(NamedTuple):
 
 
 def token_count(symbols: str) -> int:
-    """A blank goes around each symbol, for the way from one sound to the next."""
+    """Length with a blank around each symbol. Blanks model the transitions between sounds."""
     return 2 * len(symbols) + 1
 
 
@@ -55,8 +55,10 @@ class Utterances(Recordings):
 
     def __getitem__(self, index: int) -> Utterance:
         embedding = self._embeddings[index][0] if self._embeddings else None
-        said = self.texts[index], self.speakers[index]
-        return Utterance(super().__getitem__(index), *said, embedding, self.clips[index])
+        mels = super().__getitem__(index)
+        return Utterance(
+            mels, self.texts[index], self.speakers[index], embedding, self.clips[index]
+        )
 
 
 class FlowTtsReader(TtsReader[FlowTtsConfig]):

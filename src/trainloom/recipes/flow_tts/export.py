@@ -1,4 +1,4 @@
-"""ONNX export: a folder of graphs and settings, which examples/speak_onnx.py turns into sound."""
+"""ONNX export: a folder of graphs and settings, which examples/speak_onnx.py turns into audio."""
 
 import dataclasses
 import json
@@ -18,7 +18,7 @@ from trainloom.recipes.flow_tts.sampling import times
 from trainloom.storage import files
 
 
-class _Method(nn.Module):
+class _MethodAsModule(nn.Module):
     def __init__(self, model: FlowTtsModel, name: str) -> None:
         super().__init__()
         self.model, self.name = model, name
@@ -27,7 +27,7 @@ class _Method(nn.Module):
         return getattr(self.model, self.name)(*inputs)
 
 
-class _Unmixing(nn.Module):
+class _MelToLinear(nn.Module):
     def __init__(self, filters: np.ndarray) -> None:
         super().__init__()
         self.filters = nn.Buffer(torch.from_numpy(filters))
@@ -38,23 +38,37 @@ class _Unmixing(nn.Module):
 
 def export_onnx(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
     files.require_unused(out)
-    config, fitted, one = recipe.config, recipe.fitted, torch.ones(())
-    voices = {name: fitted.voice(name).tolist() for name in fitted.speakers}
-    text = {"tokens": torch.arange(9) % 2, "voice": torch.zeros(len(model.speakers)), "rate": one}
-    mels, condition = torch.zeros(9, config.mels.bins), torch.zeros(9, config.model.width)
-    flow = {"x": mels, "t": one / 2, "condition": condition, "estimate": mels + 1, "kept": one}
-    vocoder, spectrum = _Unmixing(config.mels.filters), ["magnitudes"]
-    if config.vocoder != GRIFFIN_LIM:
-        vocoder, spectrum = Vocos.open(config.vocoder, config.mels), ["magnitudes", "phases"]  # type: ignore[assignment]
-    planned = ["condition", "estimate"]
-    graphs = {
-        "plan": trace(_Method(model, "plan"), text, planned, ["tokens", *planned]),
-        "velocity": trace(_Method(model, "velocity"), flow, ["slope"], ["x", "slope", *planned]),
-        "spectrum": trace(vocoder, {"mels": mels}, spectrum, ["mels", *spectrum]),
+    config, stats = recipe.config, recipe.stats
+    scalar = torch.ones(())
+    plan_inputs = {
+        "tokens": torch.arange(9) % 2,
+        "voice": torch.zeros(len(model.speakers)),
+        "rate": scalar,
     }
-    about = dataclasses.asdict(fitted) | {"speakers": voices, "times": times(config.sampling)}
+    mels = torch.zeros(9, config.mels.bins)
+    velocity_inputs = {
+        "x": mels,
+        "t": scalar / 2,
+        "condition": torch.zeros(9, config.model.width),
+        "estimate": mels + 1,
+        "kept": scalar,
+    }
+    vocoder: nn.Module = _MelToLinear(config.mels.filters)
+    spectrum_outputs = ["magnitudes"]
+    if config.vocoder != GRIFFIN_LIM:
+        vocoder = Vocos.open(config.vocoder, config.mels)
+        spectrum_outputs = ["magnitudes", "phases"]
+    plan, velocity = _MethodAsModule(model, "plan"), _MethodAsModule(model, "velocity")
+    plan_outputs = ["condition", "estimate"]
+    graphs = {
+        "plan": trace(plan, plan_inputs, plan_outputs, ["tokens", *plan_outputs]),
+        "velocity": trace(velocity, velocity_inputs, ["slope"], ["x", "slope", *plan_outputs]),
+        "spectrum": trace(vocoder, {"mels": mels}, spectrum_outputs, ["mels", *spectrum_outputs]),
+    }
+    voices = {name: stats.speaker_vector(name).tolist() for name in stats.speakers}
+    metadata = dataclasses.asdict(stats) | {"speakers": voices, "times": times(config.sampling)}
     sections = {"mel": config.mel, "text": config.text, "sampling": recipe.sampling}
-    about |= {name: vars(section) for name, section in sections.items()}
+    metadata |= {name: vars(section) for name, section in sections.items()}
     content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}
-    files.write_folder(out, content | {"voice.json": json.dumps(about).encode()})
+    files.write_folder(out, content | {"voice.json": json.dumps(metadata).encode()})
     return out

@@ -1,4 +1,4 @@
-"""Speaking with a trained flow-tts voice."""
+"""Speech synthesis with a trained flow-tts model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,22 +22,24 @@ from trainloom.recipes.shared.symbol_synthesizer import (
 )
 from trainloom.tasks.synthesizer import Resynthesis
 
-PIECE_CHARACTERS = (60, 300)
+PIECE_CHARACTER_BOUNDS = (60, 300)
 
 
 class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
     def setup(self) -> None:
         recipe = self.recipe
         self.text_config, self.alphabet = recipe.config.text, recipe.alphabet
-        self.speakers, self.rate = list(recipe.fitted.speakers), recipe.config.mels.sample_rate
-        self.max_characters = int(np.clip(2 * recipe.fitted.usual_characters, *PIECE_CHARACTERS))
+        self.speakers, self.rate = list(recipe.stats.speakers), recipe.config.mels.sample_rate
+        self.max_characters = int(
+            np.clip(2 * recipe.stats.usual_characters, *PIECE_CHARACTER_BOUNDS)
+        )
         self._vocoder, self._sampling = recipe.vocoder(self.device), recipe.sampling
 
     def set_speed(self, speed: float) -> None:
         self._sampling = replace(self.recipe.sampling, rate=self.recipe.sampling.rate * speed)
 
     def speaker_voice(self, name: str) -> np.ndarray:
-        return self.recipe.fitted.voice(name)
+        return self.recipe.stats.speaker_vector(name)
 
     def clone_voice(self, recording: Path, transcript: str | None) -> np.ndarray:
         if not (encoder := self.recipe.encoder):
@@ -49,17 +51,19 @@ class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
     def synthesize(
         self, pieces: Sequence[str], voice: np.ndarray, seed: int
     ) -> Iterator[np.ndarray]:
-        who, sampling = torch.tensor(voice).to(self.device), self._sampling
+        speaker_vector = torch.tensor(voice).to(self.device)
+        sampling = self._sampling
         for number, piece in enumerate(pieces):
             tokens = torch.from_numpy(self.recipe.tokens(piece)).to(self.device)
-            mels = sample(self.model, tokens, who, sampling, np.random.default_rng([seed, number]))
+            rng = np.random.default_rng([seed, number])
+            mels = sample(self.model, tokens, speaker_vector, sampling, rng)
             yield limit_peak(self._vocoder(mels))
 
     def resynthesize(self, examples: Sequence[Utterance], seed: int) -> list[Resynthesis]:
         results = []
         for index, example in enumerate(examples):
             (samples,) = self.synthesize(
-                [example.symbols], self.recipe.voice_of(example), seed + index
+                [example.symbols], self.recipe.speaker_vector(example), seed + index
             )
             audio = Audio(samples, self.rate, 1)
             results.append(Resynthesis(example.clip.text, audio, recording_of(example.clip)))

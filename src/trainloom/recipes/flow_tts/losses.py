@@ -1,6 +1,6 @@
-"""A voice's batches and its four loss terms.
+"""Batching and the four loss terms of flow-tts.
 
-Tokens are aligned with whole clips. The frame-level networks, which cost most, train on excerpts.
+Tokens are aligned with whole clips. The frame-level networks, which cost most, train on crops.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from trainloom.ops import monotonic
 from trainloom.ops.packing import Packing, upload
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 
-DURATION_WEIGHT, LARGEST_EXCESS = 0.3, 1.0
+DURATION_WEIGHT = 0.3
+MAX_LOG_RATIO = 1.0  # of aligned to predicted duration; above it the duration loss is linear
 
 
 class Crop(NamedTuple):
@@ -26,30 +27,31 @@ class Crop(NamedTuple):
 
 
 class Item(NamedTuple):
-    mels: np.ndarray  # standardised
+    mels: np.ndarray  # (frames, bins), standardised
     tokens: np.ndarray
     voice: np.ndarray
     crops: list[Crop]
 
 
 def collate(items: Sequence[Item]) -> Batch:
-    firsts = np.cumsum([0, *(len(item.mels) for item in items)])
-    crops = [
-        (first, crop) for first, item in zip(firsts, items, strict=False) for crop in item.crops
+    offsets = np.cumsum([0, *(len(item.mels) for item in items)])
+    crops = [crop for item in items for crop in item.crops]
+    crop_frames = [
+        offset + crop.start + np.arange(len(crop.noise))
+        for offset, item in zip(offsets, items, strict=False)
+        for crop in item.crops
     ]
-    sizes = np.array([len(crop.noise) for _, crop in crops])
-    draws = np.array([(crop.time, crop.conditioned) for _, crop in crops], np.float32)
+    sizes = np.array([len(crop.noise) for crop in crops])
+    draws = np.array([(crop.time, crop.conditioned) for crop in crops], np.float32)
     return {
         "mels": torch.from_numpy(np.concatenate([item.mels for item in items])),
-        "frame_counts": np.diff(firsts),
+        "frame_counts": np.diff(offsets),
         "tokens": torch.from_numpy(np.concatenate([item.tokens for item in items])),
         "token_counts": np.array([len(item.tokens) for item in items]),
         "voices": torch.from_numpy(np.stack([item.voice for item in items])),
-        "cropped": np.concatenate(
-            [first + c.start + np.arange(len(c.noise)) for first, c in crops]
-        ),
+        "cropped": np.concatenate(crop_frames),
         "crop_sizes": sizes,
-        "noise": torch.from_numpy(np.concatenate([crop.noise for _, crop in crops])),
+        "noise": torch.from_numpy(np.concatenate([crop.noise for crop in crops])),
         "draws": torch.from_numpy(np.repeat(draws, sizes, axis=0)),
     }
 
@@ -59,43 +61,62 @@ def counts(batch: Batch) -> dict[str, float]:
     return {"alignment": frames, "duration": tokens, "estimate": cropped, "flow": cropped}
 
 
-def losses(model: FlowTtsModel, batch: Batch, pull: float) -> tuple[dict[str, Tensor], np.ndarray]:
-    """The sums, and each token's frames. `pull` draws the alignment to the diagonal."""
+def losses(
+    model: FlowTtsModel, batch: Batch, prior_weight: float
+) -> tuple[dict[str, Tensor], np.ndarray]:
+    """The summed loss terms, and each token's aligned duration in frames.
+
+    `prior_weight` biases the alignment towards the diagonal.
+    """
     mels, device = batch["mels"], batch["mels"].device
-    text = Packing.of(batch["token_counts"], device)
+    frame_counts, token_counts = batch["frame_counts"], batch["token_counts"]
+    text = Packing.of(token_counts, device)
     voices = (batch["voices"] @ model.speakers).index_select(0, text.owner)
-    encoded, means, lengths = model.encode(batch["tokens"], voices, text)
+    encoded, means, log_durations = model.encode(batch["tokens"], voices, text)
 
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        sizes, halves = (batch["frame_counts"], batch["token_counts"]), -0.5 * means.square().sum(1)
-        parts = zip(
-            text.split(halves), mels.split(sizes[0].tolist()), text.split(means), strict=True
+        biases = -0.5 * means.square().sum(1)
+        clips = zip(
+            text.split(biases), mels.split(frame_counts.tolist()), text.split(means), strict=True
         )
-        scores = torch.cat([torch.addmm(half, x, own.T).view(-1) for half, x, own in parts])
-    durations = monotonic.durations(scores, *sizes, pull)
+        scores = torch.cat(
+            [
+                torch.addmm(bias, clip_mels, clip_means.T).view(-1)
+                for bias, clip_mels, clip_means in clips
+            ]
+        )
+    durations = monotonic.durations(scores, frame_counts, token_counts, prior_weight)
     aligned = Packing.of(durations, device)  # as if each token were a sequence of frames
-    found = upload(durations, device).float()
-    # The deviance of a gamma distribution is least at the mean, where a log-square is too short.
-    # Its slope is capped, so that a rare long pause does not put a short one at every space.
-    excess = found.log() - lengths
-    capped = excess.detach().clamp(max=LARGEST_EXCESS)
-    deviance = capped.exp() * (1 + excess - capped) - excess - 1
+    target_durations = upload(durations, device).float()
+    # Gamma deviance is minimised at the mean duration; squared log error would predict too short.
+    # Its gradient is capped, so that a rare long pause does not put a short one at every space.
+    log_ratio = target_durations.log() - log_durations
+    capped = log_ratio.detach().clamp(max=MAX_LOG_RATIO)
+    deviance = capped.exp() * (1 + log_ratio - capped) - log_ratio - 1
     terms = {
-        "alignment": _squares(means.index_select(0, aligned.owner) - mels),
+        "alignment": _squared_error(means.index_select(0, aligned.owner) - mels),
         "duration": DURATION_WEIGHT * deviance.sum(),
     }
 
-    cropped, crops = upload(batch["cropped"], device), Packing.of(batch["crop_sizes"], device)
-    own, clean = aligned.owner[cropped], mels[cropped]
-    given = encoded.index_select(0, own), means.detach()[own], aligned.position[cropped], found[own]
-    condition, estimate = model.estimate(*given, crops)
-    t, kept = batch["draws"].chunk(2, 1)
+    crop_frames = upload(batch["cropped"], device)
+    crops = Packing.of(batch["crop_sizes"], device)
+    token_index = aligned.owner[crop_frames]
+    clean = mels[crop_frames]
+    condition, estimate = model.estimate(
+        encoded.index_select(0, token_index),
+        means.detach()[token_index],
+        aligned.position[crop_frames],
+        target_durations[token_index],
+        crops,
+    )
+    t, conditioned = batch["draws"].chunk(2, 1)
     noisy = torch.lerp(batch["noise"], clean, t)
-    denoised, error = model.denoise(noisy, t, condition, estimate.detach(), kept, crops)
-    terms |= {"estimate": _squares(estimate - clean), "flow": _squares((denoised - clean) / error)}
+    denoised, error_std = model.denoise(noisy, t, condition, estimate.detach(), conditioned, crops)
+    terms["estimate"] = _squared_error(estimate - clean)
+    terms["flow"] = _squared_error((denoised - clean) / error_std)
     return terms, durations
 
 
-def _squares(x: Tensor) -> Tensor:
+def _squared_error(error: Tensor) -> Tensor:
     """Summed over frames, and averaged over bins."""
-    return x.square().sum() / x.shape[1]
+    return error.square().sum() / error.shape[1]

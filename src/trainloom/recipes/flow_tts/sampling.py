@@ -1,4 +1,4 @@
-"""Following the flow from noise to mels."""
+"""Sampling: integrates the flow's ODE from noise to mels."""
 
 import itertools
 from collections.abc import Callable
@@ -12,13 +12,13 @@ from trainloom.recipes.flow_tts.model import FlowTtsModel
 
 
 def times(config: SamplingConfig) -> list[float]:
-    even = np.linspace(0, 1, config.steps + 1)
-    return (even if config.grid == "uniform" else 1 - np.cos(np.pi / 2 * even)).tolist()
+    uniform = np.linspace(0, 1, config.steps + 1)
+    return (uniform if config.grid == "uniform" else 1 - np.cos(np.pi / 2 * uniform)).tolist()
 
 
 def solve(velocity: Callable[[Tensor, float], Tensor], x: Tensor, config: SamplingConfig) -> Tensor:
-    for t, after in itertools.pairwise(times(config)):
-        step, slope = after - t, velocity(x, t)
+    for t, t_next in itertools.pairwise(times(config)):
+        step, slope = t_next - t, velocity(x, t)
         if config.solver == "midpoint":
             slope = velocity(x + step / 2 * slope, t + step / 2)
         x = x + step * slope
@@ -33,15 +33,15 @@ def sample(
     config: SamplingConfig,
     rng: np.random.Generator,
 ) -> Tensor:
-    """Standardised (frames, bins). The noise is NumPy's, so that it is the same on every device."""
+    """Standardised mels (frames, bins). Noise comes from NumPy, to be the same on every device."""
     condition, estimate = model.plan(tokens, voice, voice.new_full((), config.rate))
 
     def velocity(x: Tensor, t: float) -> Tensor:
-        now = x.new_full((), t)
-        guided = model.velocity(x, now, condition, estimate, x.new_ones(()))
+        time = x.new_full((), t)
+        guided = model.velocity(x, time, condition, estimate, x.new_ones(()))
         if config.guidance:
-            free = model.velocity(x, now, condition, estimate, x.new_zeros(()))
-            guided = guided + config.guidance * (guided - free)
+            unconditional = model.velocity(x, time, condition, estimate, x.new_zeros(()))
+            guided = guided + config.guidance * (guided - unconditional)
         return guided
 
     noise = rng.standard_normal(tuple(estimate.shape), np.float32) * np.float32(config.temperature)

@@ -1,4 +1,4 @@
-"""What a voice takes from its data before step one: its symbols, speakers and mel statistics."""
+"""Symbols, speakers and mel statistics, computed from the training split before training."""
 
 import dataclasses
 from collections import defaultdict
@@ -8,47 +8,53 @@ import numpy as np
 
 from trainloom.engine.data.examples import Split
 
-VOICE = "voice.json"
-SAMPLED_CLIPS = 500  # for the statistics
+STATS_ASSET = "voice.json"
+SAMPLED_CLIPS = 500  # for the mel statistics
 
 
 @dataclass(frozen=True)
 class CorpusStats:
     symbols: list[str]  # the blank, then the space
-    speakers: dict[str, list[float]]  # each one's mean embedding, which is empty without an encoder
+    speakers: dict[str, list[float]]  # mean embedding by name; empty without a speaker encoder
     mean: list[float]
-    deviation: float
-    usual_characters: int  # nine in ten transcripts were no longer
+    deviation: float  # standard deviation of the mels, pooled over bins
+    usual_characters: int  # 0.9 quantile of the transcript lengths
 
     @classmethod
-    def fit(cls, train: Split, before: "CorpusStats | None") -> "CorpusStats":
-        """What was fitted `before` keeps its statistics and its places, and is added to."""
-        symbols, sizes = set[str](), []
-        sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(()))
-        for speech in map(train.__getitem__, range(len(train))):
-            symbols.update(speech.symbols)
-            sizes.append(len(speech.clip.text))
-            own = np.zeros(0) if speech.embedding is None else speech.embedding
-            sums[speech.speaker] = sums[speech.speaker] + own
-        speakers = {n: (x / (np.linalg.norm(x) or 1)).tolist() for n, x in sorted(sums.items())}
-        before = before or cls(["", " "], {}, *_statistics(train), 0)
+    def fit(cls, train: Split, previous: "CorpusStats | None") -> "CorpusStats":
+        """Extends `previous`, if any, keeping its mel statistics and its symbol and speaker ids."""
+        symbols: set[str] = set()
+        text_lengths = []
+        embedding_sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(()))
+        for utterance in map(train.__getitem__, range(len(train))):
+            symbols.update(utterance.symbols)
+            text_lengths.append(len(utterance.clip.text))
+            embedding = np.zeros(0) if utterance.embedding is None else utterance.embedding
+            embedding_sums[utterance.speaker] = embedding_sums[utterance.speaker] + embedding
+        speakers = {
+            name: (total / (np.linalg.norm(total) or 1)).tolist()
+            for name, total in sorted(embedding_sums.items())
+        }
+        previous = previous or cls(["", " "], {}, *_mel_mean_and_std(train), 0)
         return dataclasses.replace(
-            before,
-            symbols=[*before.symbols, *sorted(symbols - set(before.symbols))],
-            speakers=before.speakers | speakers,
-            usual_characters=max(int(np.quantile(sizes, 0.9)), before.usual_characters),
+            previous,
+            symbols=[*previous.symbols, *sorted(symbols - set(previous.symbols))],
+            speakers=previous.speakers | speakers,
+            usual_characters=max(int(np.quantile(text_lengths, 0.9)), previous.usual_characters),
         )
 
     @property
     def embedding_size(self) -> int:
         return len(next(iter(self.speakers.values())))
 
-    def voice(self, name: str) -> np.ndarray:
+    def speaker_vector(self, name: str) -> np.ndarray:
         """The model's input for a known speaker: the mean embedding, or else one-hot."""
-        return np.array(self.speakers[name] or [own == name for own in self.speakers], np.float32)
+        return np.array(
+            self.speakers[name] or [other == name for other in self.speakers], np.float32
+        )
 
 
-def _statistics(train: Split) -> tuple[list[float], float]:
+def _mel_mean_and_std(train: Split) -> tuple[list[float], float]:
     chosen = np.random.default_rng(0).permutation(len(train))[:SAMPLED_CLIPS].tolist()
     clips = (train[index].mels.astype(float) for index in chosen)
     count, sums, squares = map(

@@ -1,1 +1,1 @@
-"""RWKV-7 as a speech language model: it reads text, then writes the tokens of a codec."""
+"""RWKV-7 as a speech language model: it reads text, then generates codec tokens."""

@@ -22,49 +22,55 @@ from trainloom.engine.config.schema import (
 from trainloom.models.codecs import FITTED, CodecConfig
 from trainloom.storage import hub
 
-HEAD = 64  # channels
+HEAD_SIZE = 64
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: Annotated[int, Meta(gt=0, multiple_of=HEAD)] = setting(128, "Channels, 64 to a head.")
-    depth: PositiveInt = setting(3, "Blocks.")
+    width: Annotated[int, Meta(gt=0, multiple_of=HEAD_SIZE)] = setting(
+        128, "Hidden size, 64 per head."
+    )
+    depth: PositiveInt = setting(3, "Number of blocks.")
     ranks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = setting(
-        None, "Of the decay, rate, value and gate factors. If none: the official ones."
+        None, "Ranks of the decay, rate, value and gate projections. If none: the official ones."
     )
     text_size: NonNegativeInt = setting(
-        0, "Least rows of the text embedding. It grows to fit the text."
+        0, "Minimum rows of the text embedding. It grows to fit the vocabulary."
     )
-    dropout: BelowOne = setting(0.0, "Dropout of each block's two updates.")
+    dropout: BelowOne = setting(0.0, "Dropout on each block's two residual branches.")
 
     @property
-    def ranks_or_usual(self) -> tuple[int, ...]:
-        usual = (max(32, 32 * round(f * math.sqrt(self.width) / 32)) for f in (2.5, 2.5, 1.7, 5))
-        return self.ranks or tuple(usual)
+    def resolved_ranks(self) -> tuple[int, ...]:
+        default = (max(32, 32 * round(f * math.sqrt(self.width) / 32)) for f in (2.5, 2.5, 1.7, 5))
+        return self.ranks or tuple(default)
 
 
 @dataclass(frozen=True)
 class TokenCorpusConfig(CorpusConfig):
-    token_column: str = setting("audio_token", "The column that holds ready tokens.")
+    token_column: str = setting("audio_token", "The column that holds precomputed codec tokens.")
 
 
 @dataclass(frozen=True)
 class LossConfig:
-    l2wrap: NonNegative = setting(1e-4, "Pull of each position's largest logit towards zero.")
-    nameless: BelowOne = setting(0.15, "Share of examples without their speaker, for --voice.")
+    l2wrap: NonNegative = setting(
+        1e-4, "Weight of the L2 penalty on each position's largest logit."
+    )
+    nameless: BelowOne = setting(
+        0.15, "Fraction of examples trained without a speaker token, for --voice."
+    )
     stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(
-        0.1, "Largest change of tempo, with the fitted codec."
+        0.1, "Maximum relative time stretch, with the fitted codec."
     )
 
 
 @dataclass(frozen=True)
 class SamplingConfig:
     temperature: Annotated[float, Meta(ge=0, le=2)] = setting(1.0, "Divides the logits.", free=True)
-    top_k: PositiveInt | None = setting(50, "Draw among so many likeliest tokens.", free=True)
+    top_k: PositiveInt | None = setting(50, "Sample from the k most likely tokens.", free=True)
     top_p: Annotated[float, Meta(gt=0, le=1)] = setting(
-        0.9, "And among the fewest that hold this share.", free=True
+        0.9, "Nucleus sampling: the probability mass to keep.", free=True
     )
-    greedy: bool = setting(False, "Always take the likeliest token.", free=True)
+    greedy: bool = setting(False, "Always take the most likely token.", free=True)
 
 
 @dataclass(frozen=True)

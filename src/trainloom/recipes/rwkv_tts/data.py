@@ -1,4 +1,4 @@
-"""Corpora of audio, or files of ready tokens, as examples. Lengths count tokens."""
+"""Reads audio corpora, or files of precomputed tokens, into examples. Lengths are in tokens."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ from trainloom.recipes.rwkv_tts.token_files import convert, token_files
 from trainloom.storage.arrays import Appender, Arrays, mapped
 from trainloom.storage.cache import cache_folder, digest
 
-CODEC_VERSION = 1  # raise it whenever fitting gives other values
+CODEC_VERSION = 1  # increment whenever fitting gives different values
 
 
 class Utterance(NamedTuple):
@@ -56,29 +56,30 @@ class EncodedClips(Recordings):
     def __init__(self, config: RwkvTtsConfig, part: Part, unnamed: str, reporter: Reporter) -> None:
         def label(clip: Clip, rows: int, seconds: float) -> str:
             refuse_overlong(seconds, config.corpus.max_seconds)
-            return _symbols(config, clip.text, -(-rows // rows_a_token))
+            return _symbols(config, clip.text, -(-rows // rows_per_token))
 
         fitted = config.codec.name == FITTED
         encoder = Mel() if fitted else pretrained_codec(config)
-        rows_a_token = config.codec.frames if fitted else 1
+        rows_per_token = config.codec.frames if fitted else 1
         super().__init__(part, encoder, label, reporter)
         self.speakers = [clip.speaker or unnamed for clip in self.clips]
-        self.lengths = -(-self.facts["rows"] // rows_a_token) + list(map(len, self.texts))
+        self.lengths = -(-self.facts["rows"] // rows_per_token) + list(map(len, self.texts))
         pairs = zip(self.digests.tolist(), self.speakers, strict=True)
         self.digests = np.array([digest(*pair, repr(encoder)) for pair in pairs], np.uint64)
 
     def __getitem__(self, index: int) -> Utterance:
-        said = self.texts[index], self.speakers[index]
-        return Utterance(super().__getitem__(index), *said, self.clips[index])
+        encoded = super().__getitem__(index)
+        return Utterance(encoded, self.texts[index], self.speakers[index], self.clips[index])
 
 
 class TokenExamples(Examples):
     def __init__(self, config: RwkvTtsConfig, paths: Sequence[Path], unnamed: str) -> None:
         size = config.codec.size or pretrained_codec(config).size
         self._rows: list[tuple[Path, slice, str, str, Clip]] = []
-        self.skipped, groups = [], []
+        self.skipped = []
+        groups = []
         for path in paths:
-            tokens, rows, faults = convert(path, config.corpus, size)
+            tokens, rows, bad_rows = convert(path, config.corpus, size)
             for row in rows:
                 if config.speakers and (row.speaker or unnamed) not in config.speakers:
                     continue
@@ -89,28 +90,31 @@ class TokenExamples(Examples):
                             "--corpus.text-column, or use --stage pretrain."
                         )
                     symbols = _symbols(config, row.text or "", row.end - row.start)
-                except BadRow as fault:
-                    faults.append((row.number, str(fault)))
+                except BadRow as error:
+                    bad_rows.append((row.number, str(error)))
                     continue
-                clip, span = Clip("", row.text or "", f"{path}:{row.number}"), slice(*row[1:3])
+                clip = Clip("", row.text or "", f"{path}:{row.number}")
+                span = slice(row.start, row.end)
                 self._rows.append((tokens, span, symbols, row.speaker or unnamed, clip))
                 groups.append(row.digest)
-            self.skipped += [Skipped(f"{path}:{number}", why) for number, why in sorted(faults)]
+            self.skipped += [Skipped(f"{path}:{number}", why) for number, why in sorted(bad_rows)]
         self.groups = np.array(groups, np.uint64)
-        self.lengths = np.array([at.stop - at.start + len(text) for _, at, text, *_ in self._rows])
+        self.lengths = np.array(
+            [span.stop - span.start + len(text) for _, span, text, *_ in self._rows]
+        )
         pairs = zip(groups, self._rows, strict=True)
-        self.digests = np.array([digest(own, *row[2:4]) for own, row in pairs], np.uint64)
+        self.digests = np.array([digest(group, *row[2:4]) for group, row in pairs], np.uint64)
 
     def __getitem__(self, index: int) -> Utterance:
-        path, span, *said = self._rows[index]
-        return Utterance(mapped(path, "int32")[span], *said)  # type: ignore[arg-type]
+        path, span, symbols, speaker, clip = self._rows[index]
+        return Utterance(mapped(path, "int32")[span], symbols, speaker, clip)
 
     def name(self, index: int) -> str:
         return self._rows[index][-1].where
 
 
 def fitted_codec(config: RwkvTtsConfig, train: Split, reporter: Reporter) -> bytes:
-    """Through the cache."""
+    """The serialised codec, fitted to `train` or read from the cache."""
     shape = config.codec.size or USUAL_SIZE, config.codec.frames
 
     def build(out: Appender) -> dict[str, Any]:
@@ -145,44 +149,49 @@ class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
     def read(  # type: ignore[override]
         cls, config: RwkvTtsConfig, path: Path, purpose: Purpose, reporter: Reporter
     ) -> Examples:
-        if not (splits := cls.ready(config, path)):
+        if not (splits := cls.token_splits(config, path)):
             return super().read(config, path, purpose, reporter)
-        orders: dict[Purpose, list[Purpose]] = {
+        preferences: dict[Purpose, list[Purpose]] = {
             "train": ["train"],
             "valid": ["valid"] if len(splits) > 1 else list(splits),
             "test": [config.corpus.score_on]
             if config.corpus.score_on
             else ["test", "valid", "train"],
         }
-        if not (split := next((one for one in orders[purpose] if one in splits), None)):
+        if not (split := next((name for name in preferences[purpose] if name in splits), None)):
             raise TrainloomError(
-                f"{path} has no {orders[purpose][0]} split, only: {abridge(splits)}. "
+                f"{path} has no {preferences[purpose][0]} split, only: {abridge(splits)}. "
                 "To use one of those anyway, give its own file."
             )
         if len(splits) > 1:
             reporter.note(f"Using the {split} split of {path}.")
-        examples = TokenExamples(config, splits[split], unnamed := cls.unnamed(config, path))
+        unnamed = cls.unnamed(config, path)
+        examples = TokenExamples(config, splits[split], unnamed)
         if purpose == "train":
-            held = {
-                one: TokenExamples(config, splits[one], unnamed) for one in splits if one != "train"
+            held_out = {
+                name: TokenExamples(config, splits[name], unnamed)
+                for name in splits
+                if name != "train"
             }
-            examples.reserved = [group for own in held.values() for group in own.groups.tolist()]
-            examples.valid = (not config.valid and held.get("valid")) or None
+            examples.reserved = [
+                group for dataset in held_out.values() for group in dataset.groups.tolist()
+            ]
+            examples.valid = (not config.valid and held_out.get("valid")) or None
         return examples
 
     @classmethod
     def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
-        """For `prepare`: the slow one of the assets."""
-        fresh = config.codec.name == FITTED and not config.init
-        return {ASSET: fitted_codec(config, train, reporter)} if fresh else {}
+        """For `prepare`: only the codec, which is the slow asset to fit."""
+        needs_fitting = config.codec.name == FITTED and not config.init
+        return {ASSET: fitted_codec(config, train, reporter)} if needs_fitting else {}
 
     @classmethod
-    def ready(cls, config: RwkvTtsConfig, path: Path) -> dict[Purpose, list[Path]]:
-        """The files of each split, if `path` holds ready tokens."""
+    def token_splits(cls, config: RwkvTtsConfig, path: Path) -> dict[Purpose, list[Path]]:
+        """The files of each split, if `path` holds precomputed tokens."""
         if (splits := token_files(path, config.corpus)) and config.codec.name == FITTED:
             raise TrainloomError(
-                f"{path} holds ready tokens. Name the codec that made them with --codec.name, "
-                "as in --codec.name lucadellalib/focalcodec_12_5hz. "
+                f"{path} holds precomputed tokens. Name the codec that made them with "
+                "--codec.name, as in --codec.name lucadellalib/focalcodec_12_5hz. "
                 "To encode its audio instead, give --corpus.token-column -."
             )
         return splits

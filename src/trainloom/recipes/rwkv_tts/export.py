@@ -15,26 +15,28 @@ from trainloom.storage import files
 
 
 def official_weights(model: Rwkv) -> dict[str, Tensor]:
-    """One vocabulary: the audio tokens, the end, and then the text, whose logits are zero."""
-    own = dict(model.state_dict())
-    text = own.pop("text_embed.weight")
+    """A state dict with one vocabulary: audio tokens, end token, then text (with zero logits)."""
+    state = dict(model.state_dict())
+    text_embedding = state.pop("text_embed.weight")
     return {
-        "emb.weight": torch.cat([own.pop("audio_embed.weight"), text]),
-        **{f"blocks.0.ln0.{part}": own.pop(f"ln_in.{part}") for part in ("weight", "bias")},
-        **own,
-        "head.weight": F.pad(own["head.weight"], (0, 0, 0, len(text))),
+        "emb.weight": torch.cat([state.pop("audio_embed.weight"), text_embedding]),
+        **{f"blocks.0.ln0.{part}": state.pop(f"ln_in.{part}") for part in ("weight", "bias")},
+        **state,
+        "head.weight": F.pad(state["head.weight"], (0, 0, 0, len(text_embedding))),
     }
 
 
 def export_rwkv(recipe: RwkvTts, model: Rwkv, out: Path) -> Path:
     files.require_unused(out)
     torch.save(official_weights(model), weights := io.BytesIO())
-    text = {symbol: at for at, symbol in enumerate(recipe.vocabulary.symbols, model.end + 1)}
-    about = {"codec": recipe.config.codec.name, "end": model.end, "text": text}
+    text_ids = {
+        symbol: index for index, symbol in enumerate(recipe.vocabulary.symbols, model.end + 1)
+    }
+    metadata = {"codec": recipe.config.codec.name, "end": model.end, "text": text_ids}
     content = {
         "model.pth": weights.getvalue(),
-        "tokens.json": json.dumps(about, ensure_ascii=False, indent=1).encode(),
-        **{name: own for name, own in recipe.assets.items() if name == ASSET},
+        "tokens.json": json.dumps(metadata, ensure_ascii=False, indent=1).encode(),
+        **{name: asset for name, asset in recipe.assets.items() if name == ASSET},
     }
     files.write_folder(out, content)
     return out

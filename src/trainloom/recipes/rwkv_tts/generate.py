@@ -1,4 +1,4 @@
-"""Writing audio tokens from the recurrent state, so that memory does not grow with their number."""
+"""Autoregressive generation of audio tokens from the recurrent state, in constant memory."""
 
 import functools
 from collections.abc import Sequence
@@ -17,13 +17,13 @@ from trainloom.recipes.rwkv_tts.stepper import Stepper
 
 class Request(NamedTuple):
     prompt: np.ndarray  # ids
-    most: int  # tokens to write
-    rng: np.random.Generator  # its own, so that it does not depend on the rest of its batch
+    max_tokens: int
+    rng: np.random.Generator  # per request, so that its output does not depend on the batch
 
 
 class Generated(NamedTuple):
-    tokens: np.ndarray  # without the end
-    ended: bool  # by itself, and not at the cap
+    tokens: np.ndarray  # without the end token
+    ended: bool  # by the end token, not by reaching `max_tokens`
 
 
 class TokenGenerator:
@@ -36,44 +36,50 @@ class TokenGenerator:
 
     @torch.no_grad()
     def __call__(self, requests: Sequence[Request]) -> list[Generated]:
-        """A sequence leaves the batch when it ends. Tokens are chosen on the host."""
-        prompts, end = [request.prompt for request in requests], self.model.end
-        logits, states = self._read(prompts, None)
-        memory = Stepper.memory(states) if Stepper.suits(self.model, len(prompts)) else None
-        tokens = [np.empty(request.most + 1, np.int64) for request in requests]
-        written: dict[int, Generated] = {}
-        live = list(range(len(requests)))
-        for step in range(max(request.most for request in requests) + 1):
+        """A sequence leaves the batch when it ends. Tokens are sampled on the host."""
+        prompts = [request.prompt for request in requests]
+        end = self.model.end
+        logits, states = self._forward(prompts, None)
+        kernel_state = (
+            Stepper.memory(states) if Stepper.supports(self.model, len(prompts)) else None
+        )
+        tokens = [np.empty(request.max_tokens + 1, np.int64) for request in requests]
+        finished: dict[int, Generated] = {}
+        active = list(range(len(requests)))
+        for step in range(max(request.max_tokens for request in requests) + 1):
             if not step:
-                logits[:, end] = -np.inf  # nothing cannot be decoded
-            for row, at in zip(logits, live, strict=True):
-                tokens[at][step] = token = sample_token(row, self.config, requests[at].rng)
-                if token == end or step == requests[at].most:
-                    written[at] = Generated(tokens[at][:step], token == end)
-            if len(written) == len(requests):
+                logits[:, end] = -np.inf  # an empty sequence cannot be decoded
+            for row_logits, index in zip(logits, active, strict=True):
+                token = sample_token(row_logits, self.config, requests[index].rng)
+                tokens[index][step] = token
+                if token == end or step == requests[index].max_tokens:
+                    finished[index] = Generated(tokens[index][:step], token == end)
+            if len(finished) == len(requests):
                 break
-            if len(written) + len(live) > len(requests):
-                kept = [place for place, at in enumerate(live) if at not in written]
-                live = [live[place] for place in kept]
-                states = [State(*(part[kept] for part in own)) for own in states * (memory is None)]
-                memory = None if memory is None else memory[kept]
-            chosen = np.array([tokens[at][step] for at in live])
-            if memory is None:
-                logits, states = self._read(list(chosen[:, None]), states)
+            if len(finished) + len(active) > len(requests):
+                kept_rows = [row for row, index in enumerate(active) if index not in finished]
+                active = [active[row] for row in kept_rows]
+                if kernel_state is None:
+                    states = [State(*(part[kept_rows] for part in state)) for state in states]
+                else:
+                    kernel_state = kernel_state[kept_rows]
+            last_tokens = np.array([tokens[index][step] for index in active])
+            if kernel_state is None:
+                logits, states = self._forward(list(last_tokens[:, None]), states)
             else:
-                logits = self._stepper(chosen, memory)
-        return [written[at] for at in range(len(requests))]
+                logits = self._stepper(last_tokens, kernel_state)
+        return [finished[index] for index in range(len(requests))]
 
-    def _read(
+    def _forward(
         self, ids: list[np.ndarray], states: list[State] | None
     ) -> tuple[np.ndarray, list[State]]:
-        packing = Packing.of(np.array([len(own) for own in ids]), self.device)
-        packed, lasts = (
-            upload(x, self.device) for x in (np.concatenate(ids), packing.offsets[1:] - 1)
-        )
+        """Next-token logits (sequences, codebook + 1), and the new states."""
+        packing = Packing.of(np.array([len(sequence) for sequence in ids]), self.device)
+        packed = upload(np.concatenate(ids), self.device)
+        last_positions = upload(packing.offsets[1:] - 1, self.device)
         logits: Tensor
-        logits, after = self.model(packed, packing, lasts, states)
-        return logits.float().cpu().numpy(), after
+        logits, new_states = self.model(packed, packing, last_positions, states)
+        return logits.float().cpu().numpy(), new_states
 
 
 def sample_token(logits: np.ndarray, config: SamplingConfig, rng: np.random.Generator) -> int:
@@ -81,16 +87,18 @@ def sample_token(logits: np.ndarray, config: SamplingConfig, rng: np.random.Gene
     if config.greedy or not config.temperature:
         return int(logits.argmax())
     top_k = min(config.top_k or len(logits), len(logits))
-    least = np.partition(logits, -top_k)[-top_k]
-    return _draw(logits, least, config.temperature, config.top_p, rng.random())
+    min_logit = np.partition(logits, -top_k)[-top_k]
+    return _sample_top_p(logits, min_logit, config.temperature, config.top_p, rng.random())
 
 
 @compiled
-def _draw(logits: np.ndarray, least: float, temperature: float, top_p: float, dice: float) -> int:
-    ids = np.nonzero(logits >= least)[0]
+def _sample_top_p(
+    logits: np.ndarray, min_logit: float, temperature: float, top_p: float, uniform: float
+) -> int:
+    ids = np.nonzero(logits >= min_logit)[0]
     if not len(ids):  # the logits are NaN
         return 0
     ids = ids[np.argsort(-logits[ids])]
-    sums = np.exp((logits[ids] - logits[ids[0]]) / temperature).cumsum()
-    kept = min(np.searchsorted(sums, top_p * sums[-1]), len(ids) - 1)
-    return ids[min(np.searchsorted(sums, dice * sums[kept], side="right"), kept)]
+    cumulative = np.exp((logits[ids] - logits[ids[0]]) / temperature).cumsum()
+    last = min(np.searchsorted(cumulative, top_p * cumulative[-1]), len(ids) - 1)
+    return ids[min(np.searchsorted(cumulative, uniform * cumulative[last], side="right"), last)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from trainloom.engine.data.assets import to_asset
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError
-from trainloom.recipes.rwkv_tts.config import HEAD, PRESETS, ModelConfig, RwkvTtsConfig
+from trainloom.recipes.rwkv_tts.config import HEAD_SIZE, PRESETS, ModelConfig, RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary
 from trainloom.storage import tensors
 
@@ -18,7 +18,9 @@ SYMBOLS = [
     *("<unknown>", BEGIN, END),
     *" .,!?'\"-”â)]“è£;à$[’üê:(é&",
 ]
-PACE, LONGEST = 1.0, 180  # about those of read English at 12.5 tokens a second
+# Typical of read English at 12.5 tokens per second.
+TOKENS_PER_SYMBOL = 1.0
+MAX_CHARACTERS = 180
 
 
 def import_model(name: str, config: RwkvTtsConfig) -> SavedModel | None:
@@ -31,11 +33,9 @@ def import_model(name: str, config: RwkvTtsConfig) -> SavedModel | None:
     try:
         depth = 1 + max(int(key.split(".")[1]) for key in weights if key.startswith("blocks."))
         w, a, v, g = (stored[f"blocks.{depth - 1}.att.{part}1"].shape[1] for part in "wavg")
-        (text_size, width), outputs = (
-            weights["text_embed.weight"].shape,
-            len(weights["head.weight"]),
-        )
-        if weights["blocks.0.att.r_k"].shape[1] != HEAD or text_size < len(SYMBOLS):
+        text_size, width = weights["text_embed.weight"].shape
+        outputs = len(weights["head.weight"])
+        if weights["blocks.0.att.r_k"].shape[1] != HEAD_SIZE or text_size < len(SYMBOLS):
             raise ValueError
     except (KeyError, ValueError, IndexError):
         raise TrainloomError(
@@ -47,5 +47,5 @@ def import_model(name: str, config: RwkvTtsConfig) -> SavedModel | None:
         "model": dataclasses.asdict(ModelConfig(width, depth, (w, a, v, g), text_size)),
         "codec": {"name": PRESETS[PRESET].codec.name, "size": outputs - 1},
     }
-    vocabulary = Vocabulary(outputs - 1, SYMBOLS, ["corpus1"], PACE, LONGEST)
+    vocabulary = Vocabulary(outputs - 1, SYMBOLS, ["corpus1"], TOKENS_PER_SYMBOL, MAX_CHARACTERS)
     return SavedModel(settings, {VOCABULARY: to_asset(vocabulary)}, lambda: weights)

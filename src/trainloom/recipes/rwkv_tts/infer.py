@@ -1,4 +1,4 @@
-"""Speaking with a trained RWKV-7."""
+"""Speech synthesis with a trained rwkv-tts model."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,14 +21,14 @@ from trainloom.recipes.shared.symbol_synthesizer import (
 )
 from trainloom.tasks.synthesizer import Resynthesis
 
-BATCH = 16  # pieces that are written together
-PIECE_CHARACTERS = (20, 300)
-PROMPT_SECONDS = 15
-HASTE = 4  # speech that takes under one part in so many of its usual time has left words out
+BATCH_SIZE = 16  # pieces of text generated together
+PIECE_CHARACTER_BOUNDS = (20, 300)
+MAX_PROMPT_SECONDS = 15
+HASTE = 4  # speech this many times shorter than expected has left words out
 
 
 class Voice(NamedTuple):
-    """A speaker's name, or an utterance to go on from."""
+    """A speaker's name, or a prompt utterance to continue."""
 
     name: str | None
     symbols: str = ""
@@ -45,53 +45,55 @@ class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
         self._codec = recipe.codec
         self.text_config, self.alphabet = recipe.config.text, recipe.alphabet
         self.speakers, self.rate = recipe.vocabulary.speakers, self._codec.rate
-        self.max_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTERS))
-        self._writer, self._endings = (
-            TokenGenerator(self.model, recipe.config.sampling),
-            list[bool](),
-        )
+        self.max_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTER_BOUNDS))
+        self._generator = TokenGenerator(self.model, recipe.config.sampling)
+        self._ended: list[bool] = []
 
     def speaker_voice(self, name: str) -> Voice:
         return Voice(name)
 
     def clone_voice(self, recording: Path, transcript: str | None) -> Voice:
         if not (transcript or "").strip():
-            raise TrainloomError(f"Give what is said in {recording} as --voice-text.")
+            raise TrainloomError(f"Give the transcript of {recording} as --voice-text.")
         encoder = self._codec.encoder
-        samples = read_reference(recording, encoder.sample_rate, PROMPT_SECONDS)
-        if len(samples) > PROMPT_SECONDS * encoder.sample_rate:
-            raise TrainloomError(f"{recording} is over {PROMPT_SECONDS} s. Give a few words of it.")
+        samples = read_reference(recording, encoder.sample_rate, MAX_PROMPT_SECONDS)
+        if len(samples) > MAX_PROMPT_SECONDS * encoder.sample_rate:
+            raise TrainloomError(
+                f"{recording} is over {MAX_PROMPT_SECONDS} s. Give a few words of it."
+            )
         symbols = " ".join(self.split([transcript or ""])) + " "
         return Voice(None, symbols, self._codec.tokens(encoder(samples)).tolist())
 
     def synthesize(self, pieces: Sequence[str], voice: Voice, seed: int) -> Iterator[np.ndarray]:
         vocabulary = self.recipe.vocabulary
-        together = len(voice.symbols) + max(map(len, pieces), default=0)
-        if voice.symbols and together > vocabulary.longest:
+        text_length = len(voice.symbols) + max(map(len, pieces), default=0)
+        if voice.symbols and text_length > vocabulary.longest:
             self.reporter.warn(
-                f"With --voice-text the model reads {together} symbols at once, and it has learnt "
-                f"texts of up to {vocabulary.longest}. It may stop early: give a shorter --voice."
+                f"With --voice-text the input is {text_length} symbols long, and training texts "
+                f"had up to {vocabulary.longest}. The model may stop early: give a shorter --voice."
             )
-        for first in range(0, len(pieces), BATCH):
-            own = pieces[first : first + BATCH]
-            seeds = [[seed, first + at] for at in range(len(own))]
-            for piece, one in zip(own, self._write(own, [voice] * len(own), seeds), strict=True):
-                if not one.ended:
+        for first in range(0, len(pieces), BATCH_SIZE):
+            batch = pieces[first : first + BATCH_SIZE]
+            seeds = [[seed, first + index] for index in range(len(batch))]
+            outputs = self._generate(batch, [voice] * len(batch), seeds)
+            for piece, output in zip(batch, outputs, strict=True):
+                if not output.ended:
                     self.reporter.warn(
-                        f"The voice did not end by itself, and was cut off at {len(one.tokens):,} "
+                        f"The model gave no end token, and was cut off at {len(output.tokens):,} "
                         f'tokens: "{piece}". Try another --seed, or train for longer.'
                     )
-                elif HASTE * len(one.tokens) < (vocabulary.pace or 0) * len(piece):
+                elif HASTE * len(output.tokens) < (vocabulary.pace or 0) * len(piece):
                     self.reporter.warn(
-                        f'The voice ended too soon to have said "{piece}". Try another --seed.'
+                        f'The speech ended too soon to hold "{piece}". Try another --seed.'
                     )
-                yield limit_peak(self._codec.decode(one.tokens))
+                yield limit_peak(self._codec.decode(output.tokens))
 
     def resynthesize(self, examples: Sequence[Utterance], seed: int) -> list[Resynthesis]:
-        seeds = [[seed + at, 0] for at in range(len(examples))]
-        texts, voices = [one.symbols for one in examples], [Voice(one.speaker) for one in examples]
-        written = self._write(texts, voices, seeds)
-        self._endings += [one.ended for one in written]
+        seeds = [[seed + index, 0] for index in range(len(examples))]
+        texts = [example.symbols for example in examples]
+        voices = [Voice(example.speaker) for example in examples]
+        outputs = self._generate(texts, voices, seeds)
+        self._ended += [output.ended for output in outputs]
         return [
             Resynthesis(
                 example.clip.text,
@@ -99,22 +101,24 @@ class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
                 recording_of(example.clip),
                 codec=self._decode(self.recipe.tokens(example)),
             )
-            for generated, example in zip(written, examples, strict=True)
+            for generated, example in zip(outputs, examples, strict=True)
         ]
 
     def _decode(self, tokens: np.ndarray) -> Audio:
         return Audio(limit_peak(self._codec.decode(tokens)), self.rate, 1)
 
-    def add_findings(self, found: Findings) -> None:
-        found.record["ended"] = sum(self._endings) / len(self._endings)
-        found.facts["ended"] = f"{sum(self._endings):,} of {len(self._endings):,} by themselves"
+    def add_findings(self, findings: Findings) -> None:
+        findings.record["ended"] = sum(self._ended) / len(self._ended)
+        findings.facts["ended"] = f"{sum(self._ended):,} of {len(self._ended):,} by themselves"
 
-    def _write(
+    def _generate(
         self, pieces: Sequence[str], voices: Sequence[Voice], seeds: Sequence[Sequence[int]]
     ) -> list[Generated]:
         requests = []
         for piece, voice, seed in zip(pieces, voices, seeds, strict=True):
             text = self.recipe.prompt(voice.symbols + piece, voice.name)
             prompt = np.append(text, np.array(voice.tokens, np.int64))
-            requests.append(Request(prompt, self.recipe.cap(piece), np.random.default_rng(seed)))
-        return self._writer(requests)
+            requests.append(
+                Request(prompt, self.recipe.max_tokens(piece), np.random.default_rng(seed))
+            )
+        return self._generator(requests)

@@ -1,6 +1,6 @@
 """RWKV-7 (x070, Peng et al., 2025) on packed sequences. Blocks have the official names and shapes.
 
-Ids below the head's size are audio tokens, of which the last is the end. Text tokens follow.
+Token ids: the audio codebook, then the end token, then text. The head predicts all but the text.
 """
 
 import math
@@ -16,15 +16,15 @@ from trainloom.ops.packing import Packing, upload
 from trainloom.ops.shift import shift_mixes
 from trainloom.ops.time_mix import HEAD_NORM_EPS, wkv_inputs, wkv_output
 from trainloom.ops.wkv7 import wkv7
-from trainloom.recipes.rwkv_tts.config import HEAD, ModelConfig
+from trainloom.recipes.rwkv_tts.config import HEAD_SIZE, ModelConfig
 
 
 class State(NamedTuple):
-    """All that a block remembers of each sequence."""
+    """A block's recurrent state for each sequence."""
 
-    att: Tensor  # (sequences, width): the last input
-    wkv: Tensor  # (sequences, heads, HEAD, HEAD)
-    ffn: Tensor
+    att: Tensor  # (sequences, width): the time mix's last input
+    wkv: Tensor  # (sequences, heads, HEAD_SIZE, HEAD_SIZE)
+    ffn: Tensor  # (sequences, width): the channel mix's last input
 
 
 def _vector(values: Tensor) -> nn.Parameter:
@@ -46,34 +46,37 @@ class TimeMix(nn.Module):
     def __init__(self, config: ModelConfig, layer: int) -> None:
         super().__init__()
         width, depth = config.width, config.depth
-        n, high, low = torch.arange(width), layer / max(depth - 1, 1), 1 - layer / depth
-        ramp, zigzag = n / (width - 1) - 0.5, 2 * (n % HEAD) / (HEAD - 1) - 1
+        n = torch.arange(width)
+        rising, falling = layer / max(depth - 1, 1), 1 - layer / depth
+        ramp = n / (width - 1) - 0.5
+        zigzag = 2 * (n % HEAD_SIZE) / (HEAD_SIZE - 1) - 1
         zigzag = zigzag * zigzag.abs()
         self.x_r, self.x_w, self.x_k, self.x_v, self.x_a, self.x_g = (
-            _vector(1 - (n / width) ** (power * low)) for power in (0.2, 0.9, 0.7, 0.7, 0.9, 0.2)
+            _vector(1 - (n / width) ** (power * falling))
+            for power in (0.2, 0.9, 0.7, 0.7, 0.9, 0.2)
         )
-        self.w0 = _vector(-5.5 + 6 * (n / (width - 1)) ** (1 + high**0.3) + 2.5 * zigzag)
+        self.w0 = _vector(-5.5 + 6 * (n / (width - 1)) ** (1 + rising**0.3) + 2.5 * zigzag)
         self.a0 = _vector(-0.19 + 0.3 * zigzag + 0.4 * ramp)
-        self.w1, self.w2 = _low_rank(width, config.ranks_or_usual[0])
-        self.a1, self.a2 = _low_rank(width, config.ranks_or_usual[1])
+        self.w1, self.w2 = _low_rank(width, config.resolved_ranks[0])
+        self.a1, self.a2 = _low_rank(width, config.resolved_ranks[1])
         if layer:
             self.v0 = _vector(0.73 - 0.4 * ramp)
-            self.v1, self.v2 = _low_rank(width, config.ranks_or_usual[2])
-        self.g1, self.g2 = _low_rank(width, config.ranks_or_usual[3])
+            self.v1, self.v2 = _low_rank(width, config.resolved_ranks[2])
+        self.g1, self.g2 = _low_rank(width, config.resolved_ranks[3])
         self.k_k, self.k_a = _vector(0.71 - 0.1 * ramp), _vector(torch.full((width,), 1.02))
-        self.r_k = nn.Parameter(torch.full((width // HEAD, HEAD), -0.04))
+        self.r_k = nn.Parameter(torch.full((width // HEAD_SIZE, HEAD_SIZE), -0.04))
         self.receptance, self.key, self.value, self.output = (
             _linear(width, width, gain) for gain in (1, 0.1, 1, 0)
         )
-        self.ln_x = nn.GroupNorm(width // HEAD, width, HEAD_NORM_EPS)
+        self.ln_x = nn.GroupNorm(width // HEAD_SIZE, width, HEAD_NORM_EPS)
         nn.init.constant_(self.ln_x.weight, ((layer + 1) / depth) ** 0.7)
 
     def forward(
         self, x: Tensor, v_first: Tensor | None, state: State | None, packing: Packing
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The update, the first layer's values, and the last WKV states."""
-        shares = self.x_r, self.x_w, self.x_k, self.x_v, self.x_a, self.x_g
-        xr, xw, xk, xv, xa, xg = shift_mixes(x, shares, state and state.att, packing)
+        """The residual update, the first layer's values, and the final WKV states."""
+        mix_weights = self.x_r, self.x_w, self.x_k, self.x_v, self.x_a, self.x_g
+        xr, xw, xk, xv, xa, xg = shift_mixes(x, mix_weights, state and state.att, packing)
         r, k, v = self.receptance(xr), self.key(xk), self.value(xv)
         w, a = (xw @ self.w1).tanh() @ self.w2, xa @ self.a1 @ self.a2
         gate = (xg @ self.g1).sigmoid() @ self.g2
@@ -83,17 +86,18 @@ class TimeMix(nn.Module):
             v = v.lerp(v_first, torch.addmm(self.v0[0], xv @ self.v1, self.v2).sigmoid())
 
         w, k, p, b = wkv_inputs((w, k, a), (self.w0, self.a0, self.k_k, self.k_a))
-        heads = [one.unflatten(1, (-1, HEAD)) for one in (r, w, k, v, p, b)]
-        y, last = wkv7(heads, state and state.wkv, packing)
+        heads = [tensor.unflatten(1, (-1, HEAD_SIZE)) for tensor in (r, w, k, v, p, b)]
+        y, wkv_state = wkv7(heads, state and state.wkv, packing)
         y = wkv_output((y.flatten(1), r, k, v, gate), (self.ln_x.weight, self.ln_x.bias, self.r_k))
-        return self.output(y), v_first, last
+        return self.output(y), v_first, wkv_state
 
 
 class ChannelMix(nn.Module):
     def __init__(self, config: ModelConfig, layer: int) -> None:
         super().__init__()
-        width, low = config.width, 1 - layer / config.depth
-        self.x_k = _vector(1 - (torch.arange(width) / width) ** low**4)
+        width = config.width
+        falling = 1 - layer / config.depth
+        self.x_k = _vector(1 - (torch.arange(width) / width) ** falling**4)
         self.key, self.value = _linear(width, 4 * width, 1), _linear(4 * width, width, 0)
 
     def forward(self, x: Tensor, state: State | None, packing: Packing) -> Tensor:
@@ -111,17 +115,24 @@ class Block(nn.Module):
     def forward(
         self, x: Tensor, v_first: Tensor | None, state: State | None, packing: Packing
     ) -> tuple[Tensor, Tensor, State]:
-        rate, lasts = self.dropout * self.training, upload(packing.offsets[1:] - 1, x.device)
-        update, values, wkv = self.att(first := self.ln1(x), v_first, state, packing)
-        x = add_with_dropout(x, update, rate)
-        x = add_with_dropout(x, self.ffn(second := self.ln2(x), state, packing), rate)
-        return x, values, State(first.detach()[lasts], wkv, second.detach()[lasts])
+        dropout = self.dropout if self.training else 0.0
+        last_positions = upload(packing.offsets[1:] - 1, x.device)
+        att_input = self.ln1(x)
+        update, v_first, wkv = self.att(att_input, v_first, state, packing)
+        x = add_with_dropout(x, update, dropout)
+        ffn_input = self.ln2(x)
+        x = add_with_dropout(x, self.ffn(ffn_input, state, packing), dropout)
+        new_state = State(
+            att_input.detach()[last_positions], wkv, ffn_input.detach()[last_positions]
+        )
+        return x, v_first, new_state
 
 
 class Rwkv(nn.Module):
     def __init__(self, config: ModelConfig, text_size: int, codebook: int) -> None:
         super().__init__()
-        width, self.end = config.width, codebook
+        width = config.width
+        self.end = codebook  # id of the end token
         self.text_embed = nn.Embedding(text_size, width)
         self.audio_embed = nn.Embedding(codebook + 1, width)
         for embedding in (self.text_embed, self.audio_embed):
@@ -131,22 +142,32 @@ class Rwkv(nn.Module):
         self.head = _linear(width, codebook + 1, 0.5 * max(1, math.sqrt((codebook + 1) / width)))
 
     def forward(
-        self, ids: Tensor, packing: Packing, wanted: Tensor, states: Sequence[State] | None = None
+        self,
+        ids: Tensor,
+        packing: Packing,
+        positions: Tensor,
+        states: Sequence[State] | None = None,
     ) -> tuple[Tensor, list[State]]:
-        """Logits at the `wanted` places alone, and the states after each sequence."""
-        x, after = self.features(ids, packing, wanted, states)
-        return self.head(x), after
+        """Logits (positions, codebook + 1) at `positions` only, and each block's final state."""
+        x, new_states = self.hidden_states(ids, packing, positions, states)
+        return self.head(x), new_states
 
-    def features(
-        self, ids: Tensor, packing: Packing, wanted: Tensor, states: Sequence[State] | None = None
+    def hidden_states(
+        self,
+        ids: Tensor,
+        packing: Packing,
+        positions: Tensor,
+        states: Sequence[State] | None = None,
     ) -> tuple[Tensor, list[State]]:
-        """Likewise, up to the head's input."""
+        """Like `forward`, but returns hidden states (positions, width) instead of logits."""
         audio, text = ids.clamp(max=self.end), (ids - self.end - 1).clamp(min=0)
         x = torch.where(ids[:, None] > self.end, self.text_embed(text), self.audio_embed(audio))
-        x, v_first, after = self.ln_in(x), None, []
+        x = self.ln_in(x)
+        v_first = None
+        new_states = []
         if self.training:
             x, packing = packing.rounded_up(x)
-        for at, block in enumerate(self.blocks):
-            x, v_first, state = block(x, v_first, states[at] if states else None, packing)
-            after.append(state)
-        return self.ln_out(x.index_select(0, wanted)), after
+        for layer, block in enumerate(self.blocks):
+            x, v_first, state = block(x, v_first, states[layer] if states else None, packing)
+            new_states.append(state)
+        return self.ln_out(x.index_select(0, positions)), new_states

@@ -35,12 +35,14 @@ from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.recipes.shared.symbol_synthesizer import limit_peak
 from trainloom.text.alphabet import Alphabet, describe_symbols
 
-SLOWEST, SPARE_SYMBOLS = 2, 8  # speech is capped at twice the usual time of a text so much longer
+# Generation is cut off at SLOWEST times the expected length of a text with SPARE_SYMBOLS more.
+SLOWEST = 2
+SPARE_SYMBOLS = 8
 
 
 class Item(NamedTuple):
     ids: np.ndarray
-    targets: np.ndarray  # of the last positions
+    targets: np.ndarray  # for the last len(targets) positions of `ids`
 
 
 class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
@@ -50,30 +52,34 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
 
     def __init__(self, config: RwkvTtsConfig, assets: Assets) -> None:
         self.vocabulary = from_asset(assets, VOCABULARY, Vocabulary)
-        self.alphabet, self._asked_stage = Alphabet(self.vocabulary.symbols), config.stage
-        # A model folder does not hold its stage, so that --init can go on to the next.
+        self.alphabet = Alphabet(self.vocabulary.symbols)
+        self._requested_stage = config.stage
+        # A model folder does not store its stage, so that --init can move on to the next stage.
         super().__init__(
             replace(config, stage="sft" if self.vocabulary.pace else "pretrain"), assets
         )
 
     @classmethod
     def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Assets:
-        before: Assets = {}
+        init_assets: Assets = {}
         if saved := initial_of_same_recipe([importers.import_model], config):
-            before = saved.assets
+            init_assets = saved.assets
             if (old := saved.settings["codec"]["name"]) != config.codec.name:
-                kept = "are dropped" if FITTED in (old, config.codec.name) else "fit only that one"
-                reporter.warn(f"The --init model learnt the codec {old}. Its audio weights {kept}.")
-        assets, size = {}, config.codec.size
+                fate = "are dropped" if FITTED in (old, config.codec.name) else "fit only that one"
+                reporter.warn(f"The --init model used the codec {old}. Its audio weights {fate}.")
+        assets = {}
+        size = config.codec.size
         if config.codec.name == FITTED:
             size = size or USUAL_SIZE
-            codec = FittedCodec.from_bytes(before[ASSET]) if ASSET in before else None
-            fits = codec and (codec.size, codec.frames) == (size, config.codec.frames)
-            assets[ASSET] = before[ASSET] if fits else fitted_codec(config, train, reporter)
-        known = from_asset(before, VOCABULARY, Vocabulary) if before else None
+            codec = FittedCodec.from_bytes(init_assets[ASSET]) if ASSET in init_assets else None
+            reusable = codec and (codec.size, codec.frames) == (size, config.codec.frames)
+            assets[ASSET] = (
+                init_assets[ASSET] if reusable else fitted_codec(config, train, reporter)
+            )
+        known = from_asset(init_assets, VOCABULARY, Vocabulary) if init_assets else None
         vocabulary = Vocabulary.fit(train, size or pretrained_codec(config).size, known)
-        if vocabulary.pace and (lacking := sorted({*config.speakers} - {*vocabulary.speakers})):
-            raise TrainloomError(f"The training data has no {abridge(lacking)}. Check --speakers.")
+        if vocabulary.pace and (missing := sorted({*config.speakers} - {*vocabulary.speakers})):
+            raise TrainloomError(f"The training data has no {abridge(missing)}. Check --speakers.")
         return assets | {VOCABULARY: to_asset(vocabulary)}
 
     @functools.cached_property
@@ -83,14 +89,14 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
                 raise TrainloomError("This model has no fitted codec. Drop --codec.name.")
             return FittedCodec.from_bytes(self.assets[ASSET])
         if ASSET in self.assets:
-            raise TrainloomError("This model has learnt its own fitted codec. Drop --codec.name.")
+            raise TrainloomError("This model has its own fitted codec. Drop --codec.name.")
         sized = replace(self.config.codec, size=self.vocabulary.codebook)
         codec = pretrained_codec(replace(self.config, codec=sized))
-        codec.decode(np.zeros(16, np.int64))  # so that a missing package shows now
+        codec.decode(np.zeros(16, np.int64))  # so that a missing package fails early
         return codec
 
     def check_fork(self, train: Split) -> None:
-        if self._asked_stage != self.config.stage:
+        if self._requested_stage != self.config.stage:
             raise TrainloomError(
                 "A fork keeps its parent's --stage. Use --init in place of --from."
             )
@@ -101,7 +107,7 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         facts = {"stage": self.config.stage, "codec": f"{codec}, {vocabulary.codebook:,} tokens"}
         try:
             facts["codec"] += f", {self.codec.rate:,} Hz"
-        except TrainloomError as error:  # ready tokens can be learnt without their codec
+        except TrainloomError as error:  # precomputed tokens can train without their codec
             facts["no samples"] = str(error)
         if vocabulary.pace:
             letters = [symbol for symbol in vocabulary.symbols if len(symbol.strip()) == 1]
@@ -114,38 +120,40 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         return Rwkv(self.config.model, rows, self.vocabulary.codebook)
 
     def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
-        """The official groups."""
+        """Learning-rate multiplier and whether to decay, as in the official RWKV-7 code."""
         return 2 if name.endswith("att.w0") else 1, name.endswith(".weight") and weight.ndim > 1
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        if assets.get(ASSET) != self.assets.get(ASSET):  # the same ids mean other sounds
+        if assets.get(ASSET) != self.assets.get(ASSET):  # the same ids mean different sounds
             weights = {
                 k: x for k, x in weights.items() if not k.startswith(("audio_embed", "head"))
             }
-        theirs = from_asset(assets, VOCABULARY, Vocabulary).symbols
-        return transfer_rows(weights, fresh, ["text_embed.weight"], theirs, self.vocabulary.symbols)
+        old_symbols = from_asset(assets, VOCABULARY, Vocabulary).symbols
+        return transfer_rows(
+            weights, fresh, ["text_embed.weight"], old_symbols, self.vocabulary.symbols
+        )
 
     def prompt(self, symbols: str, speaker: str | None) -> np.ndarray:
-        """The ids of a text. Unknown symbols and speakers are left out."""
+        """Ids of [speaker] <begin> text <end>. Unknown symbols and speakers are dropped."""
         ids = self.alphabet.ids
-        marks = [ids[mark] for mark in (speaker_symbol(speaker or ""), BEGIN) if mark in ids]
-        text = np.concatenate([marks, self.alphabet.encode(symbols), [ids[END]]])
+        prefix = [ids[mark] for mark in (speaker_symbol(speaker or ""), BEGIN) if mark in ids]
+        text = np.concatenate([prefix, self.alphabet.encode(symbols), [ids[END]]])
         return text + self.vocabulary.codebook + 1
 
-    def cap(self, symbols: str) -> int:
+    def max_tokens(self, symbols: str) -> int:
         return math.ceil(SLOWEST * (self.vocabulary.pace or 0) * (len(symbols) + SPARE_SYMBOLS))
 
     def tokens(self, utterance: Utterance, rng: np.random.Generator | None = None) -> np.ndarray:
-        """With `rng`, mels change their tempo and where tokens fall, so no two epochs are alike."""
+        """Audio token ids. With `rng`, mels get a random stretch and offset as augmentation."""
         encoded = utterance.encoded
         if encoded.ndim == 1:
             return encoded.astype(np.int64)
         if rng:
             tempo = 1 + self.config.loss.stretch * rng.uniform(-1, 1)
-            places = np.arange(-rng.integers(self.config.codec.frames), len(encoded) - 0.5, tempo)
-            encoded = encoded[places.round().clip(0).astype(int)]
+            frames = np.arange(-rng.integers(self.config.codec.frames), len(encoded) - 0.5, tempo)
+            encoded = encoded[frames.round().clip(0).astype(int)]
         return self.codec.tokens(encoded)
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
@@ -158,12 +166,13 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         return Item(np.append(text, tokens), np.append(tokens, self.vocabulary.codebook))
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        lengths, counts = (np.array([len(item[part]) for item in items]) for part in (0, 1))
-        wanted = np.arange(counts.sum()) + (lengths.cumsum() - counts.cumsum()).repeat(counts)
+        lengths = np.array([len(item.ids) for item in items])
+        counts = np.array([len(item.targets) for item in items])
+        positions = np.arange(counts.sum()) + (lengths.cumsum() - counts.cumsum()).repeat(counts)
         return {
             "ids": torch.from_numpy(np.concatenate([item.ids for item in items])),
             "lengths": lengths,
-            "wanted": torch.from_numpy(wanted),
+            "wanted": torch.from_numpy(positions),
             "targets": torch.from_numpy(np.concatenate([item.targets for item in items])),
             "target_counts": counts,
         }
@@ -174,49 +183,57 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(model, Rwkv)
         packing = Packing.of(batch["lengths"], batch["ids"].device)
-        filler = 0, rounding(len(batch["wanted"]))
-        x, _ = model.features(batch["ids"], packing, F.pad(batch["wanted"], filler))
-        targets, pull = F.pad(batch["targets"], filler, value=IGNORED), self.config.loss.l2wrap
-        return {"tokens": linear_cross_entropy(x, model.head.weight, None, targets, pull)}
+        padding = 0, rounding(len(batch["wanted"]))
+        hidden, _ = model.hidden_states(batch["ids"], packing, F.pad(batch["wanted"], padding))
+        targets = F.pad(batch["targets"], padding, value=IGNORED)
+        l2wrap = self.config.loss.l2wrap
+        return {"tokens": linear_cross_entropy(hidden, model.head.weight, None, targets, l2wrap)}
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[np.ndarray]:
-        """Each example's summed loss, right guesses and targets."""
+        """Per example: summed loss, number of correct predictions, and number of targets."""
         packing, targets = Packing.of(batch["lengths"], batch["ids"].device), batch["targets"]
         logits = model(batch["ids"], packing, batch["wanted"])[0].float()
         losses = F.cross_entropy(logits, targets, reduction="none")
         rows = torch.stack([losses, logits.argmax(1) == targets, torch.ones_like(losses)], 1).cpu()
-        return [own.sum(0).numpy() for own in rows.split(batch["target_counts"].tolist())]
+        return [example.sum(0).numpy() for example in rows.split(batch["target_counts"].tolist())]
 
     def score(self, records: Sequence[np.ndarray], split: Split) -> Scores:
-        loss, right, count = np.sum(records, 0, float).tolist()
+        loss, correct, count = np.sum(records, 0, float).tolist()
         outliers = list(self.unknowns(split))
-        return Scores({"loss": loss / count, "accuracy": right / count}, outliers=outliers)
+        return Scores({"loss": loss / count, "accuracy": correct / count}, outliers=outliers)
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
-        """In pretraining, the model goes on from the first half of each clip."""
+        """In pretraining, the model continues from the first half of each clip."""
         codec = None
         with contextlib.suppress(TrainloomError):  # the start-up summary has said why
             codec = self.codec
         if not codec:
             return {}
-        found, write = {}, TokenGenerator(model, self.config.sampling)
-        for number, one in enumerate(map(split.__getitem__, sample_indices(split)), 1):
-            real, rng = self.tokens(one), np.random.default_rng(0)
+        artifacts = {}
+        generate = TokenGenerator(model, self.config.sampling)
+        for number, utterance in enumerate(map(split.__getitem__, sample_indices(split)), 1):
+            reference = self.tokens(utterance)
+            rng = np.random.default_rng(0)
             if self.config.stage == "pretrain":
-                half = real[: -(-len(real) // 2)]
-                tokens = np.append(half, write([Request(half, len(half), rng)])[0].tokens)
+                half = reference[: -(-len(reference) // 2)]
+                generated = np.append(half, generate([Request(half, len(half), rng)])[0].tokens)
             else:
-                prompt = self.prompt(one.symbols, one.speaker)
-                tokens = write([Request(prompt, self.cap(one.symbols), rng)])[0].tokens
-                found[f"{number}.txt"] = one.clip.text.encode(errors="replace")
-            for name, own in {f"{number}.wav": tokens, f"{number}-codec.wav": real}.items():
-                found[name] = wav_bytes(limit_peak(codec.decode(own)), codec.rate)
-        return found
+                prompt = self.prompt(utterance.symbols, utterance.speaker)
+                generated = generate([Request(prompt, self.max_tokens(utterance.symbols), rng)])[
+                    0
+                ].tokens
+                artifacts[f"{number}.txt"] = utterance.clip.text.encode(errors="replace")
+            for name, tokens in {
+                f"{number}.wav": generated,
+                f"{number}-codec.wav": reference,
+            }.items():
+                artifacts[name] = wav_bytes(limit_peak(codec.decode(tokens)), codec.rate)
+        return artifacts
 
     def unknown(self, utterance: Utterance) -> str | None:
         if unknown := self.alphabet.unknown(utterance.symbols):
-            return f"the voice has no {abridge(unknown)}"
+            return f"the model has no symbol for {abridge(unknown)}"
         known = self.vocabulary.speakers
         if utterance.symbols and len(known) > 1 and utterance.speaker not in known:
-            return f"the voice has not learnt the speaker {utterance.speaker}"
+            return f"the model has not learnt the speaker {utterance.speaker}"
         return None

@@ -24,7 +24,7 @@ else:
 _SYNTHESIS = ("codec.name", "sampling")
 
 SPEC: "RecipeSpec[config.RwkvTtsConfig, recipe.RwkvTts]" = RecipeSpec(
-    description="a speech language model, from audio and transcripts or ready tokens",
+    description="a speech language model, from audio and transcripts or codec tokens",
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.RwkvTts),
     reader=Lazy(lambda: data.RwkvTtsReader),

@@ -1,4 +1,4 @@
-"""Ready tokens in parquet or JSON lines, copied once into memory-mapped arrays in the cache."""
+"""Precomputed tokens in parquet or JSON lines, cached once as memory-mapped arrays."""
 
 import contextlib
 import itertools
@@ -22,7 +22,7 @@ from trainloom.text.splits import split_named
 from trainloom.text.table import column_name
 
 TEXT_COLUMNS = ("text_normalized", "text")
-SNIFFED = 20  # files of a folder, and rows of each, that are searched for tokens
+MAX_SNIFFED = 20  # files of a folder, and rows of each, that are searched for tokens
 _VERSION = 1
 
 
@@ -36,17 +36,17 @@ class Row(NamedTuple):
 
 
 class Converted(NamedTuple):
-    tokens: Path  # int32, end to end
+    tokens: Path  # all rows' int32 tokens, concatenated
     rows: list[Row]
-    faults: list[tuple[int, str]]
+    bad_rows: list[tuple[int, str]]  # row number and reason
 
 
 def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Path]]:
-    """By split. It is empty if `path` holds something else, such as a corpus of audio."""
-    every = [path] if path.is_file() else list_files(path)
-    found: dict[Purpose, list[Path]] = {}
-    candidates = [file for file in every if is_records(file)]
-    if any(_has_tokens(file, config) for file in candidates[:SNIFFED]):
+    """Token files by split. Empty if `path` holds something else, such as an audio corpus."""
+    all_files = [path] if path.is_file() else list_files(path)
+    splits: dict[Purpose, list[Path]] = {}
+    candidates = [file for file in all_files if is_records(file)]
+    if any(_has_tokens(file, config) for file in candidates[:MAX_SNIFFED]):
         for file in candidates:
             if (
                 file.suffix != ".json"
@@ -54,12 +54,12 @@ def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Pat
                 or _mentions_tokens(file, config)
             ):
                 split = split_named(file.relative_to(path).parts) or "train"
-                found.setdefault(split, []).append(file)
-    return found
+                splits.setdefault(split, []).append(file)
+    return splits
 
 
 def _mentions_tokens(file: Path, config: TokenCorpusConfig) -> bool:
-    """A .json file can be rows of tokens, or describe the data set."""
+    """Tells a .json file of token rows from one that only describes the dataset."""
     with file.open("rb") as stream:
         return bool(
             re.search(
@@ -70,8 +70,8 @@ def _mentions_tokens(file: Path, config: TokenCorpusConfig) -> bool:
 
 def _has_tokens(file: Path, config: TokenCorpusConfig) -> bool:
     with contextlib.suppress(TrainloomError):
-        opening = itertools.islice(read_records(file, config.encoding), SNIFFED)
-        return any(column_name(config.token_column) in (fields or ()) for _, fields in opening)
+        first_rows = itertools.islice(read_records(file, config.encoding), MAX_SNIFFED)
+        return any(column_name(config.token_column) in (fields or ()) for _, fields in first_rows)
     return False
 
 
@@ -85,7 +85,7 @@ def convert(file: Path, config: TokenCorpusConfig, size: int) -> Converted:
 
 def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict[str, Any]:
     index: dict[str, Any] = {"rows": [], "faults": []}
-    texts = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
+    text_columns = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
     with files.atomically(path) as draft, draft.open("wb") as out:
         for number, fields in read_records(file, config.encoding):
             try:
@@ -94,15 +94,16 @@ def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict
                 if (column := column_name(config.token_column)) not in fields:
                     raise BadRow(f"it has no {column}, only {abridge(fields, 8)}. Add the tokens.")
                 tokens = as_tokens(fields[column], size)
-            except BadRow as fault:
-                index["faults"].append((number, str(fault)))
+            except BadRow as error:
+                index["faults"].append((number, str(error)))
                 continue
-            text, start = next((fields[name] for name in texts if name in fields), None), out.tell()
+            cell = next((fields[name] for name in text_columns if name in fields), None)
+            text = str(cell) if isinstance(cell, str | int) else None
+            start = out.tell() // tokens.itemsize
             out.write(tokens.tobytes())
-            said = str(text) if isinstance(text, str | int) else None
-            place = start // tokens.itemsize, out.tell() // tokens.itemsize
+            end = out.tell() // tokens.itemsize
             index["rows"].append(
-                (number, *place, digest(tokens.tolist()), said, speaker_of(fields))
+                (number, start, end, digest(tokens.tolist()), text, speaker_of(fields))
             )
         index["bytes"] = out.tell()
     files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
@@ -110,7 +111,7 @@ def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict
 
 
 def as_tokens(cell: Any, size: int) -> np.ndarray:
-    """From a list, a list of one list, or either of them written as a string."""
+    """Parse int32 token ids from a list, a list of one list, or either written as a string."""
     try:
         if isinstance(cell, str):
             spaced = cell.replace(",", " ").replace("[", " [ ").replace("]", " ] ").split()

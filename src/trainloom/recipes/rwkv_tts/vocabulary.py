@@ -1,4 +1,4 @@
-"""The text tokens of a model, and what else it takes from its data before step one."""
+"""The text vocabulary, speakers and length statistics, computed before training."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -17,31 +17,32 @@ def speaker_symbol(name: str) -> str:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    codebook: int
-    symbols: list[str]  # characters, and longer names for the marks and the speakers
-    speakers: list[str]  # a lone one has no symbol
-    pace: float | None  # audio tokens a symbol. None until the model has learnt from text.
-    longest: int  # characters that nearly all transcripts stayed within
+    codebook: int  # number of audio tokens
+    symbols: list[str]  # characters, special tokens and speaker tokens
+    speakers: list[str]  # a single speaker has no token
+    pace: float | None  # audio tokens per symbol. None until the model has trained on text.
+    longest: int  # 0.99 quantile of the transcript lengths, in characters
 
     @classmethod
-    def fit(cls, train: Split, codebook: int, before: "Vocabulary | None") -> "Vocabulary":
-        """What came `before` keeps its places, and is added to."""
-        before = before or cls(codebook, [BEGIN, END, " "], [], None, 0)
+    def fit(cls, train: Split, codebook: int, previous: "Vocabulary | None") -> "Vocabulary":
+        """Extends `previous`, if any, keeping its ids."""
+        previous = previous or cls(codebook, [BEGIN, END, " "], [], None, 0)
         seen, names, sizes = set[str](), set[str](), []
-        for one in map(train.__getitem__, range(len(train))):
-            seen.update(one.symbols)
-            names.add(one.speaker)
-            sizes.append((len(one.symbols), len(one.clip.text)))
+        for utterance in map(train.__getitem__, range(len(train))):
+            seen.update(utterance.symbols)
+            names.add(utterance.speaker)
+            sizes.append((len(utterance.symbols), len(utterance.clip.text)))
         if not seen:
-            return dataclasses.replace(before, codebook=codebook, pace=None)
-        kept = [name for name in before.speakers if speaker_symbol(name) in before.symbols]
+            return dataclasses.replace(previous, codebook=codebook, pace=None)
+        kept = [name for name in previous.speakers if speaker_symbol(name) in previous.symbols]
         speakers = [*kept, *sorted(names - set(kept))]
-        seen.update(map(speaker_symbol, speakers * (len(speakers) > 1)))
-        symbols, characters = np.array(sizes).T
+        if len(speakers) > 1:
+            seen.update(map(speaker_symbol, speakers))
+        symbol_counts, text_lengths = np.array(sizes).T
         return cls(
             codebook,
-            [*before.symbols, *sorted(seen - set(before.symbols))],
+            [*previous.symbols, *sorted(seen - set(previous.symbols))],
             speakers,
-            float(train.lengths.sum(dtype=float) / symbols.sum() - 1),
-            int(np.quantile(characters, 0.99)),
+            float(train.lengths.sum(dtype=float) / symbol_counts.sum() - 1),
+            int(np.quantile(text_lengths, 0.99)),
         )

@@ -1,4 +1,4 @@
-"""Made-up corpora for the demos, read by espeak-ng."""
+"""Synthetic corpora for the demos, spoken by espeak-ng."""
 
 import itertools
 import random
@@ -23,23 +23,24 @@ _SLOTS = (
 
 
 def synthetic_sentences(count: int, slots: slice = slice(None)) -> list[str]:
-    """Different sentences, or parts of them: the same ones each time."""
-    every = itertools.product(*(slot.split(", ") for slot in _SLOTS[slots]))
-    return random.Random(0).sample([*map(" ".join, every)], count)
+    """`count` distinct sentences, the same on every call. `slots` selects a part of each."""
+    combinations = itertools.product(*(slot.split(", ") for slot in _SLOTS[slots]))
+    return random.Random(0).sample([*map(" ".join, combinations)], count)
 
 
 def write_corpus(
     folder: Path, sentences: Sequence[str], reporter: Reporter, varied: bool = True
 ) -> None:
-    """Write an audio folder in all of `VOICES`, unless an earlier demo has."""
+    """Write an audio folder spoken by `VOICES`, unless it exists. `varied` randomises prosody."""
     if folder.exists():
         return
-    rng, rows = random.Random(folder.name), ["file_name,text,speaker\n"]
+    rng = random.Random(folder.name)
+    rows = ["file_name,text,speaker\n"]
     with files.atomically(folder) as draft, reporter.task("Speaking", len(sentences)) as advance:
         draft.mkdir()
         for index, text in enumerate(sentences):
-            voice, pace, pitch = rng.choice(VOICES), rng.randint(150, 190), rng.randint(35, 65)
-            samples, rate = speak(text, voice, *((pace, pitch) if varied else (170, 50)))
+            voice, speed, pitch = rng.choice(VOICES), rng.randint(150, 190), rng.randint(35, 65)
+            samples, rate = speak(text, voice, *((speed, pitch) if varied else (170, 50)))
             soundfile.write(draft / f"{index}.wav", samples, rate)
             rows.append(f"{index}.wav,{text},voice{VOICES.index(voice) + 1}\n")
             advance(index + 1, "")

@@ -1,4 +1,4 @@
-"""What the recipes for speech share: a model that knows only some symbols and speakers."""
+"""Base class for speech recipes, whose models know a fixed set of symbols and speakers."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -13,13 +13,15 @@ from trainloom.errors import TrainloomError
 class SpeechRecipe(Recipe[C]):
     @abstractmethod
     def unknown(self, example: Any) -> str | None:
-        """Why the assets cannot represent this example, if they cannot."""
+        """Why the assets cannot represent this example, or None if they can."""
 
     def unknowns(self, split: Split) -> Iterator[dict[str, str]]:
         for index in range(len(split)):
-            if why := self.unknown(split[index]):
-                yield {"where": split.name(index), "why": f"{why}."}
+            if reason := self.unknown(split[index]):
+                yield {"where": split.name(index), "why": f"{reason}."}
 
     def check_fork(self, train: Split) -> None:
-        for one in self.unknowns(train):
-            raise TrainloomError(f"{one['where']}: {one['why']} Use --init in place of --from.")
+        for problem in self.unknowns(train):
+            raise TrainloomError(
+                f"{problem['where']}: {problem['why']} Use --init in place of --from."
+            )

@@ -22,7 +22,7 @@ class SymbolSynthesizer(Synthesizer[R, M]):
     alphabet: Alphabet
 
     def split(self, lines: Sequence[str]) -> list[str]:
-        """The symbols of each part. Whatever cannot be spoken is reported."""
+        """Split text into pieces and return each one's symbols. Warns about anything dropped."""
         self.language = (self.text_config.phonemes or "en").partition("-")[0]
         parts = super().split(lines)
         word_lists = [symbols_of(part, self.text_config).split() for part in parts]
@@ -30,7 +30,7 @@ class SymbolSynthesizer(Synthesizer[R, M]):
         if not any(map(has_words, words)):
             raise TrainloomError(NO_WORDS)
         problems = self._unspoken_numbers(parts) + self._unknown_symbols(words)
-        texts = (" ".join(filter(None, map(self._known_part, part))) for part in word_lists)
+        texts = (" ".join(filter(None, map(self._drop_unknown, part))) for part in word_lists)
         if not (speakable := list(filter(has_words, texts))):
             raise TrainloomError("\n".join(["Nothing of the text can be said.", *problems]))
         for problem in problems:
@@ -57,26 +57,28 @@ class SymbolSynthesizer(Synthesizer[R, M]):
         names = abridge(map(character_checks.describe, self.alphabet.unknown("".join(affected))), 6)
         return [f"The model has not learnt {names}. They are left out of: {abridge(affected, 12)}"]
 
-    def _known_part(self, word: str) -> str:
-        """A word that loses all its letters loses its inner marks too, as 3.5 does its point."""
+    def _drop_unknown(self, word: str) -> str:
+        """Drop unknown symbols. If no letter remains, inner marks go too (the point of 3.5)."""
         kept = self.alphabet.decode(self.alphabet.encode(word))
-        return kept if has_words(kept) or kept == word else word[-1] * kept.endswith(word[-1])
+        if has_words(kept) or kept == word:
+            return kept
+        return word[-1] if kept.endswith(word[-1]) else ""
 
 
 def limit_peak(samples: np.ndarray) -> np.ndarray:
-    """Scaled down, if it would clip."""
+    """Scale a waveform down to a peak of 1 if it would clip."""
     return samples / np.abs(samples).max(initial=1)
 
 
 def recording_of(clip: Clip) -> Audio | None:
-    """None for an example that was given as tokens."""
+    """The clip's original audio, or None for a pre-tokenized example."""
     if not clip.audio:
         return None
     return read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
 
 
 def read_reference(path: Path, rate: int, seconds: float) -> np.ndarray:
-    """A --voice recording, read until it is longer than `seconds`."""
+    """Samples of a --voice recording. Reading stops at the first block past `seconds`."""
     samples = np.zeros(0, np.float32)
     try:
         for block in stream_audio(path, rate):
