@@ -10,23 +10,27 @@ PATTERNS = [Pattern(2), Pattern(2, 5, 100.0), Pattern(1, 17, 1e4), Pattern(2, No
 
 
 def reference(qkv, packing, pattern):
-    """Each sequence alone, from the definition."""
+    """Attention from its definition, one sequence at a time."""
     results = []
-    for own in packing.split(qkv):
-        q, k, v = own.unflatten(1, (3, pattern.heads, -1)).permute(1, 2, 0, 3)
-        size, place = q.shape[2], torch.arange(len(own))
+    for sequence in packing.split(qkv):
+        q, k, v = sequence.unflatten(1, (3, pattern.heads, -1)).permute(1, 2, 0, 3)
+        head_dim, positions = q.shape[2], torch.arange(len(sequence))
         if pattern.theta:
-            angles = place[:, None] * pattern.theta ** (-torch.arange(0, size, 2).double() / size)
+            angles = positions[:, None] * pattern.theta ** (
+                -torch.arange(0, head_dim, 2).double() / head_dim
+            )
             q, k = (torch.complex(*x.chunk(2, 2)) * (1j * angles).exp() for x in (q, k))
-        scores = (q @ k.mT.conj()).real / size**0.5
-        far = (place - place[:, None]).abs() > (pattern.reach or len(own))
-        results.append((scores.masked_fill(far, -torch.inf).softmax(2) @ v).transpose(0, 1))
+        scores = (q @ k.mT.conj()).real / head_dim**0.5
+        outside_window = (positions - positions[:, None]).abs() > (pattern.reach or len(sequence))
+        results.append(
+            (scores.masked_fill(outside_window, -torch.inf).softmax(2) @ v).transpose(0, 1)
+        )
     return torch.cat(results).flatten(1)
 
 
-def both_ways(form, qkv, dy, *args):
+def output_and_grads(implementation, qkv, dy, *args):
     qkv = qkv.clone().requires_grad_()
-    y = form(qkv, Packing.of(LENGTHS, qkv.device), *args)
+    y = implementation(qkv, Packing.of(LENGTHS, qkv.device), *args)
     return [x.detach().cpu().double() for x in (y, *torch.autograd.grad(y, qkv, dy.to(y)))]
 
 
@@ -37,16 +41,16 @@ def inputs():
 
 
 @pytest.mark.parametrize("pattern", PATTERNS, ids=str)
-@pytest.mark.parametrize("form", [attend, attend_padded])
+@pytest.mark.parametrize("implementation", [attend, attend_padded])
 @pytest.mark.parametrize(
-    ("dtype", "error"),
+    ("dtype", "tolerance"),
     [(torch.float32, 2e-5), pytest.param(torch.bfloat16, 5e-2, marks=pytest.mark.full)],
 )
-def test_equals_each_sequence_alone(form, pattern, dtype, error, inputs, device):
+def test_equals_per_sequence_attention(implementation, pattern, dtype, tolerance, inputs, device):
     qkv, dy = inputs
-    expected = both_ways(reference, qkv.double(), dy, pattern)
-    found = both_ways(form, qkv.to(device, dtype), dy, pattern)
-    torch.testing.assert_close(found, expected, atol=error, rtol=error)
+    expected = output_and_grads(reference, qkv.double(), dy, pattern)
+    actual = output_and_grads(implementation, qkv.to(device, dtype), dy, pattern)
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
 
 
 def test_dropout_keeps_the_mean_and_the_backward_pass_uses_its_mask(inputs):
@@ -59,7 +63,7 @@ def test_dropout_keeps_the_mean_and_the_backward_pass_uses_its_mask(inputs):
     plain = attend(qkv, packing, PATTERNS[1])
     assert (dropped(qkv) - plain).abs().mean() > 0.1
     assert (sum(dropped(qkv, seed) for seed in range(300)) / 300 - plain).abs().mean() < 0.02
-    grad = both_ways(lambda x, _: dropped(x), qkv, dy)[1].float()
+    grad = output_and_grads(lambda x, _: dropped(x), qkv, dy)[1].float()
     step = 0.01 * grad.sign()
     change = ((dropped(qkv + step) - dropped(qkv - step)) * dy).sum() / 2
     assert float(change) == pytest.approx(float((grad * step).sum()), rel=2e-3)

@@ -13,9 +13,9 @@ CPU = torch.device("cpu")
 
 def compare(logits, lengths, labels, device=CPU):
     results = []
-    for form, x in ((ctc_loss, logits.to(device)), (ctc_reference, logits.double())):
+    for implementation, x in ((ctc_loss, logits.to(device)), (ctc_reference, logits.double())):
         x = x.detach().requires_grad_()
-        loss = form(x, Packing.of(np.array(lengths), x.device), labels)
+        loss = implementation(x, Packing.of(np.array(lengths), x.device), labels)
         (grad,) = torch.autograd.grad(loss, x, torch.arange(1, len(labels) + 1).to(loss))
         results.append((loss.cpu().float(), grad.cpu().float()))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-5)
@@ -30,16 +30,17 @@ def compare(logits, lengths, labels, device=CPU):
     sharpness=st.sampled_from([0.0, 1.0, 10.0, 300.0]),
 )
 def test_equals_pytorch(clips, sharpness):
-    labels = [np.array(one, np.int64) for one, _ in clips]
+    labels = [np.array(sequence, np.int64) for sequence, _ in clips]
     lengths = [
-        max(frames_needed(one) + spare, 1) for one, (_, spare) in zip(labels, clips, strict=True)
+        max(frames_needed(sequence) + extra_frames, 1)
+        for sequence, (_, extra_frames) in zip(labels, clips, strict=True)
     ]
     torch.manual_seed(0)
     compare(sharpness * torch.randn(sum(lengths), 5), lengths, labels)
 
 
 @pytest.mark.parametrize("blank_bias", [0.0, 6.0, 30.0])
-def test_long_clip_that_the_model_hears_as_silence(blank_bias):
+def test_long_clip_with_mostly_blank_predictions(blank_bias):
     torch.manual_seed(0)
     logits = torch.randn(800, 30)
     logits[:, 0] += blank_bias

@@ -10,40 +10,42 @@ from trainloom.ops.packing import Packing
 CPU = torch.device("cpu")
 
 
-def outputs(form, lengths, channels, taps, dilation, dtype, device=CPU):
+def outputs(implementation, lengths, channels, kernel_size, dilation, dtype, device=CPU):
     """Values are exact in bfloat16, so that every dtype starts from the same numbers."""
     torch.manual_seed(0)
     x, upstream = torch.randn(2, sum(lengths), channels).bfloat16().to(device, dtype)
-    weight = torch.randn(channels, 1, taps).bfloat16().to(device, dtype).requires_grad_()
-    y = form(x.requires_grad_(), weight, Packing.of(np.array(lengths), device), dilation)
+    weight = torch.randn(channels, 1, kernel_size).bfloat16().to(device, dtype).requires_grad_()
+    y = implementation(x.requires_grad_(), weight, Packing.of(np.array(lengths), device), dilation)
     return [t.cpu().double() for t in (y, *torch.autograd.grad(y, (x, weight), upstream))]
 
 
 @given(
     lengths=st.lists(st.integers(1, 70), min_size=1, max_size=5),
     channels=st.sampled_from([5, 16, 48]),
-    taps=st.sampled_from([1, 3, 7, 33, 87]),
+    kernel_size=st.sampled_from([1, 3, 7, 33, 87]),
     dilation=st.integers(1, 3),
 )
-def test_every_form_equals_the_reference(lengths, channels, taps, dilation):
-    case = lengths, channels, taps, dilation
+def test_every_implementation_equals_the_reference(lengths, channels, kernel_size, dilation):
+    case = lengths, channels, kernel_size, dilation
     expected = outputs(depthwise_reference, *case, torch.float64)
-    for form in (depthwise_conv, depthwise_portable):
-        torch.testing.assert_close(outputs(form, *case, torch.float32), expected, atol=1e-4, rtol=0)
+    for implementation in (depthwise_conv, depthwise_portable):
+        torch.testing.assert_close(
+            outputs(implementation, *case, torch.float32), expected, atol=1e-4, rtol=0
+        )
 
 
 def test_on_each_device(device):
     case = [40, 1, 23], 32, 9, 2
     expected = outputs(depthwise_reference, *case, torch.float64)
-    got = outputs(depthwise_conv, *case, torch.float32, device)
-    torch.testing.assert_close(got, expected, atol=1e-3, rtol=1e-3)
+    actual = outputs(depthwise_conv, *case, torch.float32, device)
+    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)
 
 
 def test_bfloat16_is_the_rounded_float32_result():
     case = [40, 1, 23], 32, 33, 1
     expected = [t.bfloat16().double() for t in outputs(depthwise_conv, *case, torch.float32)]
-    got = outputs(depthwise_conv, *case, torch.bfloat16)
-    torch.testing.assert_close(got, expected, atol=0, rtol=0)
+    actual = outputs(depthwise_conv, *case, torch.bfloat16)
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

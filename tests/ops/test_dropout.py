@@ -6,7 +6,7 @@ from trainloom.ops.dropout import add_with_dropout
 
 @pytest.mark.parametrize("rate", [0.0, 0.1, 0.5])
 @pytest.mark.parametrize("channels", [9, 16])
-def test_drops_the_given_share_and_keeps_the_mean(rate, channels, device):
+def test_drops_at_the_given_rate_and_keeps_the_mean(rate, channels, device):
     torch.manual_seed(0)
     update = torch.ones(40_001, channels, device=device, requires_grad=True)
     y = add_with_dropout(torch.full_like(update, 2), update, rate) - 2

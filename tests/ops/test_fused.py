@@ -1,4 +1,4 @@
-"""The kernels of the default recogniser's block equal their references."""
+"""The kernels of the default ASR model's block equal their references."""
 
 import numpy as np
 import pytest
@@ -12,33 +12,35 @@ TOLERANCES = {torch.float32: 2e-6, torch.bfloat16: 1e-2}
 
 
 def with_gradients(function, *inputs):
-    inputs = [one.detach().requires_grad_() for one in inputs]
+    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     y = function(*inputs)
     upstream = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).bfloat16()
     return y, *torch.autograd.grad(y, inputs, upstream.to(y))
 
 
 def assert_near(results, references, tolerance):
-    for got, expected in zip(results, references, strict=True):
-        assert (got.cpu().double() - expected).abs().max() <= tolerance * expected.abs().max()
+    for actual, expected in zip(results, references, strict=True):
+        assert (actual.cpu().double() - expected).abs().max() <= tolerance * expected.abs().max()
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize(("channels", "taps"), [(16, 1), (48, 7), (32, 15), (5, 3)])
-def test_gate(device, dtype, channels, taps):
+@pytest.mark.parametrize(("channels", "kernel_size"), [(16, 1), (48, 7), (32, 15), (5, 3)])
+def test_gate(device, dtype, channels, kernel_size):
     torch.manual_seed(0)
     lengths = np.array([1, 70, 2, 131, 5])
     x = (3 * torch.randn(lengths.sum(), 2 * channels)).to(dtype)
-    weight, bias = torch.randn(channels, 1, taps), torch.randn(2, channels)
-    here, on_cpu = Packing.of(lengths, device), Packing.of(lengths, torch.device("cpu"))
+    weight, bias = torch.randn(channels, 1, kernel_size), torch.randn(2, channels)
+    packing, cpu_packing = Packing.of(lengths, device), Packing.of(lengths, torch.device("cpu"))
 
-    def ours(*inputs):
+    def fused(*inputs):
         with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
-            return conv_gate(*(one.to(device) for one in inputs), here)
+            return conv_gate(*(tensor.to(device) for tensor in inputs), packing)
 
-    exact = [one.double() for one in (x, weight, bias)]
-    expected = with_gradients(lambda *inputs: conv_gate_reference(*inputs, on_cpu), *exact)
-    assert_near(with_gradients(ours, x, weight, bias), expected, 2 * TOLERANCES[dtype])
+    float64_inputs = [tensor.double() for tensor in (x, weight, bias)]
+    expected = with_gradients(
+        lambda *inputs: conv_gate_reference(*inputs, cpu_packing), *float64_inputs
+    )
+    assert_near(with_gradients(fused, x, weight, bias), expected, 2 * TOLERANCES[dtype])
 
 
 def test_gate_at_extreme_values():
@@ -54,11 +56,11 @@ def test_norm(device, dtype, channels):
     torch.manual_seed(0)
     x = torch.randn(37, channels) * torch.logspace(-2, 3, 37)[:, None]
 
-    def ours(x):
+    def fused(x):
         with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
             return rms_norm(x.to(device))
 
-    assert ours(x).dtype == dtype
-    assert not ours(torch.zeros(1, channels)).any()
+    assert fused(x).dtype == dtype
+    assert not fused(torch.zeros(1, channels)).any()
     expected = with_gradients(rms_norm_reference, x.double())
-    assert_near(with_gradients(ours, x), expected, TOLERANCES[dtype])
+    assert_near(with_gradients(fused, x), expected, TOLERANCES[dtype])

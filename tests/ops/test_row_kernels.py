@@ -17,24 +17,24 @@ ROWS = 70  # more than one chunk
 
 @pytest.fixture(params=[torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.full)])
 def check(request, device):
-    """`ours` runs on the device, and `reference` on the CPU in float64."""
+    """`fused` runs on the device, and `reference` on the CPU in float64."""
     dtype = request.param
     torch.manual_seed(0)
 
-    def results(form, tensors):
+    def results(implementation, tensors):
         tensors = [x.clone().requires_grad_() for x in tensors]
-        y = form(*tensors)
-        y = y if torch.is_tensor(y) else torch.stack([one.to(y[0]) for one in y])
+        y = implementation(*tensors)
+        y = y if torch.is_tensor(y) else torch.stack([output.to(y[0]) for output in y])
         upstream = torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).bfloat16()
         return y, *torch.autograd.grad(y, tensors, upstream.to(y))
 
-    def run(ours, reference, inputs, weights=()):
-        given = [*(x.to(dtype) for x in inputs), *weights]
+    def run(fused, reference, inputs, weights=()):
+        args = [*(x.to(dtype) for x in inputs), *weights]
         with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
-            found = results(ours, [x.to(device) for x in given])
-        expected = results(reference, [x.double() for x in given])
-        for got, right in zip(found, expected, strict=True):
-            error = (got.cpu().double() - right).abs().max() / right.abs().max()
+            actual = results(fused, [x.to(device) for x in args])
+        expected = results(reference, [x.double() for x in args])
+        for result, target in zip(actual, expected, strict=True):
+            error = (result.cpu().double() - target).abs().max() / target.abs().max()
             assert error < (1e-5 if dtype == torch.float32 else 3e-2)
 
     return run
@@ -52,32 +52,34 @@ def test_activations(check):
 
 @pytest.mark.parametrize("sequences", [1, 2])
 def test_rotation(check, sequences):
-    turns = rotary.rotary_angles(torch.randint(500, (sequences, ROWS)), 16, 100.0)
+    angles = rotary.rotary_angles(torch.randint(500, (sequences, ROWS)), 16, 100.0)
     check(
-        lambda x: rotary.rotate(x, turns.to(x.device)),
-        lambda x: rotary.rotate_reference(x, turns),
+        lambda x: rotary.rotate(x, angles.to(x.device)),
+        lambda x: rotary.rotate_reference(x, angles),
         [torch.randn(2, ROWS, 48)],
     )
 
 
 def test_token_shift(check):
-    def of(form):
+    def wrap(implementation):
         lengths = np.array([1, 63, 2, 4])
-        return lambda x, *shares: form(x, shares, None, Packing.of(lengths, x.device))
+        return lambda x, *ratios: implementation(x, ratios, None, Packing.of(lengths, x.device))
 
-    given = [torch.randn(ROWS, 32)], torch.rand(3, 32)
-    check(of(shift.shift_mixes), of(shift.shift_mixes_reference), *given)
+    tensors = [torch.randn(ROWS, 32)], torch.rand(3, 32)
+    check(wrap(shift.shift_mixes), wrap(shift.shift_mixes_reference), *tensors)
 
 
 @pytest.mark.parametrize(
-    ("name", "inputs", "weights"), [("wkv_inputs", 3, 4), ("wkv_output", 5, 3)]
+    ("name", "num_inputs", "num_weights"), [("wkv_inputs", 3, 4), ("wkv_output", 5, 3)]
 )
-def test_around_wkv7(check, name, inputs, weights):
-    def of(form):
-        return lambda *given: getattr(time_mix, form)(given[:inputs], given[inputs:])
+def test_around_wkv7(check, name, num_inputs, num_weights):
+    def wrap(function_name):
+        return lambda *tensors: getattr(time_mix, function_name)(
+            tensors[:num_inputs], tensors[num_inputs:]
+        )
 
-    given = torch.randn(inputs, ROWS, 128), torch.randn(weights, 128)
-    check(of(name), of(f"{name}_reference"), *given)
+    tensors = torch.randn(num_inputs, ROWS, 128), torch.randn(num_weights, 128)
+    check(wrap(name), wrap(f"{name}_reference"), *tensors)
 
 
 @pytest.mark.parametrize("mask", [None, (2, 1, 1, 21), (2, 1, 9, 21)])
@@ -85,11 +87,11 @@ def test_masked_attention(check, mask):
     if mask:
         mask = (torch.rand(mask) < 0.5).index_fill(3, torch.tensor(20), True)
 
-    def of(form):
-        return lambda q, k, v: form(q, k, v, None if mask is None else mask.to(q.device))
+    def wrap(implementation):
+        return lambda q, k, v: implementation(q, k, v, None if mask is None else mask.to(q.device))
 
-    given = torch.randn(2, 3, 9, 32), *torch.randn(2, 2, 3, 21, 32)
-    check(of(attend_masked), of(F.scaled_dot_product_attention), given)
+    tensors = torch.randn(2, 3, 9, 32), *torch.randn(2, 2, 3, 21, 32)
+    check(wrap(attend_masked), wrap(F.scaled_dot_product_attention), tensors)
 
 
 @pytest.mark.parametrize(("shape", "relu"), [((ROWS, 32), True), ((4, 6, 10, 8), False)])
@@ -97,15 +99,17 @@ def test_batch_norm_and_its_statistics(check, shape, relu):
     modules = [(nn.BatchNorm1d if len(shape) == 2 else nn.BatchNorm2d)(shape[-1])]
     modules.append(copy.deepcopy(modules[0]).double())
 
-    def of(form, module):
-        def run(x, plus, weight, bias):
+    def wrap(implementation, module):
+        def run(x, residual, weight, bias):
             del module.to(x.device).weight, module.bias
             module.weight, module.bias = weight, bias
-            return form(module, x.movedim(-1, 1), plus.movedim(-1, 1), relu)
+            return implementation(module, x.movedim(-1, 1), residual.movedim(-1, 1), relu)
 
         return run
 
-    forms = map(of, (batch_norm.batch_norm, batch_norm.batch_norm_reference), modules)
-    check(*forms, [5 + torch.randn(shape), torch.randn(shape)], torch.randn(2, shape[-1]))
-    found, expected = ({k: x.cpu().float() for k, x in one.named_buffers()} for one in modules)
-    torch.testing.assert_close(found, expected)
+    implementations = map(wrap, (batch_norm.batch_norm, batch_norm.batch_norm_reference), modules)
+    check(*implementations, [5 + torch.randn(shape), torch.randn(shape)], torch.randn(2, shape[-1]))
+    actual, expected = (
+        {k: x.cpu().float() for k, x in module.named_buffers()} for module in modules
+    )
+    torch.testing.assert_close(actual, expected)

@@ -8,8 +8,10 @@ from trainloom.ops.packing import Packing
 
 
 class Depthwise(nn.Conv1d):
-    def __init__(self, channels: int, taps: int, dilation: int = 1) -> None:
-        super().__init__(channels, channels, taps, dilation=dilation, groups=channels, bias=False)
+    def __init__(self, channels: int, kernel_size: int, dilation: int = 1) -> None:
+        super().__init__(
+            channels, channels, kernel_size, dilation=dilation, groups=channels, bias=False
+        )
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:  # type: ignore[override]
         return depthwise_conv(x, self.weight, packing, self.dilation[0])
@@ -18,8 +20,8 @@ class Depthwise(nn.Conv1d):
 class Pointwise(nn.Conv1d):
     """A 1x1 convolution, which on packed frames is one matrix product."""
 
-    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
-        super().__init__(inputs, outputs, 1, bias=bias)
+    def __init__(self, in_channels: int, out_channels: int, bias: bool = False) -> None:
+        super().__init__(in_channels, out_channels, 1, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.squeeze(2), self.bias)

@@ -10,16 +10,16 @@ from trainloom.ops.packing import Packing
 
 
 class GatedBlock(nn.Module):
-    def __init__(self, width: int, taps: int, dropout: float) -> None:
+    def __init__(self, width: int, kernel_size: int, dropout: float) -> None:
         super().__init__()
         self.dropout = float(dropout)
         self.up = NormedLinear(width, 2 * width, bias=False)
-        self.taps = nn.Parameter(torch.randn(width, 1, taps) * 0.5 / taps**0.5)
+        self.taps = nn.Parameter(torch.randn(width, 1, kernel_size) * 0.5 / kernel_size**0.5)
         self.bias = nn.Parameter(torch.zeros(2 * width))
         self.down = nn.Linear(width, width, bias=False)
-        # The block starts as the identity, and its kernels as a blur of their own frame.
+        # The block starts as the identity, and its kernels with extra weight on the centre tap.
         nn.init.zeros_(self.down.weight)
-        self.taps.data[..., taps // 2] += 0.5
+        self.taps.data[..., kernel_size // 2] += 0.5
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         gated = conv_gate(self.up(x), self.taps, self.bias.view(2, -1), packing)

@@ -8,11 +8,11 @@ from trainloom.ops.norm import rms_norm
 
 
 class NormedLinear(nn.Linear):
-    """RMS norm, then a linear map. The gain scales the weights, sparing a pass over the frames."""
+    """RMSNorm, then a linear layer. Folding the gain into the weights saves a pass over `x`."""
 
-    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__(inputs, outputs, bias)
-        self.gain = nn.Parameter(torch.ones(inputs))
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__(in_features, out_features, bias)
+        self.gain = nn.Parameter(torch.ones(in_features))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(rms_norm(x), self.weight * self.gain, self.bias)

@@ -1,4 +1,4 @@
-"""Linear layers that can be adapted at low rank, and held in a narrower type than their input."""
+"""Linear layers with optional LoRA adapters. Weights may have lower precision than the input."""
 
 from collections.abc import Mapping
 
@@ -8,19 +8,19 @@ from torch import Tensor, nn
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """In the weight's type, unless autocast chooses one."""
+    """`F.linear` in the weight's dtype, unless autocast is on."""
     if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
         x = x.to(weight.dtype)
     return F.linear(x, weight, bias)
 
 
 class Lora(nn.Module):
-    """Adds `up @ down` to a matrix, unscaled, as where alpha equals the rank."""
+    """The low-rank update `up @ down`. It is unscaled, which equals alpha = rank."""
 
-    def __init__(self, inputs: int, outputs: int, rank: int) -> None:
+    def __init__(self, in_features: int, out_features: int, rank: int) -> None:
         super().__init__()
-        self.down = nn.Parameter(torch.empty(rank, inputs))
-        self.up = nn.Parameter(torch.empty(outputs, rank))
+        self.down = nn.Parameter(torch.empty(rank, in_features))
+        self.up = nn.Parameter(torch.empty(out_features, rank))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -32,9 +32,11 @@ class Lora(nn.Module):
 
 
 class Linear(nn.Linear):
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, rank: int = 0) -> None:
-        super().__init__(inputs, outputs, bias)
-        self.lora = Lora(inputs, outputs, rank) if rank else None
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, rank: int = 0
+    ) -> None:
+        super().__init__(in_features, out_features, bias)
+        self.lora = Lora(in_features, out_features, rank) if rank else None
 
     def forward(self, x: Tensor) -> Tensor:
         y = linear(x, self.weight, self.bias)
@@ -42,10 +44,10 @@ class Linear(nn.Linear):
 
 
 def merged(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Without adapters. Their matrices come back in fp32, as bf16 would round most of it away."""
-    plain = {name: weight for name, weight in weights.items() if ".lora." not in name}
+    """Merge the adapters into their weights, in fp32: bf16 would round most of the update away."""
+    base = {name: weight for name, weight in weights.items() if ".lora." not in name}
     for name in weights:
-        if (owner := name.removesuffix("lora.up")) != name:
-            change = weights[name].float() @ weights[owner + "lora.down"].float()
-            plain[owner + "weight"] = change.add_(plain[owner + "weight"])
-    return plain
+        if (prefix := name.removesuffix("lora.up")) != name:
+            delta = weights[name].float() @ weights[prefix + "lora.down"].float()
+            base[prefix + "weight"] = delta.add_(base[prefix + "weight"])
+    return base

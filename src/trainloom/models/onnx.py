@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     import onnx
 
 OPSET = 18
-MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
 def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], free: Sequence[str]
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], dynamic: Sequence[str]
 ) -> "onnx.ModelProto":
-    """The inputs and outputs named in `free` may have any length along their first axis."""
+    """The inputs and outputs named in `dynamic` may have any length along their first axis."""
     onnx = import_optional("onnx", "Exporting")
-    if (size := sum(x.nbytes for x in module.state_dict().values())) > MOST_BYTES:
+    if (size := sum(x.nbytes for x in module.state_dict().values())) > MAX_BYTES:
         raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
     buffer = io.BytesIO()
     with warnings.catch_warnings():
@@ -33,7 +33,7 @@ def trace(
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: [0] for name in free},
+            dynamic_axes={name: [0] for name in dynamic},
             opset_version=OPSET,
             dynamo=False,
         )

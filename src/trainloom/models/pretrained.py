@@ -1,4 +1,4 @@
-"""Models as the transformers library saves them, read as data: no code from them is ever run."""
+"""Reading checkpoints in the transformers format. No code from them is ever run."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,36 +14,42 @@ Weights = dict[str, Tensor]
 
 
 class UnsupportedModel(TrainloomError):
-    """The model may suit another recipe."""
+    """This recipe cannot import the model type. Another recipe may."""
 
 
-def locate(name: str, kinds: Sequence[str]) -> Path | None:
-    """The folder of a Hub name or a path, if transformers saved it."""
-    folder = hub.model_path(name, _needed)
-    if (kind := hub.read_json(folder / "config.json").get("model_type")) is None:
+def locate(name: str, model_types: Sequence[str]) -> Path | None:
+    """The local folder for a Hub name or a path, or None if it is no transformers checkpoint."""
+    folder = hub.model_path(name, _model_files)
+    if (model_type := hub.read_json(folder / "config.json").get("model_type")) is None:
         return None
-    if kind not in kinds:
-        raise UnsupportedModel(f"{name} is a {kind}. These are read: {abridge(kinds)}.")
+    if model_type not in model_types:
+        raise UnsupportedModel(f"{name} is a {model_type}. Supported: {abridge(model_types)}.")
     return folder
 
 
-def _needed(files: list[str]) -> list[str]:
-    own = [file for file in files if "/" not in file]
-    weights = [file for file in own if file.startswith("model") and file.endswith(".safetensors")]
-    weights = weights or [f for f in own if f.startswith("pytorch_model") and f.endswith(".bin")]
-    return weights and weights + [file for file in own if file.endswith((".json", "vocab.txt"))]
+def _model_files(files: list[str]) -> list[str]:
+    top_level = [file for file in files if "/" not in file]
+    weights = [
+        file for file in top_level if file.startswith("model") and file.endswith(".safetensors")
+    ]
+    weights = weights or [
+        f for f in top_level if f.startswith("pytorch_model") and f.endswith(".bin")
+    ]
+    return weights and weights + [
+        file for file in top_level if file.endswith((".json", "vocab.txt"))
+    ]
 
 
 def require(config: Mapping[str, Any], fixed: Mapping[str, Any], folder: Path) -> None:
-    """Refuse a model that departs from what ours cannot change."""
-    for key, value in fixed.items():
-        if (given := config.get(key, value)) != value:
-            raise TrainloomError(f"{folder} has {key} {given}, and only {value} is read.")
+    """Raise if `config` differs from a value in `fixed`, which our implementation hard-codes."""
+    for key, required in fixed.items():
+        if (actual := config.get(key, required)) != required:
+            raise TrainloomError(f"{folder} has {key} {actual}, and only {required} is supported.")
 
 
 def read_weights(folder: Path) -> Weights:
     weights: Weights = {}
-    for name in _needed(sorted(path.name for path in folder.iterdir())):
+    for name in _model_files(sorted(path.name for path in folder.iterdir())):
         if name.endswith(".safetensors"):
             weights |= tensors.load(folder / name)
         elif name.endswith(".bin"):
@@ -54,7 +60,7 @@ def read_weights(folder: Path) -> Weights:
 
 
 def renamed(weights: Weights, rules: Mapping[str, str]) -> Weights:
-    """Applies every rule, a pattern and its replacement, in order."""
+    """Rename the weights by applying each rule (regex: replacement) in order."""
     result = {}
     for name, tensor in weights.items():
         for pattern, replacement in rules.items():

@@ -19,14 +19,15 @@ from trainloom.errors import TrainloomError, import_optional
 from trainloom.models.campplus import CamPlusPlus
 from trainloom.storage import tensors
 
-WEIGHTS, GRAPH = "speaker-encoder.safetensors", "speaker-encoder.onnx"  # names among assets
-LONGEST_SECONDS = 30  # of a clip that are heard
-_KINDS = "Give a speaker run, a campplus.onnx, or the weights of 3D-Speaker's CAM++."
+WEIGHTS_ASSET = "speaker-encoder.safetensors"
+ONNX_ASSET = "speaker-encoder.onnx"
+LONGEST_SECONDS = 30  # longer clips are truncated
+_SUPPORTED_HINT = "Give a speaker run, a campplus.onnx, or the weights of 3D-Speaker's CAM++."
 
 
 @dataclass(frozen=True)
 class SpeakerEncoder:
-    """Samples to a (1, size) embedding of unit length. It runs on the CPU, one clip at a time."""
+    """Maps a waveform to a unit-norm (1, size) embedding, on the CPU and one clip at a time."""
 
     asset: str
     digest: int
@@ -35,28 +36,32 @@ class SpeakerEncoder:
 
     @classmethod
     def among(cls, assets: Assets) -> "SpeakerEncoder | None":
-        name = next((name for name in (WEIGHTS, GRAPH) if name in assets), None)
+        name = next((name for name in (WEIGHTS_ASSET, ONNX_ASSET) if name in assets), None)
         return cls(name, xxhash.xxh3_64_intdigest(assets[name]), assets[name]) if name else None
 
     @classmethod
     def open(cls, name: str, reporter: Reporter) -> "SpeakerEncoder":
-        """A model that holds an encoder among its assets serves too."""
+        """Open a weights file, an ONNX file, a speaker run, or a model with an encoder asset."""
         path = Path(name)
         if not path.exists():
             raise TrainloomError(
-                f"--speaker-encoder {path} does not exist. {_KINDS} "
-                "A voice that was trained with it holds a copy, and serves too."
+                f"--speaker-encoder {path} does not exist. {_SUPPORTED_HINT} "
+                "A TTS model that was trained with it holds a copy, and works too."
             )
         if path.suffix == ".onnx":
-            assets = {GRAPH: path.read_bytes()}
+            assets = {ONNX_ASSET: path.read_bytes()}
         elif path.is_file():
-            assets = {WEIGHTS: _stored(tensors.load_state_dict(path, path))}
+            assets = {WEIGHTS_ASSET: _to_safetensors(tensors.load_state_dict(path, path))}
         else:
             saved = open_model(path, reporter)
             assets = dict(saved.assets)
             if saved.settings["recipe"] == "speaker":
-                own = {k.removeprefix("encoder."): x for k, x in saved.weights().items()}
-                assets = {WEIGHTS: _stored({k: x for k, x in own.items() if k != "speakers"})}
+                weights = {k.removeprefix("encoder."): x for k, x in saved.weights().items()}
+                assets = {
+                    WEIGHTS_ASSET: _to_safetensors(
+                        {k: x for k, x in weights.items() if k != "speakers"}
+                    )
+                }
         try:
             if encoder := cls.among(assets):
                 encoder(np.zeros(RATE, np.float32))
@@ -65,28 +70,28 @@ class SpeakerEncoder:
             raise
         except Exception:  # onnxruntime's errors share no other class
             pass
-        raise TrainloomError(f"{path} is not a speaker encoder. {_KINDS}")
+        raise TrainloomError(f"{path} is not a speaker encoder. {_SUPPORTED_HINT}")
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        embedding = _network(self)(excerpt(Fbank()(samples[: LONGEST_SECONDS * RATE]))[None])
+        embedding = _load_network(self)(excerpt(Fbank()(samples[: LONGEST_SECONDS * RATE]))[None])
         return embedding.reshape(1, -1) / max(float(np.linalg.norm(embedding)), 1e-9)
 
 
-def _stored(weights: dict[str, torch.Tensor]) -> bytes:
+def _to_safetensors(weights: dict[str, torch.Tensor]) -> bytes:
     return safetensors.torch.save({name: x.contiguous() for name, x in weights.items()})
 
 
 @functools.lru_cache(maxsize=2)
-def _network(encoder: SpeakerEncoder) -> Callable[[np.ndarray], np.ndarray]:
-    """From (1, frames, 80)."""
-    if encoder.asset == WEIGHTS:
+def _load_network(encoder: SpeakerEncoder) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from (1, frames, 80) filter banks to the embedding."""
+    if encoder.asset == WEIGHTS_ASSET:
         with torch.random.fork_rng([]):
             model = CamPlusPlus.holding(safetensors.torch.load(encoder.content))
         model.eval().requires_grad_(False)
-        return lambda banks: model(torch.from_numpy(banks)).numpy()
+        return lambda fbanks: model(torch.from_numpy(fbanks)).numpy()
     onnxruntime = import_optional("onnxruntime", "An ONNX encoder")
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # clips are encoded side by side
+    options.intra_op_num_threads = 1  # clips are encoded in parallel threads
     session = onnxruntime.InferenceSession(encoder.content, options, ["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
-    return lambda banks: session.run(None, {name: banks.reshape(1, -1, BINS)})[0]
+    return lambda fbanks: session.run(None, {name: fbanks.reshape(1, -1, BINS)})[0]

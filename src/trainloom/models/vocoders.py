@@ -1,4 +1,4 @@
-"""Choosing a vocoder, and with it the mels that a voice must learn. It needs no PyTorch."""
+"""Choosing a vocoder, which fixes a TTS model's mel settings. This does not import PyTorch."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from trainloom.storage import hub
 
 GRIFFIN_LIM = "griffin-lim"
 VOCOS_CONFIG, VOCOS_WEIGHTS = "config.yaml", "pytorch_model.bin"
-_MEL_KEYS = {"sample_rate": 24_000, "n_mels": 100, "n_fft": 1024, "hop_length": 256}  # and defaults
+_MEL_DEFAULTS = {"sample_rate": 24_000, "n_mels": 100, "n_fft": 1024, "hop_length": 256}
 _CLASSES = {
     "feature_extractor": "MelSpectrogramFeatures",
     "backbone": "VocosBackbone",
@@ -22,23 +22,25 @@ _CLASSES = {
 
 
 def vocos_folder(name: str) -> Path:
-    wanted = (VOCOS_CONFIG, VOCOS_WEIGHTS)
-    return hub.model_path(name, lambda files: [file for file in files if file in wanted])
+    names = (VOCOS_CONFIG, VOCOS_WEIGHTS)
+    return hub.model_path(name, lambda files: [file for file in files if file in names])
 
 
 def vocos_mel(name: str) -> Mel:
     path = vocos_folder(name) / VOCOS_CONFIG
     try:
         config = yaml.safe_load(path.read_bytes())
-        for part, wanted in _CLASSES.items():
-            if (found := config[part]["class_path"].rpartition(".")[2]) != wanted:
-                raise TrainloomError(f"{path} has a {found}, and only a {wanted} is read.")
+        for part, expected in _CLASSES.items():
+            if (actual := config[part]["class_path"].rpartition(".")[2]) != expected:
+                raise TrainloomError(f"{path} has a {actual}, and only a {expected} is supported.")
         features, head = (config[part]["init_args"] for part in ("feature_extractor", "head"))
         if (features.get("padding", "center"), head.get("padding")) != ("center", "center"):
             raise TrainloomError(
-                f"{path} does not have centred frames, which are all that is read."
+                f"{path} does not use centre padding, the only padding that is supported."
             )
-        rate, bins, fft, hop = (int(features.get(key, usual)) for key, usual in _MEL_KEYS.items())
+        rate, bins, fft, hop = (
+            int(features.get(key, default)) for key, default in _MEL_DEFAULTS.items()
+        )
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError):
         raise TrainloomError(
             f"--vocoder {name} is not a Vocos. Give {GRIFFIN_LIM}, a Hub name such as "
@@ -47,18 +49,19 @@ def vocos_mel(name: str) -> Mel:
     return Mel(rate, bins, fft, hop, 1e-7)
 
 
-def mel_for(vocoder: str, chosen: Mapping[str, Any]) -> Mel:
+def mel_for(vocoder: str, settings: Mapping[str, Any]) -> Mel:
     """The vocoder decides the settings that are None, and any other must agree with it."""
-    given = {key: value for key, value in chosen.items() if value is not None}
+    explicit = {key: value for key, value in settings.items() if value is not None}
     if vocoder == GRIFFIN_LIM:
-        return Mel(**given)
-    needed = dataclasses.asdict(mel := vocos_mel(vocoder))
-    if wrong := [key for key in given if given[key] != needed[key]]:
+        return Mel(**explicit)
+    required = dataclasses.asdict(mel := vocos_mel(vocoder))
+    if conflicts := [key for key in explicit if explicit[key] != required[key]]:
         pairs = (
-            f"--mel.{key.replace('_', '-')} {needed[key]:g}, not {given[key]:g}" for key in wrong
+            f"--mel.{key.replace('_', '-')} {required[key]:g}, not {explicit[key]:g}"
+            for key in conflicts
         )
         raise TrainloomError(
-            f"{vocoder} needs {'; '.join(pairs)}. A voice fits only the mels that it has learnt: "
-            "train with this --vocoder and without --mel settings, or keep to griffin-lim."
+            f"{vocoder} needs {'; '.join(pairs)}. A TTS model works only with the mel settings it "
+            "was trained on: train with this --vocoder and no --mel settings, or use griffin-lim."
         )
     return mel

@@ -9,27 +9,30 @@ from trainloom.errors import TrainloomError
 from trainloom.models.vocoders import VOCOS_WEIGHTS, vocos_folder
 from trainloom.storage import tensors
 
-TAPS, EPS, LOUDEST = 7, 1e-6, 100
+KERNEL_SIZE = 7
+EPS = 1e-6
+MAX_MAGNITUDE = 100
 
 
-class _Block(nn.Module):
-    def __init__(self, width: int, inner: int) -> None:
+class _ConvNeXtBlock(nn.Module):
+    def __init__(self, width: int, hidden_dim: int) -> None:
         super().__init__()
-        self.dwconv = nn.Conv1d(width, width, TAPS, padding=TAPS // 2, groups=width)
+        self.dwconv = nn.Conv1d(width, width, KERNEL_SIZE, padding=KERNEL_SIZE // 2, groups=width)
         self.norm, self.gamma = nn.LayerNorm(width, EPS), nn.Parameter(torch.ones(width))
-        self.pwconv1, self.pwconv2 = nn.Linear(width, inner), nn.Linear(inner, width)
+        self.pwconv1, self.pwconv2 = nn.Linear(width, hidden_dim), nn.Linear(hidden_dim, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed = self.norm(self.dwconv(x.T[None])[0].T)
-        return x + self.gamma * self.pwconv2(F.gelu(self.pwconv1(mixed)))
+        hidden = self.norm(self.dwconv(x.T[None])[0].T)
+        return x + self.gamma * self.pwconv2(F.gelu(self.pwconv1(hidden)))
 
 
 class Vocos(nn.Module):
-    def __init__(self, mel: Mel, width: int, inner: int, depth: int) -> None:
+    def __init__(self, mel: Mel, width: int, hidden_dim: int, depth: int) -> None:
         super().__init__()
-        self.mel, self.embed = mel, nn.Conv1d(mel.bins, width, TAPS, padding=TAPS // 2)
+        self.mel = mel
+        self.embed = nn.Conv1d(mel.bins, width, KERNEL_SIZE, padding=KERNEL_SIZE // 2)
         self.norm, self.final_layer_norm = nn.LayerNorm(width, EPS), nn.LayerNorm(width, EPS)
-        self.convnext = nn.Sequential(*(_Block(width, inner) for _ in range(depth)))
+        self.convnext = nn.Sequential(*(_ConvNeXtBlock(width, hidden_dim) for _ in range(depth)))
         self.out = nn.Linear(width, mel.fft + 2)
 
     @classmethod
@@ -41,8 +44,10 @@ class Vocos(nn.Module):
             if name.startswith(("backbone.", "head.out."))
         }
         try:
-            inner, width = weights["convnext.0.pwconv1.weight"].shape
-            model = cls(mel, width, inner, sum(name.endswith("dwconv.bias") for name in weights))
+            hidden_dim, width = weights["convnext.0.pwconv1.weight"].shape
+            model = cls(
+                mel, width, hidden_dim, sum(name.endswith("dwconv.bias") for name in weights)
+            )
             model.load_state_dict(weights)
         except (KeyError, RuntimeError):
             raise TrainloomError(f"{path} does not fit its config.yaml. Copy both again.") from None
@@ -51,10 +56,11 @@ class Vocos(nn.Module):
     def forward(self, mels: Tensor) -> tuple[Tensor, Tensor]:
         """(frames, bins) to the magnitudes and phases of each frame."""
         x = self.convnext(self.norm(self.embed(mels.T[None])[0].T))
-        logs, phases = self.out(self.final_layer_norm(x)).chunk(2, 1)
-        return logs.exp().clamp(max=LOUDEST), phases
+        log_magnitudes, phases = self.out(self.final_layer_norm(x)).chunk(2, 1)
+        return log_magnitudes.exp().clamp(max=MAX_MAGNITUDE), phases
 
     def sound(self, mels: Tensor) -> Tensor:
+        """(frames, bins) to a waveform on the CPU."""
         spectrum = torch.polar(*(part.cpu() for part in self(mels))).T
         return torch.istft(
             spectrum, self.mel.fft, self.mel.hop, window=torch.hann_window(self.mel.fft)

@@ -1,1 +1,4 @@
-"""Tuned kernels, each beside the plain reference that it is tested against."""
+"""Optimised kernels, each beside the reference implementation that it is tested against.
+
+Each public function picks the fastest implementation for its inputs' device, dtype and shape.
+"""

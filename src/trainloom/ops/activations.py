@@ -1,4 +1,4 @@
-"""Activations of a matrix product's result, each as the fastest form for the device."""
+"""GELU, GeGLU and squared ReLU, with fused CPU kernels."""
 
 import math
 from typing import Any
@@ -11,18 +11,28 @@ from torch import Tensor
 
 from trainloom.ops.jit import flat, inlined, is_small, kernel, supports_simd
 from trainloom.ops.rows import RowKernels, empty_as
-from trainloom.ops.simd import LANES, by_sign, decay, fma, load, sigmoid, splat, store
+from trainloom.ops.simd import (
+    LANES,
+    exp_nonpositive,
+    fma,
+    load,
+    sigmoid,
+    splat,
+    store,
+    where_negative,
+)
 
 Array = np.ndarray
 # The normal distribution's tail within 7.5e-8: formula 26.2.17 of Abramowitz and Stegun.
-_SLOPE, _TERMS = 0.2316419, (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
-_PEAK = 1 / math.sqrt(2 * math.pi)
+_TAIL_SLOPE = 0.2316419
+_TAIL_TERMS = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530)
+_DENSITY_PEAK = 1 / math.sqrt(2 * math.pi)
 _LINEAR = math.sqrt(8 / math.pi)  # the tanh form is x * sigmoid(_LINEAR * x + _CUBIC * x^3)
 _CUBIC = 0.044715 * _LINEAR
 
 
 def gelu(x: Tensor, gated: bool = False) -> Tensor:
-    """The exact GELU of (rows, channels). If `gated`, that of the first half times the second."""
+    """Exact GELU of (rows, channels). If `gated`, GeGLU: gelu(first half) * second half."""
     if supports_simd(x, x.shape[1] // (1 + gated)):
         return _CpuGelu.apply(x.contiguous(), gated)
     return gelu_reference(x, gated)
@@ -64,61 +74,63 @@ class _CpuGelu(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, gated: bool) -> Tensor:
         ctx.save_for_backward(x)
         y = x.new_empty(len(x), x.shape[1] // (1 + gated))
-        _forward(flat(x), x.shape[1], y.shape[1], flat(y))
+        _gelu(flat(x), x.shape[1], y.shape[1], flat(y))
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
         (x,) = ctx.saved_tensors
         dx = torch.empty_like(x)
-        _backward(flat(x), flat(dy.contiguous()), x.shape[1], dy.shape[1], flat(dx))
+        _gelu_backward(flat(x), flat(dy.contiguous()), x.shape[1], dy.shape[1], flat(dx))
         return dx, None
 
 
 @inlined
-def _normal(x: Any) -> tuple[Any, Any]:
-    """The distribution function and the density."""
-    one, density = splat(1.0), decay(x * x * splat(-0.5)) * splat(_PEAK)
-    t, tail = one / fma(x, by_sign(x, splat(-_SLOPE), splat(_SLOPE)), one), splat(0.0)
-    for term in _TERMS:
+def _normal_cdf_pdf(x: Any) -> tuple[Any, Any]:
+    """The standard normal distribution's CDF and density at `x`."""
+    ones, density = splat(1.0), exp_nonpositive(x * x * splat(-0.5)) * splat(_DENSITY_PEAK)
+    t = ones / fma(x, where_negative(x, splat(-_TAIL_SLOPE), splat(_TAIL_SLOPE)), ones)
+    tail = splat(0.0)
+    for term in _TAIL_TERMS:
         tail = fma(tail, t, splat(term))
     tail = tail * t * density
-    return by_sign(x, tail, one - tail), density
+    return where_negative(x, tail, ones - tail), density
 
 
 @kernel
-def _forward(x: Array, inputs: int, width: int, y: Array) -> None:
+def _gelu(x: Array, in_width: int, width: int, y: Array) -> None:
     for row in prange(len(y) // width):
         for c in range(0, width, LANES):
-            at = np.int64(row) * inputs + c
-            gate = load(x, at)
-            value = load(x, at + width) if inputs > width else splat(1.0)
-            store(y, np.int64(row) * width + c, gate * _normal(gate)[0] * value)
+            i = np.int64(row) * in_width + c
+            gate = load(x, i)
+            value = load(x, i + width) if in_width > width else splat(1.0)
+            store(y, np.int64(row) * width + c, gate * _normal_cdf_pdf(gate)[0] * value)
 
 
 @kernel
-def _backward(x: Array, dy: Array, inputs: int, width: int, dx: Array) -> None:
+def _gelu_backward(x: Array, dy: Array, in_width: int, width: int, dx: Array) -> None:
     for row in prange(len(dy) // width):
         for c in range(0, width, LANES):
-            at = np.int64(row) * inputs + c
-            gate = load(x, at)
-            (below, density), upstream = _normal(gate), load(dy, np.int64(row) * width + c)
-            if inputs > width:
-                store(dx, at + width, upstream * gate * below)
-                upstream = upstream * load(x, at + width)
-            store(dx, at, upstream * fma(gate, density, below))
+            i = np.int64(row) * in_width + c
+            gate = load(x, i)
+            (cdf, density), upstream = _normal_cdf_pdf(gate), load(dy, np.int64(row) * width + c)
+            if in_width > width:
+                store(dx, i + width, upstream * gate * cdf)
+                upstream = upstream * load(x, i + width)
+            store(dx, i, upstream * fma(gate, density, cdf))
 
 
 @inlined
-def _opening(x: Any) -> Any:
+def _tanh_cdf(x: Any) -> Any:
+    """The normal CDF as the tanh form of GELU approximates it."""
     return sigmoid(x * fma(x * x, splat(_CUBIC), splat(_LINEAR)))
 
 
 @kernel
 def _gate(gates: Array, values: Array, _: Array, width: int, y: Array) -> None:
     for vector in prange(len(y) // LANES):
-        at = np.int64(vector) * LANES
-        store(y, at, load(gates, at) * _opening(load(gates, at)) * load(values, at))
+        i = np.int64(vector) * LANES
+        store(y, i, load(gates, i) * _tanh_cdf(load(gates, i)) * load(values, i))
 
 
 @kernel
@@ -127,29 +139,29 @@ def _gate_backward(
     dy: Array, dgates: Array, dvalues: Array, sums: Array,
 ) -> None:  # fmt: skip
     for vector in prange(len(dy) // LANES):
-        at = np.int64(vector) * LANES
-        x = load(gates, at)
-        opening, slope = _opening(x), fma(x * x, splat(3 * _CUBIC), splat(_LINEAR))
-        passed = load(dy, at) * opening
-        store(dvalues, at, passed * x)
-        change = fma(x * (splat(1.0) - opening), slope, splat(1.0))
-        store(dgates, at, passed * change * load(values, at))
+        i = np.int64(vector) * LANES
+        x = load(gates, i)
+        cdf, slope = _tanh_cdf(x), fma(x * x, splat(3 * _CUBIC), splat(_LINEAR))
+        dy_cdf = load(dy, i) * cdf
+        store(dvalues, i, dy_cdf * x)
+        correction = fma(x * (splat(1.0) - cdf), slope, splat(1.0))
+        store(dgates, i, dy_cdf * correction * load(values, i))
 
 
 @kernel
 def _square(x: Array, _: Array, width: int, y: Array) -> None:
     for vector in prange(len(y) // LANES):
-        at = np.int64(vector) * LANES
-        value = load(x, at)
-        store(y, at, by_sign(value, splat(0.0), value * value))
+        i = np.int64(vector) * LANES
+        value = load(x, i)
+        store(y, i, where_negative(value, splat(0.0), value * value))
 
 
 @kernel
 def _square_backward(x: Array, _: Array, width: int, dy: Array, dx: Array, sums: Array) -> None:
     for vector in prange(len(dy) // LANES):
-        at = np.int64(vector) * LANES
-        value = load(x, at)
-        store(dx, at, by_sign(value, splat(0.0), (value + value) * load(dy, at)))
+        i = np.int64(vector) * LANES
+        value = load(x, i)
+        store(dx, i, where_negative(value, splat(0.0), (value + value) * load(dy, i)))
 
 
 _GATE, _SQUARE = RowKernels(_gate, _gate_backward), RowKernels(_square, _square_backward)

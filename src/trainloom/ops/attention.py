@@ -1,7 +1,7 @@
-"""Self-attention in both directions within packed sequences.
+"""Bidirectional self-attention within packed sequences.
 
-qkv is (tokens, 3 * width): queries, keys and values, each head after head. The result is
-(tokens, width).
+qkv is (tokens, 3 * width): queries, keys and values, each with its heads concatenated. The result
+is (tokens, width).
 """
 
 import functools
@@ -23,37 +23,37 @@ from trainloom.ops.rotary import rotary_angles, rotate_reference
 @dataclass(frozen=True)
 class Pattern:
     heads: int
-    reach: int | None = None  # tokens seen on each side; all of them if None
-    theta: float | None = None  # the base of rotary positions, which pair a head's two halves
+    reach: int | None = None  # sliding window: tokens attended to on each side, or all if None
+    theta: float | None = None  # base of the rotary embedding (RoPE), or None for no rotation
 
 
 @no_compile
 def attend(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0) -> Tensor:
-    """The fastest form for this device."""
-    size = qkv.shape[1] // 3 // pattern.heads
-    if supports_simd(qkv, size // 2):
+    """Dispatch to the CPU kernel, to FlashAttention, or to PyTorch's attention with padding."""
+    head_dim = qkv.shape[1] // 3 // pattern.heads
+    if supports_simd(qkv, head_dim // 2):
         return _CpuAttention.apply(qkv.contiguous(), packing, pattern, dropout)
-    if qkv.is_cuda and not dropout and _has_flash(qkv, size):
+    if qkv.is_cuda and not dropout and _has_flash(qkv, head_dim):
         return _attend_flash(qkv, packing, pattern)
     return attend_padded(qkv, packing, pattern, dropout)
 
 
 def attend_padded(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0) -> Tensor:
-    q, k, v = (packing.pad(x).transpose(1, 2) for x in _heads(qkv, packing, pattern))
-    place = torch.arange(q.shape[2], device=q.device)
-    seen = place < upload(packing.lengths, q.device)[:, None, None, None]
-    if pattern.reach is not None:  # padding sees itself, since a row of nothing would be NaN
-        apart = (place - place[:, None]).abs()
-        seen = (seen & (apart <= pattern.reach)) | (apart == 0)
-    mixed = F.scaled_dot_product_attention(q, k, v, seen, dropout)
-    return packing.unpad(mixed.transpose(1, 2)).flatten(1)
+    q, k, v = (packing.pad(x).transpose(1, 2) for x in _split_heads(qkv, packing, pattern))
+    positions = torch.arange(q.shape[2], device=q.device)
+    mask = positions < upload(packing.lengths, q.device)[:, None, None, None]
+    if pattern.reach is not None:  # padding attends to itself: a fully masked row would be NaN
+        distance = (positions - positions[:, None]).abs()
+        mask = (mask & (distance <= pattern.reach)) | (distance == 0)
+    output = F.scaled_dot_product_attention(q, k, v, mask, dropout)
+    return packing.unpad(output.transpose(1, 2)).flatten(1)
 
 
-def _has_flash(qkv: Tensor, size: int) -> bool:
+def _has_flash(qkv: Tensor, head_dim: int) -> bool:
     return (
         qkv.dtype in (torch.bfloat16, torch.float16)
-        and size % 8 == 0
-        and size <= 128
+        and head_dim % 8 == 0
+        and head_dim <= 128
         and torch.backends.cuda.is_flash_attention_available()
         and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
         and not torch.are_deterministic_algorithms_enabled()
@@ -64,41 +64,46 @@ def _attend_flash(qkv: Tensor, packing: Packing, pattern: Pattern) -> Tensor:
     from torch.nn.attention.varlen import varlen_attn
 
     offsets = upload(packing.offsets.astype(np.int32), qkv.device)
-    longest, reach = int(packing.lengths.max()), -1 if pattern.reach is None else pattern.reach
-    q, k, v = (x.contiguous() for x in _heads(qkv, packing, pattern))
-    mixed: Any = varlen_attn(
-        q, k, v, offsets, offsets, longest, longest, window_size=(reach, reach)
+    max_length = int(packing.lengths.max())
+    reach = -1 if pattern.reach is None else pattern.reach
+    q, k, v = (x.contiguous() for x in _split_heads(qkv, packing, pattern))
+    output: Any = varlen_attn(
+        q, k, v, offsets, offsets, max_length, max_length, window_size=(reach, reach)
     )
-    return mixed.flatten(1)
+    return output.flatten(1)
 
 
-def _heads(qkv: Tensor, packing: Packing, pattern: Pattern) -> tuple[Tensor, ...]:
-    """Queries, keys and values as (tokens, heads, size), with the first two rotated."""
+def _split_heads(qkv: Tensor, packing: Packing, pattern: Pattern) -> tuple[Tensor, ...]:
+    """Queries, keys and values as (tokens, heads, head_dim), with RoPE applied to q and k."""
     qk, v = qkv.tensor_split([qkv.shape[1] // 3 * 2], 1)
     if pattern.theta is not None:
-        size = v.shape[1] // pattern.heads
-        qk = rotate_reference(qk, rotary_angles(packing.position, size, pattern.theta))
+        head_dim = v.shape[1] // pattern.heads
+        qk = rotate_reference(qk, rotary_angles(packing.position, head_dim, pattern.theta))
     return tuple(x.unflatten(1, (pattern.heads, -1)) for x in (*qk.chunk(2, 1), v))
 
 
 @functools.lru_cache(maxsize=16)
-def _table(positions: int, size: int, theta: float | None) -> np.ndarray:
+def _rotary_table(positions: int, head_dim: int, theta: float | None) -> np.ndarray:
     """For each position, the cosines and then the sines."""
     if theta is None:
         return np.empty(0, np.float32)
-    return flat(rotary_angles(torch.arange(positions), size, theta)[..., size // 2 :].contiguous())
+    return flat(
+        rotary_angles(torch.arange(positions), head_dim, theta)[..., head_dim // 2 :].contiguous()
+    )
 
 
 class _CpuAttention(torch.autograd.Function):
-    """The backward pass computes the weights again, so only `qkv` is kept."""
+    """The backward pass recomputes the attention weights, so only `qkv` is saved."""
 
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, packing: Packing, pattern: Pattern, rate: float) -> Tensor:
+    def forward(
+        ctx: Any, qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float
+    ) -> Tensor:
         y = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
-        size, longest = y.shape[1] // pattern.heads, int(packing.lengths.max())
-        turns = _table(1 << longest.bit_length(), size, pattern.theta)
-        reach = longest if pattern.reach is None else pattern.reach
-        ctx.layout = packing.offsets, pattern.heads, size, reach, turns, *draw_mask(rate)
+        head_dim, max_length = y.shape[1] // pattern.heads, int(packing.lengths.max())
+        rotary = _rotary_table(1 << max_length.bit_length(), head_dim, pattern.theta)
+        reach = max_length if pattern.reach is None else pattern.reach
+        ctx.layout = packing.offsets, pattern.heads, head_dim, reach, rotary, *draw_mask(dropout)
         attention_cpu.forward(flat(qkv), *ctx.layout, flat(y))
         ctx.save_for_backward(qkv)
         return y

@@ -1,7 +1,7 @@
-"""The summed cross-entropy of a linear output layer. Rows whose target is negative do not count.
+"""The summed cross-entropy of a linear output layer. Rows with a negative target are ignored.
 
-`pull` draws each row's largest logit towards zero, as RWKV's L2Wrap does. It adds the gradient of
-half its square, and no value.
+`l2_wrap` weights a penalty that pulls each row's largest logit towards zero, as RWKV's L2Wrap does.
+It adds the gradient of half that logit's square, and leaves the loss value unchanged.
 """
 
 from typing import Any
@@ -13,42 +13,54 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.jit import autocast_dtype, flat, kernel, supports_simd
-from trainloom.ops.simd import LANES, decay, largest, load, maximum, splat, store, total
+from trainloom.ops.simd import (
+    LANES,
+    exp_nonpositive,
+    load,
+    maximum,
+    reduce_max,
+    reduce_sum,
+    splat,
+    store,
+)
 
 Array = np.ndarray
 IGNORED = -100
 
 
 def linear_cross_entropy(
-    x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, pull: float = 0.0
+    x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, l2_wrap: float = 0.0
 ) -> Tensor:
-    """The fastest form for this device."""
+    """The scalar loss of (rows, width) hidden states against (rows,) targets."""
     if supports_simd(x, LANES) and len(weight) >= LANES:
-        dtype, bias = autocast_dtype(x), torch.zeros(len(weight)) if bias is None else bias.float()
-        return _CpuLoss.apply(x.to(dtype), weight.to(dtype), bias, targets, float(pull))
-    return linear_cross_entropy_reference(x, weight, bias, targets, pull)
+        dtype = autocast_dtype(x)
+        bias = torch.zeros(len(weight)) if bias is None else bias.float()
+        return _CpuLoss.apply(x.to(dtype), weight.to(dtype), bias, targets, float(l2_wrap))
+    return linear_cross_entropy_reference(x, weight, bias, targets, l2_wrap)
 
 
 def linear_cross_entropy_reference(
-    x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, pull: float = 0.0
+    x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, l2_wrap: float = 0.0
 ) -> Tensor:
     logits = F.linear(x, weight, bias)
     loss = F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
-    if not pull:
+    if not l2_wrap:
         return loss
-    largest = logits.gather(1, logits.detach().argmax(1, keepdim=True))[:, 0].to(loss.dtype)
-    penalty = pull / 2 * (largest.square() * (targets >= 0)).sum()
+    max_logits = logits.gather(1, logits.detach().argmax(1, keepdim=True))[:, 0].to(loss.dtype)
+    penalty = l2_wrap / 2 * (max_logits.square() * (targets >= 0)).sum()
     return loss + (penalty - penalty.detach())
 
 
 class _CpuLoss(torch.autograd.Function):
-    """The logits are turned into their own gradient while they are in the cache."""
+    """The logits are overwritten with their gradient while they are still in the CPU cache."""
 
     @staticmethod
-    def forward(ctx: Any, *given: Any) -> Tensor:
-        x, weight, bias, targets, pull = given
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        x, weight, bias, targets, l2_wrap = args
         logits, losses = x @ weight.T, torch.empty(len(x))
-        _softmax(flat(logits), flat(bias.clone()), targets.numpy(), pull, losses.numpy())
+        _loss_and_gradient(
+            flat(logits), flat(bias.clone()), targets.numpy(), l2_wrap, losses.numpy()
+        )
         ctx.save_for_backward(x, weight, logits)
         return losses.sum()
 
@@ -61,33 +73,35 @@ class _CpuLoss(torch.autograd.Function):
 
 
 @kernel
-def _softmax(logits: Array, bias: Array, targets: Array, pull: float, losses: Array) -> None:
+def _loss_and_gradient(
+    logits: Array, bias: Array, targets: Array, l2_wrap: float, losses: Array
+) -> None:
     """A row's last vector overlaps the one before it, so any number of classes fits."""
     classes = len(bias)
     for task in prange(len(targets)):
         row, target = np.int64(task) * classes, targets[task]
-        own, top = np.empty(classes + LANES, np.float32), splat(-np.inf)
-        store(own, classes, top)
+        buffer, maxima = np.empty(classes + LANES, np.float32), splat(-np.inf)
+        store(buffer, classes, maxima)
         for first in range(0, classes, LANES):
-            at = min(first, classes - LANES)
-            value = load(logits, row + at) + load(bias, at)
-            store(own, at, value)
-            top = maximum(top, value)
-        peak, sums = largest(top), splat(0.0)
-        gap, best = peak - own[max(target, 0)], 0
-        while pull and largest(load(own, best)) < peak:
-            best += LANES
-        while pull and own[best] < peak:
-            best += 1
-        for at in range(0, classes, LANES):
-            value = decay(load(own, at) - splat(peak))
-            store(own, at, value)
+            i = min(first, classes - LANES)
+            value = load(logits, row + i) + load(bias, i)
+            store(buffer, i, value)
+            maxima = maximum(maxima, value)
+        max_logit, sums = reduce_max(maxima), splat(0.0)
+        gap, argmax = max_logit - buffer[max(target, 0)], 0
+        while l2_wrap and reduce_max(load(buffer, argmax)) < max_logit:
+            argmax += LANES
+        while l2_wrap and buffer[argmax] < max_logit:
+            argmax += 1
+        for i in range(0, classes, LANES):
+            value = exp_nonpositive(load(buffer, i) - splat(max_logit))
+            store(buffer, i, value)
             sums = sums + value
-        whole = total(sums)
-        own[max(target, 0)] -= whole
-        own[best] += pull * peak * whole
-        losses[task] = np.log(whole) + gap if target >= 0 else 0.0
-        scale = splat(1 / whole if target >= 0 else 0.0)
+        normaliser = reduce_sum(sums)
+        buffer[max(target, 0)] -= normaliser
+        buffer[argmax] += l2_wrap * max_logit * normaliser
+        losses[task] = np.log(normaliser) + gap if target >= 0 else 0.0
+        scale = splat(1 / normaliser if target >= 0 else 0.0)
         for first in range(0, classes, LANES):
-            at = min(first, classes - LANES)
-            store(logits, row + at, load(own, at) * scale)
+            i = min(first, classes - LANES)
+            store(logits, row + i, load(buffer, i) * scale)

@@ -1,4 +1,4 @@
-"""CTC loss of packed sequences, one value a sequence. Class 0 is the blank.
+"""CTC loss of packed sequences, one value per sequence. Class 0 is the blank.
 
 logits are (frames, classes). A label sequence too long for its frames has an infinite loss.
 """
@@ -16,7 +16,7 @@ from trainloom.ops.packing import Packing, upload
 
 
 def ctc_loss(logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> Tensor:
-    """The fastest form for this device."""
+    """(sequences,) losses, from PyTorch's CUDA kernel or from the CPU kernel."""
     # CUDA's CTC gradient is not deterministic, and MPS has no CTC in some supported releases.
     if logits.is_cuda and not torch.are_deterministic_algorithms_enabled():
         return ctc_reference(logits.float(), packing, labels)
@@ -25,10 +25,10 @@ def ctc_loss(logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> 
 
 
 def ctc_reference(logits: Tensor, packing: Packing, labels: Sequence[np.ndarray]) -> Tensor:
-    """PyTorch's own, on a padded batch."""
+    """`F.ctc_loss` on a padded batch."""
     log_probs = packing.pad(logits.log_softmax(-1)).transpose(0, 1)
     targets = upload(np.concatenate(labels).astype(np.int64), logits.device)
-    label_lengths = torch.tensor([len(one) for one in labels])
+    label_lengths = torch.tensor([len(sequence) for sequence in labels])
     lengths = torch.from_numpy(packing.lengths)
     return F.ctc_loss(log_probs, targets, lengths, label_lengths, reduction="none")
 
@@ -46,14 +46,15 @@ class _CpuCtc(torch.autograd.Function):
             loss.numpy(),
             grad.numpy(),
         )
-        # A transcript that the model finds wildly unlikely needs log space after all.
+        # NaN marks a transcript so unlikely that it underflowed. Recompute it in log space.
         for i in np.flatnonzero(np.isnan(loss.numpy())).tolist():
             rows = slice(packing.offsets[i], packing.offsets[i + 1])
             with torch.enable_grad():
-                alone = logits[rows].double().requires_grad_()
-                one = Packing.of(packing.lengths[i : i + 1], alone.device)
-                value = ctc_reference(alone, one, labels[i : i + 1]).sum()
-                loss[i], grad[rows] = value.detach(), torch.autograd.grad(value, alone)[0]
+                sequence_logits = logits[rows].double().requires_grad_()
+                single = Packing.of(packing.lengths[i : i + 1], sequence_logits.device)
+                sequence_loss = ctc_reference(sequence_logits, single, labels[i : i + 1]).sum()
+                loss[i] = sequence_loss.detach()
+                grad[rows] = torch.autograd.grad(sequence_loss, sequence_logits)[0]
         ctx.save_for_backward(grad)
         ctx.owner = packing.owner.cpu()
         return loss

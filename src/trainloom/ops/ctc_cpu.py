@@ -9,22 +9,22 @@ from numba import prange
 from trainloom.ops.jit import inlined, kernel
 
 Array = np.ndarray
-FLUSH = 1e-280  # smaller values become zero, since subnormal arithmetic is slow
-SAFE_OVERLAP = 1e-200  # below this, paths that matter may have been flushed
+FLUSH_THRESHOLD = 1e-280  # smaller values become zero, since subnormal arithmetic is slow
+MIN_OVERLAP = 1e-200  # below this, paths that matter may have been flushed
 
 
 @inlined
-def _advance(previous: Array, may_skip: Array, emitted: Array, current: Array) -> float:
+def _advance(previous: Array, may_skip: Array, emissions: Array, current: Array) -> float:
     """One frame of the recursion. Rows start with two zeros. Returns the factor divided out."""
-    states = len(emitted)
+    states = len(emissions)
     for s in range(states):
-        arriving = previous[s + 2] + previous[s + 1] + may_skip[s] * previous[s]
-        current[s + 2] = arriving * emitted[s]
+        incoming = previous[s + 2] + previous[s + 1] + may_skip[s] * previous[s]
+        current[s + 2] = incoming * emissions[s]
     total = current.sum()
     scale = 1.0 / total
     for s in range(states):
         value = current[s + 2] * scale
-        current[s + 2] = value if value > FLUSH else 0.0
+        current[s + 2] = value if value > FLUSH_THRESHOLD else 0.0
     return float(total)
 
 
@@ -38,19 +38,19 @@ def _may_skip(symbols: Array) -> Array:
 
 
 @inlined
-def _one_sequence(probs: Array, labels: Array, grad: Array) -> float:
+def _sequence_loss(probs: Array, labels: Array, grad: Array) -> float:
     frames, states = len(probs), 2 * len(labels) + 1
     symbols = np.zeros(states, np.int64)
     for i in range(len(labels)):
         symbols[2 * i + 1] = labels[i]
-    emitted = np.empty(states)
+    emissions = np.empty(states)
 
     alpha, may_skip, loss = np.zeros((frames + 1, states + 2)), _may_skip(symbols), 0.0
     alpha[0, 2] = 1.0
     for t in range(frames):
         for s in range(states):
-            emitted[s] = probs[t, symbols[s]]
-        loss -= np.log(_advance(alpha[t], may_skip, emitted, alpha[t + 1]))
+            emissions[s] = probs[t, symbols[s]]
+        loss -= np.log(_advance(alpha[t], may_skip, emissions, alpha[t + 1]))
     loss -= np.log(alpha[frames, states] + alpha[frames, states + 1])
 
     # The backward pass is the same recursion over reversed labels and frames.
@@ -60,8 +60,8 @@ def _one_sequence(probs: Array, labels: Array, grad: Array) -> float:
     occupancy = np.empty(probs.shape[1])
     for t in range(frames - 1, -1, -1):
         for s in range(states):
-            emitted[s] = probs[t, symbols[s]]
-        _advance(beta[(t + 1) % 2], may_skip, emitted, beta[t % 2])
+            emissions[s] = probs[t, symbols[s]]
+        _advance(beta[(t + 1) % 2], may_skip, emissions, beta[t % 2])
         occupancy.fill(0.0)
         for s in range(states):
             occupancy[symbols[s]] += alpha[t + 1, states + 1 - s] * beta[t % 2, s + 2]
@@ -69,7 +69,7 @@ def _one_sequence(probs: Array, labels: Array, grad: Array) -> float:
             if occupancy[c] > 0.0:
                 occupancy[c] /= probs[t, c]  # both passes included this frame's emission
         overlap = occupancy.sum()
-        if not overlap > SAFE_OVERLAP:
+        if not overlap > MIN_OVERLAP:
             return np.nan
         for c in range(len(occupancy)):
             grad[t, c] = probs[t, c] - occupancy[c] / overlap
@@ -80,8 +80,8 @@ def _one_sequence(probs: Array, labels: Array, grad: Array) -> float:
 def forward_backward(
     probs: Array, offsets: Array, labels: Array, label_offsets: Array, loss: Array, grad: Array
 ) -> None:
-    """Fill each sequence's loss and its gradient by the logits. NaN marks a loss out of range."""
+    """Write each sequence's loss and its gradient with respect to the logits. NaN is underflow."""
     for i in prange(len(loss)):
         start, end = offsets[i], offsets[i + 1]
-        own_labels = labels[label_offsets[i] : label_offsets[i + 1]]
-        loss[i] = _one_sequence(probs[start:end], own_labels, grad[start:end])
+        sequence_labels = labels[label_offsets[i] : label_offsets[i + 1]]
+        loss[i] = _sequence_loss(probs[start:end], sequence_labels, grad[start:end])

@@ -1,6 +1,7 @@
 """Depthwise convolution over packed sequences, with "same" zero padding for each sequence.
 
-x is (frames, channels). weight is (channels, 1, taps), as in `nn.Conv1d`, with an odd `taps`.
+x is (frames, channels). weight is (channels, 1, kernel_size), as in `nn.Conv1d`. The kernel size
+must be odd.
 """
 
 from typing import Any
@@ -16,7 +17,7 @@ from trainloom.ops.simd import LANES
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
-    """The fastest form for this device."""
+    """Returns (frames, channels), from the CPU kernel where it applies."""
     if supports_simd(x, x.shape[1]):
         return _CpuDepthwise.apply(x.to(autocast_dtype(x)).contiguous(), weight, packing, dilation)
     return depthwise_portable(x, weight, packing, dilation)
@@ -46,11 +47,13 @@ def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: in
 
 def _convolve(x: Tensor, weight: Tensor, packing: Packing, dilation: int) -> Tensor:
     blocks = len(weight) // LANES
-    taps = weight.float().reshape(blocks, LANES, -1).mT
-    by_block = taps.clone(memory_format=torch.contiguous_format).view(blocks, -1)
+    blocked = weight.float().reshape(blocks, LANES, -1).mT
+    by_block = blocked.clone(memory_format=torch.contiguous_format).view(blocks, -1)
     y = torch.empty_like(x)
-    longest = packing.lengths.max()
-    depthwise_cpu.convolve(flat(x), by_block.numpy(), packing.offsets, longest, dilation, flat(y))
+    max_length = packing.lengths.max()
+    depthwise_cpu.convolve(
+        flat(x), by_block.numpy(), packing.offsets, max_length, dilation, flat(y)
+    )
     return y
 
 
@@ -68,8 +71,8 @@ class _CpuDepthwise(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             dx = _convolve(dy, weight.detach().flip(2), packing, dilation)
         if ctx.needs_input_grad[1]:
-            channels, _, taps = weight.shape
-            by_block = torch.empty(channels // LANES, taps * LANES, dtype=torch.float32)
+            channels, _, kernel_size = weight.shape
+            by_block = torch.empty(channels // LANES, kernel_size * LANES, dtype=torch.float32)
             depthwise_cpu.weight_gradient(
                 flat(x),
                 flat(dy),
@@ -78,5 +81,5 @@ class _CpuDepthwise(torch.autograd.Function):
                 dilation,
                 by_block.numpy(),
             )
-            dw = by_block.view(-1, taps, LANES).mT.reshape(weight.shape).to(weight.dtype)
+            dw = by_block.view(-1, kernel_size, LANES).mT.reshape(weight.shape).to(weight.dtype)
         return dx, dw, None, None

@@ -1,4 +1,4 @@
-"""Dropout that is cheap on a CPU, where PyTorch's draws a whole random number for each element."""
+"""Fast CPU dropout: one random byte per element, where PyTorch draws a whole random number."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def add_with_dropout(x: Tensor, update: Tensor, rate: float) -> Tensor:
 
 
 def draw_mask(rate: float) -> tuple[int, int]:
-    """The seed and the threshold that `factors` takes."""
+    """Draw the seed and the byte threshold that `dropout_scales` takes."""
     return int(torch.randint(2**62, ())) if rate else 0, min(round(rate * 256), 255)
 
 
@@ -35,15 +35,16 @@ class _CpuDropout(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, update: Tensor, seed: int, threshold: int) -> Tensor:
-        ctx.mask, ctx.dtype, y = (seed, threshold), update.dtype, torch.empty_like(x)
-        _drop(flat(update), seed, threshold, flat(x), flat(y))
+        ctx.mask, ctx.dtype = (seed, threshold), update.dtype
+        y = torch.empty_like(x)
+        _dropout_add(flat(update), seed, threshold, flat(x), flat(y))
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        kept = dy.new_empty(dy.shape, dtype=ctx.dtype)
-        _drop(flat(dy.contiguous()), *ctx.mask, np.empty(0, np.float32), flat(kept))
-        return dy, kept, None, None
+        dupdate = dy.new_empty(dy.shape, dtype=ctx.dtype)
+        _dropout_add(flat(dy.contiguous()), *ctx.mask, np.empty(0, np.float32), flat(dupdate))
+        return dy, dupdate, None, None
 
 
 @inlined
@@ -56,18 +57,20 @@ def _random_word(position: int) -> np.uint64:
 
 
 @inlined
-def factors(seed: int, threshold: int, vector: int) -> Any:
-    """For each element of a mask's vector number `vector`: zero, or the scale of those kept."""
+def dropout_scales(seed: int, threshold: int, vector: int) -> Any:
+    """The mask's SIMD vector at index `vector`: 0 where dropped, and 1 / (1 - rate) where kept."""
     position = seed + 2 * vector
     kept = bytes_at_least(_random_word(position), _random_word(position + 1), splat(threshold))
     return kept * splat(256 / (256 - threshold))
 
 
 @kernel
-def _drop(x: np.ndarray, seed: int, threshold: int, plus: np.ndarray, y: np.ndarray) -> None:
-    """y = dropout(x) + plus, where `plus` may be empty."""
+def _dropout_add(
+    x: np.ndarray, seed: int, threshold: int, residual: np.ndarray, y: np.ndarray
+) -> None:
+    """y = dropout(x) + residual, where `residual` may be empty."""
     for task in prange(len(x) // LANES):
-        at = np.int64(task) * LANES
-        value = load(x, at)
-        value = value * factors(seed, threshold, np.int64(task)) if threshold else value
-        store(y, at, value + load(plus, at) if len(plus) else value)
+        i = np.int64(task) * LANES
+        value = load(x, i)
+        value = value * dropout_scales(seed, threshold, np.int64(task)) if threshold else value
+        store(y, i, value + load(residual, i) if len(residual) else value)

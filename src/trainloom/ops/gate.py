@@ -1,7 +1,7 @@
-"""A gated linear unit whose gate first passes a short depthwise convolution.
+"""A gated linear unit whose gate first goes through a short depthwise convolution.
 
-x is packed (frames, 2 * channels): gates, then values. weight is (channels, 1, taps), with an odd
-`taps`. bias is (2, channels). The result is silu(conv(gates) + bias[0]) * (values + bias[1]).
+x is packed (frames, 2 * channels): gates, then values. weight is (channels, 1, taps), where the
+kernel size `taps` is odd. bias is (2, channels).
 """
 
 from typing import Any
@@ -15,14 +15,14 @@ from torch import Tensor
 from trainloom.ops.depthwise import depthwise_portable
 from trainloom.ops.jit import flat, inlined, kernel, supports_simd
 from trainloom.ops.packing import Packing
-from trainloom.ops.rows import CHUNK, add, rows_of
+from trainloom.ops.rows import CHUNK, accumulate, chunk_rows
 from trainloom.ops.simd import LANES, fma, load, sigmoid, splat, store
 
 Array = np.ndarray
 
 
 def conv_gate(x: Tensor, weight: Tensor, bias: Tensor, packing: Packing) -> Tensor:
-    """The fastest form for this device."""
+    """silu(conv(gates) + bias[0]) * (values + bias[1]), as (frames, channels)."""
     if supports_simd(x, len(weight)):
         return _CpuGate.apply(x.contiguous(), weight, bias, packing)
     return conv_gate_reference(x, weight, bias, packing)
@@ -39,43 +39,51 @@ class _CpuGate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, packing: Packing) -> Tensor:
         table = torch.cat([weight[:, 0].T, bias]).float()
-        y, mixed = (x.new_empty(len(x), len(weight)) for _ in range(2))
+        y, convolved = (x.new_empty(len(x), len(weight)) for _ in range(2))
         ctx.layout = packing.owner.numpy(), packing.offsets, len(weight)
-        _forward(flat(x), flat(table), *ctx.layout, flat(mixed), flat(y))
-        ctx.save_for_backward(x, table, mixed)
+        _forward(flat(x), flat(table), *ctx.layout, flat(convolved), flat(y))
+        ctx.save_for_backward(x, table, convolved)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        x, table, mixed = ctx.saved_tensors
-        dx, dmixed = torch.empty_like(x), torch.empty_like(mixed)
+        x, table, convolved = ctx.saved_tensors
+        dx, dconvolved = torch.empty_like(x), torch.empty_like(convolved)
         sums = table.new_zeros(-(-len(x) // CHUNK), table.numel())
-        given = flat(x), flat(table), *ctx.layout, flat(mixed), flat(dy.contiguous())
-        _backward(*given, flat(dmixed), flat(dx), sums.numpy())
+        args = flat(x), flat(table), *ctx.layout, flat(convolved), flat(dy.contiguous())
+        _backward(*args, flat(dconvolved), flat(dx), sums.numpy())
         dtable = sums.sum(0).view_as(table)
         return dx, dtable[:-2].T[:, None], dtable[-2:], None
 
 
 @inlined
-def _neighbours(t: int, reach: int, owner: Array, offsets: Array) -> tuple[int, int]:
-    return max(t - reach, offsets[owner[t]]), min(t + reach + 1, offsets[owner[t] + 1])
+def _neighbours(t: int, radius: int, sequence_ids: Array, offsets: Array) -> tuple[int, int]:
+    return max(t - radius, offsets[sequence_ids[t]]), min(
+        t + radius + 1, offsets[sequence_ids[t] + 1]
+    )
 
 
 @kernel
 def _forward(
-    x: Array, table: Array, owner: Array, offsets: Array, width: int, mixed: Array, y: Array
+    x: Array,
+    table: Array,
+    sequence_ids: Array,
+    offsets: Array,
+    width: int,
+    convolved: Array,
+    y: Array,
 ) -> None:
     taps = len(table) // width - 2
-    for frame in prange(len(owner)):
+    for frame in prange(len(sequence_ids)):
         t = np.int64(frame)
-        first, end = _neighbours(t, taps // 2, owner, offsets)
+        first, end = _neighbours(t, taps // 2, sequence_ids, offsets)
         for c in range(0, width, LANES):
             gate = load(table, taps * width + c)
             for s in range(first, end):
                 tap = load(table, (s - t + taps // 2) * width + c)
                 gate = fma(tap, load(x, 2 * s * width + c), gate)
             value = load(x, (2 * t + 1) * width + c) + load(table, (taps + 1) * width + c)
-            store(mixed, t * width + c, gate)
+            store(convolved, t * width + c, gate)
             store(y, t * width + c, gate * sigmoid(gate) * value)
 
 
@@ -83,37 +91,37 @@ def _forward(
 def _backward(
     x: Array,
     table: Array,
-    owner: Array,
+    sequence_ids: Array,
     offsets: Array,
     width: int,
-    mixed: Array,
+    convolved: Array,
     dy: Array,
-    dmixed: Array,
+    dconvolved: Array,
     dx: Array,
     sums: Array,
 ) -> None:
-    frames, taps = len(owner), len(table) // width - 2
+    frames, taps = len(sequence_ids), len(table) // width - 2
     for chunk in prange(len(sums)):
-        own = sums[chunk]
-        for t in rows_of(chunk, frames):
+        partial = sums[chunk]
+        for t in chunk_rows(chunk, frames):
             for c in range(0, width, LANES):
-                gate, upstream = load(mixed, t * width + c), load(dy, t * width + c)
+                gate, upstream = load(convolved, t * width + c), load(dy, t * width + c)
                 value = load(x, (2 * t + 1) * width + c) + load(table, (taps + 1) * width + c)
-                opening = sigmoid(gate)
-                dvalue = upstream * gate * opening
-                dgate = value * fma(dvalue, splat(1.0) - opening, upstream * opening)
-                store(dmixed, t * width + c, dgate)
+                sig = sigmoid(gate)
+                dvalue = upstream * gate * sig
+                dgate = value * fma(dvalue, splat(1.0) - sig, upstream * sig)
+                store(dconvolved, t * width + c, dgate)
                 store(dx, (2 * t + 1) * width + c, dvalue)
-                add(own, taps * width + c, dgate)
-                add(own, (taps + 1) * width + c, dvalue)
+                accumulate(partial, taps * width + c, dgate)
+                accumulate(partial, (taps + 1) * width + c, dvalue)
     for chunk in prange(len(sums)):
-        own = sums[chunk]
-        for t in rows_of(chunk, frames):
-            first, end = _neighbours(t, taps // 2, owner, offsets)
+        partial = sums[chunk]
+        for t in chunk_rows(chunk, frames):
+            first, end = _neighbours(t, taps // 2, sequence_ids, offsets)
             for c in range(0, width, LANES):
-                heard, spread = load(x, 2 * t * width + c), splat(0.0)
+                gate_input, dinput = load(x, 2 * t * width + c), splat(0.0)
                 for s in range(first, end):
-                    at, later = (t - s + taps // 2) * width + c, load(dmixed, s * width + c)
-                    spread = fma(load(table, at), later, spread)
-                    add(own, at, heard * later)
-                store(dx, 2 * t * width + c, spread)
+                    tap, dconv = (t - s + taps // 2) * width + c, load(dconvolved, s * width + c)
+                    dinput = fma(load(table, tap), dconv, dinput)
+                    accumulate(partial, tap, gate_input * dconv)
+                store(dx, 2 * t * width + c, dinput)

@@ -14,7 +14,7 @@ from trainloom.ops.simd import LANES
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_told = threading.local()  # Numba's count of threads, which each thread has for itself
+_thread_state = threading.local()  # the thread count last set in Numba, which is thread-local
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,7 +23,7 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compiled(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
-    """Compile a function on its first call, and keep the result for later processes."""
+    """Compile a function on its first call, and cache the result on disk."""
     try:
         return numba.njit(function, cache=True, error_model="numpy", **options)
     except RuntimeError:  # Numba found no writable folder for its cache
@@ -35,40 +35,42 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     parallel = compiled(function, parallel=True)
 
     def launch(*args: Any) -> None:
-        if (threads := torch.get_num_threads()) != getattr(_told, "threads", None):
+        if (threads := torch.get_num_threads()) != getattr(_thread_state, "threads", None):
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
             # Numba shares PyTorch's OpenMP runtime and resets its thread count on first use.
             if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)
-            _told.threads = threads
+            _thread_state.threads = threads
         parallel(*args)
 
     return launch
 
 
 def no_compile(function: Callable[P, R]) -> Callable[P, R]:
-    """Keep `torch.compile` out of an operation whose shapes come from each batch's lengths.
+    """Exclude from `torch.compile` an operation whose shapes depend on each batch's lengths.
 
-    It would trace NumPy too, and start again for each batch. PyTorch's own decorator imports the
+    It would trace NumPy too, and recompile for each batch. `torch.compiler.disable` imports the
     compiler, which takes seconds.
     """
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        own = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-        return own(*args, **kwargs)
+        target = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+        return target(*args, **kwargs)
 
     return call
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype:
-    """The type in which a matrix product would take `x`."""
-    kind = x.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+    """The dtype in which a matrix product would use `x`: autocast's if it is on, else `x.dtype`."""
+    device_type = x.device.type
+    return (
+        torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else x.dtype
+    )
 
 
 def supports_simd(x: Tensor, channels: int) -> bool:
-    """Whether the CPU kernels can take `x`. A compiler makes its own from the plain form."""
+    """Whether the CPU kernels can take `x`. Compilers and tracers get the reference instead."""
     return (
         x.is_cpu
         and not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
@@ -78,14 +80,14 @@ def supports_simd(x: Tensor, channels: int) -> bool:
 
 
 def is_small(x: Tensor) -> bool:
-    """Whether launching a kernel would take longer than PyTorch's few passes, as when sampling."""
+    """Whether a kernel launch would cost more than the unfused PyTorch ops, as when sampling."""
     return not torch.is_grad_enabled() and x.numel() < 8192
 
 
 def flat(x: Tensor) -> np.ndarray:
     """A flat view of a contiguous CPU tensor. NumPy has no bfloat16, so its bits go as int16.
 
-    Never give it a weight itself: FSDP2 cannot free storage that NumPy has seen.
+    Never pass a parameter itself: FSDP2 cannot free storage that was shared with NumPy.
     """
     assert x.is_contiguous()
     return (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy(force=True).ravel()

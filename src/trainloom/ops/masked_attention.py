@@ -1,7 +1,7 @@
-"""Attention under any mask, where PyTorch's CPU kernel is slow: many small heads.
+"""Attention with an arbitrary mask, for many small heads, on which PyTorch's CPU kernel is slow.
 
-q is (batch, heads, queries, size), and k and v are (batch, heads, keys, size). The mask is
-(batch, 1, 1 or queries, keys), and must leave each query a key.
+q is (batch, heads, queries, dim), and k and v are (batch, heads, keys, dim). The mask is
+(batch, 1, 1 or queries, keys), and must allow at least one key for each query.
 """
 
 from typing import Any
@@ -12,146 +12,158 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor
 
-from trainloom.ops.attention_cpu import TILE, tile, whole
+from trainloom.ops.attention_cpu import TILE, matmul_tile, round_up
 from trainloom.ops.jit import compiled, flat, is_small, kernel, supports_simd
-from trainloom.ops.simd import LANES, decay, fma, largest, load, maximum, splat, store, total
+from trainloom.ops.simd import (
+    LANES,
+    exp_nonpositive,
+    fma,
+    load,
+    maximum,
+    reduce_max,
+    reduce_sum,
+    splat,
+    store,
+)
 
 Array = np.ndarray
-Shape = tuple[int, int, int]  # queries, keys and the head's size
-MOST_SCORES = 2**15  # of a head, so that they stay in the cache
+Shape = tuple[int, int, int]  # queries, keys and the head dimension
+MAX_SCORES = 2**15  # queries * keys of one head, so that the scores stay in the CPU cache
 
 
 def attend_masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The fastest form for this device."""
-    if not supports_simd(q, q.shape[3]) or is_small(q) or q.shape[2] * k.shape[2] > MOST_SCORES:
+    """Equals `F.scaled_dot_product_attention` with a boolean mask."""
+    if not supports_simd(q, q.shape[3]) or is_small(q) or q.shape[2] * k.shape[2] > MAX_SCORES:
         return F.scaled_dot_product_attention(q, k, v, mask)
-    seen = torch.ones(1, 1, k.shape[2], dtype=torch.bool) if mask is None else mask[:, 0]
-    return _CpuAttention.apply(*(x.contiguous() for x in (q, k, v, seen)))
+    allowed = torch.ones(1, 1, k.shape[2], dtype=torch.bool) if mask is None else mask[:, 0]
+    return _CpuAttention.apply(*(x.contiguous() for x in (q, k, v, allowed)))
 
 
 class _CpuAttention(torch.autograd.Function):
-    """The backward pass computes the weights again."""
+    """The backward pass recomputes the attention weights."""
 
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, seen: Tensor) -> Tensor:
-        ctx.layout, y = (seen.numpy(), q.shape[2], *k.shape[2:]), torch.empty_like(q)
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, allowed: Tensor) -> Tensor:
+        ctx.layout, y = (allowed.numpy(), q.shape[2], *k.shape[2:]), torch.empty_like(q)
         _forward(flat(q), flat(k), flat(v), *ctx.layout, flat(y))
         ctx.save_for_backward(q, k, v)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        given = ctx.saved_tensors
-        grads = [torch.empty_like(x) for x in given]
-        _backward(*map(flat, given), *ctx.layout, flat(dy.contiguous()), *map(flat, grads))
+        qkv = ctx.saved_tensors
+        grads = [torch.empty_like(x) for x in qkv]
+        _backward(*map(flat, qkv), *ctx.layout, flat(dy.contiguous()), *map(flat, grads))
         return *grads, None
 
 
 @compiled
-def _copy(source: Array, at: int, target: Array, place: int, count: int) -> None:
+def _copy(source: Array, source_start: int, target: Array, target_start: int, count: int) -> None:
     for c in range(0, count, LANES):
-        store(target, place + c, load(source, at + c))
+        store(target, target_start + c, load(source, source_start + c))
 
 
 @compiled
-def _compare(s: Array, a: int, b: int, spare: int, out: int, shape: Shape) -> None:
-    """out = a @ b.T, by way of b's transpose at `spare`."""
-    (queries, keys, size), pitch = shape, whole(shape[1])
+def _matmul_transposed(s: Array, a: int, b: int, transposed: int, out: int, shape: Shape) -> None:
+    """out = a @ b.T. b.T is first written at the offset `transposed`."""
+    (queries, keys, dim), pitch = shape, round_up(shape[1])
     for key in range(keys):
-        for c in range(size):
-            s[np.uint64(spare + c * pitch + key)] = s[np.uint64(b + key * size + c)]
+        for c in range(dim):
+            s[np.uint64(transposed + c * pitch + key)] = s[np.uint64(b + key * dim + c)]
     for row in range(0, queries, TILE):
         for c in range(0, pitch, LANES):
             result = out + row * pitch + c, pitch
-            tile(s, (a + row * size, size), 1, (spare + c, pitch), size, result)
+            matmul_tile(s, (a + row * dim, dim), 1, (transposed + c, pitch), dim, result)
 
 
 @compiled
-def _mix(s: Array, a: int, steps: tuple[int, int], b: int, out: int, shape: Shape) -> None:
-    """out = a @ b, for a `shape` of rows, terms and size. `steps` lead down a and along it."""
-    (rows, terms, size), (down, along) = shape, steps
+def _matmul(s: Array, a: int, steps: tuple[int, int], b: int, out: int, shape: Shape) -> None:
+    """out = a @ b. `shape` is (rows, inner, columns), and `steps` are a's two strides."""
+    (rows, terms, dim), (row_step, column_step) = shape, steps
     for row in range(0, rows, TILE):
-        for c in range(0, size, LANES):
-            result = out + row * size + c, size
-            tile(s, (a + row * down, down), along, (b + c, size), terms, result)
+        for c in range(0, dim, LANES):
+            result = out + row * dim + c, dim
+            matmul_tile(s, (a + row * row_step, row_step), column_step, (b + c, dim), terms, result)
 
 
 @compiled
-def _weigh(q: Array, k: Array, v: Array, seen: Array, task: int, shape: Shape) -> tuple[Array, int]:
-    """A scratch array, and the size of each of its places for tokens.
+def _attention_weights(
+    q: Array, k: Array, v: Array, allowed: Array, task: int, shape: Shape
+) -> tuple[Array, int]:
+    """Compute one head's weights. Returns the scratch array and its slot size.
 
-    It has room for q, k, v, dy, a result, a transpose, the weights and their gradient.
+    Six slots hold q, k, v, dy, a result and a transpose. The weights and their gradient follow.
     """
-    queries, keys, size = shape
-    room, pitch = whole(max(queries, keys)) * size, whole(keys)
-    s = np.zeros(6 * room + 2 * whole(queries) * pitch, np.float32)
-    _copy(q, task * queries * size, s, 0 * room, queries * size)
-    _copy(k, task * keys * size, s, room, keys * size)
-    _copy(v, task * keys * size, s, 2 * room, keys * size)
-    _compare(s, 0 * room, room, 5 * room, 6 * room, shape)
-    mask = seen[task * len(seen) // (len(q) // (queries * size))]
-    barred, scale = np.full(pitch, -np.inf, np.float32), splat(1 / np.sqrt(size))
+    queries, keys, dim = shape
+    slot, pitch = round_up(max(queries, keys)) * dim, round_up(keys)
+    s = np.zeros(6 * slot + 2 * round_up(queries) * pitch, np.float32)
+    _copy(q, task * queries * dim, s, 0 * slot, queries * dim)
+    _copy(k, task * keys * dim, s, slot, keys * dim)
+    _copy(v, task * keys * dim, s, 2 * slot, keys * dim)
+    _matmul_transposed(s, 0 * slot, slot, 5 * slot, 6 * slot, shape)
+    mask = allowed[task * len(allowed) // (len(q) // (queries * dim))]
+    mask_bias, scale = np.full(pitch, -np.inf, np.float32), splat(1 / np.sqrt(dim))
     for row in range(queries):
         for key in range(keys if row < len(mask) else 0):
-            barred[key] = 0 if mask[row, key] else -np.inf
-        at, top, sums = 6 * room + row * pitch, splat(-np.inf), splat(0.0)
+            mask_bias[key] = 0 if mask[row, key] else -np.inf
+        start, row_max, sums = 6 * slot + row * pitch, splat(-np.inf), splat(0.0)
         for c in range(0, pitch, LANES):
-            score = fma(load(s, at + c), scale, load(barred, c))
-            store(s, at + c, score)
-            top = maximum(top, score)
-        top = splat(largest(top))
-        for place in range(at, at + pitch, LANES):
-            weight = decay(load(s, place) - top)
-            store(s, place, weight)
+            score = fma(load(s, start + c), scale, load(mask_bias, c))
+            store(s, start + c, score)
+            row_max = maximum(row_max, score)
+        row_max = splat(reduce_max(row_max))
+        for i in range(start, start + pitch, LANES):
+            weight = exp_nonpositive(load(s, i) - row_max)
+            store(s, i, weight)
             sums = sums + weight
-        share = splat(1 / total(sums))
-        for place in range(at, at + pitch, LANES):
-            store(s, place, load(s, place) * share)
-    return s, room
+        inverse_sum = splat(1 / reduce_sum(sums))
+        for i in range(start, start + pitch, LANES):
+            store(s, i, load(s, i) * inverse_sum)
+    return s, slot
 
 
 @kernel
 def _forward(
-    q: Array, k: Array, v: Array, seen: Array, queries: int, keys: int, size: int, y: Array
+    q: Array, k: Array, v: Array, allowed: Array, queries: int, keys: int, dim: int, y: Array
 ) -> None:
-    for number in prange(len(q) // (queries * size)):
-        task, shape = np.int64(number), (queries, keys, size)
-        s, room = _weigh(q, k, v, seen, task, shape)
-        _mix(s, 6 * room, (whole(keys), np.int64(1)), 2 * room, 4 * room, shape)
-        _copy(s, 4 * room, y, task * queries * size, queries * size)
+    for index in prange(len(q) // (queries * dim)):
+        task, shape = np.int64(index), (queries, keys, dim)
+        s, slot = _attention_weights(q, k, v, allowed, task, shape)
+        _matmul(s, 6 * slot, (round_up(keys), np.int64(1)), 2 * slot, 4 * slot, shape)
+        _copy(s, 4 * slot, y, task * queries * dim, queries * dim)
 
 
 @compiled
-def _differentiate(
-    s: Array, room: int, task: int, shape: Shape, dq: Array, dk: Array, dv: Array
+def _gradients(
+    s: Array, slot: int, task: int, shape: Shape, dq: Array, dk: Array, dv: Array
 ) -> None:
-    """From the scratch array of `_weigh`, with dy in its place."""
-    (queries, keys, size), pitch, one = shape, whole(shape[1]), np.int64(1)
-    weights, result, scale = 6 * room, 4 * room, splat(1 / np.sqrt(size))
-    grads = weights + whole(queries) * pitch
-    _compare(s, 3 * room, 2 * room, 5 * room, grads, shape)
+    """Write dq, dk and dv from the scratch array of `_attention_weights`, with dy in its slot."""
+    (queries, keys, dim), pitch, unit_step = shape, round_up(shape[1]), np.int64(1)
+    weights, result, scale = 6 * slot, 4 * slot, splat(1 / np.sqrt(dim))
+    grads = weights + round_up(queries) * pitch
+    _matmul_transposed(s, 3 * slot, 2 * slot, 5 * slot, grads, shape)
     for row in range(0, queries * pitch, pitch):
         sums = splat(0.0)
-        for at in range(row, row + pitch, LANES):
-            sums = fma(load(s, grads + at), load(s, weights + at), sums)
-        mean = splat(total(sums))
-        for at in range(row, row + pitch, LANES):
-            store(s, grads + at, load(s, weights + at) * (load(s, grads + at) - mean) * scale)
-    _mix(s, grads, (pitch, one), room, result, shape)
-    _copy(s, result, dq, task * queries * size, queries * size)
-    _mix(s, grads, (one, pitch), 0 * room, result, (keys, queries, size))
-    _copy(s, result, dk, task * keys * size, keys * size)
-    _mix(s, weights, (one, pitch), 3 * room, result, (keys, queries, size))
-    _copy(s, result, dv, task * keys * size, keys * size)
+        for i in range(row, row + pitch, LANES):
+            sums = fma(load(s, grads + i), load(s, weights + i), sums)
+        mean = splat(reduce_sum(sums))
+        for i in range(row, row + pitch, LANES):
+            store(s, grads + i, load(s, weights + i) * (load(s, grads + i) - mean) * scale)
+    _matmul(s, grads, (pitch, unit_step), slot, result, shape)
+    _copy(s, result, dq, task * queries * dim, queries * dim)
+    _matmul(s, grads, (unit_step, pitch), 0 * slot, result, (keys, queries, dim))
+    _copy(s, result, dk, task * keys * dim, keys * dim)
+    _matmul(s, weights, (unit_step, pitch), 3 * slot, result, (keys, queries, dim))
+    _copy(s, result, dv, task * keys * dim, keys * dim)
 
 
 @kernel
 def _backward(
-    q: Array, k: Array, v: Array, seen: Array, queries: int, keys: int, size: int,
+    q: Array, k: Array, v: Array, allowed: Array, queries: int, keys: int, dim: int,
     dy: Array, dq: Array, dk: Array, dv: Array,
 ) -> None:  # fmt: skip
-    for number in prange(len(q) // (queries * size)):
-        task, shape = np.int64(number), (queries, keys, size)
-        s, room = _weigh(q, k, v, seen, task, shape)
-        _copy(dy, task * queries * size, s, 3 * room, queries * size)
-        _differentiate(s, room, task, shape, dq, dk, dv)
+    for index in prange(len(q) // (queries * dim)):
+        task, shape = np.int64(index), (queries, keys, dim)
+        s, slot = _attention_weights(q, k, v, allowed, task, shape)
+        _copy(dy, task * queries * dim, s, 3 * slot, queries * dim)
+        _gradients(s, slot, task, shape, dq, dk, dv)

@@ -1,7 +1,7 @@
-"""Monotonic alignment search (Kim et al., 2020): the best way to share frames among tokens.
+"""Monotonic alignment search (Kim et al., 2020): the most likely assignment of frames to tokens.
 
 Scores are (frames, tokens) log likelihoods, with at least as many frames as tokens. The path starts
-on the first token, ends on the last, and gives each one a frame or more.
+on the first token, ends on the last, and gives each token at least one frame.
 """
 
 import numpy as np
@@ -12,17 +12,17 @@ from trainloom.ops.jit import compiled, inlined, kernel
 from trainloom.ops.simd import LANES, fma, load, maximum, splat, store
 
 Array = np.ndarray
-TASKS = 16  # that threads share. Each takes every 16th sequence, with one buffer.
-_PLACES = np.arange(LANES, dtype=np.float32)
+TASKS = 16  # parallel tasks. Each takes every 16th sequence, and reuses one buffer.
+_LANE_INDICES = np.arange(LANES, dtype=np.float32)
 
 
-def durations(scores: Tensor, frames: Array, tokens: Array, pull: float = 0.0) -> Array:
-    """The frames of each token. Sequences lie end to end, flattened. A GPU waits for this once.
+def durations(scores: Tensor, frames: Array, tokens: Array, prior_weight: float = 0.0) -> Array:
+    """Frames per token, for flattened and concatenated score matrices. Synchronises a GPU once.
 
-    `pull` weighs a Gaussian prior around the diagonal, as wide as a binomial one.
+    `prior_weight` weights a Gaussian prior around the diagonal, as wide as a binomial one.
     """
     result = np.zeros(tokens.sum(), np.int64)
-    _search(scores.detach().float().cpu().numpy(), frames, tokens, np.float32(pull), result)
+    _search(scores.detach().float().cpu().numpy(), frames, tokens, np.float32(prior_weight), result)
     return result
 
 
@@ -39,21 +39,21 @@ def durations_reference(scores: Array) -> Array:
 
 
 @kernel
-def _search(flat: Array, frames: Array, tokens: Array, pull: float, result: Array) -> None:
-    starts, firsts, most_cells = _layout(frames, tokens)
+def _search(
+    scores: Array, frames: Array, tokens: Array, prior_weight: float, result: Array
+) -> None:
+    starts, token_starts, max_cells = _layout(frames, tokens)
     for task in prange(TASKS):
-        best = np.empty(most_cells, np.float32)
-        for at in range(np.int64(task), len(frames), TASKS):
-            width, token = (
-                _fill(flat, starts[at], frames[at], tokens[at], pull, best),
-                tokens[at] - 1,
-            )
-            for t in range(frames[at] - 1, 0, -1):
-                result[np.uint64(firsts[at] + token)] += 1
+        best = np.empty(max_cells, np.float32)
+        for i in range(np.int64(task), len(frames), TASKS):
+            width = _fill(scores, starts[i], frames[i], tokens[i], prior_weight, best)
+            token = tokens[i] - 1
+            for t in range(frames[i] - 1, 0, -1):
+                result[np.uint64(token_starts[i] + token)] += 1
                 left = np.uint64((t - 1) * width + token)
-                # Where the scores are NaN, only `token == t` brings the path home.
+                # With NaN scores, only `token == t` makes the path reach the first token.
                 token -= (token == t) | (best[left + np.uint64(1)] < best[left])
-            result[firsts[at]] += 1
+            result[token_starts[i]] += 1
 
 
 @inlined
@@ -63,25 +63,31 @@ def _layout(frames: Array, tokens: Array) -> tuple[Array, Array, int]:
 
 
 @inlined
-def _fill(flat: Array, start: int, frames: int, tokens: int, pull: float, best: Array) -> int:
-    """Each cell's best score, in rows of the returned width, which start with one of -inf.
+def _fill(
+    all_scores: Array, start: int, frames: int, tokens: int, prior_weight: float, best: Array
+) -> int:
+    """Fill `best` with each cell's best score. Returns the row width. Column 0 is -inf.
 
-    Lanes past a row's end hold rubbish. It only moves further right, so it reaches no real cell.
+    Lanes past a row's end hold garbage, which only propagates right and so reaches no real cell.
     """
-    width, weight = 1 + tokens + -tokens % LANES, splat(-2 * pull / tokens)
+    width, weight = 1 + tokens + -tokens % LANES, splat(-2 * prior_weight / tokens)
     best[:width], slope = -np.inf, tokens / frames
-    best[1] = flat[start]
+    best[1] = all_scores[start]
     for t in range(1, frames):
         best[t * width] = -np.inf
         for token in range(0, tokens, LANES):
-            at, above = start + t * tokens + token, (t - 1) * width + token
-            scores = load(flat, at) if at + LANES <= len(flat) else load(_padded(flat[at:]), 0)
-            away = load(_PLACES, 0) + splat(token + 0.5 - (t + 0.5) * slope)
-            before = maximum(load(best, above), load(best, above + 1))
-            store(best, above + width + 1, before + fma(weight * away, away, scores))
+            i, above = start + t * tokens + token, (t - 1) * width + token
+            scores = (
+                load(all_scores, i)
+                if i + LANES <= len(all_scores)
+                else load(_padded(all_scores[i:]), 0)
+            )
+            distance = load(_LANE_INDICES, 0) + splat(token + 0.5 - (t + 0.5) * slope)
+            previous = maximum(load(best, above), load(best, above + 1))
+            store(best, above + width + 1, previous + fma(weight * distance, distance, scores))
     return width
 
 
 @compiled
 def _padded(scores: Array) -> Array:
-    return np.append(scores, _PLACES)
+    return np.append(scores, _LANE_INDICES)

@@ -7,15 +7,15 @@ from numba import prange
 from torch import Tensor
 
 from trainloom.ops.jit import autocast_dtype, inlined, is_small, kernel, supports_simd
-from trainloom.ops.rows import RowKernels, add, empty_as, rows_of
-from trainloom.ops.simd import LANES, fma, load, splat, store, total
+from trainloom.ops.rows import RowKernels, accumulate, chunk_rows, empty_as
+from trainloom.ops.simd import LANES, fma, load, reduce_sum, splat, store
 
 Array = np.ndarray
 EPS = 1e-5
 
 
 def rms_norm(x: Tensor, gain: Tensor | None = None, eps: float = EPS) -> Tensor:
-    """The fastest form for this device."""
+    """RMSNorm with an optional gain. The result has autocast's dtype."""
     if not supports_simd(x, x.shape[-1]) or is_small(x):
         return rms_norm_reference(x, gain, eps)
     return _KERNELS([x], [empty_as(x, autocast_dtype(x))], [] if gain is None else [gain], eps)[0]
@@ -31,9 +31,9 @@ def rms_norm_reference(x: Tensor, gain: Tensor | None = None, eps: float = EPS) 
 @inlined
 def _mean_square(x: Array, start: int, width: int) -> float:
     sums = splat(0.0)
-    for at in range(start, start + width, LANES):
-        sums = fma(load(x, at), load(x, at), sums)
-    return total(sums) / width
+    for i in range(start, start + width, LANES):
+        sums = fma(load(x, i), load(x, i), sums)
+    return reduce_sum(sums) / width
 
 
 @kernel
@@ -51,21 +51,21 @@ def _backward(
     x: Array, gain: Array, width: int, eps: float, dy: Array, dx: Array, sums: Array
 ) -> None:
     for chunk in prange(len(sums)):
-        own = sums[chunk]
-        for row in rows_of(chunk, len(x) // width):
+        partial = sums[chunk]
+        for row in chunk_rows(chunk, len(x) // width):
             start, products = row * width, splat(0.0)
-            square = _mean_square(x, start, width) + eps
-            scale = splat(1 / np.sqrt(square))
+            mean_square = _mean_square(x, start, width) + eps
+            scale = splat(1 / np.sqrt(mean_square))
             for c in range(0, width, LANES):
                 product = load(dy, start + c) * load(x, start + c)
                 if len(gain):
-                    add(own, c, product * scale)
+                    accumulate(partial, c, product * scale)
                     product = product * load(gain, c)
                 products = products + product
-            along = splat(total(products) / width / square)
+            projection = splat(reduce_sum(products) / width / mean_square)
             for c in range(0, width, LANES):
                 upstream = load(dy, start + c) * (load(gain, c) if len(gain) else splat(1.0))
-                store(dx, start + c, (upstream - load(x, start + c) * along) * scale)
+                store(dx, start + c, (upstream - load(x, start + c) * projection) * scale)
 
 
 _KERNELS = RowKernels(_forward, _backward)

@@ -1,4 +1,4 @@
-"""Sequences laid end to end in one (frames, channels) tensor, so that no padding exists."""
+"""Packed sequences: concatenated in one (frames, channels) tensor, without padding."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Packing:
-    """Where each sequence lies. Lengths stay on the host: reading them never waits for a GPU."""
+    """The sequence boundaries. Lengths stay on the host, so reading them needs no GPU sync."""
 
     lengths: np.ndarray  # (sequences,)
     offsets: np.ndarray  # (sequences + 1,)
     owner: Tensor  # (frames,) on the device: the sequence that each frame belongs to
-    position: Tensor  # (frames,) on the device: each frame's place in its sequence
+    position: Tensor  # (frames,) on the device: each frame's index in its sequence
 
     @classmethod
     def of(cls, lengths: np.ndarray | None, device: torch.device) -> "Packing":
@@ -37,8 +37,8 @@ class Packing:
         return x.split(self.lengths.tolist())
 
     def join(self, sequences: Sequence[Tensor]) -> tuple[Tensor, "Packing"]:
-        """Pack what has become of the sequences, whose lengths may have changed."""
-        lengths = np.array([len(one) for one in sequences])
+        """Pack the sequences again after `split`. Their lengths may have changed."""
+        lengths = np.array([len(sequence) for sequence in sequences])
         return torch.cat(list(sequences)), Packing.of(lengths, sequences[0].device)
 
     def pad(self, x: Tensor) -> Tensor:
@@ -51,14 +51,14 @@ class Packing:
         return padded[self.owner, self.position]
 
     def rounded_up(self, x: Tensor) -> tuple[Tensor, "Packing"]:
-        """Append a sequence of zeros, as long as `rounding` asks."""
-        if not (extra := rounding(len(x))):
+        """Round the number of frames up by appending one sequence of `rounding` zero frames."""
+        if not (pad_rows := rounding(len(x))):
             return x, self
-        filled = torch.cat([x, x.new_zeros(extra, *x.shape[1:])])
-        return filled, Packing.of(np.append(self.lengths, extra), x.device)
+        padded = torch.cat([x, x.new_zeros(pad_rows, *x.shape[1:])])
+        return padded, Packing.of(np.append(self.lengths, pad_rows), x.device)
 
     def each_frame(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """`layer(x)`, computed on a round number of frames."""
+        """`layer(x)` for a frame-wise layer, computed with `rounding` extra frames of padding."""
         return layer(torch.cat([x, x.new_zeros(rounding(len(x)), *x.shape[1:])]))[: len(x)]
 
     def windows(
@@ -72,8 +72,8 @@ class Packing:
         result = Packing.of(-(-self.lengths // stride) + 2 * margin, x.device)
         first = upload(self.offsets[:-1], x.device)[result.owner, None]
         last = upload(self.offsets[1:] - 1, x.device)[result.owner, None]
-        taps = _taps(size, stride, margin, x.device)
-        index = (first + result.position[:, None] * stride + taps).clamp(first, last)
+        window_offsets = _window_offsets(size, stride, margin, x.device)
+        index = (first + result.position[:, None] * stride + window_offsets).clamp(first, last)
         return x.index_select(0, index.flatten()).unflatten(0, (-1, size)), result
 
 
@@ -98,12 +98,12 @@ class SingleSequence(Packing):
     def windows(self, x: Tensor, size: int, stride: int, margin: int = 0) -> tuple[Tensor, Packing]:
         count = (x.shape[0] + stride - 1) // stride + 2 * margin
         starts = torch.arange(count, device=x.device) * stride
-        index = starts[:, None] + _taps(size, stride, margin, x.device)
+        index = starts[:, None] + _window_offsets(size, stride, margin, x.device)
         return x[index.clamp(min=0).clamp(max=x.shape[0] - 1)], self
 
 
 def rounding(rows: int) -> int:
-    """How many more rows make one of 8 sizes an octave.
+    """The rows of padding that round `rows` up to one of 8 sizes per power of two.
 
     oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product, and
     keeps half a megabyte for it.
@@ -111,7 +111,7 @@ def rounding(rows: int) -> int:
     return -rows % (1 << max(4, rows.bit_length() - 4))
 
 
-def _taps(size: int, stride: int, margin: int, device: torch.device) -> Tensor:
+def _window_offsets(size: int, stride: int, margin: int, device: torch.device) -> Tensor:
     return torch.arange(size, device=device) - max(size - stride, 0) // 2 - margin * stride
 
 

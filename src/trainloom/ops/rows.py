@@ -1,4 +1,4 @@
-"""One autograd function for all CPU kernels that go through (rows, width) tensors in one pass.
+"""One autograd function for all CPU kernels that make a single pass over (rows, width) tensors.
 
     forward(*inputs, table, width, *constants, *outputs)
     backward(*inputs, table, width, *constants, *doutputs, *dinputs, sums)
@@ -17,7 +17,7 @@ from torch import Tensor
 from trainloom.ops.jit import flat, inlined
 from trainloom.ops.simd import load, store
 
-CHUNK = 64  # rows that share partial sums. Being fixed, it makes the thread count irrelevant.
+CHUNK = 64  # rows per partial sum. Fixed, so that results do not depend on the thread count.
 _NO_TABLE = np.empty(0, np.float32)
 
 
@@ -32,10 +32,10 @@ class RowKernels(NamedTuple):
         weights: Sequence[Tensor] = (),
         *constants: Any,
     ) -> tuple[Tensor, ...]:
-        """Fills the empty `outputs`. `weights` become the table."""
+        """Fill and return the preallocated `outputs`. `weights` are concatenated as the table."""
         layout = inputs[0].shape[-1], *constants
-        given = (x.contiguous() for x in inputs)
-        return _Rows.apply((self, layout, outputs, len(inputs)), *given, *weights)
+        contiguous = (x.contiguous() for x in inputs)
+        return _Rows.apply((self, layout, outputs, len(inputs)), *contiguous, *weights)
 
 
 def empty_as(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -47,12 +47,12 @@ class _Rows(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ctx.kernels, layout, outputs, count = call
-        inputs, weights = tensors[:count], tensors[count:]
+        ctx.kernels, layout, outputs, num_inputs = call
+        inputs, weights = tensors[:num_inputs], tensors[num_inputs:]
         # A cast copies, so NumPy never sees a weight's own storage.
-        rows = [flat(one.to(torch.float32, copy=True)) for one in weights]
+        rows = [flat(weight.to(torch.float32, copy=True)) for weight in weights]
         ctx.layout = np.concatenate(rows) if rows else _NO_TABLE, *layout
-        ctx.shapes = [one.shape for one in weights]
+        ctx.shapes = [weight.shape for weight in weights]
         ctx.kernels.forward(*map(flat, inputs), *ctx.layout, *map(flat, outputs))
         ctx.save_for_backward(*inputs)
         return tuple(outputs)
@@ -60,20 +60,21 @@ class _Rows(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
-        grads, (table, width, *_) = [torch.empty_like(x) for x in inputs], ctx.layout
+        table, width, *_ = ctx.layout
+        grads = [torch.empty_like(x) for x in inputs]
         sums = np.zeros((-(-inputs[0].numel() // (width * CHUNK)), len(table)), np.float32)
-        changes = [flat(x.contiguous()) for x in (*upstream, *grads)]
-        ctx.kernels.backward(*map(flat, inputs), *ctx.layout, *changes, sums)
+        flat_grads = [flat(x.contiguous()) for x in (*upstream, *grads)]
+        ctx.kernels.backward(*map(flat, inputs), *ctx.layout, *flat_grads, sums)
         rows = zip(sums.sum(0).reshape(-1, width), ctx.shapes, strict=True)
         return None, *grads, *(torch.tensor(row.reshape(shape)) for row, shape in rows)
 
 
 @inlined
-def rows_of(chunk: int, rows: int) -> range:
+def chunk_rows(chunk: int, rows: int) -> range:
     first: Any = np.int64(chunk) * CHUNK
     return range(first, min(first + CHUNK, rows))
 
 
 @inlined
-def add(array: np.ndarray, at: int, value: Any) -> None:
-    store(array, at, load(array, at) + value)
+def accumulate(array: np.ndarray, index: int, value: Any) -> None:
+    store(array, index, load(array, index) + value)

@@ -1,4 +1,4 @@
-"""A vector of 16 floats for Numba kernels.
+"""A SIMD vector of 16 floats for Numba kernels.
 
 Numba's vectoriser does not keep accumulators in registers across a loop. These LLVM vectors do,
 and LLVM splits them to fit any processor: one AVX-512 register, two AVX2 or four NEON ones.
@@ -45,8 +45,10 @@ def _floats(value: float) -> Any:
 
 
 def _call(builder: Any, name: str, *args: Any, result: Any = _FLOATS, **options: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    function_type = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(
+        builder.module, function_type, f"llvm.{name}.v{LANES}f32"
+    )
     return builder.call(function, args, **options)
 
 
@@ -117,7 +119,7 @@ def maximum(_typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def total(_typing: Any, a: Any) -> Any:
+def reduce_sum(_typing: Any, a: Any) -> Any:
     """The sum of the lanes."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -130,7 +132,7 @@ def total(_typing: Any, a: Any) -> Any:
 
 
 @intrinsic
-def largest(_typing: Any, a: Any) -> Any:
+def reduce_max(_typing: Any, a: Any) -> Any:
     """The largest of the lanes."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -140,7 +142,7 @@ def largest(_typing: Any, a: Any) -> Any:
 
 
 @intrinsic
-def by_sign(_typing: Any, a: Any, negative: Any, other: Any) -> Any:
+def where_negative(_typing: Any, a: Any, negative: Any, other: Any) -> Any:
     """`negative` where a < 0, and `other` elsewhere."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -150,33 +152,33 @@ def by_sign(_typing: Any, a: Any, negative: Any, other: Any) -> Any:
 
 
 def _power_of_two(builder: Any, power: Any) -> tuple[Any, Any]:
-    """Two factors of 2^power: a Taylor series, and a whole power."""
-    whole = _call(builder, "rint", power)
-    rest, series = builder.fsub(power, whole), _floats(0)
+    """Two factors of 2^power: a Taylor series for the fraction, and an integer power of two."""
+    integer = _call(builder, "rint", power)
+    fraction, series = builder.fsub(power, integer), _floats(0)
     for n in range(6, -1, -1):
         term = _floats(math.log(2) ** n / math.factorial(n))
-        series = _call(builder, "fmuladd", series, rest, term)
-    exponent = builder.add(builder.fptosi(whole, _WORDS), _words(127))
+        series = _call(builder, "fmuladd", series, fraction, term)
+    exponent = builder.add(builder.fptosi(integer, _WORDS), _words(127))
     return series, builder.bitcast(builder.shl(exponent, _words(23)), _FLOATS)
 
 
 @intrinsic
 def sigmoid(_typing: Any, a: Any) -> Any:
-    """1 / (1 + exp(-a)). Below 2^-60 it is zero, which keeps out slow subnormal numbers."""
+    """1 / (1 + exp(-a)). Results below 2^-60 are flushed to zero, as subnormals are slow."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         power = builder.fmul(args[0], _floats(-math.log2(math.e)))
         power = _call(builder, "minnum", _call(builder, "maxnum", power, _floats(-60)), _floats(60))
-        above = builder.uitofp(builder.fcmp_ordered("<", power, _floats(60)), _FLOATS)
-        below = _call(builder, "fmuladd", *_power_of_two(builder, power), _floats(1))
-        return builder.fdiv(above, below)
+        numerator = builder.uitofp(builder.fcmp_ordered("<", power, _floats(60)), _FLOATS)
+        denominator = _call(builder, "fmuladd", *_power_of_two(builder, power), _floats(1))
+        return builder.fdiv(numerator, denominator)
 
     return _lanes(_lanes), generate
 
 
 @intrinsic
-def decay(_typing: Any, a: Any) -> Any:
-    """exp(a) for a <= 0, and likewise zero below 2^-40."""
+def exp_nonpositive(_typing: Any, a: Any) -> Any:
+    """exp(a) for a <= 0. Results below 2^-40 are flushed to zero, as subnormals are slow."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         power = builder.fmul(args[0], _floats(math.log2(math.e)))
@@ -188,20 +190,20 @@ def decay(_typing: Any, a: Any) -> Any:
 
 
 @intrinsic
-def bytes_at_least(_typing: Any, low: Any, high: Any, least: Any) -> Any:
-    """For each byte of two 64-bit words, 1 if it is `least` or more and else 0."""
+def bytes_at_least(_typing: Any, low: Any, high: Any, threshold: Any) -> Any:
+    """For each byte of two 64-bit words, 1 if it is at least `threshold`, and otherwise 0."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         words = ir.Constant(ir.VectorType(ir.IntType(64), 2), None)
-        for at in range(2):
-            words = builder.insert_element(words, args[at], ir.IntType(32)(at))
+        for i in range(2):
+            words = builder.insert_element(words, args[i], ir.IntType(32)(i))
         values = builder.uitofp(builder.bitcast(words, _BYTES), _FLOATS)
         return builder.uitofp(builder.fcmp_ordered(">=", values, args[2]), _FLOATS)
 
     return _lanes(types.uint64, types.uint64, _lanes), generate
 
 
-def _define(operation: Any, instruction: str) -> None:
+def _define_operator(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(_typing: Any, a: Any, b: Any) -> Any:
         def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -212,7 +214,7 @@ def _define(operation: Any, instruction: str) -> None:
     overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -27,26 +27,28 @@ Row = tuple[Array, int]  # a flat array, and where one head of one token starts 
 
 class CpuWkv7(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *given: Any) -> tuple[Tensor, Tensor]:
-        r, w, k, v, p, b, first, offsets = given
-        decay, state = w.exp(), first.mT.clone(memory_format=torch.contiguous_format)
+    def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
+        r, w, k, v, p, b, initial, offsets = args
+        decay, state = w.exp(), initial.mT.clone(memory_format=torch.contiguous_format)
         u, y = torch.empty_like(r), torch.empty_like(r)
         ctx.layout = offsets, *r.shape[1:]
         _forward(*map(flat, (r, decay, k, v, p, b, state, u, y)), *ctx.layout)
-        ctx.save_for_backward(r, decay, k, v, p, b, first, u)
+        ctx.save_for_backward(r, decay, k, v, p, b, initial, u)
         return y, state.mT
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor, dlast: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, first, u = ctx.saved_tensors
+    def backward(ctx: Any, dy: Tensor, dfinal: Tensor) -> tuple[Tensor | None, ...]:
+        *inputs, initial, u = ctx.saved_tensors
         du, *grads = (torch.empty_like(u) for _ in range(7))
-        states = [x.clone(memory_format=torch.contiguous_format) for x in (first, dlast.mT, dlast)]
+        states = [
+            x.clone(memory_format=torch.contiguous_format) for x in (initial, dfinal.mT, dfinal)
+        ]
         _backward(*map(flat, (*inputs, u, dy.contiguous(), du, *grads, *states)), *ctx.layout)
         return *grads, states[2], None
 
 
 @inlined
-def sweep(
+def _sweep(
     state: Array,
     size: int,
     decay: Row,
@@ -60,40 +62,41 @@ def sweep(
     `writes` is a, x, b, y. The decay belongs either to the rows or to the columns.
     """
     (a, ia), (x, ix), (b, ib), (y, iy) = writes
-    (one, i1), (two, i2) = reads
-    d, at = decay
+    (w1, i1), (w2, i2) = reads
+    d, i_decay = decay
     for column in range(0, size, LANES):
-        xs, ys, ds = load(x, ix + column), load(y, iy + column), load(d, at + column)
-        first, second = splat(0.0), splat(0.0)
+        xs, ys, ds = load(x, ix + column), load(y, iy + column), load(d, i_decay + column)
+        sum1, sum2 = splat(0.0), splat(0.0)
         for row in range(size):
-            kept = load(state, row * size + column) * (_spread(d, at + row) if by_row else ds)
-            now = fma(_spread(a, ia + row), xs, fma(_spread(b, ib + row), ys, kept))
-            store(state, row * size + column, now)
-            first = fma(now, _spread(one, i1 + row), first)
-            second = fma(now, _spread(two, i2 + row), second)
-        store(results[0][0], results[0][1] + column, first)
-        store(results[1][0], results[1][1] + column, second)
+            factor = _broadcast(d, i_decay + row) if by_row else ds
+            decayed = load(state, row * size + column) * factor
+            updated = fma(_broadcast(a, ia + row), xs, fma(_broadcast(b, ib + row), ys, decayed))
+            store(state, row * size + column, updated)
+            sum1 = fma(updated, _broadcast(w1, i1 + row), sum1)
+            sum2 = fma(updated, _broadcast(w2, i2 + row), sum2)
+        store(results[0][0], results[0][1] + column, sum1)
+        store(results[1][0], results[1][1] + column, sum2)
 
 
 @inlined
-def _spread(array: Array, at: int) -> Any:
-    return splat(array[np.uint64(at)])  # unsigned, so that no code checks for a negative index
+def _broadcast(array: Array, index: int) -> Any:
+    return splat(array[np.uint64(index)])  # unsigned, so that no code checks for a negative index
 
 
 @inlined
-def _task(task: int, offsets: Array, heads: int, size: int) -> tuple[int, int, int]:
-    """Where this head starts in its sequence's first token and in its last, and the step."""
+def _task_range(task: int, offsets: Array, heads: int, size: int) -> tuple[int, int, int]:
+    """This head's offsets in its sequence's first and last tokens, and the token stride."""
     step, sequence = heads * size, task // heads
     first = offsets[sequence] * step + task % heads * size
     return first, first + (offsets[sequence + 1] - offsets[sequence] - 1) * step, step
 
 
 @inlined
-def constants(size: int) -> tuple[Row, Row, Row]:
-    """Zeros and ones, for a sweep that only reads, and a place for a result that nobody needs."""
+def _constant_rows(size: int) -> tuple[Row, Row, Row]:
+    """Rows of zeros and of ones, for a sweep that only reads, and a row for an unused result."""
     table = np.zeros(3 * size, np.float32)
     table[size : 2 * size] = 1
-    return (table, 0 * size), (table, size), (table, 2 * size)  # Numba would type a bare 0 apart
+    return (table, 0 * size), (table, size), (table, 2 * size)  # a bare 0 gets a literal type
 
 
 @kernel
@@ -102,21 +105,22 @@ def _forward(
     offsets: Array, heads: int, size: int,
 ) -> None:  # fmt: skip
     for task in prange((len(offsets) - 1) * heads):
-        first, last, step = _task(np.int64(task), offsets, heads, size)
-        state, (zero, one, spare) = states[task * size * size :], constants(size)  # [key, value]
-        sweep(
+        first, last, step = _task_range(np.int64(task), offsets, heads, size)
+        state = states[task * size * size :]  # [key, value]
+        zeros, ones, unused = _constant_rows(size)
+        _sweep(
             state,
             size,
-            one,
+            ones,
             True,
-            (zero, zero, zero, zero),
-            (zero, (p, first)),
-            (spare, (u, first)),
+            (zeros, zeros, zeros, zeros),
+            (zeros, (p, first)),
+            (unused, (u, first)),
         )
         for t in range(first, last + 1, step):
             writes, reads = ((b, t), (u, t), (k, t), (v, t)), ((r, t), (p, min(t + step, last)))
-            ahead = (u, t + step) if t < last else spare
-            sweep(state, size, (d, t), True, writes, reads, ((y, t), ahead))
+            next_result = (u, t + step) if t < last else unused
+            _sweep(state, size, (d, t), True, writes, reads, ((y, t), next_result))
 
 
 @kernel
@@ -126,47 +130,48 @@ def _backward(
     states: Array, dstates_by_key: Array, dstates: Array, offsets: Array, heads: int, size: int,
 ) -> None:  # fmt: skip
     for task in prange((len(offsets) - 1) * heads):
-        first, last, step = _task(np.int64(task), offsets, heads, size)
-        at, (zero, one, spare) = np.int64(task) * size * size, constants(size)
-        state, dstate_by_key, dstate = states[at:], dstates_by_key[at:], dstates[at:]
+        first, last, step = _task_range(np.int64(task), offsets, heads, size)
+        offset = np.int64(task) * size * size
+        zeros, ones, unused = _constant_rows(size)
+        state, dstate_by_key, dstate = states[offset:], dstates_by_key[offset:], dstates[offset:]
         for t in range(last, first - 1, -step):
-            later = min(t + step, last)
-            decay, carried = ((d, later), (du, later)) if t < last else (one, zero)
-            writes = (p, later), carried, (r, t), (dy, t)
-            sweep(dstate_by_key, size, decay, True, writes, ((k, t), (b, t)), ((dv, t), (du, t)))
+            next_t = min(t + step, last)
+            decay, carried = ((d, next_t), (du, next_t)) if t < last else (ones, zeros)
+            writes = (p, next_t), carried, (r, t), (dy, t)
+            _sweep(dstate_by_key, size, decay, True, writes, ((k, t), (b, t)), ((dv, t), (du, t)))
 
-        sweep(
+        _sweep(
             state,
             size,
-            one,
+            ones,
             False,
-            (zero, zero, zero, zero),
-            (zero, (du, first)),
-            (spare, (dp, first)),
+            (zeros, zeros, zeros, zeros),
+            (zeros, (du, first)),
+            (unused, (dp, first)),
         )
         for t in range(first, last + 1, step):
             writes, reads = ((u, t), (b, t), (v, t), (k, t)), ((dy, t), (du, min(t + step, last)))
-            ahead = (dp, t + step) if t < last else spare
-            sweep(state, size, (d, t), False, writes, reads, ((dr, t), ahead))
+            next_result = (dp, t + step) if t < last else unused
+            _sweep(state, size, (d, t), False, writes, reads, ((dr, t), next_result))
 
         running = _column_sums(state, dstate, size)
         for t in range(last, first - 1, -step):
-            later = min(t + step, last)
-            decay, carried = ((d, later), (du, later)) if t < last else (one, zero)
-            writes = carried, (p, later), (dy, t), (r, t)
-            sweep(dstate, size, decay, False, writes, ((v, t), (u, t)), ((dk, t), (db, t)))
+            next_t = min(t + step, last)
+            decay, carried = ((d, next_t), (du, next_t)) if t < last else (ones, zeros)
+            writes = carried, (p, next_t), (dy, t), (r, t)
+            _sweep(dstate, size, decay, False, writes, ((v, t), (u, t)), ((dk, t), (db, t)))
             for c in range(0, size, LANES):
-                lost = fma(load(k, t + c), load(dk, t + c), load(b, t + c) * load(db, t + c))
-                own = load(running, c) + (load(r, t + c) * load(dr, t + c) - lost)
-                store(dw, t + c, own)
-                store(running, c, fma(load(p, t + c), load(dp, t + c), own))
-        writes = (du, first), (p, first), zero, zero
-        sweep(dstate, size, (d, first), False, writes, (zero, zero), (spare, spare))
+                kb_term = fma(load(k, t + c), load(dk, t + c), load(b, t + c) * load(db, t + c))
+                dw_sum = load(running, c) + (load(r, t + c) * load(dr, t + c) - kb_term)
+                store(dw, t + c, dw_sum)
+                store(running, c, fma(load(p, t + c), load(dp, t + c), dw_sum))
+        writes = (du, first), (p, first), zeros, zeros
+        _sweep(dstate, size, (d, first), False, writes, (zeros, zeros), (unused, unused))
 
 
 @inlined
 def _column_sums(a: Array, b: Array, size: int) -> Array:
     sums = np.zeros(size, np.float32)
-    for at in range(0, size * size, LANES):
-        store(sums, at % size, fma(load(a, at), load(b, at), load(sums, at % size)))
+    for i in range(0, size * size, LANES):
+        store(sums, i % size, fma(load(a, i), load(b, i), load(sums, i % size)))
     return sums

@@ -1,4 +1,4 @@
-"""Codecs, which turn sound into one stream of tokens and back."""
+"""Audio codecs, which turn a waveform into a single stream of tokens and back."""
 
 from dataclasses import dataclass
 from typing import Annotated, Protocol
@@ -9,7 +9,9 @@ from msgspec import Meta
 from trainloom.audio.store import Encoder
 from trainloom.engine.config.schema import setting
 
-FITTED, ASSET, USUAL_SIZE = "fitted", "codec.safetensors", 1024
+FITTED = "fitted"
+ASSET = "codec.safetensors"
+USUAL_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class CodecConfig:
         FITTED, "fitted, or a WavTokenizer, X-Codec2 or FocalCodec: Hub name or folder.", free=True
     )
     size: Annotated[int, Meta(ge=2, le=2**20)] | None = setting(
-        None, "Tokens in the codebook. If none: the codec's own, or 1,024 to fit."
+        None, "Codebook size. If none: the pretrained codec's, or 1,024 for a fitted one."
     )
     frames: Annotated[int, Meta(ge=1, le=8)] = setting(3, "16 ms frames in a fitted codec's token.")
 
@@ -29,11 +31,11 @@ class Codec(Protocol):
 
     @property
     def rate(self) -> int:
-        """Of the sound that it writes."""
+        """The sample rate of the decoded audio."""
 
     @property
     def encoder(self) -> Encoder:
-        """The costly part of encoding, whose result the cache holds."""
+        """The expensive part of encoding, whose output is cached."""
 
     def tokens(self, encoded: np.ndarray) -> np.ndarray: ...
 

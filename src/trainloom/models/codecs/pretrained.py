@@ -1,4 +1,4 @@
-"""Published codecs with one codebook: those of transformers, and FocalCodec, run on the CPU."""
+"""Pretrained single-codebook codecs, from transformers or FocalCodec. They run on the CPU."""
 
 import functools
 import json
@@ -16,15 +16,17 @@ from trainloom.errors import TrainloomError, import_optional
 from trainloom.storage import hub
 from trainloom.storage.cache import content_digests, digest
 
-_SEVERAL_CODEBOOKS = ("encodec", "dac", "mimi", "xcodec", "higgs_audio_v2_tokenizer")
-_KINDS = "Give fitted, or a WavTokenizer, X-Codec2 or FocalCodec by its Hub name or folder."
-_LOADING = threading.Lock()  # clips are encoded side by side
-SHORTEST_SECONDS = 0.25  # a clip is filled up to it, since their convolutions reflect its edges
+_MULTI_CODEBOOK_TYPES = ("encodec", "dac", "mimi", "xcodec", "higgs_audio_v2_tokenizer")
+_SUPPORTED_HINT = (
+    "Give fitted, or a WavTokenizer, X-Codec2 or FocalCodec by its Hub name or folder."
+)
+_LOAD_LOCK = threading.Lock()  # clips are encoded in parallel threads
+MIN_SECONDS = 0.25  # shorter clips are zero-padded, since the codecs use reflection padding
 
 
 @dataclass(frozen=True)
 class PretrainedCodec:
-    """It is its own `Encoder`, and reads its weights only when it is first used."""
+    """Both a `Codec` and its `Encoder`. The weights are loaded on first use."""
 
     kind: str
     digest: int
@@ -34,21 +36,21 @@ class PretrainedCodec:
 
     @classmethod
     def open(cls, name: str) -> "PretrainedCodec":
-        folder = hub.model_path(name, _needed)
+        folder = hub.model_path(name, _files_to_download)
         try:
             config = json.loads((folder / "config.json").read_bytes())
-            kind = "focalcodec" if "quantizer_name" in config else config["model_type"]
-            if kind in _SEVERAL_CODEBOOKS:
+            model_type = "focalcodec" if "quantizer_name" in config else config["model_type"]
+            if model_type in _MULTI_CODEBOOK_TYPES:
                 raise TrainloomError(
-                    f"{name} writes several codebooks for each frame, and the model predicts one "
-                    f"token a step. {_KINDS}"
+                    f"{name} has several codebooks per frame, and the model predicts one "
+                    f"token per step. {_SUPPORTED_HINT}"
                 )
-            size, rate = _size_and_rate(kind, config)
+            size, rate = _size_and_rate(model_type, config)
         except (OSError, ValueError, KeyError, TypeError):
-            raise TrainloomError(f"--codec.name {name} is not a codec. {_KINDS}") from None
+            raise TrainloomError(f"--codec.name {name} is not a codec. {_SUPPORTED_HINT}") from None
         if not (weights := sorted(map(str, folder.glob("*.safetensors")))):
             raise TrainloomError(f"{name} has no model.safetensors. Copy the whole folder.")
-        return cls(kind, digest(content_digests(weights)), size, rate, folder)
+        return cls(model_type, digest(content_digests(weights)), size, rate, folder)
 
     @property
     def encoder(self) -> "PretrainedCodec":
@@ -60,19 +62,21 @@ class PretrainedCodec:
 
     @property
     def network(self) -> Any:
-        with _LOADING:
-            return _network(self)
+        with _LOAD_LOCK:
+            return _load_network(self)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         import torch
 
-        lacking = max(round(SHORTEST_SECONDS * self.sample_rate) - len(samples), 0)
-        samples, network = np.pad(samples, (0, lacking)), self.network
+        padding = max(round(MIN_SECONDS * self.sample_rate) - len(samples), 0)
+        samples, network = np.pad(samples, (0, padding)), self.network
         with torch.no_grad():
             if self.kind == "focalcodec":
                 tokens = network.sig_to_toks(torch.from_numpy(samples)[None])
             else:
-                tokens = network.encode(**_inputs(self, samples, network.hop_length)).audio_codes
+                tokens = network.encode(
+                    **_encoder_inputs(self, samples, network.hop_length)
+                ).audio_codes
         return tokens.flatten().int().numpy()
 
     def tokens(self, encoded: np.ndarray) -> np.ndarray:
@@ -81,7 +85,7 @@ class PretrainedCodec:
     def decode(self, tokens: np.ndarray) -> np.ndarray:
         import torch
 
-        # WavTokenizer's group norm cannot take one token alone.
+        # WavTokenizer's group norm fails on a single token.
         codes = torch.from_numpy(np.resize(tokens, max(len(tokens), 2)))[None]
         with torch.no_grad():
             if self.kind == "focalcodec":
@@ -91,31 +95,33 @@ class PretrainedCodec:
         return samples[: len(samples) * len(tokens) // codes.shape[1]].numpy()
 
 
-def _needed(files: list[str]) -> list[str]:
+def _files_to_download(files: list[str]) -> list[str]:
     return [file for file in files if "/" not in file and file.endswith((".json", ".safetensors"))]
 
 
-def _size_and_rate(kind: str, config: dict[str, Any]) -> tuple[int, int]:
-    if kind == "focalcodec":
+def _size_and_rate(model_type: str, config: dict[str, Any]) -> tuple[int, int]:
+    if model_type == "focalcodec":
         return config["quantizer_config"]["codebook_size"], 16_000
-    sizes = {"wavtokenizer": "codebook_size", "xcodec2": "quantization_levels"}
-    return math.prod(np.ravel(config[sizes[kind]]).tolist()), config["sampling_rate"]
+    size_keys = {"wavtokenizer": "codebook_size", "xcodec2": "quantization_levels"}
+    return math.prod(np.ravel(config[size_keys[model_type]]).tolist()), config["sampling_rate"]
 
 
-def _inputs(codec: PretrainedCodec, samples: np.ndarray, hop: int) -> dict[str, Any]:
+def _encoder_inputs(codec: PretrainedCodec, samples: np.ndarray, hop: int) -> dict[str, Any]:
     import torch
     import transformers
 
     if codec.kind == "wavtokenizer":
-        prepare = _wavtokenizer_extractor(codec.folder)
-        return dict(prepare(samples, sampling_rate=codec.sample_rate, return_tensors="pt"))
+        extractor = _wavtokenizer_extractor(codec.folder)
+        return dict(extractor(samples, sampling_rate=codec.sample_rate, return_tensors="pt"))
     # X-Codec2's own extractor needs torchaudio. This one gives the same features without it.
     samples = np.pad(samples, (0, hop - len(samples) % hop))
-    prepare = transformers.SeamlessM4TFeatureExtractor()
-    found = prepare(np.pad(samples, hop // 2), sampling_rate=codec.sample_rate, return_tensors="pt")
+    extractor = transformers.SeamlessM4TFeatureExtractor()
+    features = extractor(
+        np.pad(samples, hop // 2), sampling_rate=codec.sample_rate, return_tensors="pt"
+    )
     return {
         "input_values": torch.from_numpy(samples)[None, None],
-        "input_features": found["input_features"],
+        "input_features": features["input_features"],
     }
 
 
@@ -129,31 +135,31 @@ def _wavtokenizer_extractor(folder: Path) -> Any:
 
 
 @functools.lru_cache(maxsize=1)
-def _network(codec: PretrainedCodec) -> Any:
+def _load_network(codec: PretrainedCodec) -> Any:
     import safetensors
     import torch
 
     try:
         with torch.random.fork_rng([]):
-            load = _focalcodec if codec.kind == "focalcodec" else _transformers
+            load = _load_focalcodec if codec.kind == "focalcodec" else _load_transformers
             return load(codec.folder).float().eval().requires_grad_(False)
     except (OSError, RuntimeError, ValueError, TypeError, safetensors.SafetensorError) as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise TrainloomError(f"{codec.folder} did not load ({cause}). Copy it again.") from None
 
 
-def _transformers(folder: Path) -> Any:
+def _load_transformers(folder: Path) -> Any:
     transformers = import_optional("transformers", "This codec")
     transformers.logging.disable_progress_bar()
-    network, report = transformers.AutoModel.from_pretrained(
+    network, loading_info = transformers.AutoModel.from_pretrained(
         folder, trust_remote_code=False, output_loading_info=True
     )
-    if lacking := sorted(report["missing_keys"]):
-        raise ValueError(f"it lacks {lacking[0]}")
+    if missing := sorted(loading_info["missing_keys"]):
+        raise ValueError(f"it lacks {missing[0]}")
     return network
 
 
-def _focalcodec(folder: Path) -> Any:
+def _load_focalcodec(folder: Path) -> Any:
     try:
         from focalcodec import FocalCodec
     except ImportError:
@@ -161,11 +167,11 @@ def _focalcodec(folder: Path) -> Any:
             "FocalCodec needs `pip install git+https://github.com/lucadellalib/focalcodec.git`."
         ) from None
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        # It finds local weights only under its config's own name.
+        # FocalCodec finds local weights only if they have the config file's stem.
         config, weights = Path(scratch, "model.json"), Path(scratch, "model.safetensors")
         shutil.copyfile(folder / "config.json", config)
         try:
             weights.symlink_to((folder / weights.name).resolve())
-        except OSError:  # Windows lets few users make links
+        except OSError:  # on Windows, symlinks need a privilege
             shutil.copyfile(folder / weights.name, weights)
         return FocalCodec.from_pretrained(str(config))
