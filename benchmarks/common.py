@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Timing, command-line and peer-environment helpers that the benchmarks share."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ from trainloom.engine.reporter import Reporter
 
 PEERS = Path(__file__).parent.parent / ".peers"
 PEER_SCRIPTS = Path(__file__).with_name("peers")
-# With these, PyTorch, its libraries and our kernels take the CPU for one without AVX-512.
+# With these, PyTorch, its libraries and our kernels treat the CPU as lacking AVX-512.
 AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     **dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"), "AVX2"),
@@ -47,24 +47,24 @@ def race(runners, rounds, warm_up=2):
 
 
 def ratio(slow, fast):
-    """The median of paired ratios, with their quartiles."""
+    """The lower quartile, median and upper quartile of the paired ratios."""
     return statistics.quantiles([a / b for a, b in zip(slow, fast, strict=True)], n=4)
 
 
-def trainloom(*words):
+def trainloom(*arguments):
     """Run a command as a user would, and return its stdout."""
-    command = [sys.executable, "-m", "trainloom", *map(str, words)]
+    command = [sys.executable, "-m", "trainloom", *map(str, arguments)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
-def measured(*words):
+def measured(*arguments):
     """A command's stdout, its seconds, and its peak resident megabytes."""
     # A child inherits its parent's peak, so a small process stands between.
     meter = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    command = [sys.executable, "-c", meter, sys.executable, "-m", "trainloom", *map(str, words)]
+    command = [sys.executable, "-c", meter, sys.executable, "-m", "trainloom", *map(str, arguments)]
     start = time.perf_counter()
     out = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
     text, _, kilobytes = out.strip().rpartition("\n")
@@ -72,11 +72,11 @@ def measured(*words):
 
 
 @contextlib.contextmanager
-def serving(*words, key=""):
+def serving(*arguments, key=""):
     """The process of `trainloom serve` on a free port of loopback, with its `address`."""
-    command = [sys.executable, "-m", "trainloom", "serve", *words, "--port", "0", "--json"]
-    locked = os.environ | {"TRAINLOOM_API_KEY": key}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=locked) as server:
+    command = [sys.executable, "-m", "trainloom", "serve", *arguments, "--port", "0", "--json"]
+    env = os.environ | {"TRAINLOOM_API_KEY": key}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as server:
         try:
             server.address = json.loads(server.stdout.readline())["address"]
             yield server
@@ -85,10 +85,9 @@ def serving(*words, key=""):
             assert server.wait(30) == Stopped.status
 
 
-def lerobot(*words):
+def lerobot(*arguments):
     """Run a job of `peers/lerobot_jobs.py`, and return the JSON that it ends with."""
-    python = peer_python("lerobot[pi,dataset]==0.7.1", "torch==2.13.0", at_least=(3, 12))
-    command = [python, PEER_SCRIPTS / "lerobot_jobs.py", *map(str, words)]
+    command = [lerobot_python(), PEER_SCRIPTS / "lerobot_jobs.py", *map(str, arguments)]
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     return json.loads(subprocess.check_output(command, env=offline).splitlines()[-1])
 
@@ -98,10 +97,14 @@ def clips_of(corpus, split):
 
 
 def write_manifest(path, rows):
-    """Rows of an audio file and its text."""
+    """Write (audio path, text) rows as JSON lines."""
     lines = [json.dumps({"path": os.path.abspath(audio), "text": text}) for audio, text in rows]
     path.write_text("\n".join(lines), encoding="utf-8")
     return path
+
+
+def lerobot_python():
+    return peer_python("lerobot[pi,dataset]==0.7.1", "torch==2.13.0", min_python=(3, 12))
 
 
 def nemo_python():
@@ -114,19 +117,20 @@ def matcha_python():
     return peer_python("matcha-tts==0.0.7.2", "torch==2.13.0", "numpy<2", *needs.split(), bare=True)
 
 
-def peer_python(*requirements, at_least=(3, 11), bare=False):
+def peer_python(*requirements, min_python=(3, 11), bare=False):
     """The Python of an environment that has a peer from PyPI, made on first use.
 
-    If `bare`, the first requirement comes without its own.
+    If `bare`, the first requirement is installed without its dependencies.
     """
     folder = PEERS / re.split(r"[^\w-]", requirements[0])[0]
-    python, done = folder / "bin" / "python", folder / "requirements.txt"
-    if not done.exists() or done.read_text(encoding="utf-8").split() != list(requirements):
-        version = ".".join(map(str, at_least))
-        base = sys.executable if sys.version_info >= at_least else f"python{version}"
-        chosen = os.environ | {"PYENV_VERSION": version}
-        subprocess.run([base, "-m", "venv", folder], check=True, env=chosen)
-        for words in [requirements[1:], ("--no-deps", requirements[0])] if bare else [requirements]:
-            subprocess.run([python, "-m", "pip", "install", "--quiet", *words], check=True)
-        done.write_text("\n".join(requirements), encoding="utf-8")
+    python, marker = folder / "bin" / "python", folder / "requirements.txt"
+    if not marker.exists() or marker.read_text(encoding="utf-8").split() != list(requirements):
+        version = ".".join(map(str, min_python))
+        base = sys.executable if sys.version_info >= min_python else f"python{version}"
+        env = os.environ | {"PYENV_VERSION": version}
+        subprocess.run([base, "-m", "venv", folder], check=True, env=env)
+        installs = [requirements[1:], ("--no-deps", requirements[0])] if bare else [requirements]
+        for arguments in installs:
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments], check=True)
+        marker.write_text("\n".join(requirements), encoding="utf-8")
     return python

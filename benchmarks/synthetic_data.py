@@ -1,4 +1,4 @@
-"""Data for each recipe, where only its sizes matter."""
+"""Synthetic data for each recipe, for speed measurements in which only the sizes matter."""
 
 import json
 from pydoc_data.topics import topics

@@ -19,12 +19,12 @@ from trainloom.recipes.registry import get_spec
 
 
 def steps_of(name, data, flags):
-    """The training steps, and the validation split."""
+    """The training batch loader, which is indexed by step, and the validation split."""
     config = resolve(name, get_spec(name).loaded_presets(), {"train": [str(data)], **flags})
-    kind, quiet = get_spec(name).recipe_class(), Reporter()
-    read = prepare(kind, config, quiet)
-    recipe = kind(config, kind.fit(config, read.train, quiet))
-    data = read.encoded(kind, config, recipe.assets, quiet)
+    recipe_class, reporter = get_spec(name).recipe_class(), Reporter()
+    prepared = prepare(recipe_class, config, reporter)
+    recipe = recipe_class(config, recipe_class.fit(config, prepared.train, reporter))
+    data = prepared.encoded(recipe_class, config, recipe.assets, reporter)
     plan = Plan(data.train.lengths, data.train.sources, config.batch, config.seed)
     return BatchLoader(recipe, data.train, plan), data.valid
 
@@ -36,9 +36,9 @@ def learner_of(recipe):
 
 @contextlib.contextmanager
 def meta_learner(recipe):
-    """On the meta device, which computes nothing and has no autocast. It passes for CUDA."""
+    """A learner on the meta device, posing as CUDA. It computes nothing and has no autocast."""
     with contextlib.ExitStack() as stack:
-        for one in (
+        for patcher in (
             patch("trainloom.engine.learner.seed_torch"),
             patch("torch.autocast", lambda *_, **__: contextlib.nullcontext()),
             patch("torch.is_autocast_enabled", return_value=False),
@@ -47,7 +47,7 @@ def meta_learner(recipe):
             *(patch(f"torch._fused_{x}_", lambda *_, **__: None) for x in ("adam", "adamw", "sgd")),
             patch("torch.nn.functional.ctc_loss", lambda x, *_, **__: x.sum((0, 2))),
         ):
-            stack.enter_context(one)
+            stack.enter_context(patcher)
         with (meta := torch.device("meta")):
             model = recipe.build_model()
         yield Learner(recipe, lambda: model, Hardware(meta), World())
@@ -55,7 +55,7 @@ def meta_learner(recipe):
 
 @contextlib.contextmanager
 def plain_pytorch():
-    """Every operation takes its reference form, and none of our CPU kernels."""
+    """Run every operation in its PyTorch reference form, without our CPU kernels."""
     with contextlib.ExitStack() as stack:
         kernels = [module for name, module in sys.modules.items() if "trainloom.ops." in name]
         for module in kernels:

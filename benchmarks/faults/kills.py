@@ -1,4 +1,4 @@
-"""SIGKILL a training command at random moments, and compare each run with an unbroken one.
+"""SIGKILL a training command at random moments, and compare each run with an uninterrupted one.
 
 Runs use 1, 2 or 3 processes, with and without loader workers and sharding, and have dropout, Muon,
 weight averaging and frequent checkpoints. Each kill hits the whole command or one of its
@@ -41,7 +41,7 @@ def last_write(run):
 
 def attempt(command, run, rng, step_seconds):
     """Returns the phase that the kill came in, or None if the run finished first."""
-    before, earlier = last_write(run), max([0, *checkpoints(run)])
+    before, last_checkpoint = last_write(run), max([0, *checkpoints(run)])
 
     def ended():
         return command.process.poll() is not None
@@ -51,7 +51,7 @@ def attempt(command, run, rng, step_seconds):
     else:
         command.until(lambda: last_write(run) != before or ended())
         if rng.random() < 0.8:  # past the first step, which loads kernels and starts workers
-            command.until(lambda: max([0, *checkpoints(run)]) > earlier or ended())
+            command.until(lambda: max([0, *checkpoints(run)]) > last_checkpoint or ended())
         time.sleep(rng.uniform(0, 6 * step_seconds))
     with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
         if (alive := command.alive()) and rng.random() < 0.5:
@@ -81,8 +81,8 @@ def main():
             def start(run, layout=layout):
                 return Command("asr", corpus, "--out", run, FLAGS, layout)
 
-            start(whole := folder / f"whole-{number}").finish()
-            step_seconds = statistics.median(line["model_seconds"] for line in metrics(whole))
+            start(reference := folder / f"whole-{number}").finish()
+            step_seconds = statistics.median(line["model_seconds"] for line in metrics(reference))
             quota = args.kills * number // len(LAYOUTS)
             while phases.total() < quota:
                 run, runs = folder / f"run-{runs}", runs + 1
@@ -91,7 +91,9 @@ def main():
                 ):
                     phases[phase] += 1
                 start(run).finish()
-                assert result(run) == result(whole), f"{layout}: a killed run came out different"
+                assert result(run) == result(reference), (
+                    f"{layout}: a killed run came out different"
+                )
             print(f"{layout}: {phases.total()} kills so far, all {runs} runs identical", flush=True)
     print(dict(phases))
 

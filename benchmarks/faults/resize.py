@@ -19,16 +19,15 @@ def main():
     parser.add_argument("data", type=lambda path: Path(path).absolute())
     data = parser.parse_args().data
     with tempfile.TemporaryDirectory() as temporary:
-        whole = Path(temporary) / "whole"
-        Command("asr", data, "--out", whole, FLAGS).finish()
+        reference = Path(temporary) / "whole"
+        Command("asr", data, "--out", reference, FLAGS).finish()
         for first, second, shard in RESIZES:
             run = Path(temporary) / f"{first}-{second}-{shard}"
-            words = ("asr", data, "--out", run, FLAGS, "--processes")
-            Command(*words, first, fault="0 step 10 SIGTERM").finish(75)
-            Command(*words, second, "--hardware.shard", shard).finish()
-            print(
-                f"{first} to {second}{' sharded' * shard}: {distance(run, whole):.1e}", flush=True
-            )
+            arguments = ("asr", data, "--out", run, FLAGS, "--processes")
+            Command(*arguments, first, fault="0 step 10 SIGTERM").finish(75)
+            Command(*arguments, second, "--hardware.shard", shard).finish()
+            suffix = " sharded" if shard else ""
+            print(f"{first} to {second}{suffix}: {distance(run, reference):.1e}", flush=True)
 
 
 if __name__ == "__main__":

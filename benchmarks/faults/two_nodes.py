@@ -18,27 +18,27 @@ from tests.processes import ROOT
 from tests.support import checkpoints, make_corpus, result
 
 FLAGS = ["--preset=tiny", "--steps=400", "--model.dropout=0.1", "--checkpoint.every-steps=20"]
-NAMES = [f"trainloom{os.getpid()}-{node}" for node in (0, 1)]
+NAMESPACES = [f"trainloom{os.getpid()}-{node}" for node in (0, 1)]
 
 
-def ip(words):
-    subprocess.run(["ip", *words.split()], check=True)
+def ip(arguments):
+    subprocess.run(["ip", *arguments.split()], check=True)
 
 
 def connect():
-    ip(f"link add wire netns {NAMES[0]} type veth peer name wire netns {NAMES[1]}")
-    for node, name in enumerate(NAMES):
+    ip(f"link add wire netns {NAMESPACES[0]} type veth peer name wire netns {NAMESPACES[1]}")
+    for node, name in enumerate(NAMESPACES):
         ip(f"-n {name} address add 10.99.0.{node + 1}/24 dev wire")
         for link in ("wire", "lo"):
             ip(f"-n {name} link set {link} up")
 
 
-def start(node, words):
-    place = {"HEAD": "10.99.0.1", "NODES": "2", "NODE": str(node), "GPUS": "1"}
+def start(node, arguments):
+    cluster = {"HEAD": "10.99.0.1", "NODES": "2", "NODE": str(node), "GPUS": "1"}
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = {**os.environ, **place, "GLOO_SOCKET_IFNAME": "wire", "PATH": path}
+    env = {**os.environ, **cluster, "GLOO_SOCKET_IFNAME": "wire", "PATH": path}
     script = ROOT / "examples" / "torchrun.sh"
-    return psutil.Popen(["ip", "netns", "exec", NAMES[node], script, *words], env=env)
+    return psutil.Popen(["ip", "netns", "exec", NAMESPACES[node], script, *arguments], env=env)
 
 
 def kill(node):
@@ -52,28 +52,28 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     nodes = []
     try:
-        for name in NAMES:
+        for name in NAMESPACES:
             ip(f"netns add {name}")
         connect()
         with tempfile.TemporaryDirectory() as temporary:
             corpus = make_corpus(Path(temporary) / "corpus", 40)
             local, run = Path(temporary) / "local", Path(temporary) / "run"
             trainloom("train", "asr", corpus, "--out", local, *FLAGS, "--processes", 2)
-            words = ["asr", corpus, "--out", run, *FLAGS]
-            nodes += [start(node, words) for node in (0, 1)]
+            arguments = ["asr", corpus, "--out", run, *FLAGS]
+            nodes += [start(node, arguments) for node in (0, 1)]
             while max([0, *checkpoints(run)]) < 200:
                 assert all(node.poll() is None for node in nodes)
                 time.sleep(0.01)
             kill(nodes[1])
             killed_at = checkpoints(run)[-1]
-            nodes[1] = start(1, words)
+            nodes[1] = start(1, arguments)
             assert [node.wait(300) for node in nodes] == [0, 0]
             assert result(run) == result(local), "the weights differ"
             print(f"node 1 killed after step {killed_at}; weights and losses identical")
     finally:
         for node in nodes:
             kill(node)
-        for name in NAMES:
+        for name in NAMESPACES:
             ip(f"netns delete {name}")
 
 

@@ -25,21 +25,22 @@ def write(root, episodes, frames, height, width):
     scene = (128 + 60 * np.sin(x / 23) * np.cos(y / 31)).astype(np.uint8)[..., None].repeat(3, 2)
     for episode in range(int(episodes)):
         for frame in range(int(frames)):
-            picture, shade = np.roll(scene, 3 * frame, 1), 20 + (50 * episode + 17 * frame) % 210
-            picture[: shape[0] // 2, : shape[1] // 2] = shade
+            image = np.roll(scene, 3 * frame, 1)
+            shade = 20 + (50 * episode + 17 * frame) % 210
+            image[: shape[0] // 2, : shape[1] // 2] = shade
             values = np.float32([episode, frame, shade])
-            own = {"observation.state": values, "action": values, CAMERA: picture}
-            data.add_frame(own | {"task": f"task {episode % 2}"})
+            row = {"observation.state": values, "action": values, CAMERA: image}
+            data.add_frame(row | {"task": f"task {episode % 2}"})
         data.save_episode()
     data.finalize()
     return data.meta.total_frames
 
 
 def read(root, index):
-    item = LeRobotDataset("local/set", root, video_backend="pyav")[int(index)]
-    (camera,) = (x for key, x in item.items() if "images" in key)
+    sample = LeRobotDataset("local/set", root, video_backend="pyav")[int(index)]
+    (camera,) = (x for key, x in sample.items() if "images" in key)
     colour = (255 * camera.mean((1, 2))).tolist()
-    return {"task": item["task"], "action": item["action"].tolist(), "colour": colour}
+    return {"task": sample["task"], "action": sample["action"].tolist(), "colour": colour}
 
 
 def load(root, horizon, backend, workers, batches):
@@ -53,28 +54,31 @@ def load(root, horizon, backend, workers, batches):
     return sum(len(batch["action"]) for batch in loader) / (time.perf_counter() - start)
 
 
-def act(folder, given):
+def act(folder, inputs_path):
     """Actions in the robot's units. lerobot has one size, so a smaller model's is patched in."""
     from lerobot.configs.policies import PreTrainedConfig
     from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 
-    given, config = json.loads(Path(given).read_bytes()), PreTrainedConfig.from_pretrained(folder)
+    inputs = json.loads(Path(inputs_path).read_bytes())
+    config = PreTrainedConfig.from_pretrained(folder)
     module = importlib.import_module(f"lerobot.policies.{config.type}.modeling_{config.type}")
-    if sizes := given.get("sizes"):
-        whole = module.PaliGemmaForConditionalGenerationWithPiGemma
+    if sizes := inputs.get("sizes"):
+        model_class = module.PaliGemmaForConditionalGenerationWithPiGemma
 
         def smaller(config):
             vars(config.vision_config).update(sizes["vision"])
-            return whole(config)
+            return model_class(config)
 
         module.PaliGemmaForConditionalGenerationWithPiGemma = smaller
         module.get_gemma_config = lambda name: SimpleNamespace(**sizes[name])
     policy = get_policy_class(config.type).from_pretrained(folder, config=config)
-    before, after = make_pre_post_processors(config, folder)
-    seen = {k: torch.tensor(x).permute(2, 0, 1) / 255 for k, x in given["pictures"].items()}
-    seen |= {"observation.state": torch.tensor(given["state"]), "task": given["task"]}
-    chunk = policy.predict_action_chunk(before(seen), noise=torch.tensor([given["noise"]]))
-    return after(chunk)[0].tolist()
+    preprocess, postprocess = make_pre_post_processors(config, folder)
+    observation = {k: torch.tensor(x).permute(2, 0, 1) / 255 for k, x in inputs["pictures"].items()}
+    observation |= {"observation.state": torch.tensor(inputs["state"]), "task": inputs["task"]}
+    chunk = policy.predict_action_chunk(
+        preprocess(observation), noise=torch.tensor([inputs["noise"]])
+    )
+    return postprocess(chunk)[0].tolist()
 
 
 if __name__ == "__main__":

@@ -11,5 +11,5 @@ decoder, clips = build_ctcdecoder(json.loads(symbols), arpa), dict(np.load(outpu
 for line in sys.stdin:
     split, beam, settings = json.loads(line)
     decoder.reset_params(**settings)
-    own = [log_probs for name, log_probs in clips.items() if name.startswith(split)]
-    print(json.dumps([decoder.decode(log_probs, beam) for log_probs in own]), flush=True)
+    selected = [log_probs for name, log_probs in clips.items() if name.startswith(split)]
+    print(json.dumps([decoder.decode(log_probs, beam) for log_probs in selected]), flush=True)

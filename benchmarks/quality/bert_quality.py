@@ -25,21 +25,23 @@ def main():
     print(machine())
     transformers.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory() as scratch:
-        run, out = ((args.keep or Path(scratch)) / name for name in ("run", "export"))
+        run, export = ((args.keep or Path(scratch)) / name for name in ("run", "export"))
         start = time.perf_counter()
         trainloom("train", "bert", args.corpus / "train", "--out", run, "--budget", args.budget)
         print(f"the train command took {time.perf_counter() - start:.0f} s")
-        found = json.loads(trainloom("eval", run, args.corpus / "test", "--json"))
-        print({key: round(x, 4) for key, x in found.items() if not isinstance(x, list)}, flush=True)
-        if not out.exists():
-            trainloom("export", run, "--format", "transformers", "--out", out)
+        metrics = json.loads(trainloom("eval", run, args.corpus / "test", "--json"))
+        print(
+            {key: round(x, 4) for key, x in metrics.items() if not isinstance(x, list)}, flush=True
+        )
+        if not export.exists():
+            trainloom("export", run, "--format", "transformers", "--out", export)
         rows = [read(args.topics / f"{split}.tsv") for split in ("train", "test")]
         for name in ("pretrained", "untrained"):
             scores = [
-                fine_tune(out, *rows, s, pretrained=name == "pretrained") for s in range(SEEDS)
+                fine_tune(export, *rows, s, pretrained=name == "pretrained") for s in range(SEEDS)
             ]
-            mean, spread = statistics.mean(scores), statistics.stdev(scores)
-            print(f"topics, {name}: {mean:.1%}, deviation {spread:.1%}", flush=True)
+            mean, std = statistics.mean(scores), statistics.stdev(scores)
+            print(f"topics, {name}: {mean:.1%}, standard deviation {std:.1%}", flush=True)
 
 
 if __name__ == "__main__":

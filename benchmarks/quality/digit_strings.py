@@ -1,4 +1,4 @@
-"""Train rwkv-tts on spoken digits joined into strings, and have Whisper-small hear unseen ones.
+"""Train rwkv-tts on spoken digits joined into strings, and score unseen ones with Whisper-small.
 
 A string is four clips of one speaker, with 0.1 s of silence around each. The test strings occur in
 no training clip, and are recorded from the test split. Numerals that Whisper writes are spelt out.
@@ -7,7 +7,6 @@ no training clip, and are recorded from the test split. Numerals that Whisper wr
 import argparse
 import itertools
 import random
-import re
 import tempfile
 import time
 from collections import defaultdict
@@ -17,60 +16,61 @@ import numpy as np
 import soundfile
 
 from benchmarks.common import clips_of, machine, trainloom
+from benchmarks.quality.judges import (
+    DIGIT_NAMES,
+    error_rate,
+    load_whisper,
+    spell_digits,
+    transcribe,
+)
 from trainloom.audio.decode import read_audio
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.loading import load_model
-from trainloom.tasks.whisper_judge import Whisper
-from trainloom.text.edits import edits_and_lengths
-from trainloom.text.normalize import normalize
 
-WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-TRAIN, TEST, GAP_SECONDS = 8000, 100, 0.1
+NUM_TRAIN, NUM_TEST, GAP_SECONDS = 8000, 100, 0.1
 
 
 def join(clips, strings, folder):
-    sounds, rng = defaultdict(list), random.Random(0)
+    recordings, rng = defaultdict(list), random.Random(0)
     for clip in clips:
-        sounds[clip.speaker, clip.text].append(sound := read_audio(Path(clip.audio)))
-    speakers, gap = sorted({name for name, _ in sounds}), np.zeros(round(GAP_SECONDS * sound.rate))
+        recordings[clip.speaker, clip.text].append(audio := read_audio(Path(clip.audio)))
+    speakers = sorted({name for name, _ in recordings})
+    gap = np.zeros(round(GAP_SECONDS * audio.rate))
     folder.mkdir(parents=True)
     rows = ["file_name,text,speaker"]
     for index, (words, name) in enumerate(zip(strings, itertools.cycle(speakers))):
-        parts = [part for word in words for part in (rng.choice(sounds[name, word]).samples, gap)]
-        soundfile.write(folder / f"{index}.wav", np.concatenate([gap, *parts]), sound.rate)
+        parts = [
+            part for word in words for part in (rng.choice(recordings[name, word]).samples, gap)
+        ]
+        soundfile.write(folder / f"{index}.wav", np.concatenate([gap, *parts]), audio.rate)
         rows.append(f"{index}.wav,{' '.join(words)},{name}")
     (folder / "metadata.csv").write_text("\n".join(rows), encoding="utf-8")
 
 
 def write_corpus(digits, folder):
-    strings = random.Random(0).sample(list(itertools.product(WORDS, repeat=4)), TEST + TRAIN)
-    for split, own in {"test": strings[:TEST], "train": strings[TEST:]}.items():
-        join(clips_of(digits, split), own, folder / split)
-
-
-def spelt(text):
-    return normalize(re.sub(r"[0-9]", lambda digit: f" {WORDS[int(digit[0])]} ", text))
+    strings = random.Random(0).sample(
+        list(itertools.product(DIGIT_NAMES, repeat=4)), NUM_TEST + NUM_TRAIN
+    )
+    for split, split_strings in {"test": strings[:NUM_TEST], "train": strings[NUM_TEST:]}.items():
+        join(clips_of(digits, split), split_strings, folder / split)
 
 
 def judge(run, corpus):
-    recipe, _, hardware = loaded = load_model(str(run), {}, quiet := Reporter())
-    examples = list(recipe.read(recipe.config, corpus, "test", quiet))
-    speaker, listen = (
-        loaded.synthesizer(quiet),
-        Whisper("openai/whisper-small", "en", hardware),
-    )
-    sounds = speaker.resynthesize(examples, seed=0)
-    speaker.add_findings(found := Findings())
-    print("ended:", found.facts["ended"])
-    kinds = {
-        "voice": [result.synthesized for result in sounds],
-        "codec": [result.codec for result in sounds],
-        "recordings": [result.recording for result in sounds],
-    }
-    for name, own in kinds.items():
-        heard = [text for at in range(0, TEST, 10) for text in listen(own[at : at + 10])]
-        pairs = zip((one.clip.text for one in examples), map(spelt, heard), strict=True)
-        print(f"{name}: WER {np.divide(*edits_and_lengths(pairs, 'wer').sum(1)):.2%}", flush=True)
+    reporter = Reporter()
+    loaded = load_model(str(run), {}, reporter)
+    examples = list(loaded.recipe.read(loaded.recipe.config, corpus, "test", reporter))
+    synthesizer, whisper = loaded.synthesizer(reporter), load_whisper("en")
+    results = synthesizer.resynthesize(examples, seed=0)
+    synthesizer.add_findings(findings := Findings())
+    print("ended:", findings.facts["ended"])
+    references = [example.clip.text for example in examples]
+    for name, audios in {
+        "voice": [result.synthesized for result in results],
+        "codec": [result.codec for result in results],
+        "recordings": [result.recording for result in results],
+    }.items():
+        predictions = map(spell_digits, transcribe(whisper, audios))
+        print(f"{name}: WER {error_rate(references, predictions, 'wer'):.2%}", flush=True)
 
 
 def main():

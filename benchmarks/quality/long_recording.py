@@ -14,7 +14,7 @@ from trainloom.text.normalize import normalize
 
 
 def join(clips, path, seconds):
-    """The clips that were used, and when each ends."""
+    """Concatenate clips up to `seconds`. Returns those used, and the end time of each."""
     ends = []
     with soundfile.SoundFile(path, "w", soundfile.info(clips[0].audio).samplerate, 1) as file:
         while file.frames < seconds * file.samplerate and len(ends) < len(clips):
@@ -37,30 +37,34 @@ def main():
             took, megabytes = np.median(runs, axis=0)
             print(f"{name}: {took:.1f} s, {ends[-1] / took:,.0f}x real time, {megabytes:,.0f} MB")
 
-        # Accuracy is taken on speech that the model has not heard.
+        # Accuracy is taken on speech that the model was not trained on.
         clips, ends = join(clips_of(args.corpus, "test"), audio, np.inf)
         manifest = write_manifest(Path(scratch, "a.jsonl"), [(c.audio, c.text) for c in clips])
-        apart = json.loads(trainloom("eval", args.run, manifest, "--json"))["cer"]
-        said = normalize(" ".join(clip.text for clip in clips))
-        joined = jiwer.cer(said, trainloom("transcribe", args.run, audio).strip())
-        print(f"test CER: {joined:.2%} as one file, {apart:.2%} clip by clip")
+        by_clip = json.loads(trainloom("eval", args.run, manifest, "--json"))
+        reference = normalize(" ".join(clip.text for clip in clips))
+        prediction = trainloom("transcribe", args.run, audio).strip()
+        for metric, error_rate in {"cer": jiwer.cer, "wer": jiwer.wer}.items():
+            joined = error_rate(reference, prediction)
+            print(f"{metric.upper()}: {joined:.2%} as one file, {by_clip[metric]:.2%} clip by clip")
 
         # Every tenth line is replaced by one that is not in the recording.
         others = iter(clips_of(args.corpus, "train"))
-        lines = [next(others).text if at % 10 == 5 else c.text for at, c in enumerate(clips)]
+        lines = [next(others).text if index % 10 == 5 else c.text for index, c in enumerate(clips)]
         text.write_text("\n".join(lines), encoding="utf-8")
         trainloom("segment", args.run, audio, text, "--out", out)
         rows = (out / "metadata.csv").read_text(encoding="utf-8-sig").splitlines()[1:]
         times = np.array([row.split(",")[-2:] for row in rows], float)
-        inside, kept = 0, 0
+        num_correct, kept_characters = 0, 0
         for cut, (start, end) in zip(clips_of(out, "train"), times, strict=True):
-            at = ends.searchsorted((start + end) / 2)
-            right = cut.text in " ".join(clips[at].text.split())
-            inside += right and start > np.append(0, ends)[at] - 0.3 and end < ends[at] + 0.3
-            kept += len(cut.text) * right
-        spoken = sum(len(clip.text) for at, clip in enumerate(clips) if at % 10 != 5)
-        print(f"segment: {inside} of {len(times)} clips are right")
-        print(f"they hold {kept / spoken:.1%} of the text that is said")
+            index = ends.searchsorted((start + end) / 2)
+            text_matches = cut.text in " ".join(clips[index].text.split())
+            num_correct += (
+                text_matches and start > np.append(0, ends)[index] - 0.3 and end < ends[index] + 0.3
+            )
+            kept_characters += len(cut.text) * text_matches
+        spoken = sum(len(clip.text) for index, clip in enumerate(clips) if index % 10 != 5)
+        print(f"segment: {num_correct} of {len(times)} clips are right")
+        print(f"they hold {kept_characters / spoken:.1%} of the spoken text")
 
 
 if __name__ == "__main__":

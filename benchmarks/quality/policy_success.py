@@ -8,13 +8,13 @@ from pathlib import Path
 
 from benchmarks.common import machine, trainloom
 
-EPISODES = {"blocks": 5000, "metaworld": 600}
-JUDGED = {"blocks": 100, "metaworld": 150}
+TRAIN_EPISODES = {"blocks": 5000, "metaworld": 600}
+ROLLOUT_EPISODES = {"blocks": 100, "metaworld": 150}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("env", choices=EPISODES)
+    parser.add_argument("env", choices=TRAIN_EPISODES)
     parser.add_argument("--budget", default="20m")
     parser.add_argument("--keep", type=Path, help="a folder for the episodes and the run")
     args = parser.parse_args()
@@ -22,13 +22,13 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         data, run = ((args.keep or Path(scratch)) / name for name in ("episodes", "run"))
         if not data.exists():
-            trainloom("record", args.env, "--out", data, "--episodes", EPISODES[args.env])
+            trainloom("record", args.env, "--out", data, "--episodes", TRAIN_EPISODES[args.env])
         start = time.perf_counter()
         trainloom("train", "pi0", data, "--out", run, "--budget", args.budget)
         print(f"the train command took {time.perf_counter() - start:.0f} s")
-        for more in ([], ["--shuffle"])[: 2 if args.env == "blocks" else 1]:
-            words = "rollout", run, "--episodes", JUDGED[args.env], "--json", *more
-            print(*more, json.loads(trainloom(*words)), flush=True)
+        for flags in ([], ["--shuffle"]) if args.env == "blocks" else ([],):
+            arguments = "rollout", run, "--episodes", ROLLOUT_EPISODES[args.env], "--json", *flags
+            print(*flags, json.loads(trainloom(*arguments)), flush=True)
 
 
 if __name__ == "__main__":

@@ -19,19 +19,19 @@ def main():
     clips = clips_of(args.corpus, "train")
     texts, swapped = [clip.text for clip in clips], set()
     while len(swapped) < 0.02 * len(clips):
-        one, other = rng.sample(range(len(clips)), 2)
-        if texts[one] != texts[other] and not {one, other} & swapped:
-            texts[one], texts[other] = texts[other], texts[one]
-            swapped |= {one, other}
+        first, second = rng.sample(range(len(clips)), 2)
+        if texts[first] != texts[second] and not {first, second} & swapped:
+            texts[first], texts[second] = texts[second], texts[first]
+            swapped |= {first, second}
     with tempfile.TemporaryDirectory() as scratch:
         rows = zip((clip.audio for clip in clips), texts, strict=True)
         data, run = write_manifest(Path(scratch, "a.jsonl"), rows), Path(scratch, "run")
         trainloom("train", "asr", data, "--out", run, "--budget", args.budget)
         suspects = json.loads(trainloom("check", "asr", data, "--model", run, "--json"))["suspects"]
-    lines = [int(re.search(r"jsonl:(\d+)", one["where"])[1]) for one in suspects]
+    lines = [int(re.search(r"jsonl:(\d+)", suspect["where"])[1]) for suspect in suspects]
     ranks = [rank for rank, line in enumerate(lines, 1) if line - 1 in swapped]
-    found = sum(rank <= 0.04 * len(clips) for rank in ranks)
-    print(f"{found} of {len(swapped)} are in the top 4% of {len(clips):,}")
+    num_caught = sum(rank <= 0.04 * len(clips) for rank in ranks)
+    print(f"{num_caught} of {len(swapped)} are in the top 4% of {len(clips):,}")
     print(f"the last is number {max(ranks)}")
 
 

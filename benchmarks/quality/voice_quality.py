@@ -1,4 +1,4 @@
-"""Train a `small` voice for a time budget, and have Whisper-small hear its test sentences."""
+"""Train a `small` TTS model for a time budget, and score its test sentences with Whisper-small."""
 
 import argparse
 import json
@@ -26,13 +26,13 @@ def main():
         )
         print(f"the train command took {time.perf_counter() - start:.0f} s", flush=True)
         flags = "--judge", "openai/whisper-small", "--language", args.language, "--json"
-        found = json.loads(trainloom("eval", run, args.corpus, *flags))
+        scores = json.loads(trainloom("eval", run, args.corpus, *flags))
     for name, key in {"voice": "", "codec": "codec_", "recordings": "recordings_"}.items():
-        if key + "cer" in found:
-            print(f"{name}: CER {found[key + 'cer']:.2%}, WER {found[key + 'wer']:.2%}")
-    print(f"on {found['count']} sentences")
-    if "ended" in found:
-        print(f"{found['ended']:.0%} ended by themselves")
+        if key + "cer" in scores:
+            print(f"{name}: CER {scores[key + 'cer']:.2%}, WER {scores[key + 'wer']:.2%}")
+    print(f"on {scores['count']} sentences")
+    if "ended" in scores:
+        print(f"{scores['ended']:.0%} ended by themselves")
 
 
 if __name__ == "__main__":

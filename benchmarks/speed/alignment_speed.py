@@ -16,21 +16,21 @@ BATCHES = {"32 sentences": (32, 200, 600), "128 words": (128, 11, 30)}  # clips,
 
 def compare(clips, tokens, frames):
     rng = np.random.default_rng(0)
-    shares = rng.uniform(0.5, 1, clips)
-    sizes, lengths = (np.int32(shares * most) for most in (tokens, frames))
+    fractions = rng.uniform(0.5, 1, clips)
+    token_counts, frame_counts = (np.int32(fractions * longest) for longest in (tokens, frames))
     padded = rng.standard_normal((clips, tokens, frames), np.float32)
-    flat = [x[:n, :t].T.ravel() for x, n, t in zip(padded, sizes, lengths, strict=True)]
-    own = torch.from_numpy(np.concatenate(flat)), np.int64(lengths), np.int64(sizes)
+    flat = [x[:n, :t].T.ravel() for x, n, t in zip(padded, token_counts, frame_counts, strict=True)]
+    inputs = torch.from_numpy(np.concatenate(flat)), np.int64(frame_counts), np.int64(token_counts)
 
     def peer():
         paths = np.zeros(padded.shape, np.int32)
-        maximum_path_c(paths, padded.copy(), sizes, lengths)  # it overwrites its scores
+        maximum_path_c(paths, padded.copy(), token_counts, frame_counts)  # it overwrites its scores
         return paths
 
-    expected = [path[:n].sum(1) for path, n in zip(peer(), sizes, strict=True)]
-    assert np.array_equal(durations(*own), np.concatenate(expected)), "the paths differ"
-    times = race({"peer": peer, "own": lambda: durations(*own)}, rounds=40)
-    return ratio(times["peer"], times["own"])
+    expected = [path[:n].sum(1) for path, n in zip(peer(), token_counts, strict=True)]
+    assert np.array_equal(durations(*inputs), np.concatenate(expected)), "the paths differ"
+    times = race({"peer": peer, "trainloom": lambda: durations(*inputs)}, rounds=40)
+    return ratio(times["peer"], times["trainloom"])
 
 
 if __name__ == "__main__":

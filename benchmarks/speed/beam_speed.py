@@ -27,57 +27,69 @@ GRID = {"alpha": (0.1, 0.3, 0.5), "beta": (0.0, 1.5, 3.0), "unk_score_offset": (
 
 
 @torch.no_grad()
-def outputs(recipe, model, split):
+def frame_probabilities(recipe, model, split):
     batches = (recipe.collate([recipe.load(split, i, None, False)]) for i in range(len(split)))
-    return [model(one["features"], one["lengths"]).logits.softmax(-1).numpy() for one in batches]
+    return [
+        model(batch["features"], batch["lengths"]).logits.softmax(-1).numpy() for batch in batches
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("corpus", help="the run's own, with train/ and test/")
-    args, quiet = parser.parse_args(), Reporter()
+    parser.add_argument("corpus", help="the run's corpus, with train/ and test/")
+    args, reporter = parser.parse_args(), Reporter()
     print(machine())
-    recipe, model, _ = load_model(args.run, {"hardware.device": "cpu"}, quiet)
+    recipe, model, _ = load_model(args.run, {"hardware.device": "cpu"}, reporter)
     config = settings.override(recipe.config, {"train": [args.corpus]})
-    data = prepare(type(recipe), config, quiet)
+    data = prepare(type(recipe), config, reporter)
     splits = {
         "valid": data.valid,
-        "test": Split(read_sets(type(recipe), config, [args.corpus], "test", quiet)),
+        "test": Split(read_sets(type(recipe), config, [args.corpus], "test", reporter)),
     }
-    heard = {name: outputs(recipe, model, split) for name, split in splits.items()}
-    said = {name: [split[i].text for i in range(len(split))] for name, split in splits.items()}
+    probs = {name: frame_probabilities(recipe, model, split) for name, split in splits.items()}
+    references = {
+        name: [split[i].text for i in range(len(split))] for name, split in splits.items()
+    }
 
     with tempfile.TemporaryDirectory() as scratch:
         arpa, saved = Path(scratch, "lm.arpa"), Path(scratch, "outputs.npz")
-        trained = (("a.wav", data.train[i].text) for i in range(len(data.train)))
-        command("lm", write_manifest(Path(scratch, "train.jsonl"), trained), "--out", arpa)
-        np.savez(
-            saved, **{f"{n}{i}": np.log(x + 1e-30) for n in heard for i, x in enumerate(heard[n])}
-        )
+        train_rows = (("a.wav", data.train[i].text) for i in range(len(data.train)))
+        command("lm", write_manifest(Path(scratch, "train.jsonl"), train_rows), "--out", arpa)
+        log_probs = {
+            f"{name}{index}": np.log(clip_probs + 1e-30)
+            for name in splits
+            for index, clip_probs in enumerate(probs[name])
+        }
+        np.savez(saved, **log_probs)
         decoder = Decoder(
-            settings.override(config, {"decode.lm": str(arpa)}), recipe.alphabet, quiet
+            settings.override(config, {"decode.lm": str(arpa)}), recipe.alphabet, reporter
         )
         script = PEER_SCRIPTS / "pyctcdecode_search.py"
-        words = [peer_python("pyctcdecode==0.5.0", "kenlm==0.3.0"), script, arpa, saved]
+        peer_command = [peer_python("pyctcdecode==0.5.0", "kenlm==0.3.0"), script, arpa, saved]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-        with subprocess.Popen([*words, json.dumps(recipe.alphabet.symbols)], **pipes) as process:
+        with subprocess.Popen(
+            [*peer_command, json.dumps(recipe.alphabet.symbols)], **pipes
+        ) as process:
 
             def peer(split, weights):
                 print(json.dumps([split, USUAL_BEAM, weights]), file=process.stdin, flush=True)
                 return json.loads(process.stdout.readline())
 
-            tries = [
+            candidates = [
                 dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())
             ]
-            best = min(tries, key=lambda weights: jiwer.wer(said["valid"], peer("valid", weights)))
+            best = min(
+                candidates,
+                key=lambda weights: jiwer.wer(references["valid"], peer("valid", weights)),
+            )
             runners = {
-                "trainloom": lambda: [recipe.alphabet.decode(decoder(x)) for x in heard["test"]],
+                "trainloom": lambda: [recipe.alphabet.decode(decoder(x)) for x in probs["test"]],
                 "pyctcdecode": lambda: peer("test", best),
             }
             times = race(runners, rounds=5, warm_up=1)
             for name, run in runners.items():
-                texts, took = (said["test"], run()), np.median(times[name])
+                texts, took = (references["test"], run()), np.median(times[name])
                 wer, cer = jiwer.wer(*texts), jiwer.cer(*texts)
                 print(f"{name}: WER {wer:.2%}, CER {cer:.2%}, {took:.2f} s")
     low, median, high = ratio(times["pyctcdecode"], times["trainloom"])

@@ -1,4 +1,4 @@
-"""How long training stands still for a 1 GB checkpoint, against `torch.save` with fsync."""
+"""How long training stalls for a 1 GB checkpoint, against `torch.save` with fsync."""
 
 import argparse
 import os
@@ -22,7 +22,7 @@ from trainloom.engine.start.starter import Starter
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", default=".", help="a place on the disk to measure")
+    parser.add_argument("--folder", default=".", help="a folder on the disk to measure")
     with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as temporary:
         folder = Path(temporary)
         config = toy.configure(
@@ -31,7 +31,8 @@ def main():
         run = Run(folder / "run")
         job = Starter(toy.Toy, run, set_up(config.hardware), World(), Reporter()).start(config)
         run.metrics.touch()
-        writer, ours, theirs = CheckpointWriter(run, job.learner), [], []
+        writer = CheckpointWriter(run, job.learner)
+        stalls, save_times = [], []
         for step in range(10):
             job.learner.update(job.steps[step], 1e-3)
         for step in range(7):
@@ -39,7 +40,7 @@ def main():
             job.learner.hardware.wait()
             start = time.perf_counter()
             writer.save({"step": step, "best": {}})
-            ours.append(time.perf_counter() - start)
+            stalls.append(time.perf_counter() - start)
             writer.wait()
 
             tensors = {name: entry.local for name, entry in state.entries(job.learner).items()}
@@ -48,15 +49,14 @@ def main():
                 torch.save(tensors, file)
                 file.flush()
                 os.fsync(file.fileno())
-            theirs.append(time.perf_counter() - start)
+            save_times.append(time.perf_counter() - start)
             (folder / f"{step}.pt").unlink()
     print(f"{machine()}; {sum(t.nbytes for t in tensors.values()) / 1e9:.2f} GB")
-    print(
-        f"torch.save {statistics.median(theirs):.2f} s, stall {statistics.median(ours[1:]):.3f} s"
-    )
-    low, median, high = ratio(ours[1:], theirs[1:])
+    print(f"torch.save {statistics.median(save_times):.2f} s")
+    print(f"stall {statistics.median(stalls[1:]):.3f} s")
+    low, median, high = ratio(stalls[1:], save_times[1:])
     print(f"ratio {median:.3f} (quartiles {low:.3f} to {high:.3f})")
-    print(f"the first checkpoint, after 11 steps: {ours[0] / theirs[0]:.3f}")
+    print(f"the first checkpoint, after 11 steps: {stalls[0] / save_times[0]:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a real `trainloom train` command with the default preset makes of the machine."""
+"""Step time, FLOP rate, start-up time and memory of `trainloom train` with the default preset."""
 
 import json
 import subprocess
@@ -20,7 +20,7 @@ SHORT, LONG = 100, 1000  # steps
 class Figures(NamedTuple):
     step_seconds: float
     flops: float  # a second, in the model's matrix products
-    waiting: float  # the share of the time, for data
+    waiting: float  # the fraction of the time spent waiting for data
     start_seconds: float
     peak_mb: float
     growth: float  # of the peak, from the short run to the long one
@@ -39,18 +39,18 @@ def matmul_peak(hardware):
     return max(map(rate, (512, 1024, 2048, *[8192] * (hardware.device.type == "cuda"))))
 
 
-def flops_per_step(steps):
+def flops_per_step(loader):
     """Forward and backward. Muon's products do not count, nor does what our own kernels compute."""
-    learner, count = learner_of(steps.recipe), 20
-    works = [steps[step] for step in range(count)]
+    learner, count = learner_of(loader.recipe), 20
+    batches = [loader[step] for step in range(count)]
     with FlopCounterMode(display=False) as counter:
-        for work in works:
-            learner.accumulate(work)
+        for batch in batches:
+            learner.accumulate(batch)
     return counter.get_total_flops() / count
 
 
 def seconds_to_first_step(name, data, run):
-    """Until its line is in the metrics. That includes the timing of steps for the budget."""
+    """Until step 1 is in the metrics file. That includes timing steps to plan the budget."""
     command = [sys.executable, "-m", "trainloom", "train", name, data, "--out", run]
     metrics, start = run / "metrics.jsonl", time.perf_counter()
     with subprocess.Popen([*command, "--log.every-steps", "1"]) as process:
@@ -65,15 +65,17 @@ def default_run(name, data):
     trainloom("prepare", name, data)
     flops = flops_per_step(steps_of(name, data, {})[0])  # which also compiles the kernels
     with tempfile.TemporaryDirectory() as scratch:
-        short, long = (
+        short_peak, long_peak = (
             measured("train", name, data, "--out", Path(scratch, str(steps)), "--steps", steps)[2]
             for steps in (SHORT, LONG)
         )
         lines = Path(scratch, str(LONG), "metrics.jsonl").read_bytes().splitlines()
         start = seconds_to_first_step(name, data, Path(scratch, "start"))
-    waited, worked = (
+    data_seconds, model_seconds = (
         sum(json.loads(line)[key] for line in lines) / len(lines)
         for key in ("data_seconds", "model_seconds")
     )
-    step = waited + worked
-    return Figures(step, flops / step, waited / step, start, long, long / short)
+    step = data_seconds + model_seconds
+    return Figures(
+        step, flops / step, data_seconds / step, start, long_peak, long_peak / short_peak
+    )

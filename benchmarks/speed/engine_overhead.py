@@ -31,7 +31,7 @@ from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.recipe import Asr
 
-TURN, TURNS = 10, 40
+STEPS_PER_TURN, TURNS = 10, 40
 
 
 def bare_loop(config):
@@ -45,7 +45,7 @@ def bare_loop(config):
     optimizers = Optimizers(
         model, named, config.optim, recipe.outer_modules, layout, hardware.precision
     )
-    weights, never = list(named.values()), torch.zeros((), device=hardware.device)
+    weights, no_skip = list(named.values()), torch.zeros((), device=hardware.device)
     for step, indices in enumerate(batches, 1):
         batch = recipe.collate([recipe.load(split, index, rng, True) for index in indices])
         with hardware.autocast():
@@ -54,28 +54,28 @@ def bare_loop(config):
             )
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, config.optim.clip_norm, foreach=True)
-        optimizers.step([weight.grad for weight in weights], 1, skip=never)
+        optimizers.step([weight.grad for weight in weights], 1, skip=no_skip)
         model.zero_grad()
-        if step % TURN == 0:
+        if step % STEPS_PER_TURN == 0:
             hardware.wait()
             yield
 
 
-class Referee(Reporter):
-    """Gives the bare loop its turn when the engine reports that it has had its own."""
+class TurnTaker(Reporter):
+    """Runs a turn of the bare loop each time the engine reports the end of a turn."""
 
     def __init__(self, bare):
         self.bare, self.engine_times, self.bare_times = bare, [], []
-        self.since = time.perf_counter()
+        self.turn_start = time.perf_counter()
 
     def advance(self, done, detail):
-        if done % TURN:
+        if done % STEPS_PER_TURN:
             return
         start = time.perf_counter()
-        self.engine_times.append(start - self.since)
+        self.engine_times.append(start - self.turn_start)
         next(self.bare)
-        self.since = time.perf_counter()
-        self.bare_times.append(self.since - start)
+        self.turn_start = time.perf_counter()
+        self.bare_times.append(self.turn_start - start)
 
     def task(self, label, total, done=0):
         return (
@@ -88,18 +88,22 @@ class Referee(Reporter):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    flags = {"train": [parser.parse_args().data], "steps": TURN * TURNS, "log.every_steps": TURN}
+    flags = {
+        "train": [parser.parse_args().data],
+        "steps": STEPS_PER_TURN * TURNS,
+        "log.every_steps": STEPS_PER_TURN,
+    }
     config = resolve("asr", PRESETS, {**flags, "validation.every_steps": 10**9})
-    referee = Referee(bare_loop(config))
+    turn_taker = TurnTaker(bare_loop(config))
     with tempfile.TemporaryDirectory() as folder:
-        loop.train(Asr, config, Run(Path(folder)), referee, Stop())
-        rest = time.perf_counter() - referee.since
-    ending = rest + referee.engine_times[-1] - referee.engine_times[-2]
+        loop.train(Asr, config, Run(Path(folder)), turn_taker, Stop())
+        rest = time.perf_counter() - turn_taker.turn_start
+    ending = rest + turn_taker.engine_times[-1] - turn_taker.engine_times[-2]
     steady = slice(2, -1)  # without start-up and the final validation
-    engine, bare = referee.engine_times[steady], referee.bare_times[steady]
+    engine, bare = turn_taker.engine_times[steady], turn_taker.bare_times[steady]
     low, median, high = (100 * (value - 1) for value in ratio(engine, bare))
     print(machine())
-    print(f"bare loop: {1000 * statistics.median(bare) / TURN:.1f} ms a step")
+    print(f"bare loop: {1000 * statistics.median(bare) / STEPS_PER_TURN:.1f} ms a step")
     print(f"overhead {median:.1f}% (quartiles {low:.1f} to {high:.1f})")
     print(f"one validation, checkpoint and model: {ending:.2f} s")
 

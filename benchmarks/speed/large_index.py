@@ -22,7 +22,7 @@ from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.writer import CheckpointWriter
 from trainloom.engine.start.starter import Starter
 
-EXAMPLES, LATE = 10_000_000, 1_000_000
+EXAMPLES, LATE_STEP = 10_000_000, 1_000_000
 BATCHES = {
     "256 examples": {"batch__size": 256},
     "600 seconds": {"batch__length": 600},
@@ -48,7 +48,7 @@ def measure(folder, name, step):
     index = Index()
     toy.Toy.read = classmethod(lambda *_: index)
     run = Run(folder)
-    config = toy.configure(folder.parent, folder, steps=2 * LATE, **BATCHES[name])
+    config = toy.configure(folder.parent, folder, steps=2 * LATE_STEP, **BATCHES[name])
     start = time.perf_counter()
     job = Starter(toy.Toy, run, set_up(config.hardware), World(), Reporter()).start(config)
     assert job.state.get("step", 0) == step
@@ -59,7 +59,7 @@ def measure(folder, name, step):
 
     run.metrics.touch()
     writer = CheckpointWriter(run, job.learner)
-    writer.save({"step": LATE + step, "best": {}, "tally": {}, "machine": ""})
+    writer.save({"step": LATE_STEP + step, "best": {}, "tally": {}, "machine": ""})
     writer.wait()
 
 
@@ -67,7 +67,7 @@ def main():
     print(machine())
     for name in BATCHES:
         with tempfile.TemporaryDirectory() as temporary:
-            for step in (0, LATE):
+            for step in (0, LATE_STEP):
                 args = (Path(temporary) / "run", name, step)
                 process = multiprocessing.get_context("spawn").Process(target=measure, args=args)
                 process.start()

@@ -17,28 +17,31 @@ from benchmarks.common import ratio
 from trainloom.engine.hardware import set_up
 
 WARM_UP = 3
+TRAINLOOM = "trainloom_update"  # our module in `benchmarks.peers.steps`
 
 
-class Result(NamedTuple):
+class Comparison(NamedTuple):
     variant: str  # the peer's fastest
-    ratios: list[float]  # the quartiles of its time over ours
-    seconds: tuple[float, float]  # of our step, and of its
-    peaks: tuple[float, float]  # in bytes: ours, and that of the peer's leanest variant
+    ratios: list[float]  # quartiles of the peer's step time over Trainloom's
+    seconds: tuple[float, float]  # a step of Trainloom, and of the peer
+    peak_bytes: tuple[float, float]  # Trainloom, and the peer's leanest variant
 
 
-def job_of(steps):
-    """Every turn repeats one batch, so that a peer never meets a new shape."""
-    sizes = [steps.plan.lengths[steps.plan.batch(step)].sum() for step in range(21)]
-    step, recipe = int(np.argsort(sizes)[len(sizes) // 2]), steps.recipe
-    ((batch, *_),), hardware = steps[step].micro_batches, set_up(recipe.config.hardware)
-    plain = {k: torch.as_tensor(x) for k, x in batch.items() if hasattr(x, "shape")}
+def make_job(loader):
+    """Every turn repeats one batch of median size, so that a peer never meets a new shape."""
+    sizes = [loader.plan.lengths[loader.plan.batch(step)].sum() for step in range(21)]
+    step = int(np.argsort(sizes)[len(sizes) // 2])
+    ((batch, *_),) = loader[step].micro_batches
+    recipe = loader.recipe
+    hardware = set_up(recipe.config.hardware)
+    tensors = {key: torch.as_tensor(x) for key, x in batch.items() if hasattr(x, "shape")}
     if isinstance(labels := batch.get("labels"), list):
-        plain["labels"] = list(map(torch.from_numpy, labels))
-        plain["label_counts"] = torch.tensor(list(map(len, labels)))
+        tensors["labels"] = list(map(torch.from_numpy, labels))
+        tensors["label_counts"] = torch.tensor(list(map(len, labels)))
     return {
-        "steps": pickle.dumps(steps),
+        "loader": pickle.dumps(loader),
         "step": step,
-        "batch": plain,
+        "batch": tensors,
         "symbols": len(getattr(recipe, "alphabet", "")),
         "weights": sum(weight.numel() for weight in recipe.build_model().parameters()),
         "device": hardware.device.type,
@@ -47,39 +50,44 @@ def job_of(steps):
 
 
 @contextlib.contextmanager
-def contender(python, name, job, variant):
-    """A function that has it take a step, and returns the seconds and the peak bytes."""
-    ours, theirs = os.pipe()
-    command = [python, "-m", f"benchmarks.peers.steps.{name}", job, variant, str(theirs)]
-    streams = {"stdin": subprocess.PIPE, "stdout": sys.stderr, "pass_fds": [theirs]}
-    with subprocess.Popen(command, bufsize=0, **streams) as process, os.fdopen(ours) as answers:
-        os.close(theirs)
+def step_process(python, module, job_path, variant):
+    """Yields a function that has the process take a step, and returns (seconds, peak bytes)."""
+    read_fd, write_fd = os.pipe()
+    command = [python, "-m", f"benchmarks.peers.steps.{module}", job_path, variant, str(write_fd)]
+    streams = {"stdin": subprocess.PIPE, "stdout": sys.stderr, "pass_fds": [write_fd]}
+    with subprocess.Popen(command, bufsize=0, **streams) as process, os.fdopen(read_fd) as answers:
+        os.close(write_fd)
 
         def step():
             process.stdin.write(b"\n")
             if not (answer := answers.readline()):
-                raise RuntimeError(f"The contender {name} ({variant}) has failed, as above.")
+                raise RuntimeError(f"{module} ({variant}) has failed, as above.")
             return tuple(map(float, answer.split()))
 
         yield step
 
 
-def duel(steps, peer, variants, python=sys.executable):
+def compare_steps(loader, module, variants, python=sys.executable):
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        torch.save(job_of(steps), job := Path(scratch, "job.pt"))
+        torch.save(make_job(loader), job_path := Path(scratch, "job.pt"))
         sides = {}
-        for variant in ("ours", *variants):
-            program = (sys.executable, "ours") if variant == "ours" else (python, peer)
-            sides[variant] = stack.enter_context(contender(*program, job, variant))
-            warm = [sides[variant]()[0] for _ in range(WARM_UP)][-1]
+        for variant in ("trainloom", *variants):
+            program = (sys.executable, TRAINLOOM) if variant == "trainloom" else (python, module)
+            sides[variant] = stack.enter_context(step_process(*program, job_path, variant))
+            warm_seconds = [sides[variant]()[0] for _ in range(WARM_UP)][-1]
         # The first of two short steps in a row brings the side's weights back into the cache.
-        repeats, count = (2, 21) if warm < 1 else (1, 5)
+        repeats, num_rounds = (2, 21) if warm_seconds < 1 else (1, 5)
         rounds = [
-            [[step() for _ in range(repeats)][-1] for step in sides.values()] for _ in range(count)
+            [[step() for _ in range(repeats)][-1] for step in sides.values()]
+            for _ in range(num_rounds)
         ]
-    times, peaks = (dict(zip(sides, own, strict=True)) for own in np.array(rounds).T)
-    seconds = {variant: statistics.median(own) for variant, own in times.items()}
-    best = min(variants, key=seconds.get)
-    print({variant: f"{1000 * own:.1f} ms" for variant, own in seconds.items()}, file=sys.stderr)
-    memory = peaks["ours"][-1], min(peaks[variant][-1] for variant in variants)
-    return Result(best, ratio(times[best], times["ours"]), (seconds["ours"], seconds[best]), memory)
+    times, peaks = (dict(zip(sides, by_side, strict=True)) for by_side in np.array(rounds).T)
+    medians = {variant: statistics.median(seconds) for variant, seconds in times.items()}
+    print({variant: f"{1000 * medians[variant]:.1f} ms" for variant in sides}, file=sys.stderr)
+    fastest = min(variants, key=medians.get)
+    return Comparison(
+        fastest,
+        ratio(times[fastest], times["trainloom"]),
+        (medians["trainloom"], medians[fastest]),
+        (peaks["trainloom"][-1], min(peaks[variant][-1] for variant in variants)),
+    )

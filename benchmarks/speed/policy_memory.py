@@ -37,27 +37,27 @@ from trainloom.robot.observation import Observation
 from trainloom.robot.scaling import Robot, Scale
 from trainloom.robot.space import Channel, RobotLayout
 
-PICTURES = dict.fromkeys(("base", "left_wrist", "right_wrist"), np.zeros((224, 224, 3), np.uint8))
-SEEN = Observation(PICTURES, np.zeros(32, np.float32), "fold the shirt")
+IMAGES = dict.fromkeys(("base", "left_wrist", "right_wrist"), np.zeros((224, 224, 3), np.uint8))
+OBSERVATION = Observation(IMAGES, np.zeros(32, np.float32), "fold the shirt")
 
 
-def recipe_of(preset, **flags):
+def build_recipe(preset, **flags):
     config = override(PRESETS[preset], {"recipe": "pi0", "preset": preset, **flags})
-    every, scale = list(range(32)), Scale([0.0] * 32, [1.0] * 32)
-    channel = Channel([("values", 32)], list(map(str, every)), every, every)
-    robot = Robot(30, list(PICTURES), [], RobotLayout(channel, channel, []), scale, scale)
+    indices, scale = list(range(32)), Scale([0.0] * 32, [1.0] * 32)
+    channel = Channel([("values", 32)], list(map(str, indices)), indices, indices)
+    robot = Robot(30, list(IMAGES), [], RobotLayout(channel, channel, []), scale, scale)
     assets = {ROBOTS: msgspec.json.encode({"arm": robot}), TOKENIZER: train_tokenizer(config, [])}
     return Pi0Recipe(config, assets)
 
 
-def peak():
+def peak_memory_gb():
     if torch.cuda.is_available():
         return torch.cuda.max_memory_reserved() / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def write(folder):
-    recipe = recipe_of("pi05", freeze="vision,language,expert", **{"model.frozen_bf16": True})
+def write_random_model(folder):
+    recipe = build_recipe("pi05", freeze="vision,language,expert", **{"model.frozen_bf16": True})
     weights = {
         name: x.normal_(std=0.01) if not x.any() else x
         for name, x in recipe.build_model().state_dict().items()
@@ -68,57 +68,64 @@ def write(folder):
 def sample(folder):
     policy = load_model(str(folder), {}, Reporter()).policy(Reporter())
     start, size = time.perf_counter(), (folder / WEIGHTS).stat().st_size / 1e9
-    assert np.isfinite(policy.denoise(SEEN, policy.noise(np.random.default_rng(0)))).all()
-    seconds, most = time.perf_counter() - start, peak()
-    print(f"sampled in {seconds:.0f} s: {most:.2f} GB, {most / size:.2f}x {size:.2f} GB of weights")
+    assert np.isfinite(policy.denoise(OBSERVATION, policy.noise(np.random.default_rng(0)))).all()
+    seconds, peak_gb = time.perf_counter() - start, peak_memory_gb()
+    print(f"sampled in {seconds:.0f} s, with a peak of {peak_gb:.2f} GB")
+    print(f"{peak_gb / size:.2f}x the {size:.2f} GB of weights")
 
 
-class Ledger(TorchDispatchMode):
+class MemoryTracker(TorchDispatchMode):
+    """Adds up the bytes of the meta tensors that are alive."""
+
     def __init__(self):
         super().__init__()
-        self.sizes, self.now, self.most = {}, 0, 0
+        self.sizes, self.live_bytes, self.peak_bytes = {}, 0, 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **kwargs or {})
         for storage in (x.untyped_storage() for x in tree_leaves(result) if torch.is_tensor(x)):
             if storage.device.type == "meta" and id(storage) not in self.sizes:
                 self.sizes[id(storage)] = storage.nbytes()
-                self.now += storage.nbytes()
+                self.live_bytes += storage.nbytes()
                 weakref.finalize(storage, self.free, id(storage))
-        self.most = max(self.most, self.now)
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
         return result
 
     def free(self, key):
-        self.now -= self.sizes.pop(key)
+        self.live_bytes -= self.sizes.pop(key)
 
 
-def updates(recipe, learner, count):
+def run_updates(recipe, learner, micro_size):
     noise = np.random.default_rng(0).standard_normal((2, 50, 32), np.float32)
     with patch.object(recipe.prompter, "tokens", return_value=[5] * recipe.config.prompt.length):
-        batch = recipe.collate([Item("arm", SEEN, noise[0], noise[1:], [0.5], None)] * count)
+        batch = recipe.collate(
+            [Item("arm", OBSERVATION, noise[0], noise[1:], [0.5], None)] * micro_size
+        )
     # The second update has the optimizer's moments, and two micro-batches' gradients.
     for step in range(2):
         learner.update(RankBatch(step, [(batch, 0, 1.0)] * (step + 1), recipe.counts(batch)), 1)
 
 
-def train(count):
-    recipe = recipe_of("pi05-24gb")
+def train(micro_size):
+    recipe = build_recipe("pi05-24gb")
     learner = learner_of(recipe)
-    updates(recipe, learner, count)
-    print(f"trained on micro-batches of {count} in {learner.hardware.precision}: {peak():.2f} GB")
+    run_updates(recipe, learner, micro_size)
+    print(f"micro-batches of {micro_size}, {learner.hardware.precision}: {peak_memory_gb():.2f} GB")
 
 
-def counted(count):
+def count_memory(micro_size):
     """The meta device has no autocast, so each product is in the type of its weight."""
-    recipe = recipe_of("pi05-24gb")
-    with Ledger() as ledger, meta_learner(recipe) as learner:
-        ledger.most = 0
-        updates(recipe, learner, count)
-    most, kept = ledger.most / 1e9, ledger.now / 1e9
-    print(f"micro-batches of {count}: {most:.1f} GB at most, and {kept:.1f} GB between updates")
+    recipe = build_recipe("pi05-24gb")
+    with MemoryTracker() as tracker, meta_learner(recipe) as learner:
+        tracker.peak_bytes = 0
+        run_updates(recipe, learner, micro_size)
+    peak_gb, resting_gb = tracker.peak_bytes / 1e9, tracker.live_bytes / 1e9
+    print(
+        f"micro-batches of {micro_size}: {peak_gb:.1f} GB peak, {resting_gb:.1f} GB between updates"
+    )
 
 
-def alone(job, argument):
+def run_in_subprocess(job, argument):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(job, argument).result()
 
@@ -130,10 +137,10 @@ def main():
     args = parser.parse_args()
     print(machine(), flush=True)
     if args.what != "sample":
-        return alone(train if args.what == "train" else counted, args.micro_size)
+        return run_in_subprocess(train if args.what == "train" else count_memory, args.micro_size)
     with tempfile.TemporaryDirectory() as scratch:
-        alone(write, folder := Path(scratch, "model"))
-        return alone(sample, folder)
+        run_in_subprocess(write_random_model, folder := Path(scratch, "model"))
+        return run_in_subprocess(sample, folder)
 
 
 if __name__ == "__main__":

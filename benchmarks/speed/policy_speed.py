@@ -13,51 +13,58 @@ from trainloom.recipes.pi0.config import PRESETS
 from trainloom.recipes.pi0.export import transformers_config
 from trainloom.recipes.pi0.model import Pi0
 
-WORDS, IMAGE, ROUNDS = 11, 1000, 30
+PROMPT_TOKENS, IMAGE_TOKEN, ROUNDS = 11, 1000, 30
 
 
-def contenders(config, count, device):
-    """For each side: its model, its loss and its sampler."""
-    variant, side, model = config.model.variant, config.vision.size, config.model
-    patches = (side // config.vision.patch) ** 2
+def build_policies(config, batch_size, device):
+    """(model, loss function, sampler) for Trainloom, and for each attention of transformers."""
+    variant, image_size, model = config.model.variant, config.vision.size, config.model
+    patches = (image_size // config.vision.patch) ** 2
     with torch.device(device):
-        ids = torch.cat(
-            [torch.full((count, patches), IMAGE), torch.randint(999, (count, WORDS))], 1
-        )
-        pixels, state = torch.rand(count, side, side, 3), torch.randn(count, model.dimensions)
-        actions, noise = torch.randn(2, count, model.horizon, model.dimensions)
-        time, valid, used = torch.rand(count), torch.ones_like(ids).bool(), torch.ones_like(state)
-        given = {"input_ids": ids, "attention_mask": valid.long()}
-        given["pixel_values"] = pixels.permute(0, 3, 1, 2)[:, None].contiguous()
-        given["pixel_attention_mask"] = torch.ones(count, 1, dtype=torch.bool)
-        given |= {"state": state} if variant == "pi0" else {}
-        places = torch.cat([own.flatten().nonzero()[:, 0] for own in (ids == IMAGE, ids != IMAGE)])
-        inputs, ours = (pixels, ids[ids != IMAGE], places, valid), Pi0(config)
+        image_ids = torch.full((batch_size, patches), IMAGE_TOKEN)
+        ids = torch.cat([image_ids, torch.randint(999, (batch_size, PROMPT_TOKENS))], 1)
+        pixels = torch.rand(batch_size, image_size, image_size, 3)
+        state = torch.randn(batch_size, model.dimensions)
+        actions, noise = torch.randn(2, batch_size, model.horizon, model.dimensions)
+        time = torch.rand(batch_size)
+        valid, used = torch.ones_like(ids).bool(), torch.ones_like(state)
+        peer_inputs = {"input_ids": ids, "attention_mask": valid.long()}
+        peer_inputs["pixel_values"] = pixels.permute(0, 3, 1, 2)[:, None].contiguous()
+        peer_inputs["pixel_attention_mask"] = torch.ones(batch_size, 1, dtype=torch.bool)
+        peer_inputs |= {"state": state} if variant == "pi0" else {}
+        is_image = ids == IMAGE_TOKEN
+        positions = torch.cat([mask.flatten().nonzero()[:, 0] for mask in (is_image, ~is_image)])
+        inputs = pixels, ids[~is_image], positions, valid
+        policy = Pi0(config)
 
-    found = {
-        "ours": (ours, None, lambda: ours.sample(ours.prefix(*inputs), state, noise, used, 10))
-    }
-    kind = getattr(transformers, f"{variant.upper()}ForConditionalGeneration")
+    def sample():
+        return policy.sample(policy.prefix(*inputs), state, noise, used, 10)
+
+    policies = {"trainloom": (policy, None, sample)}
+    peer_class = getattr(transformers, f"{variant.upper()}ForConditionalGeneration")
     for attention in ("sdpa", "eager"):
         torch.manual_seed(0)
-        theirs = kind(kind.config_class.from_dict(transformers_config(config, IMAGE))).to(device)
-        theirs.set_attn_implementation(attention)
-        found[attention] = (
-            theirs,
-            lambda own=theirs: own(**given, actions=actions, noise=noise, timestep=time).loss,
-            lambda own=theirs: own.sample_actions(**given, noise=noise.clone(), num_steps=10),
+        peer_config = peer_class.config_class.from_dict(transformers_config(config, IMAGE_TOKEN))
+        peer = peer_class(peer_config).to(device)
+        peer.set_attn_implementation(attention)
+        policies[attention] = (
+            peer,
+            lambda peer=peer: peer(**peer_inputs, actions=actions, noise=noise, timestep=time).loss,
+            lambda peer=peer: peer.sample_actions(**peer_inputs, noise=noise.clone(), num_steps=10),
         )
-    ours.load_state_dict(names.rename_imported(theirs.state_dict()))
-    return found
+    policy.load_state_dict(names.rename_imported(peer.state_dict()))
+    return policies
 
 
-def report(what, runners):
+def report(label, runners):
     times = race(runners, ROUNDS, warm_up=3)
-    ours = times.pop("ours")
+    our_times = times.pop("trainloom")
     best = min(times, key=lambda name: sorted(times[name])[ROUNDS // 2])
-    low, middle, high = ratio(times[best], ours)
-    pace = " against ".join(f"{1000 * sorted(x)[ROUNDS // 2]:.1f} ms" for x in (ours, times[best]))
-    print(f"{what}: {middle:.2f}x ({low:.2f} to {high:.2f}), {pace} with {best}", flush=True)
+    low, median, high = ratio(times[best], our_times)
+    step_times = " against ".join(
+        f"{1000 * sorted(x)[ROUNDS // 2]:.1f} ms" for x in (our_times, times[best])
+    )
+    print(f"{label}: {median:.2f}x ({low:.2f} to {high:.2f}), {step_times} with {best}", flush=True)
 
 
 def main():
@@ -67,10 +74,14 @@ def main():
     print(machine())
     for variant in ("pi0", "pi05"):
         config = replace(small, model=replace(small.model, variant=variant))
-        sides = contenders(config, 1, hardware.device)
+        sides = build_policies(config, 1, hardware.device)
         with torch.inference_mode():
-            samplers = {k: lambda own=own: own[2]().cpu() for k, own in sides.items()}
-            torch.testing.assert_close(samplers["ours"](), samplers["sdpa"](), atol=1e-3, rtol=0)
+            samplers = {
+                name: lambda sample=sample: sample().cpu() for name, (_, _, sample) in sides.items()
+            }
+            torch.testing.assert_close(
+                samplers["trainloom"](), samplers["sdpa"](), atol=1e-3, rtol=0
+            )
             report(f"{variant} sampling", samplers)
 
 

@@ -26,14 +26,14 @@ def main():
     parser.add_argument("--precision", default="auto")
     hardware = set_up(HardwareConfig(precision=parser.parse_args().precision))
     torch.manual_seed(0)
-    ours, plain = QuartzNet(PRESETS["quartznet5x5"], 29), PlainQuartzNet()
-    plain.copy_weights(ours)
+    model, plain = QuartzNet(PRESETS["quartznet5x5"], 29), PlainQuartzNet()
+    plain.copy_weights(model)
     x = torch.randn(CLIPS, FRAMES, 64).to(hardware.device)
     labels = torch.randint(1, 29, (CLIPS, LABELS))
     channels_first, targets = x.mT.contiguous(), labels.to(hardware.device)
 
-    def our_loss():
-        logits, packing, _ = ours(x.flatten(0, 1), np.full(CLIPS, FRAMES))
+    def trainloom_loss():
+        logits, packing, _ = model(x.flatten(0, 1), np.full(CLIPS, FRAMES))
         return ctc_loss(logits, packing, list(labels.numpy())).sum()
 
     def plain_loss():
@@ -41,9 +41,9 @@ def main():
         sizes = [FRAMES // 2] * CLIPS, [LABELS] * CLIPS
         return F.ctc_loss(log_probs, targets, *sizes, reduction="sum")
 
-    def stepper(name, model, compute_loss):
-        model.to(hardware.device)
-        optimizer = torch.optim.SGD(model.parameters(), 1e-5, momentum=0.9, fused=True)
+    def make_step(name, network, compute_loss):
+        network.to(hardware.device)
+        optimizer = torch.optim.SGD(network.parameters(), 1e-5, momentum=0.9, fused=True)
         print(f"first loss, {name}: {compute_loss().item():.2f}")
 
         def step():
@@ -56,8 +56,8 @@ def main():
 
         return step
 
-    sides = {"trainloom": (ours, our_loss), "plain": (plain, plain_loss)}
-    times = race({name: stepper(name, *side) for name, side in sides.items()}, rounds=7)
+    sides = {"trainloom": (model, trainloom_loss), "plain": (plain, plain_loss)}
+    times = race({name: make_step(name, *side) for name, side in sides.items()}, rounds=7)
     print(f"{machine()}; {hardware}")
     for name, seconds in times.items():
         print(f"{name}: {CLIPS * FRAMES / 100 / statistics.median(seconds):.1f} audio-s/s")

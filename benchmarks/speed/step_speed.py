@@ -1,4 +1,4 @@
-"""An update of each default preset on made-up data. On a CPU, also without our kernels."""
+"""An update of each default preset on synthetic data. On a CPU, also without our kernels."""
 
 import argparse
 import contextlib
@@ -16,29 +16,29 @@ from benchmarks.synthetic_data import data_sets
 from benchmarks.training_setup import learner_of, plain_pytorch, steps_of
 
 
-def updater(steps, forms):
-    learner, works = learner_of(steps.recipe), itertools.cycle([steps[0], steps[1]])
+def make_update(loader, context):
+    learner, batches = learner_of(loader.recipe), itertools.cycle([loader[0], loader[1]])
 
     def update():
-        with forms():
-            learner.update(next(works), 0.01)
+        with context():
+            learner.update(next(batches), 0.01)
         learner.hardware.wait()
 
     return update, learner.hardware
 
 
 def report(name, data):
-    steps, _ = steps_of(name, data, {})
+    loader, _ = steps_of(name, data, {})
     runners = {}
-    runners["ours"], hardware = updater(steps, contextlib.nullcontext)
+    runners["trainloom"], hardware = make_update(loader, contextlib.nullcontext)
     if hardware.device.type == "cpu":
-        runners["plain"], _ = updater(steps, plain_pytorch)
+        runners["plain"], _ = make_update(loader, plain_pytorch)
     times = race(runners, rounds=14, warm_up=4)
-    seconds = statistics.median(times["ours"])
-    share = flops_per_step(steps) / seconds / matmul_peak(hardware)
+    seconds = statistics.median(times["trainloom"])
+    share = flops_per_step(loader) / seconds / matmul_peak(hardware)
     line = f"{name} on {hardware}: {1000 * seconds:.1f} ms, {share:.1%} of the matmul peak"
     if "plain" in times:
-        line += ", {1:.2f}x ({0:.2f} to {2:.2f})".format(*ratio(times["plain"], times["ours"]))
+        line += ", {1:.2f}x ({0:.2f} to {2:.2f})".format(*ratio(times["plain"], times["trainloom"]))
     print(line, flush=True)
 
 

@@ -38,7 +38,8 @@ def preparing(folder, lines):
     write(path, lines, 10**7)
     trainloom("train", "bert", path, "--out", folder / "run", "--steps", 1)
     subwords = Subwords((folder / "run/model/tokenizer.json").read_bytes())
-    texts, start = [one for line in lines for one in sentences.split(line)], time.perf_counter()
+    texts = [sentence for line in lines for sentence in sentences.split(line)]
+    start = time.perf_counter()
     subwords.tokenizer.encode_batch_fast(texts, False, False)
     rate = sum(len(text.encode()) for text in texts) / (time.perf_counter() - start) / 1e6
     print(f"the tokenizer alone, on sentences in memory: {rate:.1f} MB/s", flush=True)

@@ -30,7 +30,7 @@ def main():
     times = race({name: runner(form) for name, form in {"kernel": wkv7, **forms}.items()}, 20)
     best = min(forms, key=lambda size: np.median(times[size]))
     print(machine())
-    print({name: f"{1000 * np.median(own):.1f} ms" for name, own in times.items()})
+    print({name: f"{1000 * np.median(seconds):.1f} ms" for name, seconds in times.items()})
     print("{1:.1f}x ({0:.1f} to {2:.1f})".format(*ratio(times[best], times["kernel"])))
 
 

@@ -1,7 +1,7 @@
-"""The sides of `bench`. Each is a program that takes one training step whenever it is told to.
+"""The programs that `bench` compares. Each takes one training step for each line of stdin.
 
-Its arguments are a file that holds the job, and the name of a variant. A peer may run in an
-environment of its own, so this module needs only PyTorch.
+The arguments are the job's file, the name of a variant, and a file descriptor for the answers. A
+peer may run in a separate environment, so this module needs only PyTorch.
 """
 
 import os
@@ -13,12 +13,12 @@ from pathlib import Path
 import torch
 
 
-def job():
-    """What the job's file holds, and the variant."""
+def load_job():
+    """The dict of `paired_steps.make_job`, and the variant."""
     return torch.load(sys.argv[1], weights_only=False), sys.argv[2]
 
 
-def turns(device):
+def timed_turns(device):
     """Yields for each line of stdin, and then answers with the seconds and the peak bytes."""
     backend = torch.get_device_module(device)
     with os.fdopen(int(sys.argv[3]), "w", buffering=1) as answers:
@@ -26,22 +26,24 @@ def turns(device):
             start = time.perf_counter()
             yield
             backend.synchronize()
-            seconds, status = time.perf_counter() - start, Path("/proc/self/status").read_bytes()
+            seconds = time.perf_counter() - start
+            status = Path("/proc/self/status").read_bytes()
             peak = 1024 * int(re.search(rb"VmHWM:\s*(\d+)", status)[1])
             print(
                 seconds, backend.max_memory_reserved() if device == "cuda" else peak, file=answers
             )
 
 
-def train(model, loss, given):
+def train(model, compute_loss, job):
     """Steps of clipped, fused AdamW."""
-    weights, device = list(model.to(given["device"]).train().parameters()), given["device"]
+    device = job["device"]
+    weights = list(model.to(device).train().parameters())
     optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
-    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(given["precision"])
-    for _ in turns(device):
+    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(job["precision"])
+    for _ in timed_turns(device):
         with torch.autocast(device, dtype, enabled=bool(dtype)):
-            value = loss()
-        value.backward()
+            loss = compute_loss()
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()

@@ -1,13 +1,13 @@
-"""Matcha-TTS in its published proportions, narrowed to our number of weights.
+"""Matcha-TTS in its published proportions, narrowed to no more weights than `flow-tts` has.
 
-Its decoder trains on excerpts too, of as many frames as ours.
+Its decoder also trains on crops, of as many frames as those of `flow-tts`.
 """
 
 import torch.nn.functional as F
 from matcha.models.matcha_tts import MatchaTTS
 from omegaconf import OmegaConf
 
-from benchmarks.peers.steps import job, padded, train
+from benchmarks.peers.steps import load_job, padded, train
 
 
 def matcha(symbols, bins, eighths):
@@ -24,21 +24,21 @@ def matcha(symbols, bins, eighths):
     return MatchaTTS(symbols, 1, 64, bins, *parts, {"mel_mean": 0.0, "mel_std": 1.0}, None)
 
 
-def size(model):
+def num_weights(model):
     return sum(weight.numel() for weight in model.parameters())
 
 
-given, variant = job()
-batch, device = given["batch"], given["device"]
+job, variant = load_job()
+batch, device = job["batch"], job["device"]
 tokens = padded(batch["tokens"].to(device), batch["token_counts"])
 mels, frames = padded(batch["mels"].to(device), batch["frame_counts"])
 mels = F.pad(mels.mT, (0, -mels.shape[1] % 4)).contiguous()
-excerpt = len(batch["cropped"]) // len(mels) // 4 * 4
-models = [matcha(given["symbols"], mels.shape[1], eighths) for eighths in range(6, 15)]
-model = [one for one in models if size(one) <= given["weights"]][-1]
+crop_frames = len(batch["cropped"]) // len(mels) // 4 * 4
+models = [matcha(job["symbols"], mels.shape[1], eighths) for eighths in range(6, 15)]
+model = [candidate for candidate in models if num_weights(candidate) <= job["weights"]][-1]
 del models
-print(f"Matcha-TTS has {size(model):,} weights, against our {given['weights']:,}.")
+print(f"Matcha-TTS has {num_weights(model):,} weights, against our {job['weights']:,}.")
 if variant == "compiled":
     model.encoder.compile(dynamic=False)
     model.decoder.estimator.compile(dynamic=False)
-train(model, lambda: sum(model(*tokens, mels, frames, out_size=excerpt)[:3]), given)
+train(model, lambda: sum(model(*tokens, mels, frames, out_size=crop_frames)[:3]), job)

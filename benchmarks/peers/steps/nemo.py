@@ -4,7 +4,7 @@ import torch
 from nemo.collections.asr.models import EncDecCTCModel
 from omegaconf import OmegaConf
 
-from benchmarks.peers.steps import job, padded, train
+from benchmarks.peers.steps import load_job, padded, train
 
 
 def block(filters, kernel, repeat=1, stride=1, dilation=1, separable=True):
@@ -52,9 +52,9 @@ def quartznet(labels, repeats):
 
 
 def main():
-    given, variant = job()
-    batch, device = given["batch"], given["device"]
-    model = quartznet([chr(0x410 + at) for at in range(given["symbols"] - 1)], repeats=1)
+    job, variant = load_job()
+    batch, device = job["batch"], job["device"]
+    model = quartznet([chr(0x410 + index) for index in range(job["symbols"] - 1)], repeats=1)
     features, lengths = padded(batch["features"].to(device), batch["lengths"])
     targets, counts = padded(torch.cat(batch["labels"]).to(device) - 1, batch["label_counts"])
     inputs = {"processed_signal": features.mT.contiguous(), "processed_signal_length": lengths}
@@ -67,7 +67,7 @@ def main():
         sizes = {"input_lengths": outputs, "target_lengths": counts}
         return model.loss(log_probs=log_probs.float(), targets=targets, **sizes)
 
-    train(model, loss, given)
+    train(model, loss, job)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,18 @@
 import contextlib
 import pickle
 
-from benchmarks.peers.steps import job, turns
+from benchmarks.peers.steps import load_job, timed_turns
 from benchmarks.training_setup import learner_of, plain_pytorch
 from trainloom.engine.distributed.parallel import blocks_of
 from trainloom.recipes.rwkv_tts import model
 
-given, variant = job()
-steps = pickle.loads(given["steps"])
-learner, ready = learner_of(steps.recipe), steps[given["step"]]
+job, variant = load_job()
+loader = pickle.loads(job["loader"])
+learner, batch = learner_of(loader.recipe), loader[job["step"]]
 if "compiled" in variant:
     model.wkv7 = model.wkv7.__wrapped__  # with a single batch, the compiler can take that too
-    for block in blocks_of(learner.model, steps.recipe.block_lists):
+    for block in blocks_of(learner.model, loader.recipe.block_lists):
         block.compile(dynamic=False)
 with plain_pytorch() if "plain" in variant else contextlib.nullcontext():
-    for _ in turns(given["device"]):
-        learner.update(ready, 0.01)
+    for _ in timed_turns(job["device"]):
+        learner.update(batch, 0.01)
