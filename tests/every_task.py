@@ -119,7 +119,9 @@ def import_width(name, config):
 
 def check(config, reporter):
     count = len(Numbers(Identity.locate(config.train[0])))
-    return trainloom.Findings({"usable": count}, {"numbers": str(count)})
+    return trainloom.Findings(
+        {"usable": count, "skipped": [trainloom.Skipped("a", "b")]}, {"numbers": str(count)}
+    )
 
 
 def list_errors(config, predict, findings):

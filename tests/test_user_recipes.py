@@ -101,10 +101,12 @@ def test_all_its_tasks_are_served():
 def test_it_exports_imports_checks_and_has_a_demo(cli):
     trainloom.train("mine.py", "numbers.txt", "wide", width=9, quiet=True)
     assert trainloom.export("wide", "width", "a.width") == Path("a.width")
+    assert trainloom.export("wide", "width", "new/folder/a.width").exists()
     assert trainloom.evaluate("a.width", "numbers.txt", recipe="mine.py")["loss"] == 7.5
     cli("train", "mine.py", "numbers.txt", "--init", "a.width", "--out", "tuned")
     assert SavedModel.open("tuned").settings["width"] == 9
     record = json.loads(cli("check", "mine.py", "numbers.txt", "--model", "a.width", "--json")[0])
+    assert record.pop("skipped") == [{"where": "a", "why": "b"}]
     assert record == {"usable": 4, "errors": [{"error": n * n} for n in (1, 2, 3, 4)]}
     cli("demo", "mine.py", "--out", "demo")
     assert Path("demo/run/model").is_dir()
@@ -202,3 +204,12 @@ def test_init_takes_the_encoder_of_a_built_in_recipe(voices):
 def test_a_recipe_without_an_encoder_refuses_before_reading_its_data(cli):
     error = cli("train", "asr", "absent", "--out", "asr", "--init", "run", status=2)[1]
     assert "run belongs to the mine.py recipe, not to asr" in error
+
+
+def test_a_setting_that_a_run_predates_takes_its_legacy_value(cli):
+    added = 'model_sections = ("width", "gain")\n    gain: int = trainloom.setting(2, "", legacy=1)'
+    write_recipe("mine.py", ('model_sections = ("width",)', added))
+    assert trainloom.load("run", recipe="mine.py").recipe.config.gain == 1
+    for out, flags, gain in [("run", [], 1), ("fork", ["--from", "run"], 1), ("new", [], 2)]:
+        cli("train", "mine.py", "numbers.txt", "--out", out, "--steps", 3 + len(flags), *flags)
+        assert SavedModel.open(out).settings["gain"] == gain

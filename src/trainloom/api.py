@@ -51,7 +51,7 @@ def train(
     flags |= {key: [flags[key]] for key in ("train", "valid") if isinstance(flags.get(key), str)}
     if not flags["train"]:
         raise TrainloomError("There is no data to train on. Give a path, or a list of them.")
-    name, run = registry.register(os.fspath(recipe)), Run(Path(out).expanduser())
+    name, run = registry.register(recipe), Run(Path(out).expanduser())
     spec, terminal = registry.get_spec(name), Terminal(quiet=quiet)
     with _restoring_global_state():
         resolved = configure(name, flags, Path(config) if config else None, run)
@@ -112,7 +112,7 @@ def _load(
         if settings:
             raise TrainloomError(f"The model is loaded already. Give {min(settings)} to `load`.")
         return model._loaded
-    name = registry.register(os.fspath(recipe)) if recipe else None
+    name = registry.register(recipe) if recipe else None
     path = os.path.expanduser(model)
     return load_model(path, _plain(settings), Terminal(quiet=True), recipe_name=name)
 

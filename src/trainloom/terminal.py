@@ -82,7 +82,8 @@ class Terminal(Reporter):
         for outlier in new[:OUTLIERS_SHOWN]:
             self.warn(f"{outlier['where']}: {outlier['why']}")
         if len(new) > OUTLIERS_SHOWN:
-            self.warn(f"{len(new):,} outliers in all. metrics.jsonl and `eval --json` list them.")
+            total = len(scores.outliers)
+            self.warn(f"{total:,} outliers in all. metrics.jsonl and `eval --json` list them.")
 
     @contextlib.contextmanager
     def task(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:

@@ -8,7 +8,17 @@ from msgspec import Meta
 from trainloom.engine.config.schema import Positive, Purpose, setting
 
 NO_TEXT = "-"  # as the text column: transcripts are not needed
-_READING_FIELDS = ("text_column", "encoding", "common_voice", "keep_apart", "dual")
+_READING_FIELDS = (
+    "text_column",
+    "encoding",
+    "common_voice",
+    "keep_apart",
+    "dual",
+    "tier",
+    "time_unit",
+    "noise_tags",
+    "rejected",
+)
 READING_SETTINGS = tuple(f"corpus.{name}" for name in _READING_FIELDS)
 SCORING_SETTINGS = (*READING_SETTINGS, "corpus.score_on")
 
@@ -29,6 +39,18 @@ class CorpusConfig:
     )
     dual: Literal["pronunciation", "spelling"] = setting(
         "pronunciation", "The side to keep of KsponSpeech's (spelling)/(pronunciation)."
+    )
+    tier: tuple[str, ...] = setting(
+        (), "The ELAN or TextGrid tiers that hold the text. If none: the transcription tiers."
+    )
+    time_unit: Literal["seconds", "milliseconds", "samples"] | None = setting(
+        None, "The unit of a listing's times. If none: as its columns' names say, else seconds."
+    )
+    noise_tags: Literal["remove", "keep"] = setting(
+        "remove", "What to do with tags such as [noise] and <unk> in transcripts.", legacy="keep"
+    )
+    rejected: Literal["skip", "use"] = setting(
+        "skip", "What to do with rows that the corpus itself marks as bad.", legacy="use"
     )
 
 

@@ -31,7 +31,7 @@ def run(args: Namespace, context: Context) -> None:
     source, folders = averaging.choose_checkpoints(args.checkpoints, args.last)
     stored = source.stored_settings() or {}
     spec = registry.get_spec(stored["recipe"])
-    config = settings.override(type(spec.default_preset())(), stored, source.record)
+    config = settings.from_stored(type(spec.default_preset()), stored, source.record)
     config = settings.override(config, args.flags | ({"train": args.data} if args.data else {}))
     averaging.write_mean(spec.recipe_class(), config, folders, args.out, context.terminal)
     names = [folder.name for folder in folders]

@@ -1,7 +1,7 @@
 """How the engine reports progress and results. The base `Reporter` prints nothing."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,15 +31,14 @@ class Findings:
     lists: dict[str, list[str]] = field(default_factory=dict)  # lines under titles
     files: dict[str, Callable[[], bytes]] = field(default_factory=dict)  # made if asked for
 
-    def add(
-        self, key: str, title: str, rows: list[dict[str, Any]], line: str, most: int = 10
-    ) -> None:
-        """`record` gets all rows. A reader gets the first few, each formatted by `line`."""
+    def add(self, key: str, title: str, rows: Sequence[Any], line: str, limit: int = 10) -> None:
+        """`record` gets all rows, dicts or `Skipped`. A reader gets the first few, as `line`."""
+        rows = [row if isinstance(row, Mapping) else vars(row) for row in rows]
         self.record[key] = rows
         if rows:
-            self.lists[title] = [line.format_map(row) for row in rows[:most]]
-            if len(rows) > most:
-                self.lists[title].append(f"and {len(rows) - most:,} more, which --json lists")
+            self.lists[title] = [line.format_map(row) for row in rows[:limit]]
+            if len(rows) > limit:
+                self.lists[title].append(f"and {len(rows) - limit:,} more, which --json lists")
 
 
 def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from trainloom.errors import TrainloomError, suggest
 from trainloom.models.pretrained import UnsupportedModel
 from trainloom.recipes.registry import BUILT_IN, get_spec, known_specs
 from trainloom.recipes.spec import AnySpec, Lazy, TaskName, force
+from trainloom.storage import files
 from trainloom.tasks.base import Task
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
@@ -58,6 +59,8 @@ class LoadedModel(NamedTuple):
             raise TrainloomError(f"There is no format {format_name}. {advice}")
         if robot:
             recipe = self.policy(Reporter()).for_robot(robot).recipe
+        with files.writing(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
         return force(exporters[format_name])(recipe, self.model, out)
 
     def _build(self, name: TaskName, task: Lazy[type[T]] | type[T] | None, reporter: Reporter) -> T:

@@ -1,5 +1,6 @@
 """Finding a recipe's spec by its name."""
 
+import os
 from pathlib import Path
 
 from trainloom.errors import TrainloomError, suggest
@@ -23,8 +24,11 @@ BUILT_IN: dict[str, AnySpec] = {
 USER_RECIPES: dict[str, AnySpec] = {}  # those that this process has imported
 
 
-def register(recipe: str) -> str:
+def register(recipe: str | os.PathLike[str]) -> str:
     """The name under which runs record a recipe. Only this runs a recipe's file."""
+    if not isinstance(recipe, str | os.PathLike):
+        raise TrainloomError("Give a recipe by its name, or as the path of its .py file.")
+    recipe = os.fspath(recipe)
     if not recipe.endswith(".py"):
         return recipe
     USER_RECIPES[Path(recipe).name] = plugins.import_file(Path(recipe).expanduser())
@@ -41,7 +45,7 @@ def get_spec(name: str) -> AnySpec:
     if name.endswith(".py"):
         raise TrainloomError(
             f"This model needs its recipe's file, and a model never runs code by itself. "
-            f"If you trust {name}, give its path as --recipe."
+            f"If you trust {name}, give its path as --recipe, or in Python as recipe=."
         )
     if name not in (installed := plugins.installed()):
         raise TrainloomError(f"There is no recipe {name}. {suggest(name, [*BUILT_IN, *installed])}")

@@ -1,6 +1,7 @@
 """Writing files so that a kill or a power cut leaves either the old state or the new one."""
 
 import contextlib
+import dataclasses
 import errno
 import json
 import math
@@ -127,8 +128,10 @@ def to_json(record: Mapping[str, Any]) -> str:
 def _finite(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_finite, value))
+    if dataclasses.is_dataclass(value):
+        return _finite(vars(value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

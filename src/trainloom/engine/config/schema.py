@@ -1,10 +1,7 @@
-"""The settings that every recipe shares. A recipe adds its own sections in a subclass.
-
-Stored runs rely on these defaults for settings that they predate: tune presets, not defaults.
-"""
+"""The settings that every recipe shares. A recipe adds its own sections in a subclass."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta
@@ -22,13 +19,16 @@ Purpose = Literal["train", "valid", "test"]
 DEFAULT_PRESET = "small"
 
 
-def setting(default: Any, help: str, *, free: bool = False, one_of: str | None = None) -> Any:
+def setting(
+    default: Any, help: str, *, free: bool = False, one_of: str | None = None, legacy: Any = MISSING
+) -> Any:
     """Declare a setting.
 
     free: it only says where or how the work runs, so it may change when a run resumes.
     one_of: settings of a section that share this name are exclusive; setting one clears the rest.
+    legacy: its value in runs and models that were stored before it existed, if not the default.
     """
-    metadata = {"help": help, "free": free, "one_of": one_of}
+    metadata = {"help": help, "free": free, "one_of": one_of, "legacy": legacy}
     if isinstance(default, dict):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=default, metadata=metadata)

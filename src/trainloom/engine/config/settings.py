@@ -24,6 +24,7 @@ class Setting(NamedTuple):
     help: str
     free: bool
     one_of: str | None
+    legacy: Any
 
     @property
     def optional(self) -> bool:
@@ -52,8 +53,9 @@ def describe(section: type, prefix: str = "") -> dict[str, Setting]:
             described |= describe(annotation, f"{prefix}{field.name}.")
         else:
             one_of = metadata.get("one_of") and prefix + metadata["one_of"]
+            legacy = metadata.get("legacy", dataclasses.MISSING)
             described[prefix + field.name] = Setting(
-                annotation, metadata.get("help", ""), metadata.get("free", False), one_of
+                annotation, metadata.get("help", ""), metadata.get("free", False), one_of, legacy
             )
     return described
 
@@ -120,6 +122,16 @@ def override(config: C, layer: Mapping[str, Any], origin: Path | None = None) ->
     for key, value in changes.items():
         config = _replace(config, key.split("."), value)
     return config
+
+
+def from_stored(config_class: type[C], stored: Mapping[str, Any], origin: Path) -> C:
+    """A run's or a model's settings. One that it predates takes its legacy value."""
+    legacy = {
+        key: setting.legacy
+        for key, setting in describe(config_class).items()
+        if setting.legacy is not dataclasses.MISSING
+    }
+    return override(override(config_class(), legacy), stored, origin)
 
 
 def differences(old: Config, new: Config) -> dict[str, str]:

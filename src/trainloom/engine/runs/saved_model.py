@@ -35,7 +35,7 @@ class SavedModel:
 
     def of_recipe(self, recipe: str) -> "SavedModel":
         """A copy with `recipe` and `preset` filled in, which an importer may leave out."""
-        filled = {"preset": "small", **self.settings, "recipe": recipe}
+        filled = {"preset": "small", **self.settings, "recipe": recipe, "imported": True}
         return dataclasses.replace(self, settings=filled)
 
 

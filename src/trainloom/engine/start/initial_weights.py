@@ -76,8 +76,8 @@ def _warn_of_other_assets(recipe: Recipe[Any], saved: SavedModel, reporter: Repo
     for name in sorted(recipe.assets.keys() & saved.assets.keys()):
         if recipe.assets[name] != saved.assets[name]:
             reporter.warn(
-                f"The --init model has another {name}, so weights that are indexed by it, such as "
-                "embeddings, will not match. The recipe's `fit` can reuse that model's asset."
+                f"The --init model has another {name}, so any embeddings that it indexes will not "
+                "match. If the encoder has those, make the recipe's `fit` reuse that asset."
             )
 
 

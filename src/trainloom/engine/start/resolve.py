@@ -32,14 +32,15 @@ def resolve(
     settings.require_recipe(requested.recipe, recipe, file)
     if run and (stored := run.stored_settings()):
         settings.require_recipe(stored["recipe"], recipe, run.folder)
-        base = settings.override(blank, stored, run.record)
+        base = settings.from_stored(type(blank), stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, settings.read_yaml(run.config), run.config)
     elif requested.parent:
         parent = Run.to_fork(Path(requested.parent))
         stored = parent.stored_settings() or {}
         settings.require_recipe(stored["recipe"], recipe, parent.folder)
-        base = settings.override(blank, {**stored, "init": None, "init_modules": ()}, parent.record)
+        stored = {**stored, "init": None, "init_modules": ()}
+        base = settings.from_stored(type(blank), stored, parent.record)
         if requested.preset not in ("", base.preset):
             raise TrainloomError(f"A fork keeps its parent's preset, {base.preset}. Drop --preset.")
     elif requested.init and init_settings and not requested.preset:
@@ -69,7 +70,11 @@ def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Con
     preset = presets.get(saved["preset"], presets[DEFAULT_PRESET])
     sections = preset.model_sections
     kept = {name: saved.get(name, {}) for name in ("recipe", "preset", *sections)}
-    saved_values = settings.override(type(preset)(), kept, Path("the model's settings"))
+    origin = Path("the model's settings")
+    if saved.get("imported"):  # from another toolkit, so it predates nothing
+        saved_values = settings.override(type(preset)(), kept, origin)
+    else:
+        saved_values = settings.from_stored(type(preset), kept, origin)
     return dataclasses.replace(preset, **{name: getattr(saved_values, name) for name in kept})
 
 

@@ -59,7 +59,7 @@ class Starter:
         """None if the run is finished. Nothing is written until every check has passed."""
         run, world, reporter = self.run, self.world, self.reporter
         stored = world.run_on_main(run.stored_settings)
-        old = settings.override(type(config)(), stored, run.record) if stored else None
+        old = settings.from_stored(type(config), stored, run.record) if stored else None
         if old:
             changes.check_settings(old, config, run)
             if config.steps is None and (config.epochs, config.budget) == (old.epochs, old.budget):

@@ -61,7 +61,7 @@ def explain(records: Sequence[Record], split: Split) -> Findings:
         if edits[index]
     ]
     line = "{where}: cer {cer:.0%}\n    reference   {reference}\n    prediction  {prediction}"
-    findings.add("worst", "Worst clips", worst, line, most=5)
+    findings.add("worst", "Worst clips", worst, line, limit=5)
     return findings
 
 
