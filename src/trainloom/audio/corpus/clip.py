@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 from trainloom.audio.config import CorpusConfig
 from trainloom.engine.data.examples import Skipped
 from trainloom.text.decoding import read_lines
+
+_CLOCK = re.compile(r"((?P<h>\d+):(?=[0-5]?\d:))?(?P<m>\d+):(?P<s>[0-5]?\d)(?P<fraction>\.\d*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +68,14 @@ def numbered_lines(path: Path, config: CorpusConfig) -> Iterator[tuple[str, str]
 
 
 def as_seconds(value: Any, name: str) -> float:
-    """Parses a time from a listing. A decimal comma is accepted."""
+    """Parses seconds, m:ss.fff or h:mm:ss.fff. A decimal comma is accepted."""
+    number = value.replace(",", ".").strip() if isinstance(value, str) else value
     try:
-        seconds = float(value.replace(",", ".") if isinstance(value, str) else value)
-        if 0 <= seconds < math.inf:
+        if isinstance(number, str) and (clock := _CLOCK.fullmatch(number)):
+            whole = int(clock["h"] or 0) * 3600 + int(clock["m"]) * 60 + int(clock["s"])
+            number = f"{whole}{clock['fraction'] or ''}"  # a sum of floats would round differently
+        if 0 <= (seconds := float(number)) < math.inf:
             return seconds
     except (TypeError, ValueError, OverflowError):
         pass
-    raise BadRow(f"{name} {value!r} is not a time. Write seconds, such as 1.5.")
+    raise BadRow(f"{name} {value!r} is not a time. Write seconds, as 1.5, or 0:00:01.500.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds, lines_of
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, as_seconds, lines_of
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge
@@ -49,6 +49,18 @@ def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[st
             "Give its name or its number as --corpus.text-column."
         )
     return candidates[0]
+
+
+def unused_note(
+    listing: Path, names: Sequence[str], text_column: str, config: CorpusConfig
+) -> Note | None:
+    """Names the columns that `to_clip` does not read."""
+    audio = next((name for name in AUDIO_COLUMNS if name in names), "")
+    used = {"", audio, text_column, "duration", *TIME_COLUMNS, *_SPEAKER, *_SPLIT}
+    unused = [name for name in dict.fromkeys(names) if name not in used]
+    return (
+        Note(f"{listing} has columns that are not used: {abridge(unused, 12)}.") if unused else None
+    )
 
 
 def to_clip(
