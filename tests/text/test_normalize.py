@@ -19,7 +19,15 @@ from trainloom.text.normalize import normalize
         ("\u1112\u1161\u11ab 글.", "한 글"),
         ("Ọ̀rọ̀", "ọ̀rọ̀"),
         ("İyi", "iyi"),
-        ("oʻzbek 42", "oʻzbek 42"),
+        ("Oʻgʻil bog‘ tog’ ko'cha 42", "o'g'il bog' tog' ko'cha 42"),
+        ("La col·lecció · és", "la col·lecció és"),
+        ("ko:ji: End.Next", "ko:ji end next"),
+        ('צה"ל, ג׳ון "וכו׳"', 'צה"ל ג׳ון וכו׳'),
+        ("Ինչո՞ւ։", "ինչո՞ւ"),
+        ("他说：‘你好’啊", "他说 你好 啊"),
+        ("’Yan ʻōlelo", "'yan 'ōlelo"),
+        ("He said, 'the boys' toys,' and ‘go!’ ' left", "he said the boys' toys and go left"),
+        ("'a 'b' c'", "a b c"),
         ("soft\u00adware", "software"),
         ("...", ""),
     ],
@@ -30,9 +38,17 @@ def test_spelling_stays_and_punctuation_goes(written, spoken):
 
 def test_options():
     assert normalize("Ta'-b, 5%]!", lowercase=False, keep="-%]'") == "Ta'-b 5%]"
+    assert normalize("Hawaiʻi’s", keep="ʻ") == "hawaiʻi's"
+    assert normalize("‘a b’", keep="'") == "'a b'"
 
 
-@given(st.text() | st.text("a'’ \u200c\u200d\u0301\u00ad.İ"))
+def test_version_1_is_as_released():
+    assert normalize("Col·lecció oʻg‘il bog‘", version=1) == "col lecció oʻg'il bog"
+
+
+@given(
+    st.text(st.characters(exclude_characters="ʻʼʽ")) | st.text("a'’·: \u200c\u200d\u0301\u00ad.İ")
+)
 def test_normalising_twice_changes_nothing_and_the_alphabet_spells_it(text):
     once = normalize(text)
     assert normalize(once) == once

@@ -1,5 +1,6 @@
 """Cutting prose into sentences, in any script."""
 
+import functools
 import itertools
 import math
 import re
@@ -8,29 +9,62 @@ from collections.abc import Iterator, Sequence
 import regex
 import sentencex
 
-_ENDS_SENTENCE = re.compile(r"[.!?…。！？؟।][\"'»”’)]*$")
+from trainloom.errors import TrainloomError
 
-_STOP = regex.compile(r"(?<=[.!?…؟।॥۔][\"'»”’)]*\s|[。！？][”’」）]*)(?![”’」）\p{Ll}])(?=\S)")
+SPLITTER = 2  # the newest version. A run keeps the one that it began with.
+_TERMINAL = regex.compile(r"\p{Sentence_Terminal}")
+_ENDS_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}…][\"'»”’)]*$")
+_UNSPACED = r"[。！？][”’」）]*"  # full stops that no space follows
+# The end of a sentence in an overlong text, for each version.
+_STOPS = {
+    version: regex.compile(rf"(?<={ends}[\"'»”’)]*\s|{_UNSPACED})(?![”’」）\p{{Ll}}])(?=\S)")
+    for version, ends in {1: "[.!?…؟।॥۔]", 2: r"[\p{Sentence_Terminal}…]"}.items()
+}
+_LANGUAGE_CODE = re.compile(r"[a-z]{2,3}([-_][a-z\d]{1,8})*", re.ASCII | re.IGNORECASE)
 # Initials and titles that the splitter does not know: any Arabic letter, and common Hindi ones.
 _HINDI = "डॉ|डा|प्रो|श्री|पं|स्व|ए|बी|सी|डी|जे|एल|एम|एन|पी|आर|एस|टी|वी"
 _ABBREVIATION = regex.compile(rf"(?:^|[\s.(])(?:\p{{Arabic}}(?<=\p{{L}})|{_HINDI})\.\s*$")
 LONG_SENTENCE_CHARS, MAX_PART_CHARS = 500, 8000  # characters
 
 
-def split(text: str, language: str = "en") -> list[str]:
+def split(text: str, language: str = "en", version: int = SPLITTER) -> list[str]:
     """A paragraph's sentences, each with the space after it.
 
     `language` only chooses abbreviations. Every script's full stops are always known.
     """
     segments: list[str] = []
-    for part in parts(text):  # the splitter's time grows faster than its input
-        for segment in sentencex.segment(language, part):
+    for part in parts(text, version):  # the splitter's time grows faster than its input
+        for segment in _segments(part, language, version):
             # It keeps a quotation whole, so a stray mark can swallow a page.
-            first, *rest = _STOP.split(segment) if len(segment) > LONG_SENTENCE_CHARS else [segment]
+            is_long = len(segment) > LONG_SENTENCE_CHARS
+            first, *rest = _STOPS[version].split(segment) if is_long else [segment]
             if segments and _is_false_break(segments[-1], first):
                 first = segments.pop() + first
             segments += [first, *rest]
     return segments
+
+
+def require_language_code(language: str, flag: str) -> None:
+    """Only its form is checked, since most languages have no list of abbreviations."""
+    if not _LANGUAGE_CODE.fullmatch(language):
+        raise TrainloomError(
+            f"{flag} cannot be {language!r:.50}. Give an ISO 639 code, such as en, fa or quw."
+        )
+
+
+def _segments(text: str, language: str, version: int) -> list[str]:
+    """The splitter sees a full stop that it knows in place of each that only Unicode does."""
+    disguised = _TERMINAL.sub(lambda mark: _known_stop(mark[0]), text) if version > 1 else text
+    segments: list[str] = sentencex.segment(language, disguised)
+    if disguised == text:
+        return segments
+    ends = [0, *itertools.accumulate(map(len, segments[:-1])), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(ends)]
+
+
+@functools.cache
+def _known_stop(terminal: str) -> str:
+    return terminal if len(sentencex.segment("en", f"Some words{terminal} More")) > 1 else "。"
 
 
 def _is_false_break(before: str, after: str) -> bool:
@@ -40,12 +74,12 @@ def _is_false_break(before: str, after: str) -> bool:
     )
 
 
-def parts(text: str) -> list[str]:
+def parts(text: str, version: int = SPLITTER) -> list[str]:
     """Chunks of bounded length, cut at a sentence end, or else at a space, where possible."""
     chunks, start = [], 0
     while len(text) - start > MAX_PART_CHARS:
         middle, end = start + MAX_PART_CHARS // 2, start + MAX_PART_CHARS
-        stop = _STOP.search(text, middle, end)
+        stop = _STOPS[version].search(text, middle, end)
         end = stop.start() if stop else text.rfind(" ", middle, end) + 1 or end
         chunks.append(text[start:end])
         start = end

@@ -11,10 +11,10 @@ PAUSES = regex.compile(r"((?!\.\d)(?:(?<!\d)|(?![,:]\d))[\p{Term}…\"()]+|\s-\s
 _PLAIN = str.maketrans({**dict.fromkeys("«»„“”", '"'), **dict.fromkeys("‘’", "'"), "…": "..."})
 
 
-def normalize_for_tts(text: str, lowercase: bool) -> str:
+def normalize_for_tts(text: str, lowercase: bool, version: int) -> str:
     """NFC, single spaces, and one kind of quote and dash."""
     text = regex.sub(r"\p{Pd}+", "-", unicodedata.normalize("NFC", text).translate(_PLAIN))
-    return normalize(text, lowercase, "".join(sorted(set(regex.findall(r"\p{P}", text)))))
+    return normalize(text, lowercase, "".join(sorted(set(regex.findall(r"\p{P}", text)))), version)
 
 
 def has_words(text: str) -> bool:

@@ -27,6 +27,7 @@ from trainloom.engine.config.schema import setting
 from trainloom.errors import TrainloomError
 from trainloom.storage import hub
 from trainloom.text.decoding import read_lines
+from trainloom.text.sentences import SPLITTER
 
 TOKENIZER = "tokenizer.json"
 TRAINED = ("wordpiece", "bpe")
@@ -60,6 +61,9 @@ class TokenizerConfig:
         (), "What a trained tokenizer unifies: some of yeh,kaf,digits,case,forms."
     )
     language: str = setting("en", "The language of abbreviations, for sentence splitting.")
+    splitter: Annotated[int, Meta(ge=1, le=SPLITTER)] = setting(
+        SPLITTER, "Version of the sentence splitter. 1 misses some scripts' full stops.", legacy=1
+    )
 
 
 class Subwords:

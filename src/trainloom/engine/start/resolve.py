@@ -69,13 +69,14 @@ def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Con
     """The saved model's own sections, combined with its preset's training settings."""
     preset = presets.get(saved["preset"], presets[DEFAULT_PRESET])
     sections = preset.model_sections
-    kept = {name: saved.get(name, {}) for name in ("recipe", "preset", *sections)}
+    names = "recipe", "preset", *sections
+    kept = {name: saved[name] for name in names if name in saved}
     origin = Path("the model's settings")
     if saved.get("imported"):  # from another toolkit, so it predates nothing
         saved_values = settings.override(type(preset)(), kept, origin)
     else:
         saved_values = settings.from_stored(type(preset), kept, origin)
-    return dataclasses.replace(preset, **{name: getattr(saved_values, name) for name in kept})
+    return dataclasses.replace(preset, **{name: getattr(saved_values, name) for name in names})
 
 
 def _from_initial(saved: Mapping[str, Any], recipe: str, presets: Mapping[str, Config]) -> Config:

@@ -20,6 +20,7 @@ from trainloom.engine.config.schema import (
     setting,
 )
 from trainloom.errors import TrainloomError
+from trainloom.text.normalize import NORMALIZER, normalize
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class TextConfig:
     lowercase: bool = setting(True, "Fold transcripts to lower case.")
     keep: str = setting("", "Punctuation to keep in transcripts.")
     pieces: PositiveInt | None = setting(None, "BPE vocabulary size. If none: characters.")
+    normalizer: Annotated[int, Meta(ge=1, le=NORMALIZER)] = setting(
+        NORMALIZER,
+        "Version of the text normaliser. 1 drops marks such as the · of col·lecció.",
+        legacy=1,
+    )
+
+    def normalize(self, text: str) -> str:
+        return normalize(text, self.lowercase, self.keep, self.normalizer)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
-from trainloom.text.normalize import normalize
 
 LARGE_CORPUS, MANY_NOISE_CLIPS, FEW_NOISE_CLIPS = 20_000, 5000, 100
 MAX_BACKGROUND_CLIPS = 1000
@@ -52,7 +51,7 @@ class AsrReader(SpeechReader[AsrConfig]):
         cache_encoder = Waveform() if training and config.augment.alters_spectrum else encoder
 
         def label(clip: Clip, rows: int, seconds: float) -> str:
-            if not (text := normalize(clip.text, config.text.lowercase, config.text.keep)):
+            if not (text := config.text.normalize(clip.text)):
                 raise BadRow("the transcript has no words. Write what is said, or remove the row.")
             if training:  # a clip that cannot be trained on can still be scored
                 frames = rows

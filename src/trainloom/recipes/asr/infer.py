@@ -12,7 +12,6 @@ from trainloom.recipes.asr.decode import align
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
 from trainloom.tasks.transcriber import Transcriber, Word, join_words
-from trainloom.text.normalize import normalize
 
 
 class CtcTranscriber(Transcriber[Asr, nn.Module]):
@@ -23,8 +22,7 @@ class CtcTranscriber(Transcriber[Asr, nn.Module]):
         self.corpus_config = self.recipe.config.corpus
 
     def normalize(self, text: str) -> str:
-        text_config = self.recipe.config.text
-        return normalize(text, text_config.lowercase, text_config.keep)
+        return self.recipe.config.text.normalize(text)
 
     def recognize(self, clips: Sequence[np.ndarray]) -> list[list[Word]]:
         recipe = self.recipe

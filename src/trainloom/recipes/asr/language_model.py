@@ -25,7 +25,6 @@ from trainloom.recipes.asr.config import AsrConfig, TextConfig
 from trainloom.text.alphabet import Alphabet
 from trainloom.text.arpa import is_arpa, parse_arpa
 from trainloom.text.ngram import SPECIALS, UNKNOWN, NGrams, Tree, estimate
-from trainloom.text.normalize import normalize
 from trainloom.text.sentences import sentences
 
 ORDER, SPELLING_ORDER, PRIOR_ORDER = 3, 6, 3
@@ -56,9 +55,7 @@ def build_model(
 ) -> NGrams:
     """Estimates n-grams from text files, folders of them, and corpora's training transcripts."""
     raw = (sentence for path in paths for sentence in _sentences(path, corpus, reporter))
-    word_lists = filter(
-        None, (normalize(sentence, text.lowercase, text.keep).split() for sentence in raw)
-    )
+    word_lists = filter(None, (text.normalize(sentence).split() for sentence in raw))
     if (first := next(word_lists, None)) is None:
         raise TrainloomError(f"{abridge(map(str, paths))} has no words. Give plain text.")
     return estimate(itertools.chain([first], word_lists), order)
@@ -97,7 +94,7 @@ def _spellable_words(
         if index >= len(SPECIALS):
             word = form = model.words[index]
             if alphabet.unknown(word):
-                form = normalize(word, text.lowercase, text.keep)
+                form = text.normalize(word)
             if not form or " " in form or alphabet.unknown(form):
                 unspellable.append(word)
             else:

@@ -20,6 +20,7 @@ from trainloom.engine.config.schema import (
 from trainloom.errors import TrainloomError
 from trainloom.storage import hub
 from trainloom.text.documents import DocumentsConfig
+from trainloom.text.sentences import require_language_code
 from trainloom.text.tokenizer import TRAINED, TokenizerConfig
 
 # A batch's targets are padded to a multiple of this, and its padding sequences are no longer.
@@ -86,6 +87,8 @@ class BertConfig(Config):
             )
         if objective.hidden + objective.replaced > 1 + 1e-9:
             raise TrainloomError("--objective.hidden and --objective.replaced add up to over 1.")
+        if self.text.splitter > 1:  # runs of version 1 may hold any name
+            require_language_code(self.text.language, "--text.language")
         if self.text.fold and self.text.tokenizer not in TRAINED:
             raise TrainloomError(
                 f"{self.text.tokenizer} has its own normaliser. "

@@ -103,9 +103,7 @@ class BertReader(Reader[BertConfig]):
         subwords, objective = Subwords(assets[TOKENIZER]), config.objective
         datasets = dict.fromkeys(dataset for split in splits.values() for dataset in split.sets)
         passages = {
-            dataset: Passages(
-                dataset, subwords, config.text.language, objective.max_text_tokens, reporter
-            )
+            dataset: Passages(dataset, subwords, config.text, objective.max_text_tokens, reporter)
             for dataset in datasets
             if isinstance(dataset, Documents)
         }

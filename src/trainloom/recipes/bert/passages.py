@@ -20,7 +20,7 @@ from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.cache import cache_folder, digest
 from trainloom.text import sentences
 from trainloom.text.store import Documents
-from trainloom.text.tokenizer import Subwords
+from trainloom.text.tokenizer import Subwords, TokenizerConfig
 
 BATCH_CHARACTERS = 1 << 18
 THREADS = 3  # they split sentences and write, while the tokenizer uses every core
@@ -50,12 +50,13 @@ class Passages(Examples):
         self,
         documents: Documents,
         subwords: Subwords,
-        language: str,
+        text_config: TokenizerConfig,
         max_tokens: int,
         reporter: Reporter,
     ) -> None:
         self.documents = documents
         self.identity = id(documents)
+        splitting = text_config.language, text_config.splitter
         tasks = [
             (shard, int(first), bounds)
             for shard, first in zip(documents.shards, documents.firsts, strict=False)
@@ -64,9 +65,9 @@ class Passages(Examples):
 
         def load_block(task: tuple[Arrays, int, tuple[int, int]]) -> Block:
             shard, first, bounds = task
-            key = digest(_VERSION, shard.path.stem, bounds, subwords.digest, language)
+            key = digest(_VERSION, shard.path.stem, bounds, subwords.digest, splitting)
             folder = cache_folder() / "text"
-            build = functools.partial(_tokenize, shard, bounds, subwords, language)
+            build = functools.partial(_tokenize, shard, bounds, subwords, text_config)
             store = Arrays.cached(folder / f"{key:016x}.bin", build)
             cut = functools.partial(_cut, store, max_tokens)
             cuts = Arrays.cached(folder / f"{digest(key, max_tokens):016x}.bin", cut)
@@ -123,7 +124,11 @@ class Passages(Examples):
 
 
 def _tokenize(
-    shard: Arrays, bounds: tuple[int, int], subwords: Subwords, language: str, out: Appender
+    shard: Arrays,
+    bounds: tuple[int, int],
+    subwords: Subwords,
+    config: TokenizerConfig,
+    out: Appender,
 ) -> dict[str, Any]:
     starts = shard["starts"]
     first = bisect.bisect_right(starts, bounds[0]) - 1
@@ -140,7 +145,7 @@ def _tokenize(
             for paragraph in raw[start:stop].decode().split("\n"):
                 # Byte-level tokenizers attach the space to the next word.
                 gap = " " if sentence_counts[-1] else ""
-                for sentence in sentences.split(paragraph, language):
+                for sentence in sentences.split(paragraph, config.language, config.splitter):
                     sentence_counts[-1] += 1
                     yield gap + sentence.rstrip()
                     gap = " " if sentence[-1:].isspace() else ""

@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import Splits
 from trainloom.engine.recipe import Batch, Recipe
-from trainloom.engine.reporter import Scores
+from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.start.initial_weights import transfer_rows
+from trainloom.errors import TrainloomError
 from trainloom.ops.cross_entropy import IGNORED
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import PAD_MULTIPLE, BertConfig, ObjectiveConfig
@@ -50,6 +52,30 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
     def __init__(self, config: BertConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.subwords = Subwords(assets[TOKENIZER])
+
+    @classmethod
+    def encode(
+        cls, config: BertConfig, assets: Assets, splits: Splits, reporter: Reporter
+    ) -> Splits:
+        """A split in which nothing can be masked has no loss, so it is refused or left out."""
+        encoded = dict(super().encode(config, assets, splits, reporter))
+        subwords = Subwords(assets[TOKENIZER])
+        for purpose, split in encoded.items():
+            passages = (split[index] for index in range(len(split)))
+            token_lists = (passage.tokens[passage.start : passage.end] for passage in passages)
+            if not len(split) or not all(subwords.special[ids].all() for ids in token_lists):
+                continue
+            cause = f"the tokenizer knows none of its characters (see {split.name(0)})"
+            if purpose != "valid":
+                raise TrainloomError(
+                    f"Nothing in the text could be masked: {cause}. Give other text."
+                )
+            reporter.warn(
+                f"Nothing in the validation text could be masked: {cause}. The run goes without "
+                "validation. Give more text, or other text as --valid."
+            )
+            encoded[purpose] = Split(split.sets, np.zeros(0, int))
+        return encoded
 
     def describe(self) -> dict[str, str]:
         return {"tokenizer": f"{self.config.text.tokenizer}, {len(self.subwords):,} entries"}
