@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
+from trainloom import limits
 from trainloom.engine import loop
 from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Reporter
@@ -20,6 +21,8 @@ from trainloom.recipes import registry
 from trainloom.recipes.configure import configure
 from trainloom.recipes.loading import LoadedModel, load_model
 from trainloom.recipes.scoring import JudgeOptions, score_model
+from trainloom.storage import files
+from trainloom.storage.outputs import Outputs
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
 from trainloom.tasks.synthesizer import Synthesizer
@@ -34,6 +37,7 @@ class Speech(NamedTuple):
     rate: int
 
 
+@files.path_errors()
 def train(
     recipe: StrPath,
     data: StrPath | Sequence[StrPath],
@@ -51,23 +55,25 @@ def train(
     flags |= {key: [flags[key]] for key in ("train", "valid") if isinstance(flags.get(key), str)}
     if not flags["train"]:
         raise TrainloomError("There is no data to train on. Give a path, or a list of them.")
-    name, run = registry.register(recipe), Run(Path(out).expanduser())
+    name, run = registry.register(recipe), Run(Path(_path(out)))
     spec, terminal = registry.get_spec(name), Terminal(quiet=quiet)
     with _restoring_global_state():
-        resolved = configure(name, flags, Path(config) if config else None, run)
+        resolved = configure(name, flags, Path(_path(config)) if config else None, run)
         loop.train(spec.recipe_class(), resolved, run, terminal, Stop(), spec.loaded_importers())
     return run.model
 
 
+@files.path_errors()
 def load(path: StrPath, *, recipe: StrPath | None = None, **settings: Any) -> "Model":
     """A run, its `model/`, a checkpoint, or another toolkit's model.
 
     A model of your own recipe file needs that file as `recipe`.
     """
     with _restoring_global_state():
-        return Model(_load(path, recipe, settings), Terminal(quiet=True))
+        return Model(_load(path, recipe, settings), Terminal(quiet=True), _path(path))
 
 
+@files.path_errors()
 def evaluate(
     model: "StrPath | Model",
     data: StrPath,
@@ -79,12 +85,14 @@ def evaluate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Like `trainloom eval --json`: `count`, the recipe's metrics as fractions, and `skipped`."""
-    options = JudgeOptions(*_plain([judge, language, speaker_encoder])) if judge else None
+    encoder_path = _path(speaker_encoder) if speaker_encoder else None
+    options = JudgeOptions(_path(judge), language, encoder_path) if judge else None
     with _restoring_global_state():
         loaded, terminal = _load(model, recipe, settings), Terminal(quiet=True)
-        return score_model(loaded, os.path.expanduser(data), terminal, options).record
+        return score_model(loaded, _path(data), terminal, options).record
 
 
+@files.path_errors()
 def export(
     model: "StrPath | Model",
     format: str,
@@ -96,11 +104,15 @@ def export(
 ) -> Path:
     """Like `trainloom export`. Returns the path that it wrote."""
     on_cpu = {} if isinstance(model, Model) else {"hardware.device": "cpu"}
+    source, target = model._source if isinstance(model, Model) else _path(model), Path(_path(out))
+    outputs = Outputs([source, recipe and _path(recipe)], Terminal(quiet=True).warn)
+    if not target.is_dir():
+        outputs.check_file(target)
     with _restoring_global_state():
         loaded = _load(model, recipe, on_cpu | settings)
         loaded.model.cpu()
         try:
-            return loaded.export(format, Path(out).expanduser(), robot)
+            return loaded.export(format, target, outputs, robot)
         finally:
             loaded.model.to(loaded.hardware.device)
 
@@ -113,22 +125,25 @@ def _load(
             raise TrainloomError(f"The model is loaded already. Give {min(settings)} to `load`.")
         return model._loaded
     name = registry.register(recipe) if recipe else None
-    path = os.path.expanduser(model)
+    path = _path(model)
     return load_model(path, _plain(settings), Terminal(quiet=True), recipe_name=name)
 
 
 class Model:
     """What `load` returns. Use it from one thread at a time."""
 
-    def __init__(self, loaded: LoadedModel, reporter: Reporter) -> None:
+    def __init__(self, loaded: LoadedModel, reporter: Reporter, source: str) -> None:
         self.recipe, self.module = loaded.recipe, loaded.model
         self._loaded, self._reporter = loaded, reporter
+        self._source = os.path.abspath(source)
         self._rng = np.random.default_rng(0)
 
+    @files.path_errors()
     def transcribe(self, audio: StrPath) -> str:
         """What is said in a file of any length."""
-        return self._transcriber.transcribe(Path(audio))
+        return self._transcriber.transcribe(Path(_path(audio)))
 
+    @files.path_errors()
     def speak(
         self,
         text: str,
@@ -140,7 +155,7 @@ class Model:
     ) -> Speech:
         """As a `speaker` that the model has learnt, or in the `voice` of a recording."""
         synthesizer = self._synthesizer
-        chosen = synthesizer.voice(speaker, Path(voice) if voice else None, voice_text)
+        chosen = synthesizer.voice(speaker, Path(_path(voice)) if voice else None, voice_text)
         return Speech(synthesizer.speak(text.splitlines(), chosen, seed), synthesizer.rate)
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
@@ -168,12 +183,23 @@ class Model:
         return self._loaded.policy(self._reporter)
 
 
-def _plain(value: Any) -> Any:
+def _path(path: StrPath) -> str:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    with contextlib.suppress(UnicodeError):
+        if isinstance(text, str) and b"\0" not in os.fsencode(text):
+            return os.path.expanduser(text)
+    raise TrainloomError(f"{path!r:.200} cannot be a path. Give a str or a Path, without NUL.")
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
     """Paths as text, and NumPy's numbers as Python's."""
+    if depth > limits.MAX_CONFIG_DEPTH:
+        limit = f"{limits.MAX_CONFIG_DEPTH} levels"
+        raise limits.exceeded("The settings", "the nesting", limit, "Flatten them")
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return [_plain(item, depth + 1) for item in value]
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -8,6 +8,7 @@ from tests import toy
 from trainloom import TrainloomError
 from trainloom.engine.config import settings
 from trainloom.engine.config.schema import Config, parse_seconds
+from trainloom.engine.config.yaml_file import read_yaml
 from trainloom.recipes.asr.config import PRESETS, AsrConfig
 
 
@@ -26,7 +27,7 @@ def test_config_file_reads_back_the_same(preset, tmp_path):
     config.check()
     file = tmp_path / "config.yaml"
     file.write_text(settings.to_yaml(config), encoding="utf-8")
-    assert settings.override(PRESETS["tiny"], settings.read_yaml(file), file) == config
+    assert settings.override(PRESETS["tiny"], read_yaml(file), file) == config
 
 
 def test_an_alternative_clears_the_others():
@@ -82,7 +83,7 @@ def test_mistakes_are_explained(layer, message):
 def test_bad_files_are_explained(tmp_path, content, message):
     (tmp_path / "f.yaml").write_bytes(content)
     with pytest.raises(TrainloomError, match=message):
-        settings.read_yaml(tmp_path / "f.yaml")
+        read_yaml(tmp_path / "f.yaml")
 
 
 TEXT = st.text("01.,=-e[]{}: anu", max_size=8)

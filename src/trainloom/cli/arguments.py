@@ -42,7 +42,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_seed(self) -> None:
-        self.add_argument("--seed", metavar="N", type=_seed, default=0, help="[0]")
+        self.add_argument("--seed", metavar="N", type=between(0, 2**63 - 1), default=0, help="[0]")
 
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -132,12 +132,6 @@ def between(low: int, high: int) -> Callable[[str], int]:
 
 
 small_count, episode_count = between(1, 256), between(1, 100_000)
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
 
 
 def fraction(text: str) -> float:

@@ -9,6 +9,7 @@ from trainloom.cli.arguments import (
     small_count,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.engine.config import settings
 from trainloom.recipes import registry
 from trainloom.terminal import print_result
@@ -28,6 +29,7 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Namespace, context: Context) -> None:
     from trainloom.engine.runs import averaging
 
+    outputs_of(args, context.terminal, *args.data or ()).check_folder(args.out)
     source, folders = averaging.choose_checkpoints(args.checkpoints, args.last)
     stored = source.stored_settings() or {}
     spec = registry.get_spec(stored["recipe"])

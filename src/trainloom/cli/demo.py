@@ -13,6 +13,7 @@ from trainloom.cli.command import Command, Context
 from trainloom.errors import TrainloomError
 from trainloom.recipes import registry
 from trainloom.recipes.spec import force
+from trainloom.storage.outputs import require_unowned
 from trainloom.terminal import printable
 
 
@@ -35,6 +36,7 @@ def run(args: Namespace, context: Context) -> None:
         known = ", ".join(name for name, spec in registry.BUILT_IN.items() if spec.demo)
         raise TrainloomError(f"The {name} recipe has no demo. These have one: {known}.")
     folder = args.out or Path("runs") / f"demo-{name.removesuffix('.py')}"
+    require_unowned(folder)
     force(spec.demo)(folder, args.budget or spec.demo_budget, command, context.terminal)
 
 

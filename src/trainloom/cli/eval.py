@@ -8,6 +8,7 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.recipes import registry
 from trainloom.terminal import print_findings
 
@@ -29,6 +30,8 @@ def run(args: Namespace, context: Context) -> None:
     from trainloom.recipes.scoring import JudgeOptions, score_model
 
     terminal, judge = context.terminal, None
+    if args.out:
+        outputs_of(args, terminal, args.data).check_folder(args.out)
     if args.judge:
         judge = JudgeOptions(args.judge, args.language, args.speaker_encoder)
         loaded = load_model(args.model, args.flags, terminal, ["speak"])

@@ -7,6 +7,7 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.recipes import registry
 from trainloom.terminal import print_result
 
@@ -25,9 +26,12 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Namespace, context: Context) -> None:
     from trainloom.recipes.loading import load_model
 
+    outputs = outputs_of(args, context.terminal)
+    if not args.out.is_dir():
+        outputs.check_file(args.out)
     flags = {**args.flags, "hardware.device": "cpu"}
     loaded = load_model(args.model, flags, context.terminal, ["act"] if args.robot else [])
-    written = loaded.export(args.format, args.out, args.robot)
+    written = loaded.export(args.format, args.out, outputs, args.robot)
     print_result(args.json, {"path": str(written)}, f"The model is in {written}")
 
 

@@ -7,8 +7,8 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.engine.config import settings
-from trainloom.errors import TrainloomError
 from trainloom.terminal import print_result
 
 
@@ -26,11 +26,15 @@ def run(args: Namespace, context: Context) -> None:
     from trainloom.recipes.asr.language_model import build_model
     from trainloom.text.arpa import is_arpa, write_arpa
 
-    if args.out.is_dir() or (args.out.exists() and not is_arpa(args.out)):
-        raise TrainloomError(f"{args.out} exists, and is no ARPA file. Give another --out.")
+    # An earlier ARPA file in a folder of texts is not among them.
+    rebuilt = args.out.is_file() and is_arpa(args.out)
+    texts = [path for path in args.text if not (rebuilt and path.is_dir())]
+    outputs = outputs_of(args, context.terminal, *texts)
+    outputs.check_file(args.out)
     config = settings.override(AsrConfig(), args.flags)
     model = build_model(args.text, args.order, config.text, config.corpus, context.terminal)
-    write_arpa(model, args.out)
+    with outputs.staged(args.out) as draft:
+        write_arpa(model, draft)
     counts = [len(level.word) for level in model.levels]
     sizes = ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(counts, 1))
     print_result(args.json, {"path": str(args.out), "ngrams": counts}, f"{args.out} has {sizes}")

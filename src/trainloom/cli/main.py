@@ -16,6 +16,7 @@ from trainloom.cli.parser import COMMANDS, parse
 from trainloom.engine.distributed import processes
 from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import ExitReason, Stopped, TrainloomError
+from trainloom.storage import files
 from trainloom.terminal import Terminal, printable
 
 
@@ -31,7 +32,7 @@ def _run(argv: Sequence[str], report_exit: Callable[[ExitReason], None]) -> int:
         os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     stop, is_rank = Stop(), "RANK" in os.environ
     try:
-        with _stop_on_signals(stop):
+        with _stop_on_signals(stop), files.path_errors():
             args = parse(argv)
             if args.command == "train" and args.processes > 1 and not is_rank:
                 launch(_run, argv, args.processes, stop)
@@ -40,8 +41,7 @@ def _run(argv: Sequence[str], report_exit: Callable[[ExitReason], None]) -> int:
     except BrokenPipeError:  # as in `trainloom transcribe ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (TrainloomError, Stopped, PermissionError) as error:
-        reason = TrainloomError(error) if isinstance(error, PermissionError) else error
+    except (TrainloomError, Stopped) as reason:
         report_exit(reason)
         if "torch" in sys.modules and sys.modules["torch"].distributed.is_initialized():
             sys.stderr.flush()

@@ -51,6 +51,8 @@ def parse(words: Sequence[str]) -> Namespace:
     if name in ("-h", "--help", "--version"):
         print(f"trainloom {__version__}" if name == "--version" else _overview())
         raise SystemExit(0)
+    if any("\0" in word for word in words):
+        raise TrainloomError("An argument holds a NUL character. Remove it.")
     if name not in COMMANDS:
         raise TrainloomError(f"There is no command {name}. {suggest(name, COMMANDS)}")
     COMMANDS[name].add_arguments(parser := Parser(name, COMMANDS[name].description, rest))

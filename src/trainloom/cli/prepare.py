@@ -9,7 +9,6 @@ from trainloom.cli.arguments import (
 from trainloom.cli.command import Command, Context
 from trainloom.cli.training_arguments import add_training_arguments, spec_and_config
 from trainloom.engine.reporter import Findings
-from trainloom.storage import files
 from trainloom.terminal import print_findings
 
 
@@ -26,9 +25,9 @@ def run(args: Namespace, context: Context) -> None:
     data = prepare(reader, config, terminal)
     earlier = Run.to_fork(Path(config.parent)) if config.parent else args.out and Run(args.out)
     if earlier and earlier.stored_settings():
-        assets = files.read_folder(earlier.assets)
+        assets = earlier.stored_assets()
     else:
-        assets = dict(reader.fit(config, data.train, terminal))
+        assets = reader.fit(config, data.train, terminal)
     data = data.encoded(reader, config, assets, terminal)
     skipped = [vars(example) for example in data.skipped]
     record = {"usable": len(data.train) + len(data.valid), "skipped": skipped}

@@ -8,6 +8,7 @@ from trainloom.cli.arguments import (
     episode_count,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.errors import pluralize
 from trainloom.terminal import print_result
 
@@ -25,6 +26,7 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Namespace, context: Context) -> None:
     from trainloom.robot import recording, simulators
 
+    outputs_of(args, context.terminal).check_folder(args.out)
     simulator = simulators.open_simulator(args.env)
     frames = recording.record(simulator, args.out, args.episodes, args.seed, context.terminal)
     text = f"{pluralize(args.episodes, 'episode')}, {frames:,} frames in all, are in {args.out}"

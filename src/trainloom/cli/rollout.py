@@ -1,5 +1,6 @@
 """`trainloom rollout`."""
 
+import contextlib
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from trainloom.cli.arguments import (
     episode_count,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.cli.record import ENV_HELP
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
@@ -33,7 +35,13 @@ def run(args: Namespace, context: Context) -> None:
     from trainloom.robot import simulators
     from trainloom.tasks.rollout import rollout
 
-    terminal, simulator = context.terminal, args.env and simulators.open_simulator(args.env)
+    terminal, video = context.terminal, args.video
+    outputs = outputs_of(args, terminal)
+    if video:
+        if video.suffix.lower() != ".mp4":
+            raise TrainloomError(f"{video} cannot be the video. Give a name that ends in .mp4.")
+        outputs.check_file(video)
+    simulator = args.env and simulators.open_simulator(args.env)
     policy = load_model(args.model, args.flags, terminal, ["act"]).policy(terminal)
     if not simulator:
         if not (simulated := [name for name in policy.robots if name in simulators.NAMES]):
@@ -43,14 +51,17 @@ def run(args: Namespace, context: Context) -> None:
             )
         policy = policy.for_robot(simulated[0])
         simulator = simulators.simulator_for(simulated[0], policy.instructions)
-    options = args.episodes, terminal, args.seed, args.shuffle, args.video
-    findings = rollout(policy.for_robot(simulator.robot), simulator, *options)
+    with outputs.staged(video) if video else contextlib.nullcontext() as draft:
+        options = args.episodes, terminal, args.seed, args.shuffle, draft
+        findings = rollout(policy.for_robot(simulator.robot), simulator, *options)
+    if video:
+        findings.record["video"] = findings.facts["video"] = str(video)
     print_findings(args.json, findings)
     if not args.shuffle:
         folder = Path(args.model)
         run_folder = folder.parent if folder.name == "model" else folder
         try:
-            _add_to_report(run_folder, simulator.robot, findings, args.video)
+            _add_to_report(run_folder, simulator.robot, findings, video)
         except TrainloomError as error:
             terminal.warn(f"The run's report does not show this rollout. {error}")
 

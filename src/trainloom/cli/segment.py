@@ -9,6 +9,7 @@ from trainloom.cli.arguments import (
     fraction,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.terminal import print_findings
 
 
@@ -29,6 +30,7 @@ def run(args: Namespace, context: Context) -> None:
     from trainloom.tasks.segment import segment
 
     terminal = context.terminal
+    outputs_of(args, terminal, args.audio, args.text).check_folder(args.out)
     transcriber = load_model(args.model, args.flags, terminal, ["transcribe"]).transcriber(terminal)
     findings = segment(transcriber, args.audio, args.text, args.out, args.language, args.min_score)
     print_findings(args.json, findings)

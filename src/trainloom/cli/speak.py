@@ -10,6 +10,7 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.errors import TrainloomError
 from trainloom.terminal import print_result
 
@@ -30,30 +31,34 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Namespace, context: Context) -> None:
     from trainloom.recipes.loading import load_model
 
-    if args.out.suffix.lower() not in (".wav", ".flac") or args.out.is_dir():
+    if args.out.suffix.lower() not in (".wav", ".flac"):
         raise TrainloomError(f"--out {args.out} must be a file that ends in .wav or .flac.")
     if args.voice_text is not None and not args.voice:
         raise TrainloomError("--voice-text is the transcript of a --voice. Give that too.")
-    if args.voice and args.voice.resolve() == args.out.resolve():
-        raise TrainloomError(f"--out would replace the --voice {args.voice}. Give another name.")
-    lines = _lines(args.text, args.flags.get("corpus.encoding"))
-    terminal = context.terminal
+    terminal, text_file = context.terminal, _text_file(args.text)
+    outputs = outputs_of(args, terminal, args.voice, text_file)
+    outputs.check_file(args.out)
+    lines = _lines(args.text, text_file, args.flags.get("corpus.encoding"))
     synthesizer = load_model(args.model, args.flags, terminal, ["speak"]).synthesizer(terminal)
     voice = synthesizer.voice(args.speaker, args.voice, args.voice_text)
-    seconds = synthesizer.write(lines, voice, args.seed, args.out)
+    with outputs.staged(args.out) as draft:
+        seconds = synthesizer.write(lines, voice, args.seed, draft)
     record = {"path": str(args.out), "seconds": round(seconds, 3)}
     print_result(args.json, record, f"{args.out} has {seconds:,.1f} s of speech")
 
 
-def _lines(text: str, encoding: str | None) -> list[str]:
+def _text_file(text: str) -> Path | None:
+    named_like_a_file = text.lower().endswith(".txt") and (" " not in text or os.sep in text)
+    is_file = named_like_a_file or (Path(text).suffix and os.path.isfile(text))
+    return Path(text) if is_file else None
+
+
+def _lines(text: str, file: Path | None, encoding: str | None) -> list[str]:
     from trainloom.text.decoding import decode_lines, read_lines
 
     if text == "-":
         return decode_lines(sys.stdin.buffer.read(), "stdin", encoding, "--corpus.encoding")
-    named_like_a_file = text.lower().endswith(".txt") and (" " not in text or os.sep in text)
-    if named_like_a_file or (Path(text).suffix and os.path.isfile(text)):
-        return read_lines(Path(text), encoding, "--corpus.encoding")
-    return text.splitlines()
+    return read_lines(file, encoding, "--corpus.encoding") if file else text.splitlines()
 
 
 COMMAND = Command("Read a text aloud, into an audio file.", add_arguments, run)

@@ -1,7 +1,6 @@
 """`trainloom transcribe`."""
 
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,9 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
+from trainloom.cli.inputs import outputs_of
 from trainloom.errors import TrainloomError
-from trainloom.storage import files
+from trainloom.storage.outputs import distinct
 from trainloom.terminal import print_result, printable
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
@@ -39,10 +39,13 @@ def run(args: Namespace, context: Context) -> None:
     inputs, errors = _inputs(args.audio)
     if len(inputs) > 1 and (out_format or (format_name in ("srt", "vtt") and not args.out)):
         raise TrainloomError(f"{len(inputs):,} recordings need a file each. Give --out a folder.")
-    outputs = _outputs(inputs, args.out, SUFFIXES[format_name], one_file=bool(out_format))
+    targets = _targets(inputs, args.out, SUFFIXES[format_name], one_file=bool(out_format))
+    outputs = outputs_of(args, terminal, *(path for path, _ in inputs))
+    for target in filter(None, targets):
+        outputs.check_file(target)
     transcriber = load_model(args.model, args.flags, terminal, ["transcribe"]).transcriber(terminal)
     results: list[dict[str, Any]] = []
-    for (path, _), output in zip(inputs, outputs, strict=True):
+    for (path, _), output in zip(inputs, targets, strict=True):
         if not (as_json or output or path in args.audio):
             terminal.note(f"{path}:")
         try:
@@ -55,7 +58,7 @@ def run(args: Namespace, context: Context) -> None:
             continue
         text = FORMATS[format_name](words)
         if output:
-            files.write_bytes(output, text.encode())
+            outputs.write(output, text.encode())
         if as_json:
             results.append({"file": str(path), **as_record(words)})
         else:
@@ -91,21 +94,13 @@ def _inputs(paths: Sequence[Path]) -> tuple[list[tuple[Path, Path]], list[str]]:
     return inputs, errors
 
 
-def _outputs(
+def _targets(
     inputs: Sequence[tuple[Path, Path]], out: Path | None, suffix: str, one_file: bool
 ) -> Sequence[Path | None]:
-    if out is None:
-        return [None] * len(inputs)
-    outputs, taken = [], Counter[str]()
-    for path, name in inputs:
-        stem = str(name.with_suffix(""))
-        taken[stem.lower()] += 1
-        number = f"-{taken[stem.lower()]}" if taken[stem.lower()] > 1 else ""
-        outputs.append(output := out if one_file else out / f"{stem}{number}{suffix}")
-        beside = output.exists() and output.parent.resolve() == path.parent.resolve()
-        if beside and (not one_file or output.name == f"{path.stem}.txt"):
-            raise TrainloomError(f"{output} may be your own transcript. Give another --out.")
-    return outputs
+    if out is None or one_file:
+        return [out] * len(inputs)
+    stems = [str(name.parent / name.stem) for _, name in inputs]
+    return [out / name for name in distinct(stems, suffix)]
 
 
 COMMAND = Command(

@@ -95,7 +95,7 @@ class BatchLoader(Dataset[RankBatch]):
             multiprocessing_context="spawn",
             worker_init_fn=_start_worker,
             pin_memory=hardware.device.type == "cuda",
-            timeout=timeout,
+            timeout=min(timeout, 2e6),  # poll() counts milliseconds in 32 bits
         )
         with block_signals():
             iterator: Any = iter(loader)

@@ -8,7 +8,9 @@ from trainloom.engine.config.schema import Config
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.engine.start.resolve import resolve
+from trainloom.errors import TrainloomError
 from trainloom.recipes.registry import get_spec
+from trainloom.text.decoding import decode_lines
 
 
 def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run | None) -> Config:
@@ -22,4 +24,11 @@ def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run |
         require_usable(saved, spec.recipe_class(), asked)
         return saved.settings
 
-    return resolve(name, spec.loaded_presets(), flags, file, run, init_settings)
+    return resolve(name, spec.loaded_presets(), flags, file, run, init_settings, _decode)
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    try:
+        return "\n".join(decode_lines(raw, path, None, ""))
+    except TrainloomError:  # whose advice is to name an encoding, which --config has no flag for
+        raise TrainloomError(f"{path}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from None

@@ -16,7 +16,7 @@ from trainloom.errors import TrainloomError, suggest
 from trainloom.models.pretrained import UnsupportedModel
 from trainloom.recipes.registry import BUILT_IN, get_spec, known_specs
 from trainloom.recipes.spec import AnySpec, Lazy, TaskName, force
-from trainloom.storage import files
+from trainloom.storage.outputs import Outputs
 from trainloom.tasks.base import Task
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
@@ -47,7 +47,9 @@ class LoadedModel(NamedTuple):
     def policy(self, reporter: Reporter) -> Policy[Any, Any]:
         return self._build("act", self.spec.policy, reporter)
 
-    def export(self, format_name: str, out: Path, robot: str | None = None) -> Path:
+    def export(
+        self, format_name: str, out: Path, outputs: Outputs, robot: str | None = None
+    ) -> Path:
         recipe, exporters = self.recipe, self.spec.exporters
         if not exporters:
             raise TrainloomError(
@@ -59,9 +61,12 @@ class LoadedModel(NamedTuple):
             raise TrainloomError(f"There is no format {format_name}. {advice}")
         if robot:
             recipe = self.policy(Reporter()).for_robot(robot).recipe
-        with files.writing(out):
-            out.parent.mkdir(parents=True, exist_ok=True)
-        return force(exporters[format_name])(recipe, self.model, out)
+        with outputs.staged(out) as draft:
+            written = Path(force(exporters[format_name])(recipe, self.model, draft) or draft)
+        if written.is_relative_to(draft):
+            return out / written.relative_to(draft)
+        beside = written.is_relative_to(draft.parent)
+        return out.parent / written.relative_to(draft.parent) if beside else written
 
     def _build(self, name: TaskName, task: Lazy[type[T]] | type[T] | None, reporter: Reporter) -> T:
         if task is None:
@@ -97,7 +102,7 @@ def load_model(
     recipe.warm_up(reporter)
     try:
         model = recipe.restored(saved.weights())
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         raise TrainloomError(
             f"The weights in {path} do not fit its settings. Copy the whole folder again, unedited."
         ) from None

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.models.speaker_encoder import SpeakerEncoder
 from trainloom.recipes.loading import LoadedModel, load_model
-from trainloom.storage import files
 from trainloom.tasks.evaluation import score_data
 from trainloom.tasks.judge import Judge
 from trainloom.tasks.whisper_judge import Whisper, is_whisper
@@ -27,8 +26,6 @@ def score_model(
     judge_options: JudgeOptions | None = None,
     plots_folder: Path | None = None,
 ) -> Findings:
-    if plots_folder:
-        files.require_unused(plots_folder)
     judge = None
     if judge_options:  # first, so that a wrong name does not wait for the data
         synthesizer = loaded.synthesizer(Reporter())

@@ -13,10 +13,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from trainloom.errors import TrainloomError
 
 FORMAT = 1  # of run folders, checkpoints and models
 TEMPORARY = ".tmp-"  # whatever has this prefix is unfinished, and safe to delete under the lock
+_PATH_ADVICE = {
+    errno.ENAMETOOLONG: "Give a shorter name",
+    errno.ENOTDIR: "A part of it is a file, so check the path",
+    errno.EACCES: "Check its permissions",
+}
 
 
 def at_step(folder: Path, step: int) -> Path:
@@ -24,7 +31,8 @@ def at_step(folder: Path, step: int) -> Path:
 
 
 def temporary(path: Path) -> Path:
-    return path.with_name(f"{TEMPORARY}{uuid.uuid4().hex[:8]}-{path.name}")
+    name = path.name if len(os.fsencode(path.name)) <= 200 else path.name[-50:]  # of 255 bytes
+    return path.with_name(f"{TEMPORARY}{uuid.uuid4().hex[:8]}-{name}")
 
 
 def sync(path: Path) -> None:
@@ -47,6 +55,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_tree(path: Path) -> None:
+    for part in [*path.rglob("*"), path] if path.is_dir() else [path]:
+        sync(part)
+
+
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or folder, which then replaces `path`."""
@@ -56,11 +69,10 @@ def atomically(path: Path) -> Iterator[Path]:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield draft
-            for part in [*draft.rglob("*"), draft] if draft.is_dir() else [draft]:
-                sync(part)
+            sync_tree(draft)
             publish(draft, path)
     finally:
-        _delete(draft)
+        delete(draft)
 
 
 def publish(draft: Path, path: Path) -> None:
@@ -69,7 +81,7 @@ def publish(draft: Path, path: Path) -> None:
         path.rename(old)
     draft.replace(path)
     sync(path.parent)
-    _delete(old)
+    delete(old)
 
 
 def link(path: Path, other: Path) -> None:
@@ -83,17 +95,17 @@ def link(path: Path, other: Path) -> None:
 
 def remove(path: Path) -> None:
     """Delete a folder without ever leaving a part of it under its own name."""
-    _delete(path.rename(temporary(path)))
+    delete(path.rename(temporary(path)))
 
 
 def sweep(folder: Path, stem: str = "") -> None:
     """Delete what killed writers left behind, of all files or of those named `stem`."""
     for path in folder.glob(f"{TEMPORARY}*-{stem}.*" if stem else f"{TEMPORARY}*"):
-        _delete(path)
+        delete(path)
 
 
-def _delete(path: Path) -> None:
-    if path.is_dir():
+def delete(path: Path) -> None:
+    if os.path.isdir(path) and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         with contextlib.suppress(OSError):
@@ -108,10 +120,29 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None))
         advice = "Make room" if full else "Make the folder writable"
+        if error.errno in (errno.ENAMETOOLONG, errno.ENOTDIR):
+            advice = "Correct the path"
         raise TrainloomError(
             f"Cannot write {path}: {error.strerror or error}. "
             f"{advice} and run the same command again. What was saved before is intact."
         ) from error
+
+
+@contextlib.contextmanager
+def path_errors() -> Iterator[None]:
+    """Turn the system's refusal of a path into a TrainloomError.
+
+    Readers explain a missing file themselves, so one that gets here is a fault in a recipe's code.
+    """
+    try:
+        yield
+    except OSError as error:
+        about_path = error.filename is not None or isinstance(error, PermissionError)
+        if not about_path or isinstance(error, FileNotFoundError):
+            raise
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        advice = _PATH_ADVICE.get(error.errno or 0, "Check the path")
+        raise TrainloomError(f"{cause}. {advice}.") from error
 
 
 def require_unused(path: Path) -> None:
@@ -149,22 +180,24 @@ class CorruptFile(TrainloomError):
     """A stored file is missing, or is not what was written."""
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, fields: type = dict) -> dict[str, Any]:
+    """`fields` is a TypedDict of what the caller relies on. Other keys are returned too."""
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
-        version = int(record.pop("format"))
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        version = msgspec.convert(record.pop("format"), int)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise CorruptFile(f"{path} is missing, damaged or not Trainloom's.") from None
     if version > FORMAT:
         raise TrainloomError(
             f"{path} has format version {version}, and this Trainloom reads up to version "
             f"{FORMAT}. Upgrade Trainloom."
         )
+    try:
+        msgspec.convert(record, fields)
+    except ValueError as error:
+        cause = str(error).replace("`", "").replace("$.", "")
+        raise CorruptFile(f"{path} is damaged ({cause}). Copy it again, unedited.") from None
     return record
-
-
-def read_folder(folder: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in sorted(folder.glob("*")) if path.is_file()}
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

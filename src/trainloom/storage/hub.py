@@ -21,7 +21,7 @@ def is_hub_name(name: str) -> bool:
     """OWNER/NAME, perhaps with a folder after it. Where a folder OWNER exists, it is a path."""
     if prefix := _PREFIX.match(name):
         return bool(_NAME.fullmatch(name[prefix.end() :]))
-    return bool(_NAME.fullmatch(name)) and not Path(name.split("/")[0]).exists()
+    return bool(_NAME.fullmatch(name)) and not os.path.exists(name.split("/")[0])
 
 
 def absolute_if_path(name: str, *built_in: str) -> str:
@@ -55,7 +55,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """A repository's JSON settings file, or {} if it is absent or damaged."""
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
 

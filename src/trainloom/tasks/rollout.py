@@ -16,7 +16,6 @@ from trainloom.errors import TrainloomError, pluralize
 from trainloom.robot.lerobot import STATE
 from trainloom.robot.simulators.base import CAMERA, EVALUATION, Simulator
 from trainloom.robot.video import video_writer
-from trainloom.storage import files
 from trainloom.tasks.policy import Policy
 
 MAX_VIDEO_EPISODES = 10
@@ -65,8 +64,6 @@ def rollout(
         for task, results in sorted(outcomes.items())
     ]
     findings.add("tasks", "By task", rows, "{successes} of {episodes}: {task}", 50)
-    if video:
-        findings.record["video"] = findings.facts["video"] = str(video)
     return findings
 
 
@@ -125,9 +122,7 @@ def _captioned_video(path: Path | None, fps: int) -> Iterator[FrameWriter | None
     if path is None:
         yield None
         return
-    if path.suffix.lower() != ".mp4" or path.is_dir():
-        raise TrainloomError(f"{path} cannot be the video. Give a file name that ends in .mp4.")
-    with files.atomically(path) as draft, video_writer(draft, fps, keyframe_interval=fps) as encode:
+    with video_writer(path, fps, keyframe_interval=fps) as encode:
 
         def write_frame(image: np.ndarray, caption: str) -> None:
             frame = Image.new("RGB", (VIDEO_SIZE, VIDEO_SIZE + CAPTION_HEIGHT))

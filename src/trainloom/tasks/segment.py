@@ -47,7 +47,6 @@ def segment(
     language: str,
     min_score: float,
 ) -> Findings:
-    files.require_unused(out)
     written = _read_sentences(text, audio, transcriber, language) if text else []
     max_seconds = transcriber.corpus_config.max_seconds
     phrases = list(transcriber.phrases(audio, min(max_seconds, MAX_CLIP_SECONDS)))

@@ -12,7 +12,6 @@ import torch
 from trainloom.audio.decode import Audio
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError, abridge, suggest
-from trainloom.storage import files
 from trainloom.tasks.base import M, R, Task
 from trainloom.text.sentences import sentences
 from trainloom.text.spoken import has_words, split_to_length
@@ -108,8 +107,7 @@ class Synthesizer(Task[R, M], ABC):
         """Stream into a WAV or FLAC file. Returns its seconds."""
         texts, file_format = self.split(lines), out.suffix[1:].upper()
         with (
-            files.atomically(out) as draft,
-            draft.open("wb") as raw,
+            out.open("wb") as raw,
             soundfile.SoundFile(raw, "w", self.rate, 1, "PCM_16", format=file_format) as file,
             self.reporter.task("Speaking", len(texts)) as advance,
         ):

@@ -8,10 +8,14 @@ from msgspec import Meta
 
 from trainloom.errors import TrainloomError
 
-PositiveInt = Annotated[int, Meta(gt=0)]
-NonNegativeInt = Annotated[int, Meta(ge=0)]
-Positive = Annotated[float, Meta(gt=0)]
-NonNegative = Annotated[float, Meta(ge=0)]
+# Every number has an upper bound, far above real use, past which arithmetic would overflow.
+PositiveInt = Annotated[int, Meta(gt=0, le=10**15)]
+NonNegativeInt = Annotated[int, Meta(ge=0, le=10**15)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e30)]
+MAX_WIDTH, MAX_DEPTH, MAX_VOCABULARY, MAX_SECONDS = 2**17, 1024, 2**24, 10**9
+Width = Annotated[int, Meta(gt=0, le=MAX_WIDTH)]  # of a layer, a kernel or a sequence
+Depth = Annotated[int, Meta(gt=0, le=MAX_DEPTH)]  # a number of layers, heads or repetitions
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 BelowOne = Annotated[float, Meta(ge=0, lt=1)]
 Purpose = Literal["train", "valid", "test"]
@@ -134,13 +138,15 @@ class HardwareConfig:
     precision: Literal["auto", "bf16", "fp16", "fp32"] = setting(
         "auto", "Number format of the forward pass.", free=True
     )
-    threads: PositiveInt | None = setting(None, "CPU threads. If none: one per core.", free=True)
-    workers: NonNegativeInt | None = setting(
+    threads: Annotated[int, Meta(gt=0, le=1024)] | None = setting(
+        None, "CPU threads. If none: one per core.", free=True
+    )
+    workers: Annotated[int, Meta(ge=0, le=256)] | None = setting(
         None, "Loader processes. If none: up to 4 on CUDA, else 0.", free=True
     )
     shard: bool = setting(False, "Shard the model over the processes with FSDP2.", free=True)
     recompute: bool = setting(False, "Save memory by activation checkpointing.", free=True)
-    timeout_seconds: Positive = setting(
+    timeout_seconds: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] = setting(
         600.0, "How long a rank or loader worker may be silent or stuck.", free=True
     )
     compile: bool = setting(False, "Use torch.compile.", free=True)
@@ -162,7 +168,9 @@ class Config:
     valid: tuple[str, ...] = setting((), "Validation data. If none, some is held out.", free=True)
     weights: tuple[Positive, ...] = setting((), "How often to draw from each DATA, as 3,1.")
     steps: PositiveInt | None = setting(None, "Length in updates.", one_of="length")
-    epochs: Positive | None = setting(None, "Length in passes over the data.", one_of="length")
+    epochs: Annotated[float, Meta(gt=0, le=1e9)] | None = setting(
+        None, "Length in passes over the data.", one_of="length"
+    )
     budget: str | None = setting(None, "Length in time: 90s, 10m, 1h30m.", one_of="length")
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = setting(0, "Source of all randomness.")
     init: str | None = setting(None, "A model whose weights to start from.")
@@ -213,9 +221,11 @@ def parse_seconds(duration: str) -> float:
     """'1h30m' is 5400. A bare number is refused, since it could mean any unit."""
     number = r"(\d+(?:\.\d+)?)\s*"
     units = rf"(?:{number}h)?\s*(?:{number}m(?:in)?)?\s*(?:{number}s)?"
-    match = re.fullmatch(units, duration.strip().lower())
+    match = re.fullmatch(units, " ".join(duration.lower().split()))
     parts = match.groups("0") if match else ()
     seconds = sum(float(part) * unit for part, unit in zip(parts, (3600, 60, 1), strict=False))
     if seconds <= 0:
         raise TrainloomError(f"--budget {duration!r} is not a duration. Write 90s, 10m or 1h30m.")
+    if seconds > MAX_SECONDS:
+        raise TrainloomError("--budget is over 30 years. Give a shorter one.")
     return seconds

@@ -2,7 +2,10 @@
 
 import dataclasses
 import functools
+import json
 import math
+import os
+import reprlib
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -12,11 +15,14 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import yaml
 
+from trainloom import limits
 from trainloom.engine.config.schema import Config
 from trainloom.errors import TrainloomError, suggest
 
 C = TypeVar("C", bound=Config)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_abridged = reprlib.Repr()
+_abridged.maxstring, _abridged.maxlevel = 200, 2
 
 
 class Setting(NamedTuple):
@@ -43,7 +49,8 @@ class Setting(NamedTuple):
         return f"{self.help} One of: {', '.join(typing.get_args(self.core))}."
 
 
-def describe(section: type, prefix: str = "") -> dict[str, Setting]:
+@functools.lru_cache(maxsize=256)
+def describe(section: type, prefix: str = "") -> Mapping[str, Setting]:
     """Every setting of a config class, by dotted key."""
     described: dict[str, Setting] = {}
     hints = typing.get_type_hints(section, include_extras=True)
@@ -134,6 +141,13 @@ def from_stored(config_class: type[C], stored: Mapping[str, Any], origin: Path) 
     return override(override(config_class(), legacy), stored, origin)
 
 
+def predates(config_class: type[Config], stored: Mapping[str, Any]) -> bool:
+    """Whether an earlier version stored these settings, as one with a legacy value is absent."""
+    known = describe(config_class)
+    absent = known.keys() - _flatten(stored, known).keys()
+    return any(known[key].legacy is not dataclasses.MISSING for key in absent)
+
+
 def differences(old: Config, new: Config) -> dict[str, str]:
     """The changed settings that can alter a run's result, each with a line to show."""
     before, known = values(old), describe(type(old))
@@ -150,48 +164,21 @@ def require_recipe(actual: str, expected: str, where: object) -> None:
 
 
 def to_yaml(config: Config) -> str:
-    plain = msgspec.json.decode(msgspec.json.encode(config))
+    plain = json.loads(json.dumps(dataclasses.asdict(config)))
     return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A file's settings, all as text: their declared types decide what `no` or `1e-3` means."""
-    try:
-        layer = yaml.load(path.read_bytes(), _TextLoader)
-    except OSError as error:
-        raise TrainloomError(f"{path}: {error.strerror}. Check the path.") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TrainloomError(f"{path}:{line}: {error.problem}. Correct the YAML.") from None
-    except yaml.YAMLError:
-        raise TrainloomError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    if layer and not isinstance(layer, dict):
-        raise TrainloomError(f"{path}: expected settings, one `key: value` a line.")
-    return layer or {}
-
-
-class _TextLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:  # PyYAML would silently keep the last one
-                problem = f"{key.value} appears twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def _flatten(
-    layer: Mapping[str, Any], known: dict[str, Setting], prefix: str = ""
+    layer: Mapping[str, Any], known: Mapping[str, Setting], prefix: str = ""
 ) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in layer.items():
-        key = prefix + name.replace("-", "_")
+        key = prefix + str(name).replace("-", "_")
         if key in known:
             entries = {key: value}
-        elif isinstance(value, Mapping):
+        elif isinstance(value, Mapping) and key.count(".") < limits.MAX_CONFIG_DEPTH:
             entries = _flatten(value, known, key + ".")
-        elif value == "" and any(other.startswith(key + ".") for other in known):
+        elif _is_blank(value) and any(other.startswith(key + ".") for other in known):
             continue  # a section with all its lines commented out
         else:
             hint = nearest(flag(key), [flag(other) for other in known])
@@ -200,6 +187,10 @@ def _flatten(
             raise TrainloomError(f"{flag(min(duplicates))} is set twice. Keep one.")
         flat |= entries
     return flat
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value
 
 
 def _parse(key: str, setting: Setting, raw: Any) -> Any:
@@ -218,10 +209,10 @@ def _parse(key: str, setting: Setting, raw: Any) -> Any:
         return msgspec.convert(_coerce(value, annotation), setting.type)
     except (msgspec.ValidationError, ValueError) as error:
         if container is typing.Literal:
-            advice = suggest(str(raw), typing.get_args(annotation))
+            advice = suggest(raw if isinstance(raw, str) else "", typing.get_args(annotation))
         else:
             advice = f"{str(error).split(' - at ')[0].replace('`', '')}. It sets: {setting.help}"
-        raise TrainloomError(f"{flag(key)} cannot be {raw!r}. {advice}") from None
+        raise TrainloomError(f"{flag(key)} cannot be {_abridged.repr(raw)}. {advice}") from None
 
 
 def _coerce(value: Any, annotation: Any) -> Any:
@@ -232,10 +223,10 @@ def _coerce(value: Any, annotation: Any) -> Any:
     if container is tuple and isinstance(value, list | tuple):
         return [_coerce(item, inner[0]) for item in value]
     if container is dict and isinstance(value, dict):
-        return {name.strip(): _coerce(item, inner[1]) for name, item in value.items()}
+        return {str(name).strip(): _coerce(item, inner[1]) for name, item in value.items()}
     if isinstance(value, str) and annotation is bool:
         return _BOOLEANS.get(value.strip().lower(), value)
-    if isinstance(value, str) and annotation in (int, float):
+    if isinstance(value, str | float) and annotation in (int, float):
         try:
             number = float(value)
         except ValueError:
@@ -243,6 +234,8 @@ def _coerce(value: Any, annotation: Any) -> Any:
         if not math.isfinite(number):
             raise ValueError("Expected a number, such as 3, 0.5 or 1e-4")
         return int(number) if annotation is int and number.is_integer() else number
+    if isinstance(value, str) and annotation is str and b"\0" in os.fsencode(value):
+        raise ValueError("Expected text without a NUL character")
     return value
 
 

@@ -12,6 +12,13 @@ T = TypeVar("T")
 Assets = Mapping[str, bytes]  # file name to content. They are stored in the run and in `model/`.
 
 
+class StoredAssets(dict[str, bytes]):
+    """Those of a run or a model, where one that is absent has been lost."""
+
+    def __missing__(self, name: str) -> bytes:
+        raise TrainloomError(f"The model's {name} is missing. Copy its whole folder again.")
+
+
 def to_asset(value: object) -> bytes:
     text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
     return text.encode(errors="backslashreplace")  # a folder's name may hold any bytes
@@ -19,6 +26,7 @@ def to_asset(value: object) -> bytes:
 
 def from_asset(assets: Assets, name: str, asset_type: type[T]) -> T:
     try:
-        return msgspec.convert(json.loads(assets.get(name, b"")), asset_type)
-    except ValueError:
+        value = json.loads(assets.get(name, b""))
+        return msgspec.convert(None if value == [] else value, asset_type)  # no list is empty
+    except (ValueError, RecursionError):
         raise TrainloomError(f"The model's {name} is damaged. Copy it again.") from None

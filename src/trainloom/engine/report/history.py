@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 import numpy as np
@@ -11,6 +11,22 @@ import numpy as np
 MAX_POINTS = 400  # in one curve
 BLOCK_BYTES = 2**20
 
+
+class Finding(TypedDict):
+    where: Any
+    why: Any
+
+
+_Line = TypedDict(
+    "_Line",
+    {
+        "step": Annotated[int, msgspec.Meta(ge=0, lt=2**62)],
+        "valid/samples": list[dict[str, Any]],
+        "valid/outliers": list[Finding],
+        "valid/remarks": list[str],
+    },
+    total=False,
+)
 _decoder = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -75,9 +91,10 @@ class History:
 def _parse_line(text: bytes) -> dict[str, Any] | None:
     try:
         line = _decoder.decode(text)
-    except ValueError:
+        msgspec.convert(line, _Line)
+    except (ValueError, RecursionError):
         return None
-    return line if isinstance(line.get("step"), int) else None
+    return line if "step" in line else None
 
 
 def scores_in(line: dict[str, Any]) -> dict[str, float]:

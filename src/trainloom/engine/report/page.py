@@ -7,13 +7,14 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import jinja2
+import msgspec
 
 from trainloom.engine.config import settings
 from trainloom.engine.report import charts, samples
-from trainloom.engine.report.history import History, scores_in
+from trainloom.engine.report.history import Finding, History, scores_in
 from trainloom.engine.report.remarks import remarks
 from trainloom.engine.reporter import format_metrics
 from trainloom.engine.runs.run import Run
@@ -30,6 +31,13 @@ _TITLES = {
 }
 
 
+class _Summary(TypedDict, total=False):
+    facts: dict[str, Any]
+    unit: str
+    metric: str
+    higher: bool
+
+
 class RunReport:
     """The data that the page shows for one run."""
 
@@ -37,7 +45,7 @@ class RunReport:
         if not (stored := run.stored_settings()):
             problem = "is not a run" if run.folder.exists() else "does not exist"
             raise TrainloomError(f"{run.folder} {problem}. Give a folder that `train` has made.")
-        summary = files.read_record(run.summary) if run.summary.exists() else {}
+        summary = files.read_record(run.summary, _Summary) if run.summary.exists() else {}
         self.history = history = (history or History(run.metrics)).update()
         self.folder = Path(os.path.abspath(run.folder))
         self.name, self.recipe, self.steps = self.folder.name, stored["recipe"], stored["steps"]
@@ -57,10 +65,15 @@ class RunReport:
 
 
 def write_page(reports: Sequence[RunReport], path: Path) -> None:
-    if len(reports) > MAX_RUNS:
-        raise TrainloomError(f"A page compares up to {MAX_RUNS} runs. Give fewer.")
+    """Refresh a run's `report.html`. An earlier report there needs no backup."""
     if path.exists() and not _is_report(path):
         raise TrainloomError(f"{path} exists and is not a report. Move it, or give another --out.")
+    files.write_bytes(path, render_page(reports))
+
+
+def render_page(reports: Sequence[RunReport]) -> bytes:
+    if len(reports) > MAX_RUNS:
+        raise TrainloomError(f"A page compares up to {MAX_RUNS} runs. Give fewer.")
     if len({report.name for report in reports}) < len(reports):
         for report in reports:
             report.name = f"{report.folder.parent.name}/{report.name}"
@@ -73,7 +86,7 @@ def write_page(reports: Sequence[RunReport], path: Path) -> None:
         width=charts.WIDTH,
         height=charts.HEIGHT,
     )
-    files.write_bytes(path, page.encode(errors="backslashreplace"))
+    return page.encode(errors="backslashreplace")
 
 
 def _is_report(path: Path) -> bool:
@@ -121,9 +134,11 @@ def _charts(reports: Sequence[RunReport]) -> list[charts.Chart]:
     ]
 
 
-def _skipped(path: Path) -> tuple[int, list[dict[str, Any]]]:
+def _skipped(path: Path) -> tuple[int, list[Finding]]:
     """The number of skipped examples, and the first few."""
     with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as file:
-        first = list(map(json.loads, itertools.islice(file, MAX_LISTED)))
+        first = msgspec.convert(
+            [*map(json.loads, itertools.islice(file, MAX_LISTED))], list[Finding]
+        )
         return len(first) + sum(1 for _ in file), first
     return 0, []

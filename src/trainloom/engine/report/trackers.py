@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 import soundfile
@@ -24,6 +24,10 @@ from trainloom.storage import files
 
 MAX_BACKLOG = 10_000  # lines that a tracker may be behind
 CLOSING_SECONDS = 30.0
+
+
+class _WandbRecord(TypedDict):
+    id: str
 
 
 class Entry(NamedTuple):
@@ -85,7 +89,7 @@ class WeightsAndBiases:
             entity=log.wandb_entity,
             group=log.wandb_group,
             name=log.wandb_name or run.folder.resolve().name,
-            id=files.read_record(run.wandb)["id"],
+            id=files.read_record(run.wandb, _WandbRecord)["id"],
             resume="allow",
             mode=mode,
             reinit="create_new",

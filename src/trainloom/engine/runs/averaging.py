@@ -20,7 +20,6 @@ from trainloom.engine.runs import checkpoint
 from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.saved_model import open_model, write_model
 from trainloom.errors import TrainloomError, pluralize
-from trainloom.storage import files
 
 
 def choose_checkpoints(paths: Sequence[Path], last: int | None) -> tuple[Run, list[Path]]:
@@ -51,11 +50,9 @@ def write_mean(
     out: Path,
     reporter: Reporter,
 ) -> None:
-    files.require_unused(out)
     saved = open_model(folders[-1], reporter)
-    recipe = recipe_class(
-        dataclasses.replace(config, steps=int(folders[-1].name[5:])), saved.assets
-    )
+    step = checkpoint.read_state(folders[-1])["state"]["step"]
+    recipe = recipe_class(dataclasses.replace(config, steps=step), saved.assets)
     weights, frozen = saved.weights(), recipe.frozen()
     sums = {
         name: tensor.double()

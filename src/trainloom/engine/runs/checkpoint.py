@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from torch import Tensor
 
@@ -13,6 +13,20 @@ from trainloom.errors import TrainloomError
 from trainloom.storage import files, tensors
 from trainloom.storage.cache import digest, file_digest
 from trainloom.storage.files import CorruptFile
+
+
+class _State(TypedDict):
+    step: int
+
+
+class _Record(TypedDict):
+    state: _State
+    files: dict[str, str]
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    """A checkpoint's `state.json`, without verifying the checksums."""
+    return files.read_record(folder / "state.json", _Record)
 
 
 @dataclass(frozen=True)
@@ -25,7 +39,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
-        record = files.read_record(folder / "state.json")
+        record = read_state(folder)
         if record.pop("checksum", None) != f"{digest(record):016x}":
             raise CorruptFile(f"{folder / 'state.json'} fails its checksum.")
         for name, expected in record["files"].items():

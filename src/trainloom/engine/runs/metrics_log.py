@@ -135,7 +135,7 @@ def rewind(path: Path, step: int) -> None:
             try:
                 if not line.endswith(b"\n") or json.loads(line)["step"] > step:
                     break
-            except ValueError:
+            except (ValueError, KeyError, TypeError, RecursionError):
                 break
             end += len(line)
         file.truncate(end)

@@ -5,18 +5,29 @@ import dataclasses
 import json
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from trainloom.engine.config import settings
-from trainloom.engine.config.schema import Config
+from trainloom.engine.config.schema import Config, PositiveInt
+from trainloom.engine.data.assets import Assets, StoredAssets
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
-from trainloom.storage import files, locks
+from trainloom.storage import files, locks, outputs
 from trainloom.version import __version__
+
+
+class _Settings(TypedDict):
+    recipe: str
+    preset: str
+    steps: PositiveInt
+
+
+class _Record(TypedDict, total=False):
+    settings: _Settings
 
 
 class Run:
@@ -61,12 +72,28 @@ class Run:
         """None until the run has begun."""
         if not self.record.exists():
             return None
-        record = files.read_record(self.record)
+        record = files.read_record(self.record, _Record)
         if "settings" not in record and not record.get("starting"):
             raise files.CorruptFile(f"{self.record} is damaged or not Trainloom's.")
         return record.get("settings")
 
+    def stored_assets(self) -> Assets:
+        paths = sorted(self.assets.glob("*"))
+        return StoredAssets({path.name: path.read_bytes() for path in paths if path.is_file()})
+
+    def stored_digests(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        try:
+            with self.digests.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                return {name: stored[name].astype(np.uint64).ravel() for name in names}
+        except Exception:  # a damaged archive can raise nearly anything
+            raise files.CorruptFile(
+                f"{self.digests} is missing or damaged. Copy it again, "
+                f"or keep the weights with --init {self.folder} and another --out."
+            ) from None
+
     def require_run_or_empty(self) -> None:
+        if not outputs.is_run(self.folder):
+            outputs.require_unowned(self.folder)
         if self.folder.exists() and not self.folder.is_dir():
             raise TrainloomError(f"{self.folder} is a file. Give --out a folder.")
         if not self.record.exists() and self._contents():

@@ -2,15 +2,16 @@
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from torch import Tensor
 
 from trainloom.engine.config.settings import C
-from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.assets import Assets, StoredAssets
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import checkpoint, model_card
@@ -19,6 +20,17 @@ from trainloom.errors import TrainloomError
 from trainloom.storage import files, hub, tensors
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+class _Settings(TypedDict):
+    recipe: str
+    preset: str
+
+
+class _Record(TypedDict):
+    step: int | None
+    settings: _Settings
+    assets: list[str]
 
 
 @dataclass(frozen=True)
@@ -70,12 +82,15 @@ def write_model(
         files.fill(draft, {model_card.NAME: text, **recipe.assets})
         files.write_record(draft / CONFIG, record)
         tensors.save(weights, draft / WEIGHTS)
+        for path in folder.glob("*"):  # what users have put into the model of a run that goes on
+            if path.exists() and not (draft / path.name).exists():
+                (shutil.copytree if path.is_dir() else files.link)(path, draft / path.name)
 
 
 def model_step(folder: Path) -> int | None:
     """The step at which a run's `model/` was written, or None if it has none."""
     complete = (folder / CONFIG).exists() and (folder / WEIGHTS).exists()
-    return files.read_record(folder / CONFIG)["step"] if complete else None
+    return files.read_record(folder / CONFIG, _Record)["step"] if complete else None
 
 
 def is_trainloom_model(path: Path) -> bool:
@@ -102,12 +117,12 @@ def open_model(path: Path, reporter: Reporter) -> SavedModel:
 
 
 def _from_folder(folder: Path) -> SavedModel:
-    record = files.read_record(folder / CONFIG)
+    record = files.read_record(folder / CONFIG, _Record)
     paths = [folder / Path(name).name for name in record["assets"]]
     for path in paths:
         if not path.is_file():
             raise TrainloomError(f"{path} is missing. Copy the model's whole folder.")
-    assets = {path.name: path.read_bytes() for path in paths}
+    assets = StoredAssets({path.name: path.read_bytes() for path in paths})
     return SavedModel(record["settings"], assets, lambda: tensors.load(folder / WEIGHTS))
 
 
@@ -119,4 +134,4 @@ def _from_checkpoint(source: checkpoint.Checkpoint, run: Run | None) -> SavedMod
         state = source.tensors()
         return checkpoint.part_of(state, "model") | checkpoint.part_of(state, "average")
 
-    return SavedModel(stored, files.read_folder(run.assets), weights)
+    return SavedModel(stored, run.stored_assets(), weights)

@@ -85,7 +85,7 @@ class CheckpointWriter:
         """The newest checkpoint's files of these frozen weights, and their checksums."""
         for folder in list(checkpoint.by_step(self.run.checkpoints).values())[-1:]:
             with contextlib.suppress(files.CorruptFile):
-                parts = files.read_record(folder / "state.json")["files"]
+                parts = checkpoint.read_state(folder)["files"]
                 checksums = {
                     folder / name: checksum
                     for name, checksum in parts.items()

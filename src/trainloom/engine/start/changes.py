@@ -63,22 +63,27 @@ def digests(data: Prepared) -> dict[str, np.ndarray]:
 
 def data_differences(data: Prepared, run: Run) -> list[str]:
     current = digests(data)
-    with np.load(run.digests, allow_pickle=False) as stored:
-        lines = [
-            f"{name}: {_describe(stored[name], current[name], split)}"
-            for name, split in data.splits.items()
-            if not np.array_equal(stored[name], current[name])
-        ]
-        if not lines and not np.array_equal(stored["sources"], current["sources"]):
-            lines = ["the same examples are divided differently among the data sets"]
+    stored = run.stored_digests(current)
+    lines = [
+        f"{name}: {_describe(stored[name], current[name], split)}"
+        for name, split in data.splits.items()
+        if not np.array_equal(stored[name], current[name])
+    ]
+    if not lines and not np.array_equal(stored["sources"], current["sources"]):
+        lines = ["the same examples are divided differently among the data sets"]
     return lines
 
 
-def check_data(data: Prepared, run: Run) -> None:
+def check_data(data: Prepared, config: Config, run: Run) -> None:
     if lines := data_differences(data, run):
-        listed = "\n  ".join(lines)
+        listed, advice = "\n  ".join(lines), _FORK_ADVICE
+        if settings.predates(type(config), run.stored_settings() or {}):
+            advice += (
+                "\nAn earlier version of Trainloom began this run. If the files are the same, this "
+                "version may read them more correctly, and --from goes on with them."
+            )
         raise TrainloomError(
-            f"The data has changed since {run.folder} began:\n  {listed}\n{_FORK_ADVICE}"
+            f"The data has changed since {run.folder} began:\n  {listed}\n{advice}"
         )
 
 

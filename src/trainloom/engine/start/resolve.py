@@ -1,12 +1,14 @@
 """Layering a command's settings: defaults, preset, YAML file, flags."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from trainloom.engine.config import settings
 from trainloom.engine.config.schema import DEFAULT_PRESET, Config
+from trainloom.engine.config.yaml_file import Decode, read_yaml
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, suggest
 from trainloom.storage import hub
@@ -19,6 +21,7 @@ def resolve(
     file: Path | None = None,
     run: Run | None = None,
     init_settings: Callable[[Config], Mapping[str, Any]] | None = None,
+    decode: Decode | None = None,
 ) -> Config:
     """A run that has begun stands in for the preset, so a new release's presets cannot alter it.
 
@@ -26,7 +29,7 @@ def resolve(
     """
     layers: list[tuple[Mapping[str, Any], Path | None]] = [(flags, None)]
     if file:
-        layers.insert(0, (settings.read_yaml(file), file))
+        layers.insert(0, (read_yaml(file, decode), file))
     blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
     requested = _apply(blank, layers)
     settings.require_recipe(requested.recipe, recipe, file)
@@ -34,7 +37,7 @@ def resolve(
         settings.require_recipe(stored["recipe"], recipe, run.folder)
         base = settings.from_stored(type(blank), stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
-            base = settings.override(base, settings.read_yaml(run.config), run.config)
+            base = settings.override(base, read_yaml(run.config, decode), run.config)
     elif requested.parent:
         parent = Run.to_fork(Path(requested.parent))
         stored = parent.stored_settings() or {}
@@ -104,4 +107,4 @@ def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) 
 
 
 def _absolute(path: str) -> str:
-    return path if hub.is_hub_name(path) else str(Path(path).expanduser().absolute())
+    return path if hub.is_hub_name(path) else str(Path(os.path.expanduser(path)).absolute())

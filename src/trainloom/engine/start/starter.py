@@ -67,7 +67,7 @@ class Starter:
         raw_data = prepare(self.recipe_class, config, reporter)
         changes.check_ranks_agree(config, raw_data, world)
         if old:
-            world.run_on_main(lambda: changes.check_data(raw_data, run))
+            world.run_on_main(lambda: changes.check_data(raw_data, config, run))
             if config.steps == old.steps == world.run_on_main(lambda: model_step(run.model)):
                 return None
 
@@ -110,11 +110,11 @@ class Starter:
                     f"{run.folder} has no checkpoint to go on from. "
                     f"Give another --out, with --init {run.folder} to keep the weights."
                 )
-            return newest, files.read_folder(run.assets)
+            return newest, run.stored_assets()
         if not config.parent:
             return None, checked_assets(self.recipe_class.fit(config, data.train, self.reporter))
         parent, parent_checkpoint = open_parent(Path(config.parent), self.reporter)
-        assets = files.read_folder(parent.assets)
+        assets = parent.stored_assets()
         for line in changes.data_differences(data, parent):
             self.reporter.warn(f"The data differs from the parent's, and so will the order: {line}")
         self.recipe_class(config, assets).check_fork(data.train)
@@ -126,7 +126,7 @@ class Starter:
         probe = self.hardware.can_probe and not (batch.micro_size or batch.micro_length)
         if config.steps is None and config.epochs is not None:
             steps = config.epochs * _plan(config, data).steps_per_epoch
-            config = dataclasses.replace(config, steps=math.ceil(round(steps, 6)))
+            config = dataclasses.replace(config, steps=max(math.ceil(round(steps, 6)), 1))
         if config.steps is not None and not probe:
             return config
 

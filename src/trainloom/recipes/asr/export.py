@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from trainloom.audio import features
 from trainloom.audio.features import FEWEST_SAMPLES, FFT, FULL_SCALE, HOP, RATE, LogMel
-from trainloom.errors import TrainloomError
 from trainloom.models.onnx import trace
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import Asr
@@ -95,8 +94,6 @@ def _pad_short(clip: Tensor) -> Tensor:
 
 def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
     out = out / "model.onnx" if out.is_dir() or not out.suffix else out
-    if out.exists() and out.suffix != ".onnx":
-        raise TrainloomError(f"{out} exists already. Give --out a name that ends in .onnx.")
     single_clip = trace(
         _SingleClipModel(recipe, model), {"clip": torch.zeros(RATE)}, ["clip_log_probs"], ["clip"]
     )

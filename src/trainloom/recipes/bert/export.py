@@ -21,7 +21,6 @@ def export_transformers(recipe: BertRecipe, model: Bert, out: Path) -> Path:
             "transformers has no model like PicoBERT, with pre-norm blocks and no layer before its "
             "untied output matrix. Train a bert-* preset or a modern one to export."
         )
-    files.require_unused(out)
     weights = {
         hf_name: part.clone()
         for name, tensor in model.state_dict().items()

@@ -14,11 +14,12 @@ from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
     Config,
+    Depth,
     NonNegativeInt,
     OptimConfig,
     Positive,
-    PositiveInt,
     ScheduleConfig,
+    Width,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -28,10 +29,10 @@ from trainloom.storage import hub
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: PositiveInt = setting(128, "Hidden size. Multiples of 16 are fastest.")
-    text_depth: PositiveInt = setting(5, "Blocks of the text encoder.")
-    frame_depth: PositiveInt = setting(4, "Blocks of the mel estimator, run once per utterance.")
-    flow_depth: PositiveInt = setting(4, "Blocks of the flow network, run at every solver step.")
+    width: Width = setting(128, "Hidden size. Multiples of 16 are fastest.")
+    text_depth: Depth = setting(5, "Blocks of the text encoder.")
+    frame_depth: Depth = setting(4, "Blocks of the mel estimator, run once per utterance.")
+    flow_depth: Depth = setting(4, "Blocks of the flow network, run at every solver step.")
     text_dropout: BelowOne = setting(0.1, "Dropout in the text encoder and duration predictor.")
 
 
@@ -58,7 +59,7 @@ class MelConfig:
 
 @dataclass(frozen=True)
 class FlowConfig:
-    crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(
+    crop_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = setting(
         2.0, "Length of the crops that the frame-level networks train on."
     )
     crop_share: Annotated[float, Meta(gt=0, le=1)] = setting(

@@ -37,7 +37,6 @@ class _MelToLinear(nn.Module):
 
 
 def export_onnx(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
-    files.require_unused(out)
     config, stats = recipe.config, recipe.stats
     scalar = torch.ones(())
     plan_inputs = {

@@ -6,15 +6,18 @@ from typing import Annotated, ClassVar, Literal, Self
 from msgspec import Meta
 
 from trainloom.engine.config.schema import (
+    MAX_VOCABULARY,
+    MAX_WIDTH,
     BatchConfig,
     BelowOne,
     Config,
+    Depth,
     HardwareConfig,
     NonNegative,
     OptimConfig,
-    PositiveInt,
     ScheduleConfig,
     ValidationConfig,
+    Width,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -28,38 +31,42 @@ PALIGEMMA = "google/paligemma-3b-pt-224"
 @dataclass(frozen=True)
 class ModelConfig:
     variant: Literal["pi0", "pi05"] = setting("pi0", "pi05: adaptive norms, state in the prompt.")
-    depth: PositiveInt = setting(3, "Layers of the language model and of the action expert.")
-    heads: PositiveInt = setting(4, "Query heads, which share one key/value head.")
-    head_size: PositiveInt = setting(16, "Dimension of each head.")
-    horizon: PositiveInt = setting(6, "Actions in a chunk.")
-    dimensions: PositiveInt = setting(32, "Padded size of the state and of the action.")
-    lora: Annotated[int, Meta(ge=0)] = setting(0, "LoRA rank. If over 0, freezes the backbone.")
+    depth: Depth = setting(3, "Layers of the language model and of the action expert.")
+    heads: Depth = setting(4, "Query heads, which share one key/value head.")
+    head_size: Width = setting(16, "Dimension of each head.")
+    horizon: Width = setting(6, "Actions in a chunk.")
+    dimensions: Width = setting(32, "Padded size of the state and of the action.")
+    lora: Annotated[int, Meta(ge=0, le=MAX_WIDTH)] = setting(
+        0, "LoRA rank. If over 0, freezes the backbone."
+    )
     frozen_bf16: bool = setting(False, "Hold frozen weights in bf16.")
 
 
 @dataclass(frozen=True)
 class VisionConfig:
-    size: PositiveInt = setting(64, "Image height and width, in pixels.")
-    patch: PositiveInt = setting(16, "Patch size, in pixels.")
-    depth: PositiveInt = setting(1, "Layers.")
-    width: PositiveInt = setting(96, "Hidden size.")
-    heads: PositiveInt = setting(3, "Attention heads.")
-    inner: PositiveInt = setting(192, "Feed-forward size.")
+    size: Annotated[int, Meta(gt=0, le=4096)] = setting(64, "Image height and width, in pixels.")
+    patch: Width = setting(16, "Patch size, in pixels.")
+    depth: Depth = setting(1, "Layers.")
+    width: Width = setting(96, "Hidden size.")
+    heads: Depth = setting(3, "Attention heads.")
+    inner: Width = setting(192, "Feed-forward size.")
 
 
 @dataclass(frozen=True)
 class StreamConfig:
     """Sizes of one Gemma stack: the language model or the action expert."""
 
-    width: PositiveInt = setting(96, "Hidden size.")
-    inner: PositiveInt = setting(192, "Feed-forward size, after the gate.")
+    width: Width = setting(96, "Hidden size.")
+    inner: Width = setting(192, "Feed-forward size, after the gate.")
 
 
 @dataclass(frozen=True)
 class PromptConfig:
     tokenizer: str = setting(TRAINED, "bpe trains one on the tasks. Or a folder, or a Hub name.")
-    words: Annotated[int, Meta(ge=300)] = setting(1024, "Vocabulary size.")
-    length: Annotated[int, Meta(ge=8)] = setting(200, "Maximum prompt length, in tokens.")
+    words: Annotated[int, Meta(ge=300, le=MAX_VOCABULARY)] = setting(1024, "Vocabulary size.")
+    length: Annotated[int, Meta(ge=8, le=MAX_WIDTH)] = setting(
+        200, "Maximum prompt length, in tokens."
+    )
     state: bool = setting(True, "For pi05: put the state in the prompt. Else it is not used.")
 
 
@@ -81,8 +88,8 @@ class AugmentConfig:
 
 @dataclass(frozen=True)
 class FlowConfig:
-    draws: PositiveInt = setting(1, "Noise samples per frame, which share its prefix.")
-    steps: PositiveInt = setting(10, "Euler steps that sample a chunk.", free=True)
+    draws: Depth = setting(1, "Noise samples per frame, which share its prefix.")
+    steps: Depth = setting(10, "Euler steps that sample a chunk.", free=True)
 
 
 @dataclass(frozen=True)

@@ -258,7 +258,6 @@ def _write(
             "Other toolkits prompt π0.5 in another way than --prompt.state false. "
             "Use `trainloom serve`."
         )
-    files.require_unused(out)
     raw = {
         name: data if isinstance(data, bytes) else json.dumps(data, indent=1).encode()
         for name, data in content.items()

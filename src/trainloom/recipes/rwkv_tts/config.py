@@ -9,14 +9,17 @@ from msgspec import Meta
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.symbols import TextConfig
 from trainloom.engine.config.schema import (
+    MAX_VOCABULARY,
+    MAX_WIDTH,
     BatchConfig,
     BelowOne,
     Config,
+    Depth,
     NonNegative,
-    NonNegativeInt,
     OptimConfig,
     PositiveInt,
     ScheduleConfig,
+    Width,
     setting,
 )
 from trainloom.models.codecs import FITTED, CodecConfig
@@ -27,14 +30,14 @@ HEAD_SIZE = 64
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: Annotated[int, Meta(gt=0, multiple_of=HEAD_SIZE)] = setting(
+    width: Annotated[int, Meta(gt=0, le=MAX_WIDTH, multiple_of=HEAD_SIZE)] = setting(
         128, "Hidden size, 64 per head."
     )
-    depth: PositiveInt = setting(3, "Number of blocks.")
-    ranks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = setting(
+    depth: Depth = setting(3, "Number of blocks.")
+    ranks: tuple[Width, Width, Width, Width] | None = setting(
         None, "Ranks of the decay, rate, value and gate projections. If none: the official ones."
     )
-    text_size: NonNegativeInt = setting(
+    text_size: Annotated[int, Meta(ge=0, le=MAX_VOCABULARY)] = setting(
         0, "Minimum rows of the text embedding. It grows to fit the vocabulary."
     )
     dropout: BelowOne = setting(0.0, "Dropout on each block's two residual branches.")

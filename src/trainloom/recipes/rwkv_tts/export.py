@@ -27,7 +27,6 @@ def official_weights(model: Rwkv) -> dict[str, Tensor]:
 
 
 def export_rwkv(recipe: RwkvTts, model: Rwkv, out: Path) -> Path:
-    files.require_unused(out)
     torch.save(official_weights(model), weights := io.BytesIO())
     text_ids = {
         symbol: index for index, symbol in enumerate(recipe.vocabulary.symbols, model.end + 1)

@@ -9,28 +9,27 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.engine.config.schema import (
     BatchConfig,
     Config,
+    Depth,
     Fraction,
     OptimConfig,
     Positive,
-    PositiveInt,
     ScheduleConfig,
+    Width,
     setting,
 )
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    planes: PositiveInt = setting(32, "Channels of the 2-D convolutions.")
-    growth: PositiveInt = setting(32, "Channels that each dense layer adds.")
-    layers: tuple[PositiveInt, PositiveInt, PositiveInt] = setting(
-        (12, 24, 16), "Dense layers of the three blocks."
-    )
-    embedding: PositiveInt = setting(192, "Size of an embedding.")
+    planes: Width = setting(32, "Channels of the 2-D convolutions.")
+    growth: Width = setting(32, "Channels that each dense layer adds.")
+    layers: tuple[Depth, Depth, Depth] = setting((12, 24, 16), "Dense layers of the three blocks.")
+    embedding: Width = setting(192, "Size of an embedding.")
 
 
 @dataclass(frozen=True)
 class LossConfig:
-    crop_seconds: Annotated[float, Meta(ge=0.1)] = setting(
+    crop_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = setting(
         3.0, "Duration of each clip's two training crops."
     )
     margin: Fraction = setting(0.2, "Additive angular margin, in radians.")
