@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs lint test test-quick test-full bench pins
+.PHONY: install demo docs lint test test-quick test-full test-seeds bench pins
 
 install: .venv/.installed
 
@@ -37,6 +37,20 @@ test-quick: install
 
 test-full: lint
 	$(BIN)/pytest --numprocesses 2
+
+# The tests that depend on training, for each seed, precision and instruction set.
+# bf16 under avx2 is emulated, and slow. For a part: make test-seeds SEEDS="0 1" PRECISIONS=fp32
+SEEDS ?= 0 1 2 3 4
+PRECISIONS ?= fp32 bf16
+ISAS ?= native avx2
+ENV_avx2 = $(shell $(BIN)/python -c 'from benchmarks.common import AVX2; print(*map("=".join, AVX2.items()))')
+test-seeds: install
+	@failed=; $(foreach isa,$(ISAS),for precision in $(PRECISIONS); do for seed in $(SEEDS); do \
+		echo "== $(isa) $$precision seed $$seed"; \
+		$(ENV_$(isa)) $(BIN)/pytest -q -m learns --train-seed $$seed --train-precision $$precision \
+			|| failed="$$failed $(isa)/$$precision/$$seed"; \
+	done; done;) \
+	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
 
 # Made-up data unless you name your own: make bench SPEECH=FOLDER TEXT=FOLDER
 bench: install

@@ -5,7 +5,8 @@ import soundfile
 import torch
 from hypothesis import settings
 
-from tests.support import make_corpus, make_prose, make_voices, train
+from tests import support, tone_recogniser
+from tests.support import make_corpus, make_prose, make_voices
 from trainloom.cli.main import main
 from trainloom.recipes.registry import BUILT_IN
 
@@ -13,9 +14,42 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--train-seed", type=int, help="the seed of the tests' training runs")
+    parser.addoption("--train-precision", choices=["fp32", "bf16"], help="and their precision")
+
+
+def pytest_configure(config):
+    for option, setting in {"train_seed": "seed", "train_precision": "hardware.precision"}.items():
+        if (value := config.getoption(option)) is not None:
+            support.TRAIN_OVERRIDES[setting] = value
+
+
+def pytest_terminal_summary(terminalreporter):
+    """With --train-seed, show how far each score was from its limit."""
+    if "seed" in support.TRAIN_OVERRIDES:
+        for outcome in ("passed", "failed"):
+            for report in terminalreporter.getreports(outcome):
+                for name, score in report.user_properties:
+                    terminalreporter.line(f"{report.head_line}: {name} {score}")
+
+
+@pytest.fixture
+def check_score(request):
+    """Assert that a score of a trained model is below or above a limit, and record both."""
+    assert request.node.get_closest_marker("learns"), "mark this test with `learns`"
+
+    def check(name, score, *, below=None, above=None):
+        limit = f"< {below:.3g}" if above is None else f"> {above:.3g}"
+        request.node.user_properties.append((name, f"{score:.3f} {limit}"))
+        assert score < below if above is None else score > above, f"{name} {score} is not {limit}"
+
+    return check
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
-    """A cache of its own, and one thread, since two test processes share the machine."""
+    """A separate cache, and one thread, since two test processes share the machine."""
     os.environ["TRAINLOOM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -28,9 +62,8 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(corpus, tmp_path_factory):
-    """A finished asr run that has learnt `corpus`. Do not change it."""
-    run = tmp_path_factory.mktemp("trained") / "run"
-    return train("asr", corpus, run, 250, "--optim.ema-decay", 0.9)
+    """A finished asr run that transcribes `tones` by construction. Do not change it."""
+    return tone_recogniser.make_run(corpus, tmp_path_factory.mktemp("trained"))
 
 
 @pytest.fixture(scope="session")
@@ -39,9 +72,31 @@ def voices(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def encoder(voices, tmp_path_factory):
-    """A finished speaker run that has learnt `voices`. Do not change it."""
-    return train("speaker", voices, tmp_path_factory.mktemp("encoder"), 250)
+def pangrams(tmp_path_factory):
+    """Two speakers. Each clip has every tone once, so its spectrum depends only on the speaker."""
+    texts = "ab cö", "ba öc", "c aöb", "öbc a", "bö ac", "a cbö", "cöa b", "öa bc"
+    return support.record_voices(tmp_path_factory.mktemp("pangrams"), texts)
+
+
+@pytest.fixture(scope="session")
+def short_clips(tmp_path_factory):
+    """Two speakers, and so few and short texts that a language model memorises their tokens."""
+    texts = "a", "b", "ab", "cö", "öa", "a b"
+    return support.record_words(tmp_path_factory.mktemp("short_clips"), texts)
+
+
+@pytest.fixture(scope="session")
+def encoder(pangrams, tmp_path_factory):
+    """A finished speaker run that has learnt `pangrams`. Do not change it."""
+    # The loss is down in ten steps, but the running statistics of BatchNorm need about fifty.
+    return support.converge("speaker", pangrams, tmp_path_factory.mktemp("encoder"), 60)
+
+
+@pytest.fixture(scope="session")
+def two_documents(tmp_path_factory):
+    """Each repeats one sentence, so a pair is consecutive exactly if its two sentences match."""
+    lines = [" ".join([sentence] * 60) for sentence in support.RHYMES[:2]]
+    return support.make(tmp_path_factory.mktemp("documents"), {"a.txt": "\n".join(lines)})
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +119,7 @@ def recipe(request):
 
 @pytest.fixture
 def data_for(request):
-    """Gives what a recipe can train on."""
+    """A function from a recipe's name to data that it can train on."""
     names = {"asr": "corpus", "bert": "prose", "pi0": "episodes"}
     return lambda recipe: request.getfixturevalue(names.get(recipe, "voices"))
 
@@ -93,8 +148,8 @@ def speak(cli, tmp_path):
     """The samples and the stderr of `trainloom speak`."""
 
     def run(model, text, *flags):
-        said = cli("speak", model, text, "--out", tmp_path / "a.wav", *flags)[1]
-        return soundfile.read(tmp_path / "a.wav")[0], said
+        stderr = cli("speak", model, text, "--out", tmp_path / "a.wav", *flags)[1]
+        return soundfile.read(tmp_path / "a.wav")[0], stderr
 
     return run
 

@@ -1,7 +1,8 @@
-"""Small corpora, and ways to look at a run."""
+"""Small corpora, a training helper, and ways to inspect a run."""
 
 import hashlib
 import json
+import re
 
 import numpy as np
 import soundfile
@@ -24,6 +25,11 @@ RHYMES = (
     "Cold rain falls on empty streets today.",
 )
 TIMINGS = ("throughput", "examples_per_second", "data_seconds", "model_seconds")
+# Filled from pytest's --train-seed and --train-precision.
+TRAIN_OVERRIDES = {}
+# For a test of what training learns. With the learning rate decayed to zero, the result does not
+# hang on the last few batches. No example is held out, and there is no pause for validation.
+CONVERGE = {"schedule.name": "linear", "validation.share": 0, "validation.every_steps": 10_000}
 
 
 def tones(text, rate=16000, factor=1):
@@ -52,8 +58,11 @@ def make_corpus(folder, count, seed=0):
 
 
 def make_voices(folder, count):
-    """A folder for each speaker, who all say the same, with the text beside the audio."""
-    texts = listing(make_corpus(folder / ".texts", count)).values()
+    return record_voices(folder, listing(make_corpus(folder / ".texts", count)).values())
+
+
+def record_voices(folder, texts):
+    """A folder for each speaker, who all say `texts`, with the transcript beside the audio."""
     for name, factor in SPEAKERS.items():
         rng = np.random.default_rng(len(name))
         for index, text in enumerate(texts):
@@ -64,20 +73,42 @@ def make_voices(folder, count):
     return folder
 
 
+def record_words(folder, texts):
+    """As `record_voices`, but without noise and word by word.
+
+    So the clip of a text's first word is exactly how the clip of the whole text begins.
+    """
+    for name, factor in SPEAKERS.items():
+        for index, text in enumerate(texts):
+            make(folder, {f"{name}/{index}.txt": text})
+            words = [tones(word, factor=factor) for word in re.split("(?= )", text)]
+            soundfile.write(folder / name / f"{index}.wav", np.concatenate(words), 16000)
+    return folder
+
+
 def make_prose(folder):
-    """A document repeats one sentence, so that masks and pairs can both be learnt in seconds."""
-    lines = [" ".join([RHYMES[at % 4]] * (3 + at // 4)) for at in range(48)]
+    """48 documents, each of which repeats one of four sentences."""
+    lines = [" ".join([RHYMES[index % 4]] * (3 + index // 4)) for index in range(48)]
     return make(folder, {"a.txt": "\n".join(lines)})
 
 
+def as_flags(settings):
+    return [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+
+
 def train(recipe, data, run, steps, *flags):
-    words = ["train", recipe, data, "--out", run, "--preset", "tiny", "--steps", steps, *flags]
-    assert main(list(map(str, words))) == 0
+    words = ["train", recipe, data, "--out", run, "--preset", "tiny", "--steps", steps]
+    assert main(list(map(str, [*words, *as_flags(TRAIN_OVERRIDES), *flags]))) == 0
     return run
 
 
+def converge(recipe, data, run, steps, *flags):
+    """`train`, for a test with the marker `learns`."""
+    return train(recipe, data, run, steps, *as_flags(CONVERGE), *flags)
+
+
 def write_vocos(folder):
-    """A very small one, with random weights."""
+    """A very small Vocos vocoder with random weights."""
     frames = {"n_fft": 512, "hop_length": 128, "padding": "center"}
     config = {
         "feature_extractor": {
@@ -95,7 +126,7 @@ def write_vocos(folder):
 
 
 def write_wavtokenizer(folder):
-    """A very small one, with random weights."""
+    """A very small WavTokenizer codec with random weights."""
     import transformers
 
     sizes = {"num_filters": 2, "hidden_size": 8, "codebook_dim": 8, "codebook_size": 32}
@@ -139,7 +170,7 @@ def metrics(run):
 
 
 def result(run):
-    """All of a run that must not depend on interruptions."""
+    """The metrics without timings, and a hash of the weights: what a resume must not change."""
     lines = [{k: v for k, v in line.items() if k not in TIMINGS} for line in metrics(run)]
     return lines, hashlib.sha256((run / "model" / "model.safetensors").read_bytes()).hexdigest()
 

@@ -5,76 +5,85 @@ import pytest
 import torch
 
 from tests import toy
-from trainloom import conformance
+from tests.support import CONVERGE, TRAIN_OVERRIDES, metrics
+from trainloom import conformance, override
 from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.registry import get_spec
+
+EXACT_CHECKS = [check for check in conformance.CHECKS if check != conformance.overfits_a_tiny_set]
+CLASSIC = {"model.architecture": "classic", "optim.name": "adamw", "optim.lr": 5e-3}
+IMAGE_AUGMENTATION = {"augment.crop": 0.05, "augment.colour": "0.1,0.1,0.1"}
+ONE_EPISODE = {"dataset.episodes": "0:1", "model.horizon": 1, "flow.draws": 4}
+PUBLISHED = {"batch.size": 3, "optim.lr": 1e-4}
+
+# For each case, its recipe and settings.
+CASES = {
+    "asr": ("asr", {"model.dropout": 0.1}),
+    "asr-ensemble": ("asr", {"model.dropout": 0.1, "model.members": 2}),
+    "quartznet5x5": ("asr", {"preset": "quartznet5x5", **PUBLISHED}),
+    "crnn": ("asr", {"preset": "crnn", **PUBLISHED}),
+    "flow-tts": ("flow-tts", {}),
+    "rwkv-tts": ("rwkv-tts", {}),
+    "speaker": ("speaker", {}),
+    "bert": ("bert", {"model.dropout": 0.05}),
+    "bert-classic": ("bert", {"model.dropout": 0.05, **CLASSIC}),
+    "pi0": ("pi0", {"dataset.episodes": "0:2", **IMAGE_AUGMENTATION}),
+    "pi05": ("pi0", {"dataset.episodes": "0:2", "model.variant": "pi05", **IMAGE_AUGMENTATION}),
+}
+SLOW = {"quartznet5x5", "crnn", "bert-classic", "pi05"}
+# The data fixture and further settings with which a case overfits by a wide margin.
+OVERFITTING = {
+    "asr": ("corpus", {"steps": 60}),
+    "asr-ensemble": ("corpus", {"steps": 60}),
+    "flow-tts": ("short_clips", {"steps": 160, "optim.lr": 0.02, "batch.size": 12}),
+    "rwkv-tts": ("short_clips", {"steps": 40, "codec.frames": 1, "codec.size": 32}),
+    "speaker": ("pangrams", {"steps": 20, "batch.size": 16, "loss.crop_seconds": 0.7}),
+    "bert": ("two_documents", {"steps": 90}),
+    "bert-classic": ("two_documents", {"steps": 140}),
+    "pi0": ("episodes", {"steps": 110, "optim.lr": 0.02, **ONE_EPISODE}),
+    "pi05": ("episodes", {"steps": 110, "optim.lr": 0.02, **ONE_EPISODE}),
+}
 
 
 def name_of(check):
     return check.__name__
 
 
-@pytest.mark.parametrize("members", [1, 2])
-@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
-def test_asr(check, members, corpus, tmp_path):
-    flags = {"train": [str(corpus)], "preset": "tiny", "steps": 120, "model.dropout": 0.1}
-    flags["model.members"] = members
-    check(
-        get_spec("asr").recipe_class(),
-        resolve("asr", get_spec("asr").loaded_presets(), flags),
-        tmp_path,
-    )
+def with_marks(cases):
+    return [pytest.param(case, marks=pytest.mark.full) if case in SLOW else case for case in cases]
 
 
-@pytest.mark.parametrize("preset", ["quartznet5x5", "crnn"])
-@pytest.mark.parametrize("check", conformance.CHECKS[:3], ids=name_of)
-@pytest.mark.full
-def test_published_recognisers(check, preset, corpus, tmp_path):
-    flags = {"train": [str(corpus)], "preset": preset, "batch.size": 3, "optim.lr": 1e-4}
-    check(
-        get_spec("asr").recipe_class(),
-        resolve("asr", get_spec("asr").loaded_presets(), flags),
-        tmp_path,
-    )
+def configure(case, data, extra_settings):
+    """The recipe's class and its config."""
+    name, settings = CASES[case]
+    flags = {"train": [str(data)], "preset": "tiny"} | TRAIN_OVERRIDES | settings | extra_settings
+    spec = get_spec(name)
+    return spec.recipe_class(), resolve(name, spec.loaded_presets(), flags)
 
 
-@pytest.mark.parametrize("name", ["flow-tts", "rwkv-tts", "speaker"])
-@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
-def test_voices(check, name, voices, tmp_path):
-    flags = {"train": [str(voices)], "preset": "tiny", "steps": 150}
-    check(
-        get_spec(name).recipe_class(),
-        resolve(name, get_spec(name).loaded_presets(), flags),
-        tmp_path,
-    )
+@pytest.mark.parametrize("case", with_marks(CASES))
+@pytest.mark.parametrize("check", EXACT_CHECKS, ids=name_of)
+def test_built_in_recipes(check, case, data_for, tmp_path):
+    check(*configure(case, data_for(CASES[case][0]), {}), tmp_path)
 
 
-CLASSIC = {"model.architecture": "classic", "optim.name": "adamw", "optim.lr": 3e-3, "steps": 500}
+@pytest.fixture
+def check_overfitting(check_score, tmp_path):
+    """Run `overfits_a_tiny_set`, and record its margin."""
+
+    def check(recipe_class, config):
+        conformance.overfits_a_tiny_set(recipe_class, config, tmp_path)
+        losses = [line["loss"] for line in metrics(tmp_path / "run")]
+        check_score("last loss / first loss", np.mean(losses[-5:]) / losses[0], below=0.25)
+
+    return check
 
 
-@pytest.mark.parametrize(
-    "more", [{}, pytest.param(CLASSIC, marks=pytest.mark.full)], ids=["modern", "classic"]
-)
-@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
-def test_bert(check, more, prose, tmp_path):
-    flags = {"train": [str(prose)], "preset": "tiny", "steps": 80, "model.dropout": 0.05, **more}
-    check(
-        get_spec("bert").recipe_class(),
-        resolve("bert", get_spec("bert").loaded_presets(), flags),
-        tmp_path,
-    )
-
-
-@pytest.mark.parametrize("variant", ["pi0", pytest.param("pi05", marks=pytest.mark.full)], ids=str)
-@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
-def test_pi0(check, variant, episodes, tmp_path):
-    flags = {"train": [str(episodes)], "preset": "tiny", "steps": 200, "model.variant": variant}
-    flags |= {"dataset.episodes": "0:2", "augment.crop": 0.05, "augment.colour": "0.1,0.1,0.1"}
-    check(
-        get_spec("pi0").recipe_class(),
-        resolve("pi0", get_spec("pi0").loaded_presets(), flags),
-        tmp_path,
-    )
+@pytest.mark.learns
+@pytest.mark.parametrize("case", with_marks(OVERFITTING))
+def test_built_in_recipes_overfit(case, check_overfitting, request):
+    fixture, settings = OVERFITTING[case]
+    check_overfitting(*configure(case, request.getfixturevalue(fixture), CONVERGE | settings))
 
 
 @pytest.fixture
@@ -82,12 +91,17 @@ def config(tmp_path):
     return toy.configure(toy.numbers(tmp_path / "n.txt"), steps=80, model__width=9)
 
 
-@pytest.mark.parametrize("check", conformance.CHECKS, ids=name_of)
+@pytest.mark.parametrize("check", EXACT_CHECKS, ids=name_of)
 def test_a_users_recipe(check, config, tmp_path):
     check(toy.Toy, config, tmp_path)
 
 
-class OwnGenerator(toy.Toy):
+@pytest.mark.learns
+def test_a_users_recipe_overfits(config, check_overfitting):
+    check_overfitting(toy.Toy, override(config, CONVERGE | TRAIN_OVERRIDES | {"steps": 120}))
+
+
+class PrivateGenerator(toy.Toy):
     def __init__(self, *args):
         super().__init__(*args)
         self.rng = np.random.default_rng(0)
@@ -116,9 +130,11 @@ class NoGradient(toy.Toy):
 
 @pytest.mark.parametrize(
     ("check", "faulty"),
-    list(zip(conformance.CHECKS, (OwnGenerator, MeanLoss, UnsavedState, NoGradient), strict=True)),
+    list(
+        zip(conformance.CHECKS, (PrivateGenerator, MeanLoss, UnsavedState, NoGradient), strict=True)
+    ),
     ids=name_of,
 )
-def test_each_check_catches_its_fault(check, faulty, config, tmp_path):
+def test_each_check_catches_its_bug(check, faulty, config, tmp_path):
     with pytest.raises(AssertionError):
         check(faulty, config, tmp_path)

@@ -1,4 +1,4 @@
-"""Each recipe's training on other hardware: real where there is some, and else pretended."""
+"""Each recipe's training on other hardware: a real device if there is one, and the meta device."""
 
 import os
 import subprocess
@@ -18,7 +18,13 @@ from trainloom.engine.loader import RankBatch
 from trainloom.ops.packing import rounding
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
-WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2}
+SYNCHRONISING_OPS = {
+    aten._local_scalar_dense,
+    aten.nonzero,
+    aten.masked_select,
+    aten.equal,
+    aten._unique2,
+}
 
 
 @pytest.fixture
@@ -26,33 +32,37 @@ def steps(recipe, data):
     return lambda flags: steps_of(recipe, data, {"preset": "tiny", **flags})[0]
 
 
-class Customs(TorchDispatchMode):
-    """Notes which of our functions cross between the host and the meta device, and how."""
+class TransferLog(TorchDispatchMode):
+    """Records which Trainloom functions move data between the host and the meta device."""
 
     def __init__(self):
         super().__init__()
-        self.found = set()
+        self.transfers = set()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        kwargs, kind = kwargs or {}, operation.overloadpacket
+        kwargs, op = kwargs or {}, operation.overloadpacket
         tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
-        there = any(x.is_meta for x in tensors)
-        target = kwargs.get("device") if kind is aten._to_copy else None
-        if there and target == torch.device("cpu"):
+        on_meta = any(x.is_meta for x in tensors)
+        target = kwargs.get("device") if op is aten._to_copy else None
+        if on_meta and target == torch.device("cpu"):
             self.note("reads")
             return torch.zeros(args[0].shape, dtype=args[0].dtype)
-        if there and kind in WAITING:
+        if on_meta and op in SYNCHRONISING_OPS:
             self.note("reads")
             return 0
-        if (target and target.type == "meta" and not there) or (kind is aten.lift_fresh and there):
+        if (target and target.type == "meta" and not on_meta) or (
+            op is aten.lift_fresh and on_meta
+        ):
             self.note("uploads")
-        elif there and any(x.is_cpu and x.ndim for x in tensors):
-            self.note(f"mixes devices in {kind}")
+        elif on_meta and any(x.is_cpu and x.ndim for x in tensors):
+            self.note(f"mixes devices in {op}")
         return operation(*args, **kwargs)
 
     def note(self, what):
-        ours = [one.name for one in traceback.extract_stack() if one.filename.startswith(SOURCE)]
-        self.found.add(f"{[name for name in ours if name.isidentifier()][-1]} {what}")
+        functions = [
+            frame.name for frame in traceback.extract_stack() if frame.filename.startswith(SOURCE)
+        ]
+        self.transfers.add(f"{[name for name in functions if name.isidentifier()][-1]} {what}")
 
 
 # These two copy without waiting. Alignment search runs on the host, and so must wait once.
@@ -60,16 +70,16 @@ EXPECTED = {"move uploads", "upload uploads"}
 ALIGNING = {"flow-tts": {"durations reads"}}
 
 
-def crossings(steps):
+def stray_transfers(steps):
     with meta_learner(steps.recipe) as learner:
         work = steps[0]
-        with Customs() as customs:
+        with TransferLog() as log:
             learner.update(RankBatch(0, work.micro_batches * 2, work.counts), 1.0)
-    return customs.found - EXPECTED
+    return log.transfers - EXPECTED
 
 
 def test_a_step_has_no_stray_tensor_and_never_waits(recipe, steps):
-    assert crossings(steps({"optim.ema_decay": 0.9})) == ALIGNING.get(recipe, set())
+    assert stray_transfers(steps({"optim.ema_decay": 0.9})) == ALIGNING.get(recipe, set())
 
 
 @pytest.mark.parametrize(
@@ -80,43 +90,43 @@ def test_a_step_has_no_stray_tensor_and_never_waits(recipe, steps):
         ("pi0", {"model.variant": "pi05", "optim.name": "adamw", "augment.crop": 0.1}),
     ],
 )
-def test_nor_has_that_of_other_designs(steps, flags):
-    assert not crossings(steps(flags | {"hardware.recompute": True}))
+def test_other_architectures_have_no_stray_tensors(steps, flags):
+    assert not stray_transfers(steps(flags | {"hardware.recompute": True}))
 
 
 @pytest.mark.parametrize("recipe", ["bert"])
 @pytest.mark.parametrize(
-    ("fault", "finding"),
+    ("bug", "finding"),
     [
         (lambda x: x * x.item(), "reads"),
         (lambda x: x * torch.ones(()).to(x.device), "uploads"),
         (lambda x: x[None][torch.zeros(1).long()].sum(), "mixes devices"),
     ],
 )
-def test_such_faults_would_be_found(steps, fault, finding):
-    own = steps({})
-    loss = own.recipe.loss
-    own.recipe.loss = lambda *given: {name: fault(x) for name, x in loss(*given).items()}
-    assert finding in " ".join(crossings(own))
+def test_stray_transfers_are_detected(steps, bug, finding):
+    batches = steps({})
+    loss = batches.recipe.loss
+    batches.recipe.loss = lambda *args: {name: bug(x) for name, x in loss(*args).items()}
+    assert finding in " ".join(stray_transfers(batches))
 
 
 @pytest.mark.parametrize("recipe", ["asr", "flow-tts", "rwkv-tts"])
 def test_layers_meet_only_round_sizes(steps):
     """oneDNN keeps a kernel for each shape, so memory would grow with the run."""
-    own, sizes = steps({}), set()
-    learner = learner_of(own.recipe)
+    batches, sizes = steps({}), set()
+    learner = learner_of(batches.recipe)
     for module in learner.model.modules():
         if isinstance(module, torch.nn.Linear):
-            module.register_forward_pre_hook(lambda _, given: sizes.add(len(given[0])))
+            module.register_forward_pre_hook(lambda _, args: sizes.add(len(args[0])))
     for step in range(4):
-        learner.accumulate(own[step])
+        learner.accumulate(batches[step])
     assert {rounding(size) for size in sizes} == {0}
 
 
 def losses(steps, device, **hardware):
-    own = steps({f"hardware.{k}": x for k, x in {"device": device.type, **hardware}.items()})
-    learner = learner_of(own.recipe)
-    return [learner.update(own[step], 0.1).values[:-2].sum().item() for step in range(4)]
+    batches = steps({f"hardware.{k}": x for k, x in {"device": device.type, **hardware}.items()})
+    learner = learner_of(batches.recipe)
+    return [learner.update(batches[step], 0.1).values[:-2].sum().item() for step in range(4)]
 
 
 def test_recomputing_changes_nothing(steps, device):
@@ -136,16 +146,16 @@ def test_half_precision_follows_the_cpu_in_fp32(recipe, steps, device, precision
 @pytest.mark.full
 def test_compiled_equals_eager_and_soon_stops_compiling(steps, device):
     torch.compiler.reset()
-    own = steps({"hardware.device": device.type, "hardware.precision": "fp32"})
-    eager = learner_of(own.recipe)
-    expected = [eager.update(own[step], 0.01).values[:-2].sum().item() for step in range(10)]
-    own.recipe.config = override(own.recipe.config, {"hardware.compile": True})
-    learner = learner_of(own.recipe)
+    batches = steps({"hardware.device": device.type, "hardware.precision": "fp32"})
+    eager = learner_of(batches.recipe)
+    expected = [eager.update(batches[step], 0.01).values[:-2].sum().item() for step in range(10)]
+    batches.recipe.config = override(batches.recipe.config, {"hardware.compile": True})
+    learner = learner_of(batches.recipe)
     for step, loss in enumerate(expected):
         with torch.compiler.set_stance("default" if step < 6 else "fail_on_recompile"):
-            found = learner.update(own[step], 0.01).values[:-2].sum().item()
-        assert found == pytest.approx(loss, rel=1e-2)
-    batch = learner.hardware.move(own[0].micro_batches[0].batch)
+            actual = learner.update(batches[step], 0.01).values[:-2].sum().item()
+        assert actual == pytest.approx(loss, rel=1e-2)
+    batch = learner.hardware.move(batches[0].micro_batches[0].batch)
     with torch.compiler.set_stance("fail_on_recompile"), learner.evaluating(), torch.no_grad():
         learner.objective(batch)
 

@@ -13,6 +13,7 @@ import soundfile
 
 from benchmarks.common import serving
 from tests.support import make, make_corpus, tones, train
+from tests.tone_recogniser import ALL_BUT_THE_HEAD
 from trainloom.cli.parser import parse
 from trainloom.recipes import registry
 from trainloom.recipes.registry import BUILT_IN
@@ -20,7 +21,9 @@ from trainloom.recipes.registry import BUILT_IN
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a download or another toolkit's file, so their commands are only parsed.
-ELSEWHERE = re.compile(r"(google-bert|facebook|lerobot|openai)/|\.nemo|\.pth|published-|lerobot ")
+NEEDS_DOWNLOAD = re.compile(
+    r"(google-bert|facebook|lerobot|openai)/|\.nemo|\.pth|published-|lerobot "
+)
 
 
 def blocks(page, language):
@@ -29,8 +32,12 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    own = (line for line in lines if line.startswith("trainloom "))
-    return [shlex.split(x, comments=True)[1:] for x in own if not re.search("RECIPE|--help", x)]
+    trainloom_lines = (line for line in lines if line.startswith("trainloom "))
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in trainloom_lines
+        if not re.search("RECIPE|--help", line)
+    ]
 
 
 def test_every_command_parses(monkeypatch):
@@ -53,41 +60,41 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_settings_reference_is_current():
-    made = runpy.run_path(str(ROOT / "docs" / "settings.py"))["page"]()
-    assert made == (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), "run `make docs`"
+    generated = runpy.run_path(str(ROOT / "docs" / "settings.py"))["page"]()
+    assert generated == (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), (
+        "run `make docs`"
+    )
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory, corpus, voices, prose, episodes, trained):
-    """What the docs take a reader to have."""
-    desk = tmp_path_factory.mktemp("desk")
-    owned = {
+def workspace(tmp_path_factory, corpus, voices, prose, episodes, trained):
+    """A folder with the data and the runs that the docs assume."""
+    workspace = tmp_path_factory.mktemp("workspace")
+    copies = {
         corpus: "my-corpus my-test-corpus my-data kazakh common-voice/mn untranscribed",
-        make_corpus(desk / ".other", 20, seed=1): "mbspeech",
+        make_corpus(workspace / ".other", 20, seed=1): "mbspeech",
         voices: "many-speakers",
         prose: "my-texts",
         episodes: "my-episodes my-test-episodes",
         ROOT / "examples": "examples",
-        trained: "runs/base runs/tuned",
+        trained: "runs/base runs/tuned runs/mine",
     }
-    for source, names in owned.items():
+    for source, names in copies.items():
         for name in names.split():
-            shutil.copytree(source, desk / name)
+            shutil.copytree(source, workspace / name)
     for name in ("interview.mp3", "chapter.mp3", "someone.wav"):
-        soundfile.write(desk / name, tones("ab c cab"), 16000)
+        soundfile.write(workspace / name, tones("ab c cab"), 16000)
     rows = "text\tlabel\n" + "".join(f"text {n}\t{n % 2}\n" for n in range(40))
-    make(desk, dict.fromkeys(("words.txt", "chapter.txt", "wikipedia.txt"), "ab c cab"))
-    make(desk, {"train.tsv": rows, "test.tsv": rows})
-    keep = "--checkpoint.keep", 5, "--checkpoint.every-steps", 50
-    train("asr", corpus, desk / "runs/mine", 250, *keep)
-    train("asr", corpus, desk / "runs/mongolian", 1, "--model.depth", 4)
+    make(workspace, dict.fromkeys(("words.txt", "chapter.txt", "wikipedia.txt"), "ab c cab"))
+    make(workspace, {"train.tsv": rows, "test.tsv": rows})
+    train("asr", corpus, workspace / "runs/mongolian", 1, "--model.depth", 4)
     for recipe, data, name in [
         ("flow-tts", corpus, "voice"),
         ("bert", prose, "encoder"),
         ("pi0", episodes, "arm"),
     ]:
-        train(recipe, data, desk / "runs" / name, 2)
-    return desk
+        train(recipe, data, workspace / "runs" / name, 2)
+    return workspace
 
 
 def shortened(words):
@@ -95,22 +102,25 @@ def shortened(words):
     line = re.sub(r" --budget \S+| --log.wandb-project \S+", "", shlex.join(words))
     words = shlex.split(re.sub(r"--episodes \d+", "", line))
     if words[0] == "train":
-        tiny = words[1] in BUILT_IN and "--init" not in words
-        return [*words, "--steps", 2, *["--preset", "tiny"] * tiny]
+        if words[1] in BUILT_IN and "--init" not in words:
+            words += ["--preset", "tiny"]
+        return [*words, "--steps", 2]
     if words[0] == "speak":
         words[2] = "ab c"
-    return words + ["--episodes", 4] * (words[0] in ("record", "rollout"))
+    if words[0] in ("record", "rollout"):
+        words += ["--episodes", 4]
+    return words
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
-def test_the_commands_run(page, desk, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+def test_the_commands_run(page, workspace, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "workspace"))
     monkeypatch.setattr(registry, "USER_RECIPES", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.delitem(sys.modules, "topics", raising=False)
     for words in commands(page):
-        if ELSEWHERE.search(shlex.join(words)):
+        if NEEDS_DOWNLOAD.search(shlex.join(words)):
             continue
         if words[0] == "serve":
             with serving(*words[1:]) as server:
@@ -123,7 +133,8 @@ def test_the_commands_run(page, desk, cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.full
-def test_the_python_example_runs(desk, tmp_path):
+def test_the_python_example_runs(workspace, tmp_path):
     code = blocks(ROOT / "docs" / "python.md", "python")[0].replace("runs/mine", str(tmp_path))
-    code = code.replace('budget="10m"', 'preset="tiny", steps=250')
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=desk) == b"ab c cab\n"
+    fine_tuning = f'init="runs/base", freeze="{ALL_BUT_THE_HEAD}", steps=2'
+    code = code.replace('budget="10m"', fine_tuning)
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=workspace) == b"ab c cab\n"

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from tests.support import listing
+from tests.tone_recogniser import ALL_BUT_THE_HEAD
 from trainloom.recipes.registry import BUILT_IN
 
 ROOT = Path(__file__).parent.parent
@@ -23,17 +24,17 @@ def run(tmp_path):
 
     def run(program, *words, status=0):
         command = [tmp_path / "env" / "bin" / program, *map(str, words)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=alone)
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=clean_env)
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 
-    alone = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    clean_env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     return run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_trains_transcribes_and_names_what_it_lacks(run, source, corpus, tmp_path):
+def test_it_trains_transcribes_and_names_what_it_lacks(run, source, corpus, trained, tmp_path):
     install = "pip", "install", "--constraint", ROOT / "constraints.txt"
     if source == "wheel":
         run("pip", "wheel", "--no-deps", ROOT)
@@ -42,7 +43,8 @@ def test_it_trains_transcribes_and_names_what_it_lacks(run, source, corpus, tmp_
         url = f"git+file://localhost{ROOT}"  # older pips want a host beside an extra
     run(*install, url)
     assert run("trainloom", "--version").startswith("trainloom 0.")
-    run("trainloom", "train", "asr", corpus, "--out", "run", "--preset", "tiny", "--steps", 250)
+    flags = "--init", trained, "--freeze", ALL_BUT_THE_HEAD, "--steps", 2
+    run("trainloom", "train", "asr", corpus, "--out", "run", *flags)
     path, text = next(iter(listing(corpus).items()))
     assert run("trainloom", "transcribe", "run", path) == text + "\n"
     assert (tmp_path / "run" / "report.html").exists()
@@ -53,10 +55,10 @@ def test_it_trains_transcribes_and_names_what_it_lacks(run, source, corpus, tmp_
 
 
 def oldest():
-    """The first series that we allow of each dependency, but for PyTorch."""
+    """The oldest allowed release series of each dependency except PyTorch."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    wanted = project["dependencies"] + project["optional-dependencies"]["robot"]
-    floors = dict(re.match(r"(.+)>=([\d.]+)", one).groups() for one in wanted)
+    requirements = project["dependencies"] + project["optional-dependencies"]["robot"]
+    floors = dict(re.match(r"(.+)>=([\d.]+)", requirement).groups() for requirement in requirements)
     del floors["torch"]
     return [f"{name}=={x if '.' in x else x + '.0'}.*" for name, x in floors.items()]
 

@@ -10,37 +10,40 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import Listener, add_rows, listing, make_corpus, metrics, tones
+from tests.support import Listener, add_rows, converge, listing, make_corpus, metrics, tones, train
 from trainloom.engine.runs.saved_model import open_model
 
 TINY = ("--preset", "tiny")
 
 
-def test_a_trained_model_transcribes_clips_it_has_not_heard(cli, trained, tmp_path):
+@pytest.mark.learns
+def test_a_trained_model_transcribes_unseen_clips(cli, corpus, tmp_path, check_score):
+    run = converge("asr", corpus, tmp_path / "run", 160, "--optim.ema-decay", 0.9)
     clips = listing(make_corpus(tmp_path / "new", 30, seed=1))
-    lines = cli("transcribe", trained, *clips)[0].splitlines()
-    scores = json.loads(cli("eval", trained, tmp_path / "new", "--json")[0])
+    lines = cli("transcribe", run, *clips)[0].splitlines()
+    scores = json.loads(cli("eval", run, tmp_path / "new", "--json")[0])
     assert scores["count"] == len(lines) == 30
-    assert scores["cer"] == jiwer.cer(list(clips.values()), lines) < 0.1
+    assert scores["cer"] == jiwer.cer(list(clips.values()), lines)
     assert scores["wer"] == jiwer.wer(list(clips.values()), lines)
+    check_score("cer", scores["cer"], below=0.1)
 
 
-def test_run_model_folder_and_last_checkpoint_are_one_model(cli, trained, corpus, tmp_path):
-    alone = shutil.copytree(trained / "model", tmp_path / "alone")
-    last = trained / "checkpoints" / "step-00000250"
-    assert len({cli("eval", model, corpus, "--json")[0] for model in (trained, alone, last)}) == 1
+def test_run_model_folder_and_last_checkpoint_are_one_model(cli, corpus, tmp_path):
+    run = train("asr", corpus, tmp_path / "run", 8, "--optim.ema-decay", 0.9)
+    copy = shutil.copytree(run / "model", tmp_path / "copy")
+    last = run / "checkpoints" / "step-00000008"
+    assert len({cli("eval", model, corpus, "--json")[0] for model in (run, copy, last)}) == 1
 
 
 def test_references_are_normalised_and_outliers_count(cli, trained, tmp_path):
     for name in ("1", "2", "3"):
         soundfile.write(tmp_path / f"{name}.wav", tones("ab"), 16000)
-    heard = cli("transcribe", trained, tmp_path / "1.wav")[0].strip()
     add_rows(
         tmp_path, "file_name,text", '1.wav,"AB!"', "2.wav,abz", f"3.wav,{'ab' * 40}", "4.wav,a"
     )
     scores = json.loads(cli("eval", trained, tmp_path, "--json")[0])
     assert (scores["count"], len(scores["skipped"]), len(scores["outliers"])) == (3, 1, 2)
-    assert scores["cer"] == jiwer.cer(["ab", "abz", "ab" * 40], [heard] * 3)
+    assert scores["cer"] == jiwer.cer(["ab", "abz", "ab" * 40], ["ab"] * 3)
     assert scores["loss"] > 0
 
 
@@ -56,10 +59,10 @@ def test_bad_rows_are_named_and_skipped_before_training(cli, tmp_path):
     (data / "junk.wav").write_bytes(b"junk")
     soundfile.write(data / "long.wav", np.zeros(31 * 8000), 8000)
     add_rows(data, "junk.wav,a", "\x1b[2J[red].wav,a", "0.wav,?", f"1.wav,{'a' * 99}", "long.wav,a")
-    found = json.loads(cli("prepare", "asr", data, "--json")[0])
-    assert found["usable"] == 4
+    report = json.loads(cli("prepare", "asr", data, "--json")[0])
+    assert report["usable"] == 4
     causes = ["not readable", "no such", "no words", "cannot be said", "--corpus.max-seconds"]
-    for line, (cause, skipped) in enumerate(zip(causes, found["skipped"], strict=True), 6):
+    for line, (cause, skipped) in enumerate(zip(causes, report["skipped"], strict=True), 6):
         assert f"metadata.csv:{line} " in skipped["where"]
         assert cause in skipped["why"]
 
@@ -138,5 +141,5 @@ def test_demo(cli, tmp_path, monkeypatch):
     assert "synthetic" in err
     assert "trainloom train asr YOUR_FOLDER" in err
     assert "wer" in out
-    train, test = (set(listing(tmp_path / split).values()) for split in ("train", "test"))
-    assert (len(train), len(test), train & test) == (30, 40, set())
+    seen, unseen = (set(listing(tmp_path / split).values()) for split in ("train", "test"))
+    assert (len(seen), len(unseen), seen & unseen) == (30, 40, set())

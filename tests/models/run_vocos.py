@@ -1,4 +1,4 @@
-"""Run in the vocos package's own environment: save a random model, and what it makes of a clip."""
+"""Run in the vocos package's own environment: save a random model, and its output for a clip."""
 
 import sys
 from pathlib import Path
@@ -21,7 +21,8 @@ parts = {
     "head": ("heads.ISTFTHead", {"dim": 512, **frames}),
 }
 config = {
-    key: {"class_path": f"vocos.{kind}", "init_args": own} for key, (kind, own) in parts.items()
+    key: {"class_path": f"vocos.{class_name}", "init_args": init_args}
+    for key, (class_name, init_args) in parts.items()
 }
 (folder / "config.yaml").write_text(yaml.dump(config), encoding="utf-8")
 torch.manual_seed(0)

@@ -16,7 +16,8 @@ from trainloom.models.codecs.pretrained import PretrainedCodec
 SOUND = np.float32(tones("abc", 24000))
 
 
-def test_a_fitted_codec_brings_back_what_it_has_heard():
+@pytest.mark.learns
+def test_a_fitted_codec_reconstructs_its_training_tones(check_score):
     clips = [Mel()(np.float32(tones(text))) for text in ("abc", "cöba", "aab")]
     fitted = FittedCodec.fit(clips, 64, 3)
     codec = FittedCodec.from_bytes(fitted.to_bytes())
@@ -24,7 +25,8 @@ def test_a_fitted_codec_brings_back_what_it_has_heard():
     for letter in "abcö":
         tokens = codec.tokens(mels := Mel()(np.float32(tones(letter))))
         assert len(tokens) == -(-len(mels) // 3)
-        assert pitch(codec.decode(tokens)) == pytest.approx(PITCHES[letter], 0.07)
+        error = abs(pitch(codec.decode(tokens)) / PITCHES[letter] - 1)
+        check_score("pitch error", error, below=0.07)
     assert len(codec.decode(tokens[:1])) == 3 * 256
 
 
@@ -43,7 +45,7 @@ def test_wavtokenizer_equals_transformers(tmp_path):
     assert len(codec.decode(codec.tokens(codec(SOUND[:9]))[:1])) == 600
 
 
-def test_xcodec2_goes_there_and_back(tmp_path):
+def test_xcodec2_encodes_and_decodes(tmp_path):
     import transformers
 
     small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
@@ -87,8 +89,10 @@ def test_focalcodec_is_given_its_weights_under_its_configs_name(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    ("kind", "cause"), [("mimi", "several codebooks"), ("bert", "not a codec")]
+    ("model_type", "cause"), [("mimi", "several codebooks"), ("bert", "not a codec")]
 )
-def test_other_models_are_refused(kind, cause, tmp_path):
+def test_other_models_are_refused(model_type, cause, tmp_path):
     with pytest.raises(TrainloomError, match=cause):
-        PretrainedCodec.open(str(make(tmp_path, {"config.json": json.dumps({"model_type": kind})})))
+        PretrainedCodec.open(
+            str(make(tmp_path, {"config.json": json.dumps({"model_type": model_type})}))
+        )

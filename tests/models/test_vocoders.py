@@ -47,8 +47,8 @@ def test_vocos_equals_its_package(tmp_path):
     np.save(tmp_path / "samples.npy", samples)
     subprocess.run([python, Path(__file__).with_name("run_vocos.py"), tmp_path], check=True)
     mels, sound = torch.load(tmp_path / "expected.pt")
-    ours = Vocos.open(str(tmp_path), mel := mel_for(str(tmp_path), {}))
-    assert sum(weight.numel() for weight in ours.parameters()) == 13_531_650
+    vocos = Vocos.open(str(tmp_path), mel := mel_for(str(tmp_path), {}))
+    assert sum(weight.numel() for weight in vocos.parameters()) == 13_531_650
     np.testing.assert_allclose(mel(samples), mels, atol=5e-3)
     assert sound.std() > 1e-3
-    torch.testing.assert_close(ours.sound(mels), sound, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(vocos.sound(mels), sound, atol=1e-5, rtol=1e-3)

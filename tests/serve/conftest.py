@@ -9,10 +9,10 @@ from tests.support import train
 
 @pytest.fixture(scope="session")
 def served(trained, voices, prose, tmp_path_factory):
-    """The folder of the runs `ears`, `mouth` and `mind`."""
+    """A folder with the runs `ears` (asr), `mouth` (flow-tts) and `mind` (bert)."""
     folder = tmp_path_factory.mktemp("served")
     shutil.copytree(trained, folder / "ears")
-    train("flow-tts", voices, folder / "mouth", 30)
+    train("flow-tts", voices, folder / "mouth", 2)
     train("bert", prose, folder / "mind", 2)
     return folder
 

@@ -82,7 +82,7 @@ def test_the_report_plays_and_shows_text_as_text(page, served, cli, tmp_path):
     from playwright.sync_api import expect
 
     run = shutil.copytree(served / "mouth", tmp_path / "mouth")
-    line = {"step": 30, "valid/samples": [{"reference": PERSIAN, "prediction": "سلام دنیا"}]}
+    line = {"step": 2, "valid/samples": [{"reference": PERSIAN, "prediction": "سلام دنیا"}]}
     (run / "metrics.jsonl").write_text(json.dumps(line) + "\n", encoding="utf-8")
     cli("report", run)
     page.goto((run / "report.html").as_uri())

@@ -17,7 +17,7 @@ from trainloom.serve import limits
 from trainloom.serve.errors import ApiError
 from trainloom.serve.guard import Guard
 
-SAID = wav_bytes(tones("ab c"), 16000)
+WAV = wav_bytes(tones("ab c"), 16000)
 
 
 def connect(site, key=KEY):
@@ -31,11 +31,11 @@ def client(site):
         yield client
 
 
-def hear(client, file=SAID, model="ears", **more):
+def transcribe(client, file=WAV, model="ears", **more):
     return client.audio.transcriptions.create(model=model, file=("../a.pcm", file), **more)
 
 
-def say(client, input="ab c. cab", model="mouth", voice="bo", **more):
+def synthesize(client, input="ab c. cab", model="mouth", voice="bo", **more):
     return client.audio.speech.create(model=model, input=input, voice=voice, **more)
 
 
@@ -43,8 +43,8 @@ def fill(client, **body):
     return client.post("/fill-mask", body=body, cast_to=object)
 
 
-def encoded(samples, rate, kind):
-    soundfile.write(file := io.BytesIO(), samples, rate, format=kind)
+def encoded(samples, rate, audio_format):
+    soundfile.write(file := io.BytesIO(), samples, rate, format=audio_format)
     return file.getvalue()
 
 
@@ -53,78 +53,80 @@ def test_models(client):
     assert client.models.retrieve("mouth").voices == ["ann", "bo"]
 
 
-def test_transcripts_equal_the_models_own(client, served, tmp_path):
-    (tmp_path / "a.wav").write_bytes(SAID)
+def test_transcripts_equal_the_python_api(client, served, tmp_path):
+    (tmp_path / "a.wav").write_bytes(WAV)
     text = trainloom.load(served / "ears").transcribe(tmp_path / "a.wav")
-    assert hear(client).text == hear(client, model="whisper-1").text == text != ""
+    assert transcribe(client).text == transcribe(client, model="whisper-1").text == text == "ab c"
     piped = bytearray(encoded(tones("ab c"), 16000, "FLAC"))
     piped[22:26] = bytes(4)  # its length is unknown
-    assert hear(client, bytes(piped)).text == text
-    assert hear(client, response_format="text") == text + "\n"
-    assert hear(client, response_format="srt").startswith("1\n00:00:00,")
-    assert hear(client, response_format="vtt").startswith("WEBVTT")
-    whole = hear(client, response_format="verbose_json", timestamp_granularities=["word"])
-    assert " ".join(one.word for one in whole.words) == whole.segments[0].text == text
-    assert whole.duration == pytest.approx(0.6)
+    assert transcribe(client, bytes(piped)).text == text
+    assert transcribe(client, response_format="text") == text + "\n"
+    assert transcribe(client, response_format="srt").startswith("1\n00:00:00,")
+    assert transcribe(client, response_format="vtt").startswith("WEBVTT")
+    verbose = transcribe(client, response_format="verbose_json", timestamp_granularities=["word"])
+    assert " ".join(word.word for word in verbose.words) == verbose.segments[0].text == text
+    assert verbose.duration == pytest.approx(0.6)
 
 
-def test_speech_equals_the_models_own(client, served):
+def test_speech_equals_the_python_api(client, served):
     samples, rate = trainloom.load(served / "mouth").speak("ab c. cab", speaker="bo")
-    heard = soundfile.read(io.BytesIO(say(client, response_format="wav").content))
-    assert heard == (pytest.approx(samples, abs=1e-4), rate)
+    decoded = soundfile.read(io.BytesIO(synthesize(client, response_format="wav").content))
+    assert decoded == (pytest.approx(samples, abs=1e-4), rate)
     seconds = pytest.approx(len(samples) / rate, abs=0.01)
-    assert len(say(client, response_format="pcm").content) / 2 / 24_000 == seconds
-    for kind in ("mp3", "opus", "flac"):
+    assert len(synthesize(client, response_format="pcm").content) / 2 / 24_000 == seconds
+    for audio_format in ("mp3", "opus", "flac"):
         assert (
-            soundfile.info(io.BytesIO(say(client, response_format=kind).content)).duration
+            soundfile.info(
+                io.BytesIO(synthesize(client, response_format=audio_format).content)
+            ).duration
             == seconds
         )
-    slow = say(client, response_format="wav", speed=0.5).content
+    slow = synthesize(client, response_format="wav", speed=0.5).content
     assert soundfile.info(io.BytesIO(slow)).duration > 1.3 * len(samples) / rate
-    (warning,) = json.loads(say(client, "ab ж").response.headers["X-Trainloom-Warnings"])
+    (warning,) = json.loads(synthesize(client, "ab ж").response.headers["X-Trainloom-Warnings"])
     assert "ж" in warning
 
 
-def test_masks_equal_the_models_own(client, served):
+def test_masks_equal_the_python_api(client, served):
     masks = trainloom.load(served / "mind").fill("Red [MASK] jump", top=2)
     assert fill(client, input="Red [MASK] jump", top=2) == {"masks": masks}
 
 
-FAULTS = [
-    (404, "Choose from: ears", lambda c: hear(c, model="mouth")),
-    (404, "There is no model", lambda c: say(c, model="../ears")),
+BAD_REQUESTS = [
+    (404, "Choose from: ears", lambda c: transcribe(c, model="mouth")),
+    (404, "There is no model", lambda c: synthesize(c, model="../ears")),
     (404, "There is no model", lambda c: c.models.retrieve("other")),
     (404, "Not Found", lambda c: c.embeddings.create(model="mind", input="a")),
-    (400, "not readable as audio", lambda c: hear(c, b"#EXTM3U\nother.wav\n")),
-    (400, "cut off", lambda c: hear(c, SAID[:5000])),
-    (400, "its rate", lambda c: hear(c, wav_bytes(tones("a"), 10**9))),
-    (400, "Choose from: json", lambda c: hear(c, response_format="diarized_json")),
-    (400, "stream", lambda c: hear(c, stream=True)),
+    (400, "not readable as audio", lambda c: transcribe(c, b"#EXTM3U\nother.wav\n")),
+    (400, "cut off", lambda c: transcribe(c, WAV[:5000])),
+    (400, "its rate", lambda c: transcribe(c, wav_bytes(tones("a"), 10**9))),
+    (400, "Choose from: json", lambda c: transcribe(c, response_format="diarized_json")),
+    (400, "stream", lambda c: transcribe(c, stream=True)),
     (400, "Upload", lambda c: c.post("/audio/transcriptions", body={"file": "a"}, cast_to=object)),
-    (413, "bytes", lambda c: hear(c, bytes(limits.UPLOAD_BYTES))),
-    (413, "over 600 s", lambda c: hear(c, encoded(np.zeros(601 * 8000), 8000, "FLAC"))),
-    (400, "4096", lambda c: say(c, "a" * 4097)),
-    (413, "bytes", lambda c: say(c, "a" * 70_000)),
-    (400, "no words", lambda c: say(c, " ")),
-    (400, "Nothing of the text", lambda c: say(c, "ж")),
-    (400, "Choose from: ann, bo", lambda c: say(c, voice="someone.wav")),
-    (400, "Choose from: mp3", lambda c: say(c, response_format="aac")),
-    (400, "speed", lambda c: say(c, speed=0)),
+    (413, "bytes", lambda c: transcribe(c, bytes(limits.UPLOAD_BYTES))),
+    (413, "over 600 s", lambda c: transcribe(c, encoded(np.zeros(601 * 8000), 8000, "FLAC"))),
+    (400, "4096", lambda c: synthesize(c, "a" * 4097)),
+    (413, "bytes", lambda c: synthesize(c, "a" * 70_000)),
+    (400, "no words", lambda c: synthesize(c, " ")),
+    (400, "Nothing of the text", lambda c: synthesize(c, "ж")),
+    (400, "Choose from: ann, bo", lambda c: synthesize(c, voice="someone.wav")),
+    (400, "Choose from: mp3", lambda c: synthesize(c, response_format="aac")),
+    (400, "speed", lambda c: synthesize(c, speed=0)),
     (400, "no [MASK]", lambda c: fill(c, input="Red")),
     (400, "input", lambda c: fill(c, text="[MASK]")),
     (400, "not JSON", lambda c: c.post("/fill-mask", content=b'{"input": "\xff', cast_to=object)),
 ]
 
 
-def test_faults_get_openais_errors(client, site):
-    for status, message, request in FAULTS:
+def test_bad_requests_get_openais_errors(client, site):
+    for status, message, request in BAD_REQUESTS:
         with pytest.raises(openai.APIStatusError) as caught:
             request(client)
         assert (caught.value.status_code, caught.value.type) == (status, "invalid_request_error")
         assert message in caught.value.body["message"]
     with pytest.raises(openai.AuthenticationError):
-        hear(connect(site, "guess"))
-    assert hear(client).text
+        transcribe(connect(site, "guess"))
+    assert transcribe(client).text
 
 
 @pytest.mark.parametrize(

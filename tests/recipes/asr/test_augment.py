@@ -16,11 +16,11 @@ from trainloom.recipes.asr.config import PRESETS, AugmentConfig
 from trainloom.recipes.asr.recipe import Asr
 
 NONE = AugmentConfig(stretch_probability=0, mask_probability=0)
-RNGS = range(400)
+SEEDS = range(400)
 
 
 def results(config, x, fits=lambda frames: True):
-    return [augment(x, config, np.random.default_rng(seed), fits)[0] for seed in RNGS]
+    return [augment(x, config, np.random.default_rng(seed), fits)[0] for seed in SEEDS]
 
 
 def test_stretch_is_linear_interpolation():
@@ -30,12 +30,12 @@ def test_stretch_is_linear_interpolation():
 
 
 def test_stretch_and_masks_keep_to_their_limits():
-    found = results(
+    augmented = results(
         AugmentConfig(stretch_probability=1.0), np.ones((100, 60), np.float32), lambda n: n >= 95
     )
-    assert {len(x) for x in found} == set(range(95, 111))
-    assert {int((x == 0).all(0).sum()) for x in found} == set(range(19))
-    assert 0.09 < max((x == 0).all(1).mean() for x in found) <= 0.1
+    assert {len(x) for x in augmented} == set(range(95, 111))
+    assert {int((x == 0).all(0).sum()) for x in augmented} == set(range(19))
+    assert 0.09 < max((x == 0).all(1).mean() for x in augmented) <= 0.1
 
 
 def test_cutout():
@@ -62,7 +62,7 @@ def test_noise_and_frequency_shift_act_on_magnitudes():
 
     def distorted(**changes):
         return [
-            distortion(replace(NONE, **changes), mel, np.random.default_rng(s))(line) for s in RNGS
+            distortion(replace(NONE, **changes), mel, np.random.default_rng(s))(line) for s in SEEDS
         ]
 
     assert {x[0].argmax() for x in distorted(frequency_shift_probability=1)} == set(range(75, 126))
@@ -93,7 +93,10 @@ def test_non_speech_joins_training_and_nothing_touches_validation(corpus, tmp_pa
     )
     preset = PRESETS["quartznet5x5"]
     heavy = replace(preset.augment, backgrounds=str(tmp_path), mix_probability=1.0)
-    configs = [replace(preset, train=(str(corpus),), augment=own) for own in (heavy, NONE)]
+    configs = [
+        replace(preset, train=(str(corpus),), augment=augment_config)
+        for augment_config in (heavy, NONE)
+    ]
     (data, plain) = (prepare(Asr, config, Listener()) for config in configs)
     extras = [data.train[i].text for i in range(len(plain.train), len(data.train))]
     assert extras == [" "] * 103

@@ -20,7 +20,9 @@ from trainloom.text.ngram import END, START, UNKNOWN, estimate
 
 ALPHABET = Alphabet.fit(["ab"])
 MODEL = estimate([["ab", "a"], ["b", "ab"], ["ab", "a", "bb"]], 2)
-GUIDE = make_scorer(MODEL, {word: at for at, word in enumerate(MODEL.words) if at > END}, ALPHABET)
+SCORER = make_scorer(
+    MODEL, {word: index for index, word in enumerate(MODEL.words) if index > END}, ALPHABET
+)
 
 
 def language_score(text):
@@ -28,23 +30,23 @@ def language_score(text):
     total, node = 0, 1 + START
     for word in text.split():
         letters, spelt = 1 + START, 0
-        for char in [*(GUIDE.characters[GUIDE.starts[ALPHABET.ids[c]], 0] for c in word), END]:
-            score, letters = beam.follow(GUIDE.spelling, letters, char)
+        for char in [*(SCORER.characters[SCORER.starts[ALPHABET.ids[c]], 0] for c in word), END]:
+            score, letters = beam.follow(SCORER.spelling, letters, char)
             spelt += score
-        score, after = beam.follow(GUIDE.words, node, UNKNOWN)
+        score, after = beam.follow(SCORER.words, node, UNKNOWN)
         score += spelt
         if word in MODEL.words:
-            own, after = beam.follow(GUIDE.words, node, MODEL.words.index(word))
-            score = np.logaddexp(score, own)
+            word_score, after = beam.follow(SCORER.words, node, MODEL.words.index(word))
+            score = np.logaddexp(score, word_score)
         total, node = total + score, after
-    return total + beam.follow(GUIDE.words, node, END)[0]
+    return total + beam.follow(SCORER.words, node, END)[0]
 
 
 def prior_score(text):
     total, node = 0, 0
     for char in "".join(word + " " for word in text.split()):
-        letter = GUIDE.characters[GUIDE.starts[ALPHABET.ids[char]], 1]
-        score, node = beam.follow(GUIDE.prior, node, letter)
+        letter = SCORER.characters[SCORER.starts[ALPHABET.ids[char]], 1]
+        score, node = beam.follow(SCORER.prior, node, letter)
         total += score
     return total
 
@@ -53,10 +55,10 @@ def prior_score(text):
     seed=st.integers(0, 999), weight=st.sampled_from([0.0, 0.7]), bonus=st.sampled_from([0.0, 1.5])
 )
 def test_a_wide_beam_finds_the_best_of_all_texts(seed, weight, bonus):
-    chances = np.random.default_rng(seed).dirichlet(np.ones(4), 5).astype(np.float32)
+    probabilities = np.random.default_rng(seed).dirichlet(np.ones(4), 5).astype(np.float32)
     sums = defaultdict(float)
     for path in itertools.product(range(4), repeat=5):
-        sums[ALPHABET.decode(key for key, _ in itertools.groupby(path))] += chances[
+        sums[ALPHABET.decode(key for key, _ in itertools.groupby(path))] += probabilities[
             range(5), path
         ].prod()
     weights = beam.Weights(weight, weight / 2, bonus)
@@ -65,17 +67,17 @@ def test_a_wide_beam_finds_the_best_of_all_texts(seed, weight, bonus):
         terms = language_score(text), -prior_score(text), len(text.split())
         return np.log(sums[text]) + np.dot(weights, terms)
 
-    found = beam.search(chances, GUIDE, weights, 1000, 4, 0.0, 1e-30)
-    assert ALPHABET.decode(found) == max(sums, key=score)
+    labels = beam.search(probabilities, SCORER, weights, 1000, 4, 0.0, 1e-30)
+    assert ALPHABET.decode(labels) == max(sums, key=score)
 
 
 @given(seed=st.integers(0, 999))
 def test_aligning_the_greedy_labels_gives_the_greedy_path(seed):
-    chances = np.random.default_rng(seed).dirichlet(np.ones(3), 12).astype(np.float32)
-    path, labels = np.zeros(12, int), greedy(chances)
-    for label, (first, end) in zip(labels, align(chances, labels), strict=True):
+    probabilities = np.random.default_rng(seed).dirichlet(np.ones(3), 12).astype(np.float32)
+    path, labels = np.zeros(12, int), greedy(probabilities)
+    for label, (first, end) in zip(labels, align(probabilities, labels), strict=True):
         path[first:end] = label
-    assert path.tolist() == chances.argmax(1).tolist()
+    assert path.tolist() == probabilities.argmax(1).tolist()
 
 
 def test_greedy_decoding():
@@ -83,18 +85,18 @@ def test_greedy_decoding():
 
 
 def decoder(path, alphabet=ALPHABET):
-    heard = Listener()
+    listener = Listener()
     return Decoder(
-        replace(AsrConfig(), decode=DecodeConfig(str(path))), alphabet, heard
-    ), heard.text
+        replace(AsrConfig(), decode=DecodeConfig(str(path))), alphabet, listener
+    ), listener.text
 
 
 def test_the_language_model_settles_a_close_call_with_pieces_too(tmp_path):
     (tmp_path / "text.txt").write_text("Abb, abb.\n" * 9, encoding="utf-8")
     pieces = Alphabet(["", " ", "a", "b", "ab"])
-    chances = np.float32([[0, 0, 0, 0, 1], [1, 0, 0, 0, 0], [0, 0, 0.6, 0.4, 0]])
-    assert pieces.decode(greedy(chances)) == "aba"
-    assert pieces.decode(decoder(tmp_path / "text.txt", pieces)[0](chances)) == "abb"
+    probabilities = np.float32([[0, 0, 0, 0, 1], [1, 0, 0, 0, 0], [0, 0, 0.6, 0.4, 0]])
+    assert pieces.decode(greedy(probabilities)) == "aba"
+    assert pieces.decode(decoder(tmp_path / "text.txt", pieces)[0](probabilities)) == "abb"
 
 
 @pytest.mark.parametrize(
@@ -103,9 +105,9 @@ def test_the_language_model_settles_a_close_call_with_pieces_too(tmp_path):
 )
 def test_words_that_do_not_fit_the_alphabet_are_named(tmp_path, words, warning):
     write_arpa(estimate([words.split()], 2), tmp_path / "lm.arpa")
-    decode, said = decoder(tmp_path / "lm.arpa")
-    assert warning in said
-    assert bool(said) == bool(warning)
+    decode, messages = decoder(tmp_path / "lm.arpa")
+    assert warning in messages
+    assert bool(messages) == bool(warning)
     assert ALPHABET.decode(decode(np.eye(4, dtype=np.float32)[[2, 3, 1, 3]])) == "ab b"
 
 
@@ -113,11 +115,11 @@ def test_a_built_file_decodes_like_the_corpus_it_came_from(cli, trained, corpus,
     arpa = tmp_path / "lm.arpa"
     assert len(json.loads(cli("lm", corpus, "--out", arpa, "--json")[0])["ngrams"]) == 3
     flags = ("--decode.lm-weight", 2, "--json")
-    one, other = (
+    from_arpa, from_corpus = (
         cli("eval", trained, corpus, "--decode.lm", lm, *flags)[0] for lm in (arpa, corpus)
     )
-    assert one == other
-    assert json.loads(one)["cer"] < 0.1
+    assert from_arpa == from_corpus
+    assert json.loads(from_arpa)["cer"] == 0
     assert "no ARPA" in cli("lm", corpus, "--out", corpus / "metadata.csv", status=2)[1]
 
 

@@ -33,7 +33,7 @@ def run(session, clips):
         [np.pad(clip, (0, lengths.max() - len(clip)), constant_values=9) for clip in clips]
     )
     log_probs, counts = session.run(None, {"audio": audio, "lengths": lengths})
-    return [own[:count] for own, count in zip(log_probs, counts, strict=True)]
+    return [clip_log_probs[:count] for clip_log_probs, count in zip(log_probs, counts, strict=True)]
 
 
 @pytest.mark.parametrize("preset", DESIGNS)
@@ -61,11 +61,14 @@ def test_onnx_equals_pytorch_at_any_length_and_batch(tmp_path, preset):
 def test_the_file_alone_gives_the_same_transcripts(cli, trained, corpus, tmp_path):
     cli("export", trained, "--format", "onnx", "--out", tmp_path / "a.onnx")
     session, paths = onnxruntime.InferenceSession(tmp_path / "a.onnx"), list(listing(corpus))
-    about = {
+    metadata = {
         key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
     }
-    outputs = run(session, [read_audio(path).at(about["sample_rate"]) for path in paths])
-    texts = [Alphabet(about["alphabet"]).decode(greedy(own)) for own in outputs]
+    outputs = run(session, [read_audio(path).at(metadata["sample_rate"]) for path in paths])
+    texts = [
+        Alphabet(metadata["alphabet"]).decode(greedy(clip_log_probs)) for clip_log_probs in outputs
+    ]
     assert texts == cli("transcribe", trained, *paths)[0].splitlines()
-    assert about["features"]["mels"] == 64
+    assert texts == list(listing(corpus).values())
+    assert metadata["features"]["mels"] == 64
     assert "onnx" in cli("export", trained, "--format", "onxx", "--out", tmp_path, status=2)[1]

@@ -11,7 +11,7 @@ import yaml
 from torch import nn
 
 from benchmarks.common import nemo_python
-from tests.support import Listener, listing, metrics
+from tests.support import CONVERGE, TRAIN_OVERRIDES, Listener, as_flags, listing, metrics
 from trainloom.audio.decode import read_audio
 from trainloom.audio.features import standardize
 from trainloom.engine.runs.saved_model import open_model
@@ -38,9 +38,9 @@ def test_an_archive_that_nemo_wrote(cli, corpus, tmp_path, repeats):
     command = [python, "-m", "tests.recipes.asr.write_nemo", tmp_path, str(repeats), *paths]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[3])
     expected, archive = torch.load(tmp_path / "expected.pt"), tmp_path / "model.nemo"
-    for got, theirs in zip(log_probs(archive, paths), expected["log_probs"], strict=True):
-        assert theirs.std(0).mean() > 0.2  # so the clip matters
-        torch.testing.assert_close(got, theirs[:, [5, 2, 0, 1, 3, 4]], atol=0.03, rtol=0)
+    for got, reference in zip(log_probs(archive, paths), expected["log_probs"], strict=True):
+        assert reference.std(0).mean() > 0.2  # so the clip matters
+        torch.testing.assert_close(got, reference[:, [5, 2, 0, 1, 3, 4]], atol=0.03, rtol=0)
     texts = [" ".join(text.split()) for text in expected["texts"]]
     assert cli("transcribe", archive, *paths)[0].splitlines() == texts
     flags = ("--init", archive, "--steps", 1, "--batch.size", 2)
@@ -53,16 +53,18 @@ def jasper_layout(model, conv="conv", inner=""):
 
     def put(prefix, *modules):
         for index, module in modules:
-            own = inner if isinstance(module, nn.Conv1d) else ""
-            state.update({f"{prefix}.{index}.{own}{k}": x for k, x in module.state_dict().items()})
+            infix = inner if isinstance(module, nn.Conv1d) else ""
+            state.update(
+                {f"{prefix}.{index}.{infix}{k}": x for k, x in module.state_dict().items()}
+            )
 
     def unit(depthwise, mix, first=0):
         return enumerate((depthwise, mix.conv, mix.norm), first)
 
     put(f"0.{conv}", *unit(*model.stem.values()))
     for number, block in enumerate(model.blocks, 1):
-        for at, pair in enumerate(zip(block.depthwise, block.mix, strict=True)):
-            put(f"{number}.{conv}", *unit(*pair, 5 * at))
+        for repeat, pair in enumerate(zip(block.depthwise, block.mix, strict=True)):
+            put(f"{number}.{conv}", *unit(*pair, 5 * repeat))
         put(f"{number}.res.0", (0, block.residual.conv), (1, block.residual.norm))
     put(f"{number + 1}.{conv}", *unit(*model.dilated.values()))
     put(f"{number + 2}.{conv}", (0, model.wide.conv), (1, model.wide.norm))
@@ -80,13 +82,16 @@ def test_an_old_gzipped_archive_and_one_of_another_design(quartznet, tmp_path, c
         return sizes | {"repeat": repeat, "residual": repeat > 1, "separable": kernel > 1}
 
     def write(**preprocessor):
-        blocks = [block(256, 33, stride=2), *(block(width, taps, 5) for taps, width in STAGES)]
+        blocks = [
+            block(256, 33, stride=2),
+            *(block(width, kernel_size, 5) for kernel_size, width in STAGES),
+        ]
         sections = {
             "preprocessor": {"stft_conv": True, **preprocessor},
             "encoder": {"jasper": [*blocks, block(512, 87, dilation=2), block(1024, 1)]},
             "decoder": {"vocabulary": ["B", " ", "A"]},
         }
-        config = {name: {"cls": "x", "params": own} for name, own in sections.items()}
+        config = {name: {"cls": "x", "params": params} for name, params in sections.items()}
         state = {
             f"encoder.encoder.{k}": x for k, x in jasper_layout(quartznet, "mconv", "conv.").items()
         }
@@ -127,17 +132,17 @@ def test_a_baseline_quartznet_needs_its_alphabet(cli, quartznet, corpus, tmp_pat
 
 
 def test_a_baseline_crnn(tmp_path):
-    ours = Crnn(PRESETS["crnn"], 4)
-    parts = {"rnn.0.rnn": ours.first.lstm, "rnn.0.embedding": ours.between}
-    parts |= {"rnn.1.rnn": ours.second.lstm, "rnn.1.embedding": ours.head}
-    for number, layer in enumerate(ours.blocks):
+    model = Crnn(PRESETS["crnn"], 4)
+    parts = {"rnn.0.rnn": model.first.lstm, "rnn.0.embedding": model.between}
+    parts |= {"rnn.1.rnn": model.second.lstm, "rnn.1.embedding": model.head}
+    for number, layer in enumerate(model.blocks):
         parts |= {
             f"cnn.conv{number}": layer.conv,
             f"cnn.batchnorm{number}": layer.norm or nn.ReLU(),
         }
     state = {f"{name}.{k}": x for name, part in parts.items() for k, x in part.state_dict().items()}
     torch.save({"state_dict": state}, tmp_path / "a.pth")
-    torch.testing.assert_close(pth.read(tmp_path / "a.pth", "ab").weights(), ours.state_dict())
+    torch.testing.assert_close(pth.read(tmp_path / "a.pth", "ab").weights(), model.state_dict())
 
 
 def test_a_pickle_is_never_run(cli, corpus, tmp_path):
@@ -155,12 +160,12 @@ SIZES |= {"intermediate_size": 24, "conv_dim": [8] * 7, "num_conv_pos_embeddings
 XLSR = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
 
 
-def save_random(kind, folder, head="ForCTC", **changes):
+def save_random(family, folder, head="ForCTC", **changes):
     import transformers
 
     torch.manual_seed(0)
-    model = getattr(transformers, kind + head)(
-        getattr(transformers, kind + "Config")(**SIZES, **changes)
+    model = getattr(transformers, family + head)(
+        getattr(transformers, family + "Config")(**SIZES, **changes)
     )
     for tensor in model.state_dict().values():
         tensor += 0.2 * torch.randn_like(tensor)
@@ -171,7 +176,7 @@ def save_random(kind, folder, head="ForCTC", **changes):
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes"),
+    ("family", "changes"),
     [
         ("Wav2Vec2", {}),
         ("Wav2Vec2", XLSR | {"adapter_attn_dim": 4}),
@@ -180,25 +185,28 @@ def save_random(kind, folder, head="ForCTC", **changes):
         ("UniSpeechSat", {}),
     ],
 )
-def test_wav2vec2_equals_transformers(corpus, tmp_path, kind, changes):
+def test_wav2vec2_equals_transformers(corpus, tmp_path, family, changes):
     from transformers import Wav2Vec2FeatureExtractor
 
-    theirs, paths = save_random(kind, tmp_path, **changes), list(listing(corpus))[:3]
+    reference, paths = save_random(family, tmp_path, **changes), list(listing(corpus))[:3]
     for path, got in zip(paths, log_probs(tmp_path, paths), strict=True):
         x = Wav2Vec2FeatureExtractor()(
             read_audio(path).samples, sampling_rate=16000, return_tensors="pt"
         )
-        expected = theirs(**x).logits[0, :, [0, 3, 2, 4, 5]].log_softmax(-1)
+        expected = reference(**x).logits[0, :, [0, 3, 2, 4, 5]].log_softmax(-1)
         torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_fine_tuning_a_bare_encoder(cli, corpus, tmp_path):
-    theirs, run = save_random("Wav2Vec2", tmp_path / "base", "ForPreTraining"), tmp_path / "run"
+@pytest.mark.learns
+def test_fine_tuning_a_bare_encoder(cli, corpus, tmp_path, check_score):
+    reference, run = save_random("Wav2Vec2", tmp_path / "base", "ForPreTraining"), tmp_path / "run"
     assert "--init" in cli("transcribe", tmp_path / "base", corpus / "0.wav", status=2)[1]
     flags = ("--init", tmp_path / "base", "--steps", 30, "--batch.size", 4, "--optim.lr", 3e-3)
-    cli("train", "asr", corpus, "--out", run, *flags)
-    assert metrics(run)[-1]["loss"] < metrics(run)[0]["loss"]
-    frozen = theirs.wav2vec2.feature_extractor.conv_layers[0].conv.weight
+    cli("train", "asr", corpus, "--out", run, *flags, *as_flags(CONVERGE | TRAIN_OVERRIDES))
+    check_score(
+        "last loss / first loss", metrics(run)[-1]["loss"] / metrics(run)[0]["loss"], below=1
+    )
+    frozen = reference.wav2vec2.feature_extractor.conv_layers[0].conv.weight
     assert torch.equal(open_model(run, Listener()).weights()["stem.0.conv.weight"], frozen)
     assert cli("transcribe", run / "model", corpus / "0.wav")[0].count("\n") == 1
 

@@ -78,14 +78,14 @@ def test_noise_reaches_only_what_follows_the_draft_and_only_its_own_clip():
 def test_quartznet_equals_plain_convolutions():
     from benchmarks.peers.plain_quartznet import PlainQuartzNet
 
-    ours, plain = build("quartznet5x5")[0].double(), PlainQuartzNet().double()
-    plain.copy_weights(ours)
+    model, plain = build("quartznet5x5")[0].double(), PlainQuartzNet().double()
+    plain.copy_weights(model)
     x = torch.randn(2, 41, 64).double()
-    got, expected = ours(x.flatten(0, 1), np.array([41, 41]))[0], plain(x.mT).mT.flatten(0, 1)
+    got, expected = model(x.flatten(0, 1), np.array([41, 41]))[0], plain(x.mT).mT.flatten(0, 1)
     torch.testing.assert_close(got, expected)
     got.square().sum().backward()
     expected.square().sum().backward()
-    torch.testing.assert_close(ours.stem["depthwise"].weight.grad, plain.stem[0].weight.grad)
+    torch.testing.assert_close(model.stem["depthwise"].weight.grad, plain.stem[0].weight.grad)
 
 
 def test_crnn_equals_the_batched_form_when_nothing_is_padded():

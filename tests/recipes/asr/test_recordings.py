@@ -4,7 +4,6 @@ import random
 import re
 import shutil
 
-import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -17,31 +16,31 @@ from trainloom.tasks.transcripts import as_srt, as_vtt
 RATE = 22050
 
 
-def record(path, said):
-    """With a pause after each. Returns when each starts and ends."""
-    parts = [np.append(tones(text, RATE), np.zeros(RATE // 2)) for text in said]
+def record(path, texts):
+    """Write the texts with a pause after each. Returns their (start, end) in seconds."""
+    parts = [np.append(tones(text, RATE), np.zeros(RATE // 2)) for text in texts]
     samples = np.concatenate(parts)
     soundfile.write(path, samples + np.random.default_rng(0).normal(0, 3e-3, len(samples)), RATE)
     ends = np.cumsum([len(part) / RATE for part in parts])
     return np.stack([np.append(0, ends[:-1]), ends - 0.5], 1)
 
 
-def made_up(count, seed=0):
+def random_texts(count, seed=0):
     rng = random.Random(seed)
     return [" ".join("".join(rng.sample("abcö", 3)) for _ in range(2)) for _ in range(count)]
 
 
 def test_a_long_recording_with_word_times(cli, trained, tmp_path):
-    said = made_up(140)
-    spans = record(tmp_path / "a.flac", said)
-    (found,) = json.loads(cli("transcribe", trained, tmp_path / "a.flac", "--json")[0])[
+    texts = random_texts(140)
+    spans = record(tmp_path / "a.flac", texts)
+    (transcript,) = json.loads(cli("transcribe", trained, tmp_path / "a.flac", "--json")[0])[
         "transcripts"
     ]
-    assert jiwer.cer(" ".join(said), found["text"]) < 0.1
-    times = np.array([(word["start"], word["end"]) for word in found["words"]])
-    own = spans[spans[:, 0].searchsorted(times.mean(1)) - 1]
+    assert transcript["text"] == " ".join(texts)
+    times = np.array([(word["start"], word["end"]) for word in transcript["words"]])
+    spoken_spans = spans[spans[:, 0].searchsorted(times.mean(1)) - 1]
     assert (np.diff(times.flatten()) >= 0).all()
-    assert ((times > own[:, :1] - 0.15) & (times < own[:, 1:] + 0.15)).all()
+    assert ((times > spoken_spans[:, :1] - 0.15) & (times < spoken_spans[:, 1:] + 0.15)).all()
     assert cli("transcribe", trained, tmp_path / "a.flac", "--format", "srt")[0].count("-->") > 30
 
 
@@ -71,7 +70,7 @@ def test_subtitles():
     )
     assert as_vtt(words).startswith("WEBVTT\n\n00:00:00.500 --> 00:00:01.900\na&lt;b c&amp;d\n\n")
     assert (as_srt([]), as_vtt([])) == ("", "WEBVTT\n\n")
-    steady = as_srt([Word("word", at / 3, at / 3 + 0.3, 1) for at in range(300)])
+    steady = as_srt([Word("word", index / 3, index / 3 + 0.3, 1) for index in range(300)])
     assert steady.count("word") == 300
     assert max(map(len, steady.splitlines())) <= 42
 
@@ -80,29 +79,32 @@ def test_subtitles():
 def test_sentences_are_found_despite_errors_and_gaps_on_both_sides(seed):
     rng, letters = random.Random(seed), "abcdefghijklmnopqrst"
     sentences = ["".join(rng.choices(letters, k=rng.randint(15, 80))) for _ in range(60)]
-    heard, truth = "", {}
+    transcript, truth = "", {}
     for index, sentence in enumerate(sentences):
-        heard += "".join(rng.choices(letters, k=300 * (rng.random() < 0.1)))
+        transcript += "".join(rng.choices(letters, k=300 * (rng.random() < 0.1)))
         if rng.random() < 0.8:
-            own = "".join(rng.choice([c] * 20 + ["", "z", c + "z"]) for c in sentence)
-            truth[index], heard = (len(heard), len(heard) + len(own)), heard + own
-    found = locate(sentences, heard)
-    assert list(found) == list(truth)
-    np.testing.assert_allclose(list(found.values()), list(truth.values()), atol=4)
+            garbled = "".join(rng.choice([c] * 20 + ["", "z", c + "z"]) for c in sentence)
+            truth[index], transcript = (
+                (len(transcript), len(transcript) + len(garbled)),
+                transcript + garbled,
+            )
+    located = locate(sentences, transcript)
+    assert list(located) == list(truth)
+    np.testing.assert_allclose(list(located.values()), list(truth.values()), atol=4)
 
 
 def test_segmenting_a_chapter(cli, trained, tmp_path):
-    said = made_up(24, seed=1)
-    spans = record(tmp_path / "a.wav", ["cccc aaaa"] * 2 + said)[2:]
-    written = [f"{', '.join(said[at : at + 3]).capitalize()}!" for at in range(0, 24, 3)]
+    texts = random_texts(24, seed=1)
+    spans = record(tmp_path / "a.wav", ["cccc aaaa"] * 2 + texts)[2:]
+    written = [f"{', '.join(texts[index : index + 3]).capitalize()}!" for index in range(0, 24, 3)]
     written[2] = "- " + written[2]
     lines = [*written[:4], "Xyz zyx yyy zzz xxyy.", *written[4:]]
     (tmp_path / "a.txt").write_text("\r\n".join(lines), encoding="utf-16")
     out = tmp_path / "out"
-    found = json.loads(
+    report = json.loads(
         cli("segment", trained, tmp_path / "a.wav", tmp_path / "a.txt", "--out", out, "--json")[0]
     )
-    assert [row["where"] for row in found["skipped"]] == [f"{tmp_path / 'a.txt'}:5"]
+    assert [row["where"] for row in report["skipped"]] == [f"{tmp_path / 'a.txt'}:5"]
     clips, _ = read_corpus(out)
     assert [clip.text for clip in clips] == written
     with (out / "metadata.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -110,9 +112,12 @@ def test_segmenting_a_chapter(cli, trained, tmp_path):
     assert not any(re.match(r"[-=+@]", row["text"]) for row in rows)
     times = [(float(row["source_start"]), float(row["source_end"])) for row in rows]
     np.testing.assert_allclose(times, spans.reshape(-1, 6)[:, [0, 5]], atol=0.2)
-    whole, (samples, rate) = soundfile.read(tmp_path / "a.wav")[0], soundfile.read(clips[-1].audio)
+    recording, (samples, rate) = (
+        soundfile.read(tmp_path / "a.wav")[0],
+        soundfile.read(clips[-1].audio),
+    )
     assert rate == RATE
-    assert np.array_equal(samples, whole[round(times[-1][0] * RATE) :][: len(samples)])
+    assert np.array_equal(samples, recording[round(times[-1][0] * RATE) :][: len(samples)])
     assert (
         "exists already" in cli("segment", trained, tmp_path / "a.wav", "--out", out, status=2)[1]
     )
@@ -125,9 +130,9 @@ def test_segmenting_a_chapter(cli, trained, tmp_path):
 
 
 def test_segmenting_without_text_drafts_it(cli, trained, tmp_path):
-    record(tmp_path / "a.wav", said := made_up(12))
+    record(tmp_path / "a.wav", texts := random_texts(12))
     cli("segment", trained, tmp_path / "a.wav", "--out", tmp_path / "out")
     drafts = [clip.text for clip in read_corpus(tmp_path / "out")[0]]
-    assert jiwer.cer(said, drafts) < 0.1
+    assert drafts == texts
     flags = ("--out", tmp_path / "sure", "--min-score", 1)
     assert "--min-score" in cli("segment", trained, tmp_path / "a.wav", *flags, status=2)[1]

@@ -12,7 +12,7 @@ from trainloom.recipes.asr.scoring import Record, explain, interval
 from trainloom.text.character_checks import count_characters, look_alikes
 
 
-def test_check_names_every_planted_fault_and_no_other(cli, tmp_path):
+def test_check_names_every_planted_problem_and_no_other(cli, tmp_path):
     train, test = make_corpus(tmp_path / "train", 60), make_corpus(tmp_path / "test", 2, seed=1)
     sounds = {
         "zero": np.zeros(8000),
@@ -31,22 +31,25 @@ def test_check_names_every_planted_fault_and_no_other(cli, tmp_path):
     add_rows(test, "leak.wav,ab")
     shutil.copy(train / "1.wav", test / "forgotten.wav")
 
-    found = json.loads(cli("check", "asr", tmp_path, "--json")[0])
+    report = json.loads(cli("check", "asr", tmp_path, "--json")[0])
 
     def named(key):
-        return [row["where"].split("(")[-1][:-1] for row in found[key]]
+        return [row["where"].split("(")[-1][:-1] for row in report[key]]
 
-    assert (found["usable"], found["sample_rates"]) == (70, {"16000": 69, "44100": 1})
-    assert {name: own["clips"] for name, own in found["splits"].items()} == {"train": 67, "test": 3}
+    assert (report["usable"], report["sample_rates"]) == (70, {"16000": 69, "44100": 1})
+    assert {name: split["clips"] for name, split in report["splits"].items()} == {
+        "train": 67,
+        "test": 3,
+    }
     assert named("skipped") == ["long.wav", "gone.wav"]
-    assert "trainloom segment" in found["skipped"][0]["why"]
-    assert found["unused"] == [{"where": str(test), "count": 1}]
+    assert "trainloom segment" in report["skipped"][0]["why"]
+    assert report["unused"] == [{"where": str(test), "count": 1}]
     expected = {"silent": "zero.wav", "clipped": "loud.wav", "speaking_rate": "slow.wav"}
     expected |= {"look_alikes": "latin.wav", "digits": "digit.wav", "duplicates": "copy.flac"}
     assert {key: named(key) for key in expected} == {key: [name] for key, name in expected.items()}
-    assert {row["character"] for row in found["rare"]} == {"с", "2"}
-    assert (named("leaks")[0], found["leaks"][0]["shared"]) == ("leak.wav", "audio")
-    assert json.loads(cli("check", "asr", train, test, "--json")[0])["leaks"] == found["leaks"]
+    assert {row["character"] for row in report["rare"]} == {"с", "2"}
+    assert (named("leaks")[0], report["leaks"][0]["shared"]) == ("leak.wav", "audio")
+    assert json.loads(cli("check", "asr", train, test, "--json")[0])["leaks"] == report["leaks"]
     assert "CYRILLIC SMALL LETTER ES" in cli("check", "asr", tmp_path)[0]
 
 
@@ -57,8 +60,8 @@ def test_the_letters_of_one_language_are_not_look_alikes():
 
 def test_check_ranks_swapped_transcripts_first(cli, trained, tmp_path):
     make_corpus(tmp_path, 30, seed=2)
-    for name, said, written in (("x", "abc", "öö a"), ("y", "öa", "bcb")):
-        soundfile.write(tmp_path / f"{name}.wav", tones(said), 16000)
+    for name, spoken, written in (("x", "abc", "öö a"), ("y", "öa", "bcb")):
+        soundfile.write(tmp_path / f"{name}.wav", tones(spoken), 16000)
         add_rows(tmp_path, f"{name}.wav,{written}")
     suspects = json.loads(cli("check", "asr", tmp_path, "--model", trained, "--json")[0])[
         "suspects"
@@ -85,7 +88,7 @@ def test_confusions_and_worst_clips():
         name = staticmethod(str)
 
     pairs = [("cat sat", "cot sot"), ("dog", "dog"), ("an", "n")]
-    found = explain([Record(*pair, 0, 1) for pair in pairs], Names).record
-    assert [tuple(row.values()) for row in found["confusions"]] == [("a", "o", 2), ("a", "", 1)]
-    assert found["word_confusions"][0] == {"reference": "cat", "prediction": "cot", "count": 1}
-    assert [(row["where"], row["cer"]) for row in found["worst"]] == [("2", 0.5), ("0", 2 / 7)]
+    report = explain([Record(*pair, 0, 1) for pair in pairs], Names).record
+    assert [tuple(row.values()) for row in report["confusions"]] == [("a", "o", 2), ("a", "", 1)]
+    assert report["word_confusions"][0] == {"reference": "cat", "prediction": "cot", "count": 1}
+    assert [(row["where"], row["cer"]) for row in report["worst"]] == [("2", 0.5), ("0", 2 / 7)]

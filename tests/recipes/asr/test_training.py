@@ -1,8 +1,9 @@
 import json
 
+import pytest
 import torch
 
-from tests.support import Listener, listing, make_corpus, unchanged
+from tests.support import Listener, converge, listing, make_corpus, unchanged
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.loading import load_model
 from trainloom.text.bpe import BpeAlphabet
@@ -42,12 +43,14 @@ def test_pieces_spell_any_text_and_never_span_a_space():
         assert pieces.decode(pieces.encode(text)) == text
 
 
-def test_a_model_of_pieces_learns(cli, corpus, tmp_path):
-    cli("train", "asr", corpus, "--out", tmp_path, *TINY, "--steps", 250, "--text.pieces", 9)
+@pytest.mark.learns
+def test_a_model_of_pieces_learns(cli, corpus, tmp_path, check_score):
+    converge("asr", corpus, tmp_path, 200, "--text.pieces", 9)
     assert len(weights(tmp_path)["head.bias"]) == 9
     clips = listing(corpus)
     lines = cli("transcribe", tmp_path / "model", *clips)[0].splitlines()
-    assert sum(map(str.__eq__, lines, clips.values())) > 0.7 * len(clips)
+    exact = sum(map(str.__eq__, lines, clips.values()))
+    check_score("exact transcripts", exact / len(clips), above=0.7)
     assert (
         "no room"
         in cli("train", "asr", corpus, "--out", tmp_path / "x", "--text.pieces", 5, status=2)[1]
@@ -55,19 +58,8 @@ def test_a_model_of_pieces_learns(cli, corpus, tmp_path):
 
 
 def test_freezing_the_first_blocks(cli, trained, corpus, tmp_path):
-    cli(
-        "train",
-        "asr",
-        corpus,
-        "--out",
-        tmp_path,
-        "--init",
-        trained,
-        "--freeze-blocks",
-        1,
-        "--steps",
-        2,
-    )
+    flags = "--init", trained, "--freeze-blocks", 1, "--steps", 2
+    cli("train", "asr", corpus, "--out", tmp_path, *flags)
     before, after = (
         {name.replace("blocks.", "block"): x for name, x in weights(run).items()}
         for run in (trained, tmp_path)
@@ -80,33 +72,14 @@ def test_averaging_takes_the_mean_and_estimates_batch_statistics(cli, tmp_path):
     from trainloom.audio.features import standardize
 
     data, run, out = make_corpus(tmp_path / "data", 6), tmp_path / "run", tmp_path / "mean"
-    flags = (
-        "--preset",
-        "crnn-single-speaker",
-        "--steps",
-        3,
-        "--batch.size",
-        2,
-        "--validation.share",
-        0,
-    )
-    cli(
-        "train",
-        "asr",
-        data,
-        "--out",
-        run,
-        *flags,
-        "--checkpoint.every-steps",
-        1,
-        "--schedule.warmup-steps",
-        1,
-    )
+    flags = "--preset", "crnn-single-speaker", "--steps", 3, "--batch.size", 2
+    flags += "--validation.share", 0, "--checkpoint.every-steps", 1, "--schedule.warmup-steps", 1
+    cli("train", "asr", data, "--out", run, *flags)
     cli("average", run, "--out", out)
-    one, other = (weights(run / "checkpoints" / f"step-0000000{step}") for step in (2, 3))
-    assert not torch.equal(one["head.weight"], other["head.weight"])
+    second, third = (weights(run / "checkpoints" / f"step-0000000{step}") for step in (2, 3))
+    assert not torch.equal(second["head.weight"], third["head.weight"])
     torch.testing.assert_close(
-        weights(out)["head.weight"], (one["head.weight"] + other["head.weight"]) / 2
+        weights(out)["head.weight"], (second["head.weight"] + third["head.weight"]) / 2
     )
 
     recipe, model, _ = load_model(str(out), {"hardware.device": "cpu"}, Listener())

@@ -1,4 +1,4 @@
-"""Run in NeMo's own environment: save a random QuartzNet, and what NeMo makes of some clips."""
+"""Run in NeMo's own environment: save a random QuartzNet, and its outputs for some clips."""
 
 import sys
 from pathlib import Path
@@ -25,6 +25,8 @@ with torch.no_grad():
     model.train()(**batch)
     log_probs, lengths, _ = model.eval()(**batch)
 model.save_to(str(folder / "model.nemo"))
-texts = [one.text for one in model.transcribe(clips)]
-outputs = [own[:length] for own, length in zip(log_probs, lengths, strict=True)]
+texts = [hypothesis.text for hypothesis in model.transcribe(clips)]
+outputs = [
+    clip_log_probs[:length] for clip_log_probs, length in zip(log_probs, lengths, strict=True)
+]
 torch.save({"log_probs": outputs, "texts": texts}, folder / "expected.pt")

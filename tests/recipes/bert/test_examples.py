@@ -17,24 +17,29 @@ from trainloom.text import store
 
 def encoded(path, **flags):
     flags = {"train": [str(path)], "preset": "tiny", **flags}
-    config, kind = (
+    config, recipe_class = (
         resolve("bert", get_spec("bert").loaded_presets(), flags),
         get_spec("bert").recipe_class(),
     )
-    read = prepare(kind, config, Reporter())
-    recipe = kind(config, kind.fit(config, read.train, Reporter()))
-    return recipe, read.encoded(kind, config, recipe.assets, Reporter())
+    read = prepare(recipe_class, config, Reporter())
+    recipe = recipe_class(config, recipe_class.fit(config, read.train, Reporter()))
+    return recipe, read.encoded(recipe_class, config, recipe.assets, Reporter())
 
 
 @pytest.fixture(scope="module")
 def numbered(tmp_path_factory):
-    """Each word is a token that gives its own place. Some sentences and documents are extreme."""
+    """Each word is a token that names its position. Some sentences and documents are extreme."""
     rng, words, lines = np.random.default_rng(0), [], []
     for document in range(60):
         sizes = rng.choice([2, 4, 7, 12, 25, 70], rng.integers(1, 8), p=[*[0.24] * 4, 0.02, 0.02])
-        own = [f"D{document}w{at}" for at in range(sum(sizes))]
-        lines.append(" ".join(" ".join(one) + "." for one in np.split(own, sizes.cumsum()[:-1])))
-        words += own
+        document_words = [f"D{document}w{position}" for position in range(sum(sizes))]
+        lines.append(
+            " ".join(
+                " ".join(sentence) + "."
+                for sentence in np.split(document_words, sizes.cumsum()[:-1])
+            )
+        )
+        words += document_words
     files = {
         "text/a.txt": "\n".join(lines),
         "vocab.txt": "\n".join(["[UNK]", ".", *map(str.lower, words)]),
@@ -43,7 +48,7 @@ def numbered(tmp_path_factory):
     return *encoded(folder / "text", **{"text.tokenizer": str(folder)}), words
 
 
-def places(subwords, tokens):
+def word_positions(subwords, tokens):
     names = [subwords.pieces[token] for token in tokens]
     return [tuple(map(int, name[1:].split("w"))) for name in names if name != "."]
 
@@ -52,15 +57,15 @@ def test_passages_hold_every_token_once_and_validation_takes_whole_documents(num
     recipe, data, words = numbered
     train, valid = (
         [
-            place
-            for at in range(len(split))
-            for place in places(
-                recipe.subwords, single_sequence(recipe.subwords, split[at]).tokens[1:-1]
+            word_position
+            for position in range(len(split))
+            for word_position in word_positions(
+                recipe.subwords, single_sequence(recipe.subwords, split[position]).tokens[1:-1]
             )
         ]
         for split in (data.train, data.valid)
     )
-    assert [f"D{document}w{at}" for document, at in sorted(train + valid)] == words
+    assert [f"D{document}w{position}" for document, position in sorted(train + valid)] == words
     assert valid
     assert not dict(train).keys() & dict(valid).keys()
     assert data.train.lengths.max() == 29
@@ -77,7 +82,7 @@ def test_pairs_are_real_balanced_and_alike_in_length(numbered):
         a, b = row.tokens[1 : row.second - 1], row.tokens[row.second : -1]
         assert len(a)
         assert bool(len(b)) == (row.label >= 0)
-        if (a := places(subwords, a)) and (b := places(subwords, b)):
+        if (a := word_positions(subwords, a)) and (b := word_positions(subwords, b)):
             assert b[0] == (a[-1][0], a[-1][1] + 1) if row.label == 0 else b[0][0] != a[0][0]
             assert len(dict(a)) == len(dict(b)) == 1
             sizes[row.label].append(len(b))
@@ -86,7 +91,7 @@ def test_pairs_are_real_balanced_and_alike_in_length(numbered):
 
 
 def test_masks_follow_the_settings_and_spare_special_tokens(numbered):
-    (recipe, data, _), rng, kinds = numbered, np.random.default_rng(0), Counter()
+    (recipe, data, _), rng, counts = numbered, np.random.default_rng(0), Counter()
     subwords, config = recipe.subwords, replace(recipe.config.objective, mask_rate=0.3)
     for index in list(range(len(data.train))) * 10:
         row = sentence_pair(subwords, data.train, index, 29, rng)
@@ -97,11 +102,11 @@ def test_masks_follow_the_settings_and_spare_special_tokens(numbered):
         assert (np.delete(new.tokens, new.places) == np.delete(row.tokens, new.places)).all()
         now = new.tokens[new.places]
         assert abs(len(now) - 0.3 * np.count_nonzero(~subwords.special[row.tokens])) <= 0.5
-        kinds["all"] += len(now)
-        kinds["hidden"] += np.count_nonzero(now == subwords.ids["mask"])
-        kinds["kept"] += np.count_nonzero(now == new.targets)
-        kinds["replaced"] += np.count_nonzero(~subwords.special[now] & (now != new.targets))
-    shares = [kinds[name] / kinds["all"] for name in ("hidden", "replaced", "kept")]
+        counts["all"] += len(now)
+        counts["hidden"] += np.count_nonzero(now == subwords.ids["mask"])
+        counts["kept"] += np.count_nonzero(now == new.targets)
+        counts["replaced"] += np.count_nonzero(~subwords.special[now] & (now != new.targets))
+    shares = [counts[name] / counts["all"] for name in ("hidden", "replaced", "kept")]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
 
 
@@ -111,9 +116,9 @@ def test_whole_words_are_masked_together(prose):
     for index in range(len(data.train)):
         row = single_sequence(subwords, data.train[index])
         chosen = set(mask_tokens(subwords, row, recipe.config.objective, rng).places)
-        for at in np.flatnonzero(~subwords.begins_word[row.tokens][2:]) + 2:
-            assert (at in chosen) == (at - 1 in chosen)
-            inner += at in chosen
+        for position in np.flatnonzero(~subwords.begins_word[row.tokens][2:]) + 2:
+            assert (position in chosen) == (position - 1 in chosen)
+            inner += position in chosen
     assert inner > 20
 
 
@@ -143,7 +148,7 @@ def test_a_corpus_without_pairs_says_so_and_trains_without(text, cause, cli, tmp
 def test_a_stopped_prepare_keeps_its_blocks_and_their_size_changes_nothing(
     prose, cli, tmp_path, monkeypatch
 ):
-    whole = result(train("bert", prose, tmp_path / "whole", 3))
+    unbroken = result(train("bert", prose, tmp_path / "whole", 3))
     monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(store, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(passages, "THREADS", 1)
@@ -160,7 +165,7 @@ def test_a_stopped_prepare_keeps_its_blocks_and_their_size_changes_nothing(
         cli("prepare", "bert", prose, "--preset", "tiny")
     cli("prepare", "bert", prose, "--preset", "tiny")
     count = len(made)
-    assert result(train("bert", prose, tmp_path / "parts", 3)) == whole
+    assert result(train("bert", prose, tmp_path / "parts", 3)) == unbroken
     assert len(made) == count == len(set(made)) + 1 > 4
 
 
@@ -172,15 +177,15 @@ def test_check_reports_a_corpus_with_its_own_splits(cli, tmp_path):
         "train/a.pdf": "%PDF",
         "README.md": "About it.",
     }
-    out, said = cli("check", "bert", make(tmp_path, files), "--json")
-    found = json.loads(out)
-    assert "the train split" in said
-    assert [found[key] for key in ("usable", "sentences", "duplicates")] == [6, 11, 1]
-    assert found["unknown_rate"] == 3 / found["tokens"]  # ж, and the two words kept for testing
-    assert list(found["scripts"]) == ["Latin", "Arabic", "Cyrillic"]
-    assert found["next_sentence"] == pytest.approx(
+    out, stderr = cli("check", "bert", make(tmp_path, files), "--json")
+    report = json.loads(out)
+    assert "the train split" in stderr
+    assert [report[key] for key in ("usable", "sentences", "duplicates")] == [6, 11, 1]
+    assert report["unknown_rate"] == 3 / report["tokens"]  # ж, and the two words kept for testing
+    assert list(report["scripts"]) == ["Latin", "Arabic", "Cyrillic"]
+    assert report["next_sentence"] == pytest.approx(
         {"true": 0.5, "false": 0.5, "unpaired": 0}, abs=0.04
     )
-    assert [one["where"] for one in found["skipped"]] == [str(tmp_path / "train/a.pdf")]
-    assert found["copies"][0]["where"].endswith("a.txt:3")
+    assert [row["where"] for row in report["skipped"]] == [str(tmp_path / "train/a.pdf")]
+    assert report["copies"][0]["where"].endswith("a.txt:3")
     assert "--text.fold yeh" in cli("check", "bert", tmp_path)[0]

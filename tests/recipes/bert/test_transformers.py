@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from tests.support import RHYMES, distance, make, train
+from tests.support import RHYMES, converge, distance, make, train
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.bert.model import Bert
@@ -17,7 +17,7 @@ QUESTION = "Red foxes [MASK] over fences. [SEP] Small birds."
 
 
 def logits(recipe, model, pairs):
-    """Of every token of the pairs, and of their [CLS], from one packed batch."""
+    """The logits of every token, and the hidden states of each [CLS], from one packed batch."""
     rows = [add_special_tokens(recipe.subwords, *recipe.subwords.encode(pair)) for pair in pairs]
     rows = [row._replace(places=np.arange(len(row.tokens)), targets=row.tokens) for row in rows]
     firsts, states = recipe.states(model, recipe.collate([rows]))
@@ -29,19 +29,19 @@ def test_an_export_equals_the_run_and_comes_back_whole(architecture, prose, cli,
     flags = "--model.architecture", architecture, "--text.fold", "yeh,case"
     run, out = train("bert", prose, tmp_path / "run", 15, *flags), tmp_path / "out"
     cli("export", run, "--format", "transformers", "--out", out)
-    theirs, loading = transformers.AutoModelForMaskedLM.from_pretrained(
+    reference, loading = transformers.AutoModelForMaskedLM.from_pretrained(
         out, output_loading_info=True
     )
     assert not loading["missing_keys"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
     pairs = [(RHYMES[0], RHYMES[1] + " مي‌روم آب"), ("RED\u200f", RHYMES[2])]
-    given = tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
+    inputs = tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
     recipe, model, _ = load_model(str(run), {}, Reporter())
-    ours, firsts = logits(recipe, model, pairs)
-    expected = theirs(**given).logits[given["attention_mask"].bool()]
-    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
+    actual, firsts = logits(recipe, model, pairs)
+    expected = reference(**inputs).logits[inputs["attention_mask"].bool()]
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
     if architecture == "classic":
-        both = transformers.BertForPreTraining.from_pretrained(out)(**given)
+        both = transformers.BertForPreTraining.from_pretrained(out)(**inputs)
         torch.testing.assert_close(model.pair_logits(firsts), both.seq_relationship_logits)
 
     best = transformers.pipeline("fill-mask", out, device="cpu")(QUESTION)[0]
@@ -74,16 +74,16 @@ def published(tmp_path):
 def test_init_continues_a_published_model_with_its_tokenizer_or_a_new_one(
     published, prose, cli, tmp_path
 ):
-    folder, theirs, pieces = published
+    folder, reference, pieces = published
     start = "train", "bert", prose, "--init", folder, "--steps", 1, "--optim.lr", 1e-9
     assert "warning" not in cli(*start, "--out", tmp_path / "same")[1]
     cli(*start, "--out", tmp_path / "new", "--text.tokenizer", "bpe")
-    embeddings = theirs.get_input_embeddings().weight
+    embeddings = reference.get_input_embeddings().weight
     for name in ("same", "new"):
         recipe, model, _ = load_model(str(tmp_path / name), {}, Reporter())
         assert (recipe.subwords.pieces == pieces) == (name == "same")
-        own = model.tokens.weight[recipe.subwords.pieces.index("foxes")]
-        torch.testing.assert_close(own, embeddings[pieces.index("foxes")])
+        embedding = model.tokens.weight[recipe.subwords.pieces.index("foxes")]
+        torch.testing.assert_close(embedding, embeddings[pieces.index("foxes")])
 
 
 @pytest.mark.parametrize(
@@ -116,12 +116,14 @@ def test_published_sizes(preset, millions):
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6) == millions
 
 
-def test_a_trained_model_fills_and_scores(bert, prose, cli):
+@pytest.mark.learns
+def test_a_trained_model_fills_and_scores(two_documents, cli, tmp_path, check_score):
+    bert = converge("bert", two_documents, tmp_path, 150)
     out = cli("fill", bert, "Red foxes [MASK] over [MASK].", "--top", 2)[0]
-    assert [own.split()[1] for own in out.split("\n\n")] == ["jump", "fences"]
-    found = json.loads(cli("eval", bert, prose, "--json")[0])
-    assert found["masked_accuracy"] > 0.9
-    assert found["next_sentence_accuracy"] > 0.7
+    assert [table.split()[1] for table in out.split("\n\n")] == ["jump", "fences"]
+    scores = json.loads(cli("eval", bert, two_documents, "--json")[0])
+    check_score("masked accuracy", scores["masked_accuracy"], above=0.9)
+    check_score("next-sentence accuracy", scores["next_sentence_accuracy"], above=0.7)
     assert "has no [MASK]" in cli("fill", bert, "Red [mask].", status=2)[1]
     assert "over the model's 512" in cli("fill", bert, "a " * 600 + "[MASK]", status=2)[1]
 
@@ -130,17 +132,17 @@ def test_a_trained_model_fills_and_scores(bert, prose, cli):
 @pytest.mark.parametrize("flags", [(), ("--hardware.shard",), ("--hardware.workers", 1)], ids=str)
 def test_two_processes_learn_like_one(flags, prose, tmp_path):
     sgd = "--optim.name", "sgd"
-    one = train("bert", prose, tmp_path / "one", 5, *sgd)
-    two = train("bert", prose, tmp_path / "two", 5, *sgd, "--processes", 2, *flags)
-    assert distance(one, two) < 1e-5
-    assert open_model(one, Reporter()).assets == open_model(two, Reporter()).assets
+    single = train("bert", prose, tmp_path / "one", 5, *sgd)
+    distributed = train("bert", prose, tmp_path / "two", 5, *sgd, "--processes", 2, *flags)
+    assert distance(single, distributed) < 1e-5
+    assert open_model(single, Reporter()).assets == open_model(distributed, Reporter()).assets
 
 
 @pytest.mark.full
 def test_multilingual_bert_equals_its_library():
     name, pair = "google-bert/bert-base-multilingual-cased", ("تهران پایتخت ایران است.", "Yes.")
-    given = transformers.AutoTokenizer.from_pretrained(name)(*pair, return_tensors="pt")
-    expected = transformers.AutoModelForMaskedLM.from_pretrained(name)(**given).logits[0]
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(*pair, return_tensors="pt")
+    expected = transformers.AutoModelForMaskedLM.from_pretrained(name)(**inputs).logits[0]
     recipe, model, _ = load_model(name, {"hardware.device": "cpu"}, Reporter())
     torch.testing.assert_close(logits(recipe, model, [pair])[0], expected, atol=1e-3, rtol=1e-3)
 

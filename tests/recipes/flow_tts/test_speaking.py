@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import SPEAKERS, pitch, train, write_vocos
+from tests.support import SPEAKERS, converge, pitch, train, write_vocos
 from trainloom.audio.mel import Mel
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.recipes.flow_tts.config import SamplingConfig
@@ -18,33 +18,42 @@ from trainloom.recipes.flow_tts.sampling import solve, times
 from trainloom.text.spoken import split_to_length
 
 
-def test_a_recogniser_understands_the_voice(cli, voice, voices, trained):
-    flags = ("--judge", trained, "--json")
-    found = json.loads(cli("eval", voice, voices / "ann", *flags)[0])
-    assert found["cer"] < found["recordings_cer"] + 0.25
-    assert found["speaker_similarity"] is None
+@pytest.mark.learns
+def test_a_recogniser_understands_the_voice(cli, fluent_voice, pangrams, trained, check_score):
+    flags = "--judge", trained, "--speakers", "ann", "--json"
+    scores = json.loads(cli("eval", fluent_voice, pangrams, *flags)[0])
+    assert (scores["recordings_cer"], scores["speaker_similarity"]) == (0, None)
+    check_score("cer", scores["cer"], below=0.25)
 
 
-def test_speakers_by_name(cli, speak, voice, tmp_path):
+@pytest.mark.learns
+def test_speakers_by_name(speak, fluent_voice, check_score):
     for name, factor in SPEAKERS.items():
-        assert pitch(speak(voice, "bb", "--speaker", name)[0]) == pytest.approx(700 * factor, 0.07)
+        samples = speak(fluent_voice, "bb", "--speaker", name)[0]
+        check_score("pitch error", abs(pitch(samples) / (700 * factor) - 1), below=0.07)
+
+
+def test_an_unknown_speaker_and_a_recording_without_an_encoder_are_refused(cli, voice, tmp_path):
     words = ("speak", voice, "b", "--out", tmp_path / "b.wav")
     assert "Did you mean ann" in cli(*words, "--speaker", "anne", status=2)[1]
     assert "--speaker-encoder" in cli(*words, "--voice", tmp_path / "a.wav", status=2)[1]
 
 
 @pytest.mark.full
+@pytest.mark.learns
 def test_speakers_by_a_recording_after_the_encoder_is_gone(
-    cli, speak, voices, encoder, trained, tmp_path
+    cli, speak, pangrams, encoder, trained, tmp_path, check_score
 ):
     (link := tmp_path / "encoder").symlink_to(encoder)
-    run = train("flow-tts", voices, tmp_path / "run", 300, "--speaker-encoder", link)
+    flags = "--speaker-encoder", link, "--optim.lr", 0.02
+    run = converge("flow-tts", pangrams, tmp_path / "run", 120, *flags)
     link.unlink()
     for name, factor in SPEAKERS.items():
-        for flags in (("--voice", voices / name / "1.wav"), ("--speaker", name)):
-            assert pitch(speak(run / "model", "bb", *flags)[0]) == pytest.approx(700 * factor, 0.07)
-    found = json.loads(cli("eval", run, voices / "bo", "--judge", trained, "--json")[0])
-    assert -1 < found["speaker_similarity"] <= 1
+        for flags in (("--voice", pangrams / name / "1.wav"), ("--speaker", name)):
+            samples = speak(run / "model", "bb", *flags)[0]
+            check_score("pitch error", abs(pitch(samples) / (700 * factor) - 1), below=0.07)
+    scores = json.loads(cli("eval", run, pangrams / "bo", "--judge", trained, "--json")[0])
+    assert -1 < scores["speaker_similarity"] <= 1
 
 
 def test_seed_and_rate(speak, voice):
@@ -56,10 +65,10 @@ def test_seed_and_rate(speak, voice):
 
 
 def test_text_that_cannot_be_said(cli, speak, voice, trained, tmp_path):
-    samples, said = speak(voice, "ab 4.2 baя")
+    samples, stderr = speak(voice, "ab 4.2 baя")
     assert np.array_equal(samples, speak(voice, "ab ba")[0])
-    assert "in words, or they are not said: 4.2\n" in said
-    assert "learnt я U+044F CYRILLIC SMALL LETTER YA. They are left out of: baя" in said
+    assert "in words, or they are not said: 4.2\n" in stderr
+    assert "learnt я U+044F CYRILLIC SMALL LETTER YA. They are left out of: baя" in stderr
     causes = {"": "no words", " ... ": "no words", "яя": "has not learnt", "12": "in words"}
     causes["a.txt"] = "does not exist"
     for text, cause in causes.items():
@@ -74,11 +83,11 @@ def test_a_long_file_is_spoken_piece_by_piece(speak, voice, tmp_path):
     assert 30 < ratio < 60
 
 
-@given(text=st.text("aя ,.3", max_size=80), most=st.integers(3, 30))
-def test_cutting_a_sentence_loses_nothing(text, most):
-    parts = list(split_to_length(text, most))
+@given(text=st.text("aя ,.3", max_size=80), max_length=st.integers(3, 30))
+def test_cutting_a_sentence_loses_nothing(text, max_length):
+    parts = list(split_to_length(text, max_length))
     assert "".join(parts).replace(" ", "") == text.replace(" ", "")
-    assert max(map(len, parts)) <= most
+    assert max(map(len, parts)) <= max_length
 
 
 def test_characters_keep_their_punctuation_and_phonemes_say_numbers():
@@ -107,9 +116,9 @@ def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_pat
         flags = "--vocoder", write_vocos(tmp_path / "vocos")
         voice = train("flow-tts", voices, tmp_path / "run", 5, *flags)
     cli("export", voice, "--format", "onnx", "--out", tmp_path / "onnx")
-    about = json.loads((tmp_path / "onnx/voice.json").read_bytes())
-    about["sampling"] |= sampling
-    (tmp_path / "onnx/voice.json").write_text(json.dumps(about), encoding="utf-8")
+    metadata = json.loads((tmp_path / "onnx/voice.json").read_bytes())
+    metadata["sampling"] |= sampling
+    (tmp_path / "onnx/voice.json").write_text(json.dumps(metadata), encoding="utf-8")
     flags = [f"--sampling.{key}={value}" for key, value in sampling.items()]
     path = Path(__file__).parents[3] / "examples" / "speak_onnx.py"
     spec = importlib.util.spec_from_file_location("example", path)
@@ -124,7 +133,10 @@ def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_pat
         if with_vocos:
             np.testing.assert_allclose(got, expected, atol=1e-3)
         else:  # Griffin-Lim starts from other phases
-            mels = [np.exp(Mel()(np.float32(one)), dtype=float).ravel() for one in (got, expected)]
+            mels = [
+                np.exp(Mel()(np.float32(samples)), dtype=float).ravel()
+                for samples in (got, expected)
+            ]
             assert np.corrcoef(mels)[0, 1] > 0.95
 
 

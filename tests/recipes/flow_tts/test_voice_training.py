@@ -17,34 +17,26 @@ def fitted(run):
     return json.loads(open_model(run, Listener()).assets["voice.json"])
 
 
-def test_each_validation_saves_sound_and_pictures(voice):
-    folders = sorted((voice / "samples").iterdir())
-    assert [folder.name for folder in folders] == [f"step-{at:08}" for at in range(50, 401, 50)]
-    assert soundfile.read(folders[-1] / "1.wav")[0].std() > 0.01
+@pytest.mark.learns
+def test_each_validation_saves_audio_and_images(fluent_voice, check_score):
+    folders = sorted((fluent_voice / "samples").iterdir())
+    assert [folder.name for folder in folders] == ["step-00000070", "step-00000140"]
+    check_score("amplitude", soundfile.read(folders[-1] / "1.wav")[0].std(), above=0.01)
     for name in ("1-mels.png", "1-alignment.png"):
-        with Image.open(folders[-1] / name) as picture:
-            assert np.asarray(picture).std() > 10
+        with Image.open(folders[-1] / name) as image:
+            assert np.asarray(image).std() > 10
 
 
 def test_fine_tuning_adds_symbols_and_speakers_after_the_old_ones(voice, corpus, tmp_path):
     shutil.copytree(corpus, data := tmp_path / "data")
     soundfile.write(data / "new.wav", tones("aba"), 16000)
     add_rows(data, "new.wav,a!")
-    flags = (
-        "--init",
-        voice,
-        "--freeze",
-        "symbols",
-        "--validation.share",
-        0,
-        "--model.text-depth",
-        2,
-    )
+    flags = "--init", voice, "--freeze", "symbols", "--validation.share", 0, "--model.text-depth", 2
     old, new = fitted(voice), fitted(run := train("flow-tts", data, tmp_path / "run", 1, *flags))
     assert new["symbols"] == [*old["symbols"], "!"]
     assert (list(new["speakers"]), new["mean"]) == (["ann", "bo", "corpus1"], old["mean"])
     before, after = (
-        open_model(one, Listener()).weights()["symbols.weight"] for one in (voice, run)
+        open_model(folder, Listener()).weights()["symbols.weight"] for folder in (voice, run)
     )
     assert torch.equal(after[:-1], before)
 
@@ -64,21 +56,21 @@ def test_another_encoder_keeps_nothing_of_the_old_speakers(cli, voices, encoder,
 @pytest.mark.parametrize("recipe", ["flow-tts", "rwkv-tts"])
 def test_two_processes_learn_and_speak_like_one(recipe, shard, voices, tmp_path):
     flags = "--optim.name", "sgd", "--hardware.precision", "fp32", "--hardware.shard", shard
-    one = train(recipe, voices, tmp_path / "one", 4, *flags)
+    single = train(recipe, voices, tmp_path / "one", 4, *flags)
     words = "train", recipe, voices, "--out", tmp_path / "two", "--preset", "tiny", "--steps", 4
     command = [sys.executable, "-m", "trainloom", *map(str, (*words, *flags)), "--processes", "2"]
     subprocess.run(command, check=True, timeout=300)
-    assert distance(one, tmp_path / "two") < 1e-5
+    assert distance(single, tmp_path / "two") < 1e-5
     assert soundfile.info(tmp_path / "two/samples/step-00000004/1.wav").frames > 0
 
 
 def test_unfit_clips_and_numbers_are_named(cli, tmp_path):
     make_corpus(tmp_path, 3)
     add_rows(tmp_path, "0.wav," + "ab" * 40, "1.wav,...", "2.wav,a 12")
-    out, said = cli("check", "flow-tts", tmp_path, "--json")
+    out, stderr = cli("check", "flow-tts", tmp_path, "--json")
     causes = [row["why"] for row in json.loads(out)["skipped"]]
     assert ["161 tokens do not fit" in causes[0], "no words" in causes[1]] == [True, True]
-    assert "metadata.csv:7 (2.wav). Write them in words" in said
+    assert "metadata.csv:7 (2.wav). Write them in words" in stderr
 
 
 def test_several_corpora_and_a_choice_of_speakers(cli, voices, corpus, tmp_path):

@@ -1,4 +1,4 @@
-"""Data and policies go to the real lerobot and come from it."""
+"""Round trips of data sets and policies through the real lerobot."""
 
 import json
 
@@ -30,15 +30,18 @@ def test_a_size_that_lerobot_cannot_build_is_refused(policy, tmp_path, cli):
 
 
 @pytest.mark.full
-def test_it_reads_ours_and_we_read_its_av1(episodes, tmp_path):
-    ours, theirs = read(episodes, vision__size=64), lerobot("read", episodes, 40)
-    assert (theirs["task"], theirs["action"]) == (ours.task(40), ours.vectors()[1][40].tolist())
-    (picture,) = ours.pictures(ours[40]).values()
-    assert theirs["colour"] == pytest.approx(picture.mean((0, 1)), abs=0.01)
+def test_lerobot_reads_our_episodes_and_we_read_its_av1(episodes, tmp_path):
+    dataset, reference = read(episodes, vision__size=64), lerobot("read", episodes, 40)
+    assert (reference["task"], reference["action"]) == (
+        dataset.task(40),
+        dataset.vectors()[1][40].tolist(),
+    )
+    (image,) = dataset.pictures(dataset[40]).values()
+    assert reference["colour"] == pytest.approx(image.mean((0, 1)), abs=0.01)
 
     assert lerobot("write", tmp_path / "set", 3, 12, 64, 64) == 36
-    for room in (0, 1):
-        frames = read(tmp_path / "set", dataset__cache_gb=room, dataset__episodes="1:3")
+    for cache_gb in (0, 1):
+        frames = read(tmp_path / "set", dataset__cache_gb=cache_gb, dataset__episodes="1:3")
         assert len(frames) == 24
         for row, (episode, _, shade) in enumerate(frames.vectors()[1]):
             assert frames.task(row) == f"task {episode % 2:.0f}"
@@ -54,13 +57,13 @@ def test_an_export_acts_alike_in_robot_units(arm, tmp_path, cli, monkeypatch, va
     run = train("pi0", arm, tmp_path / "run", 10, *flags.split())
     cli("export", run, "--format", "lerobot", "--out", tmp_path / "out")
     rng = np.random.default_rng(0)
-    pictures = {name: rng.integers(256, size=(16, 16, 3), dtype=np.uint8) for name in (TOP, WRIST)}
-    seen = Observation(pictures, np.float32([1, 9, 22, 30]), "در را ببند")
+    images = {name: rng.integers(256, size=(16, 16, 3), dtype=np.uint8) for name in (TOP, WRIST)}
+    observation = Observation(images, np.float32([1, 9, 22, 30]), "در را ببند")
     noise = rng.standard_normal((4, 32), np.float32)
-    given = seen._asdict() | {"noise": noise, "sizes": SIZES}
-    (file := tmp_path / "given.json").write_text(json.dumps(given, default=np.ndarray.tolist))
-    ours = load_model(str(run), {"hardware.device": "cpu"}, Reporter()).policy(Reporter())
-    theirs = np.array(lerobot("act", tmp_path / "out", file))
-    assert theirs == pytest.approx(ours.denoise(seen, noise[:, :4]), abs=2e-3)
+    inputs = observation._asdict() | {"noise": noise, "sizes": SIZES}
+    (file := tmp_path / "given.json").write_text(json.dumps(inputs, default=np.ndarray.tolist))
+    policy = load_model(str(run), {"hardware.device": "cpu"}, Reporter()).policy(Reporter())
+    expected = np.array(lerobot("act", tmp_path / "out", file))
+    assert expected == pytest.approx(policy.denoise(observation, noise[:, :4]), abs=2e-3)
     again = "--init", tmp_path / "out", "--preset", "tiny", "--steps", 1, *flags.split()
     cli("train", "pi0", arm, "--out", tmp_path / "again", *again)

@@ -27,13 +27,15 @@ IMAGE = 399
 VARIANTS = pytest.mark.parametrize("variant", ["pi0", "pi05"])
 
 
-def their_class(variant):
+def transformers_class(variant):
     return getattr(transformers, f"{variant.upper()}ForConditionalGeneration")
 
 
 def reference(config):
-    kind = their_class(config.model.variant)
-    return kind(kind.config_class.from_dict(transformers_config(config, IMAGE))).eval()
+    model_class = transformers_class(config.model.variant)
+    return model_class(
+        model_class.config_class.from_dict(transformers_config(config, IMAGE))
+    ).eval()
 
 
 def randomized(model):
@@ -47,42 +49,49 @@ def randomized(model):
 @torch.no_grad()
 def test_velocities_and_samples_equal_transformers(arm, variant, device):
     config = configure(arm, model__variant=variant, model__depth=3)
-    theirs, ours = randomized(reference(config)), Pi0(config)
-    ours.load_state_dict(names.rename_imported(theirs.state_dict()))
+    hf_model, model = randomized(reference(config)), Pi0(config)
+    model.load_state_dict(names.rename_imported(hf_model.state_dict()))
     present = torch.tensor([[1, 1], [0, 1], [1, 0]], dtype=torch.bool)
     rows = [[IMAGE] * 4 * n + [2, *range(9, 9 + m)] for n, m in ((2, 3), (1, 5), (1, 1))]
     ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
     pixels, state = torch.randn(3, 2, 3, 16, 16), torch.randn(3, 32)
     (actions, noise), time = torch.randn(2, 3, 2, 4, 32), torch.rand(3, 2)
-    given = {"input_ids": ids, "attention_mask": (ids > 0).long(), "pixel_values": pixels}
-    given |= {"pixel_attention_mask": present} | ({"state": state} if variant == "pi0" else {})
+    inputs = {"input_ids": ids, "attention_mask": (ids > 0).long(), "pixel_values": pixels}
+    inputs |= {"pixel_attention_mask": present} | ({"state": state} if variant == "pi0" else {})
     expected = [
-        theirs(**given, actions=actions[:, at], noise=noise[:, at], timestep=time[:, at]).logits
-        for at in range(2)
+        hf_model(
+            **inputs, actions=actions[:, draw], noise=noise[:, draw], timestep=time[:, draw]
+        ).logits
+        for draw in range(2)
     ]
-    sampled = theirs.sample_actions(**given, noise=noise[:, 0].clone(), num_steps=10)
+    sampled = hf_model.sample_actions(**inputs, noise=noise[:, 0].clone(), num_steps=10)
 
-    worded = (ids > 0) & (ids != IMAGE)
-    places = torch.cat([own.flatten().nonzero()[:, 0] for own in (ids == IMAGE, worded)])
-    own = pixels[present].permute(0, 2, 3, 1), ids[worded], places, ids > 0
-    prefix = ours.to(device).prefix(*(x.to(device) for x in own))
+    is_text = (ids > 0) & (ids != IMAGE)
+    positions = torch.cat(
+        [prefix_inputs.flatten().nonzero()[:, 0] for prefix_inputs in (ids == IMAGE, is_text)]
+    )
+    prefix_inputs = pixels[present].permute(0, 2, 3, 1), ids[is_text], positions, ids > 0
+    prefix = model.to(device).prefix(*(x.to(device) for x in prefix_inputs))
     noisy = actions.lerp(noise, time[..., None, None])
-    velocity = ours.velocity(prefix, *(x.to(device) for x in (state, noisy, time)))
+    velocity = model.velocity(prefix, *(x.to(device) for x in (state, noisy, time)))
     torch.testing.assert_close(velocity.cpu(), torch.stack(expected, 1), atol=3e-4, rtol=0)
-    found = ours.sample(
+    actual = model.sample(
         prefix, *(x.to(device) for x in (state, noise[:, 0], torch.ones(3, 32))), 10
     )
-    torch.testing.assert_close(found.cpu(), sampled, atol=3e-4, rtol=0)
+    torch.testing.assert_close(actual.cpu(), sampled, atol=3e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("variant", "count"), [("pi0", 3_238_048_528), ("pi05", 3_353_433_872)])
 def test_the_published_sizes_and_keys(variant, count):
     with torch.device("meta"):
-        own, theirs = Pi0(PRESETS[variant]).state_dict(), reference(PRESETS[variant]).state_dict()
-    assert sum(weight.numel() for weight in own.values()) == count
-    shapes = {names.transformers_name(name, variant): x.shape for name, x in own.items()}
-    assert shapes == {k: x.shape for k, x in theirs.items() if k != names.UNUSED_EMBEDDING}
-    assert variant == "pi05" or len(own) + 1 == 777  # with the expert's unused head
+        weights, expected = (
+            Pi0(PRESETS[variant]).state_dict(),
+            reference(PRESETS[variant]).state_dict(),
+        )
+    assert sum(weight.numel() for weight in weights.values()) == count
+    shapes = {names.transformers_name(name, variant): x.shape for name, x in weights.items()}
+    assert shapes == {k: x.shape for k, x in expected.items() if k != names.UNUSED_EMBEDDING}
+    assert variant == "pi05" or len(weights) + 1 == 777  # with the expert's unused head
 
 
 def test_the_prompts_are_openpis(arm):
@@ -103,16 +112,18 @@ def test_an_export_acts_alike_in_transformers_with_lora_merged(arm, tmp_path, cl
     flags = "--init", base, "--model.lora", 2, "--optim.lr", 0.02, "--steps", 8
     cli("train", "pi0", arm, "--out", tmp_path / "run", *flags)
     cli("export", tmp_path / "run", "--format", "transformers", "--out", out := tmp_path / "out")
-    ours = load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()).policy(
+    loaded = load_model(str(tmp_path / "run"), {"hardware.device": "cpu"}, Reporter()).policy(
         Reporter()
     )
     rng = np.random.default_rng(0)
-    pictures = rng.integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
+    images = rng.integers(256, size=(2, 16, 16, 3), dtype=np.uint8)
     state, noise = np.float32([1, 9, 22, 30]), rng.standard_normal((1, 4, 32), np.float32)
-    seen = Observation(dict(zip((TOP, WRIST), pictures, strict=True)), state, "wave")
+    observation = Observation(dict(zip((TOP, WRIST), images, strict=True)), state, "wave")
 
-    theirs, about = their_class(variant).from_pretrained(out, output_loading_info=True)
-    assert not any(about.values())
+    hf_model, loading_info = transformers_class(variant).from_pretrained(
+        out, output_loading_info=True
+    )
+    assert not any(loading_info.values())
     stats = json.loads((out / "processor_config.json").read_bytes())
 
     def scale(key):
@@ -122,18 +133,18 @@ def test_an_export_acts_alike_in_transformers_with_lora_merged(arm, tmp_path, cl
         return (high + low) / 2, (high - low) / 2
 
     scaled = (state - scale("state")[0]) / scale("state")[1]
-    text = "<image>" * 8 + "<bos>" + prompt(ours.recipe.config, "wave", scaled)
+    text = "<image>" * 8 + "<bos>" + prompt(loaded.recipe.config, "wave", scaled)
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
-    given = dict(tokenizer(text, add_special_tokens=False, return_tensors="pt"))
-    given |= {"state": torch.tensor(np.pad(scaled, (0, 28)))[None]} if variant == "pi0" else {}
-    found = theirs.sample_actions(
-        **given,
-        pixel_values=torch.tensor(pictures).permute(0, 3, 1, 2)[None] / 127.5 - 1,
+    inputs = dict(tokenizer(text, add_special_tokens=False, return_tensors="pt"))
+    inputs |= {"state": torch.tensor(np.pad(scaled, (0, 28)))[None]} if variant == "pi0" else {}
+    actual = hf_model.sample_actions(
+        **inputs,
+        pixel_values=torch.tensor(images).permute(0, 3, 1, 2)[None] / 127.5 - 1,
         pixel_attention_mask=torch.ones(1, 2, dtype=torch.bool),
         noise=torch.tensor(noise),
     )
-    found = found[0, :, :4].numpy() * scale("actions")[1] + scale("actions")[0]
-    assert found == pytest.approx(ours.denoise(seen, noise[0, :, :4]), abs=2e-3)
+    actual = actual[0, :, :4].numpy() * scale("actions")[1] + scale("actions")[0]
+    assert actual == pytest.approx(loaded.denoise(observation, noise[0, :, :4]), abs=2e-3)
 
 
 def as_starvla(name):
@@ -154,15 +165,15 @@ LAYOUTS = {
 def foreign(policy, tmp_path):
     def write(layout, without=()):
         weights = open_model(policy, Reporter()).weights()
-        theirs = {LAYOUTS[layout](k): x for k, x in weights.items() if k not in without}
+        renamed = {LAYOUTS[layout](k): x for k, x in weights.items() if k not in without}
         (folder := tmp_path / layout).mkdir()
         heads = {"vision_config": {"num_attention_heads": 2}}
         (folder / "config.json").write_text(json.dumps({"chunk_size": 4, "vlm_config": heads}))
         shutil.copy(policy / "model/tokenizer.json", folder)
         if layout == "starvla":
-            torch.save(theirs, folder / "pytorch_model.pt")
+            torch.save(renamed, folder / "pytorch_model.pt")
         else:
-            safetensors.torch.save_file(theirs, folder / "model.safetensors")
+            safetensors.torch.save_file(renamed, folder / "model.safetensors")
         return folder
 
     return write
@@ -173,8 +184,8 @@ def test_init_takes_architecture_and_weights_from_each_layout(
     arm, policy, foreign, tmp_path, cli, layout
 ):
     flags = "--init", foreign(layout), "--steps", 1, "--optim.lr", 1e-12, "--batch.size", 2
-    said = cli("train", "pi0", arm, "--out", tmp_path / "run", *flags)[1]
-    assert re.search(r"Loaded (\d+) of \1 tensors", said)
+    stderr = cli("train", "pi0", arm, "--out", tmp_path / "run", *flags)[1]
+    assert re.search(r"Loaded (\d+) of \1 tensors", stderr)
     before, after = (open_model(run, Reporter()) for run in (policy, tmp_path / "run"))
     torch.testing.assert_close(after.weights(), before.weights())
     for section in ("model", "vision", "language", "expert"):
@@ -191,7 +202,7 @@ def test_a_missing_tensor_is_an_error_unless_its_module_is_not_chosen(arm, forei
 def test_the_gated_tokenizer_is_explained_before_any_weights_come(arm, tmp_path, cli, monkeypatch):
     fetched = []
 
-    def download(name, repository, folder, kind, choose):
+    def download(name, repository, folder, repo_type, choose):
         if "paligemma" in name:
             raise hub.TrainloomError("403")
         fetched.extend(chosen := choose(["config.json", "model.safetensors"]))

@@ -59,15 +59,15 @@ def test_a_frozen_backbone_has_no_backward_pass(policy):
 @pytest.mark.parametrize("layout", ["", "--hardware.shard --hardware.recompute"])
 def test_two_ranks_equal_one(arm, policy, tmp_path, layout, more):
     flags = "--init", policy, "--optim.name", "sgd", "--hardware.precision", "fp32", *more
-    whole = train("pi0", arm, tmp_path / "whole", 6, *flags)
+    single = train("pi0", arm, tmp_path / "whole", 6, *flags)
     words = "pi0", arm, "--out", tmp_path / "run", *flags, "--preset tiny --steps 6 --processes 2"
     Command(*words, layout, fault="0 step 3 SIGTERM").finish(75)
     Command(*words, layout).finish()
-    assert distance(tmp_path / "run", whole) < (1e-3 if more else 1e-5)
+    assert distance(tmp_path / "run", single) < (1e-3 if more else 1e-5)
 
 
 @pytest.mark.full
-def test_a_rank_without_pictures_keeps_step_when_sharded(arm, tmp_path, cli):
+def test_a_rank_without_images_keeps_step_when_sharded(arm, tmp_path, cli):
     words = "pi0", arm, make_arm(tmp_path / "blind", "crane", 3, ()), "--preset", "tiny"
     words += "--optim.name", "sgd", "--hardware.precision", "fp32", "--batch.size", 2, "--steps", 8
     cli("train", *words, "--out", tmp_path / "whole")
@@ -75,14 +75,16 @@ def test_a_rank_without_pictures_keeps_step_when_sharded(arm, tmp_path, cli):
     assert distance(tmp_path / "run", tmp_path / "whole") < 1e-5
 
 
-def test_what_is_frozen_may_have_a_rate_and_survives_averaging(arm, tmp_path, cli):
+def test_what_is_frozen_may_have_a_learning_rate_and_survives_averaging(arm, tmp_path, cli):
     flags = "--freeze", "language", "--optim.lr-by-module", "language=1"
     run = train("pi0", arm, tmp_path / "run", 2, *flags, "--checkpoint.every-steps", 1)
     cli("average", run, "--out", tmp_path / "mean")
     folders = *sorted(run.glob("checkpoints/step-*")), tmp_path / "mean"
-    *own, mean = (open_model(folder, Reporter()).weights() for folder in folders)
+    *checkpoints, mean = (open_model(folder, Reporter()).weights() for folder in folders)
     for name, weight in mean.items():
-        torch.testing.assert_close(weight, sum(one[name] for one in own) / len(own))
+        torch.testing.assert_close(
+            weight, sum(weights[name] for weights in checkpoints) / len(checkpoints)
+        )
 
 
 def test_a_prompt_that_some_state_makes_too_long_is_refused_beforehand():
@@ -107,34 +109,34 @@ def test_eval_refuses_other_cameras(policy, tmp_path, cli):
 
 def test_augmentation_leaves_a_wrist_in_place():
     config, rng = AugmentConfig(0.2, 10), np.random.default_rng(0)
-    pictures = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8)
+    images = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8)
     draws = torch.tensor(
         [augment.draw(config, name, rng) for name in ("top", "left_wrist")]
     ).float()
-    moved = augment.prepared(pictures, config, draws) - (pictures / 127.5 - 1)
+    moved = augment.prepared(images, config, draws) - (images / 127.5 - 1)
     assert moved[1].abs().max() < 1e-4 < 0.5 < moved[0].abs().max()
 
 
 def test_eval_gives_errors_in_the_robots_units_and_plots(arm, policy, tmp_path, cli):
-    found = json.loads(cli("eval", policy, arm, "--json", "--out", tmp_path / "plots")[0])
-    scaled = [row["error"] / row["spread"] for row in found["dimensions"]]
-    assert found["count"] == 24
-    assert np.mean(scaled) == pytest.approx(found["action_error"], rel=1e-4)
+    scores = json.loads(cli("eval", policy, arm, "--json", "--out", tmp_path / "plots")[0])
+    scaled = [row["error"] / row["spread"] for row in scores["dimensions"]]
+    assert scores["count"] == 24
+    assert np.mean(scaled) == pytest.approx(scores["action_error"], rel=1e-4)
     assert Image.open(tmp_path / "plots/episode-2.png").width > 600
 
 
-class Obedient:
-    """The expert, for whichever block and tray it is told."""
+class PromptedExpert:
+    """The scripted expert, for the block and tray that the prompt names."""
 
     def __init__(self, simulator):
         self.simulator = simulator
 
     def act(self, observation, rng):
-        told = Blocks()
-        vars(told).update(vars(self.simulator))
-        told.wanted = [colour in observation["prompt"] for colour in COLOURS].index(True)
-        (told.tray,) = (tray for tray in TRAYS if tray in observation["prompt"])
-        return told.expert()[None]
+        instructed = Blocks()
+        vars(instructed).update(vars(self.simulator))
+        instructed.wanted = [colour in observation["prompt"] for colour in COLOURS].index(True)
+        (instructed.tray,) = (tray for tray in TRAYS if tray in observation["prompt"])
+        return instructed.expert()[None]
 
 
 def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path, cli):
@@ -144,7 +146,7 @@ def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path
     assert len(frame_times(tmp_path / "a.mp4")[0]) > 5
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(part in page for part in ("Success in blocks: 0.0%", "<video", "actions.png"))
-    expert = Obedient(simulator := Blocks())
+    expert = PromptedExpert(simulator := Blocks())
     rates = [
         rollout(expert, simulator, 60, Reporter(), shuffle=shuffle).record["success_rate"]
         for shuffle in (False, True)

@@ -20,9 +20,9 @@ from trainloom.serve import limits
 from trainloom.serve.openpi import read_observation
 
 KEY = "open sesame"
-PICTURE = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
+IMAGE = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
 STATE = np.array([1.0, 9, 22, 30])
-GOOD = {"observation/state": STATE, "observation/top": PICTURE, "prompt": "wave"}
+GOOD = {"observation/state": STATE, "observation/top": IMAGE, "prompt": "wave"}
 
 
 def packed(message):
@@ -61,7 +61,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
         assert msgspec.msgpack.decode(socket.recv())["cameras"] == [TOP, WRIST]
         socket.send(packed(GOOD))
         actions = msgspec.msgpack.decode(socket.recv())["actions"]
-        faults = {
+        bad_messages = {
             "one msgpack map": b"\xc1",
             "binary frame": "hello",
             "needs a prompt": packed(GOOD | {"prompt": 3}),
@@ -69,11 +69,11 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
             "must have 4 values": packed(GOOD | {"observation/state": STATE[:3]}),
             "not finite": packed(GOOD | {"observation/state": STATE * np.inf}),
             "not an array of numbers": packed(GOOD | {"observation/state": STATE.astype(object)}),
-            "one RGB picture": packed(GOOD | {"observation/top": PICTURE[0]}),
-            "floats from 0 to 1": packed(GOOD | {"observation/top": PICTURE * 1.0}),
-            f"has no {WRIST}": packed(GOOD | {"wirst": PICTURE}),
+            "one RGB picture": packed(GOOD | {"observation/top": IMAGE[0]}),
+            "floats from 0 to 1": packed(GOOD | {"observation/top": IMAGE * 1.0}),
+            f"has no {WRIST}": packed(GOOD | {"wirst": IMAGE}),
         }
-        for why, message in faults.items():
+        for why, message in bad_messages.items():
             socket.send(message)
             assert why in socket.recv()
         socket.send(packed(GOOD))
@@ -81,27 +81,27 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
         with pytest.raises(ConnectionClosed):  # noqa: PT012
             socket.send(bytes(limits.MESSAGE_BYTES + 1))
             socket.recv()
-    seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
-    expected = loaded.denoise(seen, loaded.noise(np.random.default_rng(0)))
-    found = np.frombuffer(actions[b"data"], actions[b"dtype"]).reshape(actions[b"shape"])
-    assert found == pytest.approx(expected, abs=1e-4)
+    observation = Observation({TOP: IMAGE}, np.float32(STATE), "wave")
+    expected = loaded.denoise(observation, loaded.noise(np.random.default_rng(0)))
+    actual = np.frombuffer(actions[b"data"], actions[b"dtype"]).reshape(actions[b"shape"])
+    assert actual == pytest.approx(expected, abs=1e-4)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert direct.open(f"http://{address}/healthz").read() == b"OK\n"
 
 
 def test_the_python_api_acts_alike(policy, loaded):
-    seen = Observation({TOP: PICTURE}, np.float32(STATE), "wave")
-    expected = loaded.denoise(seen, loaded.noise(np.random.default_rng(0)))
+    observation = Observation({TOP: IMAGE}, np.float32(STATE), "wave")
+    expected = loaded.denoise(observation, loaded.noise(np.random.default_rng(0)))
     assert (trainloom.load(policy).act(GOOD) == expected).all()
 
 
 def test_alohas_nested_keys_and_channels_first_read_the_same(loaded):
-    aloha = {"state": STATE.tolist(), "images": {"top": PICTURE.transpose(2, 0, 1) / 255}}
+    aloha = {"state": STATE.tolist(), "images": {"top": IMAGE.transpose(2, 0, 1) / 255}}
     for message in (GOOD, aloha | {"prompt": "wave"}):
-        pictures, state, _ = parse_observation(
+        images, state, _ = parse_observation(
             read_observation(packed(message)), only_robot(loaded.recipe)[1]
         )
-        assert (pictures[TOP] == PICTURE).all()
+        assert (images[TOP] == IMAGE).all()
         assert (state == STATE).all()
 
 
@@ -130,6 +130,6 @@ def test_the_real_openpi_client(address):
         address.split(":")[1],
         KEY,
     ]
-    said = subprocess.check_output(command, text=True, env={"no_proxy": "*"}, timeout=60)
-    assert "needs a prompt" in said
-    assert "(4, 4) ['infer_ms', 'prev_total_ms'] ['infer_ms']" in said
+    stdout = subprocess.check_output(command, text=True, env={"no_proxy": "*"}, timeout=60)
+    assert "needs a prompt" in stdout
+    assert "(4, 4) ['infer_ms', 'prev_total_ms'] ['infer_ms']" in stdout

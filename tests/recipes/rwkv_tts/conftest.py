@@ -1,11 +1,13 @@
 import pytest
 
-from tests.support import make_voices, train
+from tests.support import converge
 
 
 @pytest.fixture(scope="session")
-def talker(tmp_path_factory):
-    """A finished run with the two speakers of `voices`, and more texts. Do not change it."""
-    flags = "--codec.size=48", "--schedule.name=linear", "--batch.size=24", "--loss.nameless=0.4"
-    voices = make_voices(tmp_path_factory.mktemp("texts"), 250)
-    return train("rwkv-tts", voices, tmp_path_factory.mktemp("talker"), 300, *flags)
+def talker(short_clips, tmp_path_factory):
+    """A finished run that has memorised `short_clips`, with and without the speakers' names.
+
+    At one mel frame a token, a clip has the same tokens in every epoch. Do not change the run.
+    """
+    flags = "--codec.size=32", "--codec.frames=1", "--loss.nameless=0.4", "--valid", short_clips
+    return converge("rwkv-tts", short_clips, tmp_path_factory.mktemp("talker"), 100, *flags)

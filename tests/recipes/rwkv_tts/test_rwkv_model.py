@@ -28,7 +28,7 @@ def recipe_of(pace=1.0):
     return RwkvTts(PRESETS["published-128"], {VOCABULARY: to_asset(vocabulary)})
 
 
-def stirred(config):
+def randomized(config):
     """No weight is zero or one, so that each of them shows in the logits."""
     torch.manual_seed(0)
     model = Rwkv(config, 128, 40).eval().requires_grad_(False)
@@ -48,7 +48,7 @@ def test_an_export_gives_the_same_logits_in_the_rwkv_package(tmp_path, monkeypat
     from rwkv.model import RWKV
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = False  # it sets them
-    recipe, model = recipe_of(), stirred(ModelConfig(128, 3))
+    recipe, model = recipe_of(), randomized(ModelConfig(128, 3))
     out = export_rwkv(recipe, model, tmp_path / "out")
     table = json.loads((out / "tokens.json").read_bytes())["text"]
     ids = [table[symbol] for symbol in ("<begin>", *"hi, you", "<end>")]
@@ -60,31 +60,36 @@ def test_an_export_gives_the_same_logits_in_the_rwkv_package(tmp_path, monkeypat
 
 @pytest.mark.parametrize("config", [ModelConfig(64, 1), ModelConfig(128, 3, (8, 96, 32, 64))])
 def test_a_step_at_a_time_equals_the_whole_sequence(config):
-    model, ids = stirred(config), np.array([50, 60, 3, 7, 40, 9, 1])
-    whole, states = logits_of(model, ids)[0], logits_of(model, ids[:2])[1]
+    model, ids = randomized(config), np.array([50, 60, 3, 7, 40, 9, 1])
+    expected, states = logits_of(model, ids)[0], logits_of(model, ids[:2])[1]
     stepper, memory = Stepper(model), Stepper.memory(states)
-    for at in range(2, len(ids)):
-        plain, states = logits_of(model, ids[at : at + 1], states)
-        kernel = torch.from_numpy(stepper(ids[at : at + 1], memory))
-        torch.testing.assert_close((plain[0], kernel[0]), (whole[at],) * 2, atol=2e-4, rtol=1e-4)
+    for index in range(2, len(ids)):
+        plain, states = logits_of(model, ids[index : index + 1], states)
+        kernel = torch.from_numpy(stepper(ids[index : index + 1], memory))
+        torch.testing.assert_close(
+            (plain[0], kernel[0]), (expected[index],) * 2, atol=2e-4, rtol=1e-4
+        )
 
 
 @pytest.mark.parametrize("kernel", [True, False])
-def test_a_batch_writes_what_each_would_alone(kernel, monkeypatch, device):
+def test_a_batch_generates_what_each_would_alone(kernel, monkeypatch, device):
     def requests():
         prompts = [[45], [46, 47, 3], [48, 5], [49]]
         return [
-            generate.Request(np.array(prompt), 8 * at + 3, np.random.default_rng(at))
-            for at, prompt in enumerate(prompts)
+            generate.Request(np.array(prompt), 8 * index + 3, np.random.default_rng(index))
+            for index, prompt in enumerate(prompts)
         ]
 
-    model, config = stirred(ModelConfig(64, 2)), SamplingConfig(1.5, None, 1.0)
-    alone = [generate.TokenGenerator(model, config)([one])[0] for one in requests()]
+    model, config = randomized(ModelConfig(64, 2)), SamplingConfig(1.5, None, 1.0)
+    alone = [generate.TokenGenerator(model, config)([sequence])[0] for sequence in requests()]
     monkeypatch.setattr("trainloom.recipes.rwkv_tts.stepper.MOST_WORK", 10**9 * kernel)
     together = generate.TokenGenerator(model.to(device), config)(requests())
     assert [(x.tolist(), end) for x, end in together] == [(x.tolist(), end) for x, end in alone]
-    assert {one.ended for one in alone} == {True, False}
-    assert all(one.ended or len(one.tokens) == 8 * at + 3 for at, one in enumerate(alone))
+    assert {sequence.ended for sequence in alone} == {True, False}
+    assert all(
+        sequence.ended or len(sequence.tokens) == 8 * index + 3
+        for index, sequence in enumerate(alone)
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,13 +109,13 @@ def test_sampling(config, expected):
         [generate.sample_token(logits, config, rng) for _ in range(4000)], minlength=4
     )
     assert counts / 4000 == pytest.approx(expected, abs=0.025)
-    assert (counts > 0).tolist() == [chance > 0 for chance in expected]
+    assert (counts > 0).tolist() == [probability > 0 for probability in expected]
 
 
 def batch_of(recipe, *pairs):
     split = [Utterance(np.array(tokens), text, "one", None) for text, tokens in pairs]
     rng = np.random.default_rng(0)
-    return recipe.collate([recipe.load(split, at, rng, True) for at in range(len(split))])
+    return recipe.collate([recipe.load(split, index, rng, True) for index in range(len(split))])
 
 
 def test_only_audio_and_its_end_are_predicted():
@@ -133,7 +138,7 @@ def test_l2wrap_follows_the_loss_scale_and_leaves_the_loss_as_it_is():
     logits = model(batch["ids"], Packing.of(batch["lengths"], CPU), batch["wanted"])[0]
     plain = F.cross_entropy(logits, batch["targets"], reduction="sum")
     pulled = plain + 1e-4 / 2 * logits.amax(1).square().sum()
-    got, expected = (torch.autograd.grad(1024 * one, head) for one in (loss, pulled))
+    got, expected = (torch.autograd.grad(1024 * objective, head) for objective in (loss, pulled))
     torch.testing.assert_close(got, expected, atol=0.05, rtol=0)
     torch.testing.assert_close(loss, plain)
 
@@ -156,7 +161,8 @@ def test_the_official_groups_and_initial_values():
     ]
     att = learner.model.blocks[2].att
     got = [
-        x.flatten()[at].item() for x, at in ((att.w0, 0), (att.w0, -1), (att.a0, 0), (att.x_w, 64))
+        x.flatten()[index].item()
+        for x, index in ((att.w0, 0), (att.w0, -1), (att.a0, 0), (att.x_w, 64))
     ]
     assert got == pytest.approx([-8, 3, -0.69, 1 - 0.5 ** (0.9 * 0.6)])
     assert [att.w1.shape[1], att.v1.shape[1], att.g1.shape[1]] == [32, 32, 64]

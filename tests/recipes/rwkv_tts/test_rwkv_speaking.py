@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -6,7 +7,7 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import SPEAKERS, Listener, listing, pitch, train, write_wavtokenizer
+from tests.support import SPEAKERS, Listener, pitch, train, write_wavtokenizer
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.rwkv_tts.config import ModelConfig
 from trainloom.recipes.rwkv_tts.model import Rwkv
@@ -17,68 +18,73 @@ def opened(run):
     return saved.weights(), saved.assets, json.loads(saved.assets["vocabulary.json"])
 
 
-@pytest.mark.full
-def test_speakers_by_name_and_by_a_prompt(cli, speak, talker, voices, tmp_path):
-    short = next(path.stem for path, text in listing(voices / ".texts").items() if len(text) == 1)
+@pytest.mark.learns
+def test_speakers_by_name_and_by_a_prompt(cli, speak, talker, short_clips, tmp_path, check_score):
     for name, factor in SPEAKERS.items():
-        assert pitch(
-            speak(talker, "b", "--speaker", name, "--sampling.greedy")[0]
-        ) == pytest.approx(700 * factor, 0.07)
-        prompt = voices / name / f"{short}.wav"
-        flags = "--voice", prompt, "--voice-text", prompt.with_suffix(".txt").read_text("utf-8")
-        samples = speak(talker, "bb", *flags, "--sampling.greedy")[0]
-        assert pitch(samples) / factor in [pytest.approx(own, 0.07) for own in (700, 3200)]
+        samples = speak(talker, "b", "--speaker", name, "--sampling.greedy")[0]
+        check_score("pitch error", abs(pitch(samples) / (700 * factor) - 1), below=0.07)
+        flags = "--voice", short_clips / name / "0.wav", "--voice-text", "a"
+        samples = speak(talker, "b", *flags, "--sampling.greedy")[0]
+        # It continues the prompt with a space and then b, and either may be the louder.
+        errors = [abs(pitch(samples) / (hertz * factor) - 1) for hertz in (700, 3200)]
+        check_score("pitch error after a prompt", min(errors), below=0.07)
     assert "give a shorter --voice" in speak(talker, "abc abc", *flags)[1]
-    assert (
-        "--voice-text"
-        in cli("speak", talker, "b", *flags[:2], "--out", tmp_path / "b.wav", status=2)[1]
-    )
+    words = "speak", talker, "b", *flags[:2], "--out", tmp_path / "b.wav"
+    assert "--voice-text" in cli(*words, status=2)[1]
 
 
-@pytest.mark.full
-def test_the_judge_hears_the_voice_the_codec_and_the_recordings(cli, talker, voices, trained):
-    found = json.loads(
-        cli("eval", talker, voices / "ann", "--judge", trained, "--json", "--sampling.greedy")[0]
-    )
-    assert found["cer"] < found["codec_cer"] + 0.2
-    assert {"recordings_cer", "accuracy"} <= found.keys()
-    assert found["ended"] == 1
-    assert soundfile.read(talker / "samples/step-00000300/1.wav")[0].std() > 0.01
+@pytest.mark.learns
+def test_the_judge_scores_the_voice_the_codec_and_the_recordings(
+    cli, talker, short_clips, trained, check_score
+):
+    flags = "--speakers", "ann", "--judge", trained, "--json", "--sampling.greedy"
+    scores = json.loads(cli("eval", talker, short_clips, *flags)[0])
+    assert (scores["recordings_cer"], scores["ended"]) == (0, 1)
+    check_score("token accuracy", scores["accuracy"], above=0.9)
+    check_score("cer of the codec", scores["codec_cer"], below=0.5)
+    check_score("cer over the codec's", scores["cer"] - scores["codec_cer"], below=0.2)
+    assert soundfile.read(talker / "samples/step-00000100/1.wav")[0].std() > 0.01
 
 
-@pytest.mark.full
-def test_a_seed_repeats_and_the_cap_is_reported(speak, talker, monkeypatch):
+def test_a_seed_repeats_and_an_early_or_missing_end_is_reported(
+    speak, short_clips, tmp_path, monkeypatch
+):
+    run = train("rwkv-tts", short_clips, tmp_path / "run", 1)
     hot = "--sampling.temperature", 2, "--sampling.top-p", 1
-    first, same, other = (speak(talker, "abc\nab", *hot, "--seed", seed)[0] for seed in (1, 1, 2))
+    first, same, other = (speak(run, "abc\nab", *hot, "--seed", seed)[0] for seed in (1, 1, 2))
     assert (np.array_equal(first, same), np.array_equal(first, other)) == (True, False)
-    monkeypatch.setattr("trainloom.recipes.rwkv_tts.infer.HASTE", 0.01)
-    assert "ended too soon" in speak(talker, "abc ab")[1]
-    monkeypatch.setattr("trainloom.recipes.rwkv_tts.recipe.SLOWEST", 0.05)
-    samples, said = speak(talker, "abc ab")
-    assert ("cut off at 2 tokens" in said, len(samples)) == (True, 2 * 4 * 256)
+
+    def speak_tokens(tokens):
+        sampler = "trainloom.recipes.rwkv_tts.generate.sample_token"
+        monkeypatch.setattr(sampler, lambda *_: next(tokens))
+        return speak(run, "abc ab")
+
+    vocabulary = opened(run)[2]
+    end, typical_length = vocabulary["codebook"], round(vocabulary["pace"] * len("abc ab"))
+    assert "The voice" not in speak_tokens(iter([*[0] * typical_length, end]))[1]
+    assert "ended too soon" in speak_tokens(iter([0, end]))[1]
+    samples, stderr = speak_tokens(itertools.repeat(0))
+    num_tokens = len(samples) / (4 * 256)
+    assert f"cut off at {num_tokens:g} tokens" in stderr
+    assert typical_length < num_tokens < 10 * typical_length
 
 
 def test_pretraining_needs_no_text_and_hands_on_its_codec(cli, voices, corpus, tmp_path):
     shutil.copytree(
         voices / "ann", bare := tmp_path / "bare", ignore=shutil.ignore_patterns("*.txt")
     )
-    first = train(
-        "rwkv-tts",
-        bare,
-        tmp_path / "first",
-        3,
-        "--stage",
-        "pretrain",
-        "--hardware.precision",
-        "bf16",
-    )
+    flags = "--stage", "pretrain", "--hardware.precision", "bf16"
+    first = train("rwkv-tts", bare, tmp_path / "first", 3, *flags)
     assert "only pretrained" in cli("speak", first, "a", "--out", tmp_path / "a.wav", status=2)[1]
     assert json.loads(cli("eval", first, bare, "--json")[0])["count"] == 30
     words = "train", "rwkv-tts", corpus, "--steps", 5, "--out", tmp_path / "second"
     assert "Use --init" in cli(*words, "--from", first, "--stage", "sft", status=2)[1]
     cli(*words, "--init", first, "--freeze", "blocks,audio_embed", "--hardware.recompute")
-    (before, theirs, _), (after, ours, vocabulary) = opened(first), opened(tmp_path / "second")
-    assert theirs["codec.safetensors"] == ours["codec.safetensors"]
+    (before, old_assets, _), (after, new_assets, vocabulary) = (
+        opened(first),
+        opened(tmp_path / "second"),
+    )
+    assert old_assets["codec.safetensors"] == new_assets["codec.safetensors"]
     assert vocabulary["symbols"] == ["<begin>", "<end>", *" abcö"]
     assert all(
         torch.equal(before[k], after[k]) for k in before if k.startswith(("blocks", "audio"))
@@ -92,10 +98,10 @@ def test_a_tts_rwkv_checkpoint_speaks_and_is_trained_on(cli, speak, corpus, tmp_
     codec = "--codec.name", write_wavtokenizer(tmp_path / "codec")
     assert len(speak(path, "Hi, you!", *codec)[0]) > 0
     words = "train", "rwkv-tts", corpus, "--init", path, "--steps", 1, "--batch.size", 2, *codec
-    said = cli(*words, "--out", tmp_path / "run", "--freeze", "text_embed")[1]
+    stderr = cli(*words, "--out", tmp_path / "run", "--freeze", "text_embed")[1]
     after, _, vocabulary = opened(tmp_path / "run")
-    assert "not loaded" not in said
-    assert [vocabulary["symbols"].index(one) for one in ("a", "<end>", " ", "&", "ö")] == [
+    assert "not loaded" not in stderr
+    assert [vocabulary["symbols"].index(symbol) for symbol in ("a", "<end>", " ", "&", "ö")] == [
         0,
         38,
         39,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import make, train
+from tests.support import converge, make
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Reporter
@@ -34,7 +34,8 @@ def read(path, **flags):
     }
     splits = prepare(RwkvTtsReader, resolve("rwkv-tts", PRESETS, flags), Reporter()).splits.values()
     return [
-        [(own[at].symbols, own[at].encoded.tolist()) for at in range(len(own))] for own in splits
+        [(split[index].symbols, split[index].encoded.tolist()) for index in range(len(split))]
+        for split in splits
     ]
 
 
@@ -56,7 +57,10 @@ def test_splits_are_kept_apart(tmp_path):
     parts = {"train-0": ROWS[:4], "train-1": ROWS[4:7], "validation": ROWS[6:7], "test": ROWS[7:]}
     make(tmp_path, {f"data/{name}.jsonl": lines(rows) for name, rows in parts.items()})
     make(tmp_path, {"dataset_info.json": '{\n"a": 1}'})
-    assert [[tokens[0] for _, tokens in own] for own in read(tmp_path)] == [[1, 2, 3, 4, 5, 6], [7]]
+    assert [[tokens[0] for _, tokens in split] for split in read(tmp_path)] == [
+        [1, 2, 3, 4, 5, 6],
+        [7],
+    ]
 
 
 def test_bad_rows_are_named(cli, tmp_path):
@@ -64,19 +68,19 @@ def test_bad_rows_are_named(cli, tmp_path):
     cells |= {"whole numbers": [1.5], "token -1": "4 -1"}
     rows = [{"text": "a", "audio_token": cell} for cell in cells.values()]
     make(tmp_path, {"a.jsonl": lines([*rows, {"audio_token": [1]}, {"x": 1}, [], *ROWS])})
-    found = json.loads(cli("check", "rwkv-tts", tmp_path, *CODEC, "--json")[0])
+    report = json.loads(cli("check", "rwkv-tts", tmp_path, *CODEC, "--json")[0])
     causes = [*cells, "no text_normalized", "no audio_token", "not a JSON object"]
-    assert found["usable"] == len(ROWS)
-    for number, (row, cause) in enumerate(zip(found["skipped"], causes, strict=True), 1):
+    assert report["usable"] == len(ROWS)
+    for number, (row, cause) in enumerate(zip(report["skipped"], causes, strict=True), 1):
         assert (row["where"], cause in row["why"]) == (f"{tmp_path / 'a.jsonl'}:{number}", True)
     assert "Name the codec" in cli("check", "rwkv-tts", tmp_path, status=2)[1]
 
 
-def test_tokens_are_learnt_without_their_codec_at_hand(cli, tmp_path):
-    run = train(
-        "rwkv-tts", make(tmp_path / "data", {"a.jsonl": lines(ROWS)}), tmp_path / "run", 60, *CODEC
-    )
-    assert json.loads(cli("eval", run, tmp_path / "data", "--json")[0])["accuracy"] > 0.7
+@pytest.mark.learns
+def test_tokens_are_learnt_without_their_codec_at_hand(cli, tmp_path, check_score):
+    data = make(tmp_path / "data", {"a.jsonl": lines(ROWS)})
+    run = converge("rwkv-tts", data, tmp_path / "run", 60, *CODEC)
+    check_score("accuracy", json.loads(cli("eval", run, data, "--json")[0])["accuracy"], above=0.7)
     assert "is not a codec" in cli("speak", run, "a", "--out", tmp_path / "a.wav", status=2)[1]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import Listener, listing, tones
+from tests.support import Listener, listing, record_voices, tones
 from trainloom import TrainloomError
 from trainloom.audio.fbank import Fbank
 from trainloom.engine.runs.saved_model import open_model
@@ -20,9 +20,9 @@ SAMPLES = np.float32(tones("abcö" * 4) + np.random.default_rng(0).normal(0, 0.0
 def test_filter_banks_equal_kaldis():
     options = kaldi_native_fbank.FbankOptions()
     options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
-    theirs = kaldi_native_fbank.OnlineFbank(options)
-    theirs.accept_waveform(16000, SAMPLES.tolist())
-    expected = [theirs.get_frame(at) for at in range(theirs.num_frames_ready)]
+    reference = kaldi_native_fbank.OnlineFbank(options)
+    reference.accept_waveform(16000, SAMPLES.tolist())
+    expected = [reference.get_frame(index) for index in range(reference.num_frames_ready)]
     np.testing.assert_allclose(Fbank()(SAMPLES), expected, atol=0.01)
 
 
@@ -44,8 +44,10 @@ def test_equal_error_rate():
     assert np.isnan(equal_error_rate(np.zeros(4), same[:4]))
 
 
-def test_it_learns_to_tell_voices_apart(cli, encoder, voices):
-    assert json.loads(cli("eval", encoder, voices, "--json")[0])["eer"] < 0.1
+@pytest.mark.learns
+def test_it_learns_to_tell_voices_apart(cli, encoder, tmp_path, check_score):
+    unseen = record_voices(tmp_path, ["ac bö", "b öca", "cb aö", "öc ab", "aö cb", "bca ö"])
+    check_score("eer", json.loads(cli("eval", encoder, unseen, "--json")[0])["eer"], below=0.1)
 
 
 def test_a_run_its_bare_weights_and_onnx_embed_alike(encoder, tmp_path):
@@ -71,8 +73,8 @@ def test_a_run_its_bare_weights_and_onnx_embed_alike(encoder, tmp_path):
 
 
 def test_a_folder_for_each_speaker_needs_no_transcripts(cli, corpus, tmp_path):
-    for at, path in enumerate(list(listing(corpus))[:4]):
-        (folder := tmp_path / "all" / ("ann", "bo")[at % 2] / "video").mkdir(
+    for index, path in enumerate(list(listing(corpus))[:4]):
+        (folder := tmp_path / "all" / ("ann", "bo")[index % 2] / "video").mkdir(
             parents=True, exist_ok=True
         )
         shutil.copy(path, folder)
