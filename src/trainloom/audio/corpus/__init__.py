@@ -1,18 +1,20 @@
 """Speech corpora in common layouts, detected from their files."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note
-from trainloom.audio.corpus.layouts import Source, find_sources, is_corpus, unread_splits
+from trainloom.audio.corpus.layouts import find_sources, is_corpus, unread_splits
+from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.examples import Skipped
 from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError, abridge
+from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.text.noise_tags import remove_noise_tags
 from trainloom.text.splits import split_named, without_splits
 
 __all__ = ["Clip", "Corpus", "Part", "files_to_download", "is_corpus"]
@@ -36,13 +38,19 @@ class Corpus:
         self.path, self._config, self._reporter = path, config, reporter
         self._sources = find_sources(path, config)
         self._parts: dict[Source, dict[Purpose, Part]] = {}
+        self._shown_notes = set[str]()
+        self._removed_tags, self._bracketed = Counter[str](), Counter[str]()  # not yet reported
         self.layouts = sorted({source.layout for source in self._sources})
         if path.is_dir() and (unread := unread_splits(self._sources)):
             reporter.warn(
                 f"{abridge(map(str, unread))}: named like a split, but not read as one. "
                 "To hold its clips out, list them with their text in test.csv or valid.csv."
             )
-        tables = (source.path.parent for source in self._sources if source.layout == "parquet")
+        tables = (
+            source.path.parent
+            for source in self._sources
+            if source.layout == "parquet" or (source.layout == "Arrow" and source.split)
+        )
         if len(subsets := sorted({without_splits(folder.parts) for folder in tables})) > 1:
             names = abridge(os.path.basename(subset) for subset in subsets)
             reporter.warn(f"{path} has several subsets, which are read as one: {names}.")
@@ -74,14 +82,20 @@ class Corpus:
 
     def part(self, split: Purpose) -> Part:
         """One split. Rows without a split are training data, unless there is a training listing."""
+        part = self._collect(split)
+        self._report_tags()
+        return part
+
+    def held_out(self) -> list[Clip]:
+        return [*self._collect("valid").clips, *self._collect("test").clips]
+
+    def _collect(self, split: Purpose) -> Part:
         named = [source for source in self._sources if source.split == split]
         unnamed = [source for source in self._sources if source.split is None]
         training = [source for source in self._sources if source.split == "train"]
         if named and unnamed and split == "train":
             ignored = abridge(self._name(source) for source in unnamed)
-            self._reporter.note(
-                f"{self.path} has a training split, so these are not read: {ignored}"
-            )
+            self._note_once(f"{self.path} has a training split, so these are not read: {ignored}")
         part = Part()
         seen = set[object]()
         for source in named or unnamed or training:
@@ -94,9 +108,6 @@ class Corpus:
         if split == "train":
             self._drop_held_out(part)
         return part
-
-    def held_out(self) -> list[Clip]:
-        return [*self.part("valid").clips, *self.part("test").clips]
 
     def _drop_held_out(self, train: Part) -> None:
         held_out_by_file = defaultdict(list)
@@ -124,16 +135,47 @@ class Corpus:
             split_of = _splitter([row for row in rows if isinstance(row, Clip)], source)
             for row in rows:
                 if isinstance(row, Note):
-                    self._reporter.note(row.text)
+                    self._note_once(row.text)
                 elif isinstance(row, Skipped):
                     parts[source.split or "train"].skipped.append(row)
                 elif split := split_of(row):
-                    parts[split].clips.append(row)
+                    parts[split].clips.append(self._without_tags(row))
                 else:
                     why = f"the split {row.split!r} is unknown. Write train, valid or test."
                     parts["train"].skipped.append(Skipped(row.where, why))
             self._parts[source] = dict(parts)
         return self._parts[source]
+
+    def _without_tags(self, clip: Clip) -> Clip:
+        if self._config.noise_tags == "keep":
+            return clip
+        text, tags, bracketed = remove_noise_tags(clip.text)
+        self._removed_tags.update(tags)
+        self._bracketed.update(bracketed)
+        return replace(clip, text=text) if tags else clip
+
+    def _report_tags(self) -> None:
+        sentences = []
+        if self._removed_tags:
+            count = pluralize(self._removed_tags.total(), "noise tag")
+            sentences.append(
+                f"Removed {count} from the text of {self.path}: {_tally(self._removed_tags)}. "
+                "--corpus.noise-tags keep leaves them in."
+            )
+        if self._bracketed:
+            sentences.append(
+                f"Other bracketed text in {self.path} counts as spoken: {_tally(self._bracketed)}. "
+                "Write <noise> for any that is not."
+            )
+        if sentences:
+            self._reporter.note(" ".join(sentences))
+        self._removed_tags.clear()
+        self._bracketed.clear()
+
+    def _note_once(self, text: str) -> None:
+        if text not in self._shown_notes:
+            self._shown_notes.add(text)
+            self._reporter.note(text)
 
     def _splits_seen(self) -> set[str]:
         return {split for parts in self._parts.values() for split in parts}
@@ -150,6 +192,10 @@ def files_to_download(name: str, files: list[str]) -> list[str]:
         choices = abridge((f"{name}/{subset}" for subset in subsets), 12)
         raise TrainloomError(f"{name} has several subsets. Choose from: {choices}.")
     return tables or files
+
+
+def _tally(counts: Counter[str]) -> str:
+    return abridge((f"{name} ×{count:,}" for name, count in counts.most_common()), 12)
 
 
 def _is_test_split(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,8 +18,48 @@ from trainloom.storage.cache import cache_folder, digest, read_cached_json
 from trainloom.text.normalize import normalize
 from trainloom.text.table import Table
 
+_AROUND_SENTENCE = ' "'
 
-def read_listing(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped]:
+
+def read_listing(listing: Path, config: CorpusConfig) -> Rows:
+    return without_reported(_all_rows(listing, config), listing.with_name("reported.tsv"), config)
+
+
+def without_reported(
+    rows: Iterable[Clip | Skipped | Note], path: Path, config: CorpusConfig
+) -> Rows:
+    """Skips the clips that `path` reports, by file or else by sentence."""
+    reasons = _reasons_reported(path, config) if config.rejected == "skip" else {}
+    for row in rows:
+        if isinstance(row, Clip) and reasons:
+            keys = Path(row.audio).stem, row.text.strip(_AROUND_SENTENCE)
+            if reason := next(filter(None, map(reasons.get, keys)), None):
+                advice = "--corpus.rejected use reads it."
+                row = Skipped(row.where, f"{path.name} reports it ({reason}). {advice}")
+        yield row
+
+
+def _reasons_reported(path: Path, config: CorpusConfig) -> dict[str, str]:
+    """Reasons by the stem of an audio file, or by sentence."""
+    lines = lines_of(path, config) if path.exists() else []
+    if not any(line.strip() for line in lines):
+        return {}
+    table = Table.find(lines, ["audio_file", "path", "sentence"], quoted=False)
+    if table is None:
+        raise TrainloomError(
+            f"{path} has no header with a sentence or audio_file column. "
+            "Restore its first line, or ignore the file with --corpus.rejected use."
+        )
+    reasons = {}
+    for _, cells in table.rows(lambda line: True):
+        fields = dict(zip(table.header, cells, strict=False))
+        stem = Path(fields.get("audio_file") or fields.get("path", "")).stem
+        if key := stem or fields.get("sentence", "").strip(_AROUND_SENTENCE):
+            reasons[key] = fields.get("reason") or "no reason given"
+    return reasons
+
+
+def _all_rows(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped]:
     table = Table.find(lines_of(listing, config), ["path"], quoted=False)
     if table is None:
         raise TrainloomError(f"{listing} has no header with a path column. Restore its first line.")
@@ -39,14 +79,14 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
         row
         for path in (listing.with_name("dev.tsv"), listing.with_name("test.tsv"))
         if path.exists()
-        for row in read_listing(path, config)
+        for row in _all_rows(path, config)
         if isinstance(row, Clip)
     ]
     paths = {clip.audio for clip in held_out}
     speakers = {clip.speaker for clip in held_out} - {""}
     sentences = {normalize(clip.text) for clip in held_out}
     groups: dict[str, list[Clip]] = {key: [] for key in ("clips", *config.keep_apart, "kept")}
-    for row in read_listing(listing, config):
+    for row in _all_rows(listing, config):
         if isinstance(row, Skipped):
             yield row
         elif row.audio in paths:
@@ -57,7 +97,9 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
             groups["sentences"].append(row)
         else:
             groups["kept"].append(row)
-    yield from groups["kept"]
+    rows = list(without_reported(groups["kept"], listing.with_name("reported.tsv"), config))
+    groups["kept"] = [row for row in rows if isinstance(row, Clip)]
+    yield from rows
 
     listed = _listed_seconds(listing.with_name("clip_durations.tsv"), config)
     sizes = {key: _describe_size(clips, listed) for key, clips in groups.items()}

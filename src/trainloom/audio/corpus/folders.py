@@ -1,6 +1,5 @@
 """Layouts that keep transcripts in many small files."""
 
-import contextlib
 import os
 import unicodedata
 from collections.abc import Iterable
@@ -10,16 +9,13 @@ from pathlib import Path
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, lines_of, numbered_lines
 from trainloom.audio.corpus.finder import AudioFinder
-from trainloom.audio.corpus.kspon import HANGUL, has_markup, without_markup
+from trainloom.audio.corpus.kspon import has_markup, without_markup
 from trainloom.audio.decode import is_audio
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 
-_TRANSCRIPT_SUFFIXES = (
-    ".txt",
-    ".normalized.txt",
-    ".lab",
-)  # after the audio file's stem, or its whole name
+# After the audio file's stem, or its whole name.
+_TRANSCRIPT_SUFFIXES = (".txt", ".normalized.txt", ".lab")
 
 
 def read_librispeech(listing: Path, config: CorpusConfig) -> Rows:
@@ -50,7 +46,7 @@ def read_sidecars(speaker: str, folder: Path, config: CorpusConfig) -> Rows:
         if config.text_column == NO_TEXT:
             yield Clip(str(folder / audio), "", str(folder), speaker=speaker)
         elif text:
-            row = _clip_with_transcript(str(folder / audio), folder / text, config)
+            row = clip_with_transcript(str(folder / audio), folder / text, config)
             yield replace(row, speaker=speaker) if isinstance(row, Clip) else row
         else:
             advice = f"Write what is said in {Path(audio).stem}.txt."
@@ -66,26 +62,16 @@ def read_kazakh(listing: Path, config: CorpusConfig) -> Rows:
     for index, (_, line) in enumerate(numbered_lines(listing, config)):
         name = line.replace(",", " ").split()[0]
         if index or os.path.isfile(find_audio(name)):  # else it is the header
-            yield _clip_with_transcript(find_audio(name), Path(find_text(f"{name}.txt")), config)
+            yield clip_with_transcript(find_audio(name), Path(find_text(f"{name}.txt")), config)
 
 
-def _clip_with_transcript(audio: str, transcript: Path, config: CorpusConfig) -> Clip | Skipped:
+def clip_with_transcript(audio: str, transcript: Path, config: CorpusConfig) -> Clip | Skipped:
     from_ai_hub = audio.lower().endswith(".pcm")
+    if from_ai_hub and not config.encoding:
+        config = replace(config, encoding="cp949")  # a Unicode file is still read as one
     try:
-        text = (_read_korean if from_ai_hub else _read_text)(transcript, config)
+        text = " ".join(lines_of(transcript, config))
     except TrainloomError as error:
         return Skipped(audio, str(error))
     text = without_markup(text, config) if from_ai_hub or has_markup(text) else text.strip()
     return Clip(audio, text, str(transcript))
-
-
-def _read_text(transcript: Path, config: CorpusConfig) -> str:
-    return " ".join(lines_of(transcript, config))
-
-
-def _read_korean(transcript: Path, config: CorpusConfig) -> str:
-    """CP949, unless it is Unicode. A few syllables of CP949 also decode as UTF-8, to no Hangul."""
-    with contextlib.suppress(TrainloomError):
-        if HANGUL.search(text := _read_text(transcript, config)) or len(text) > 12:
-            return text
-    return _read_text(transcript, replace(config, encoding=config.encoding or "cp949"))

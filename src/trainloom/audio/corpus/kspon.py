@@ -9,13 +9,13 @@ from trainloom.audio.corpus.clip import Clip, Rows, numbered_lines
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.engine.data.examples import Skipped
 
-HANGUL = re.compile(r"[가-힣]")
+_HANGUL = re.compile(r"[가-힣]")
 _DUAL = re.compile(r"\(([^()]*)\)\s?/\s?\(([^()]*)\)|\(([^()]*)\)\(([^()]*)\)")
 _NOISE_TAG = re.compile(r"(?<![A-Za-z])[blonu]/")
 
 
 def has_markup(text: str) -> bool:
-    return bool(HANGUL.search(text) and (_DUAL.search(text) or _NOISE_TAG.search(text)))
+    return bool(_HANGUL.search(text) and (_DUAL.search(text) or _NOISE_TAG.search(text)))
 
 
 def without_markup(text: str, config: CorpusConfig) -> str:

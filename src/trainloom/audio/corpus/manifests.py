@@ -1,34 +1,58 @@
-"""JSON lines: NeMo manifests, an audio folder's metadata.jsonl, and Lhotse cuts."""
+"""JSON listings: NeMo's and SpeechBrain's manifests, a metadata.jsonl, and Lhotse cuts."""
 
-import json
 from pathlib import Path
+from typing import Any
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Rows, numbered_lines
-from trainloom.audio.corpus.fields import AUDIO_COLUMNS, text_field, to_clip
+from trainloom.audio.corpus.clip import BadRow, Rows
+from trainloom.audio.corpus.fields import AUDIO_COLUMNS, text_field, to_clip, unused_note
 from trainloom.audio.corpus.finder import AudioFinder
-from trainloom.audio.corpus.lhotse import clips_of_cut
+from trainloom.audio.corpus.json_rows import read_json_rows
+from trainloom.audio.corpus.lhotse import CutReader
 from trainloom.engine.data.examples import Skipped
-from trainloom.errors import TrainloomError
 from trainloom.text.table import column_name
+
+_SKIP_FIELD = "_skipme"  # NeMo's: true, 1, or the reason as text
 
 
 def read_manifest(listing: Path, config: CorpusConfig) -> Rows:
     find = AudioFinder(listing)
-    for index, (row, line) in enumerate(numbered_lines(listing, config)):
-        if index == 0 and (line.startswith("[") or line == "{"):
-            raise TrainloomError(f"{listing} is one JSON document. Write one whole object a line.")
-        try:
-            fields = {column_name(key): value for key, value in json.loads(line).items()}
-        except (ValueError, AttributeError, RecursionError):
+    cuts = CutReader(find)
+    names: dict[str, None] = {}
+    text_columns: dict[str, None] = {}
+    for row, value in read_json_rows(listing, config):
+        if not isinstance(value, dict):
             yield Skipped(row, "not a JSON object. Check its quotes, commas and backslashes.")
             continue
+        fields = {column_name(key): cell for key, cell in value.items()}
         try:
+            if config.rejected == "skip":
+                _refuse_rejected(fields)
             if str(fields.get("type")).endswith("Cut"):
-                yield from clips_of_cut(fields, row, find)
+                yield from cuts.read(fields, row)
             elif audio := next((name for name in AUDIO_COLUMNS if name in fields), None):
-                yield to_clip(fields, audio, text_field(list(fields), config), row, find, config)
+                if isinstance(fields[audio], dict) and "path" in fields[audio]:  # Dataset.to_json
+                    fields[audio] = fields[audio]["path"]
+                text = text_field(list(fields), config)
+                names |= dict.fromkeys(fields)
+                text_columns[text] = None
+                yield to_clip(fields, audio, text, row, find, config)
             else:
                 raise BadRow("no field names an audio file. Add audio_filepath.")
         except BadRow as error:
             yield Skipped(row, str(error))
+    text = next(iter(text_columns), "")
+    listed = [name for name in names if name == text or name not in text_columns]
+    if note := unused_note(listing, listed, text, config):
+        yield note
+
+
+def _refuse_rejected(fields: dict[str, Any]) -> None:
+    """Raises for a row that is marked to be skipped, and takes the mark out of `fields`."""
+    custom = fields.get("custom")  # where a Lhotse cut has it
+    mark = fields.pop(_SKIP_FIELD, custom.get(_SKIP_FIELD) if isinstance(custom, dict) else None)
+    if mark:
+        reason = f" ({mark})" if isinstance(mark, str) else ""
+        raise BadRow(
+            f"the manifest marks it {_SKIP_FIELD}{reason}. --corpus.rejected use reads it."
+        )
