@@ -120,7 +120,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None))
         advice = "Make room" if full else "Make the folder writable"
-        if error.errno in (errno.ENAMETOOLONG, errno.ENOTDIR):
+        if error.errno in (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR):
             advice = "Correct the path"
         raise TrainloomError(
             f"Cannot write {path}: {error.strerror or error}. "

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-import os
+import re
 import reprlib
 import types
 import typing
@@ -21,6 +21,8 @@ from trainloom.errors import TrainloomError, suggest
 
 C = TypeVar("C", bound=Config)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# The surrogates that are left out stand for the bytes of a file name that is not UTF-8.
+_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _abridged = reprlib.Repr()
 _abridged.maxstring, _abridged.maxlevel = 200, 2
 
@@ -49,15 +51,19 @@ class Setting(NamedTuple):
         return f"{self.help} One of: {', '.join(typing.get_args(self.core))}."
 
 
-@functools.lru_cache(maxsize=256)
-def describe(section: type, prefix: str = "") -> Mapping[str, Setting]:
+def describe(section: type) -> Mapping[str, Setting]:
     """Every setting of a config class, by dotted key."""
+    return _describe(section, "")
+
+
+@functools.lru_cache(maxsize=256)
+def _describe(section: type, prefix: str) -> Mapping[str, Setting]:
     described: dict[str, Setting] = {}
     hints = typing.get_type_hints(section, include_extras=True)
     for field in dataclasses.fields(section):
         annotation, metadata = hints[field.name], field.metadata
         if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
-            described |= describe(annotation, f"{prefix}{field.name}.")
+            described |= _describe(annotation, f"{prefix}{field.name}.")
         else:
             one_of = metadata.get("one_of") and prefix + metadata["one_of"]
             legacy = metadata.get("legacy", dataclasses.MISSING)
@@ -234,8 +240,8 @@ def _coerce(value: Any, annotation: Any) -> Any:
         if not math.isfinite(number):
             raise ValueError("Expected a number, such as 3, 0.5 or 1e-4")
         return int(number) if annotation is int and number.is_integer() else number
-    if isinstance(value, str) and annotation is str and b"\0" in os.fsencode(value):
-        raise ValueError("Expected text without a NUL character")
+    if isinstance(value, str) and annotation is str and _NOT_TEXT.search(value):
+        raise ValueError("Expected text without a NUL or half of a surrogate pair")
     return value
 
 

@@ -1,5 +1,6 @@
 """Reading a YAML file of settings, within the limits on its size, nesting and aliases."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ def read_yaml(path: Path, decode: Decode | None = None) -> dict[str, Any]:
         _check_limits(yaml.parse(content, _TextLoader), path)
         layer = yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
+        _refuse_other_spaces(content, path)
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise TrainloomError(f"{path}:{line}: {error.problem}. Correct the YAML.") from None
     except yaml.YAMLError:
@@ -38,8 +40,17 @@ def read_yaml(path: Path, decode: Decode | None = None) -> dict[str, Any]:
             f"{path}: a \\U escape names no character. Put text with \\ in single quotes."
         ) from None
     if layer and not isinstance(layer, dict):
+        _refuse_other_spaces(content, path)
         raise TrainloomError(f"{path}: expected settings, one `key: value` a line.")
     return layer or {}
+
+
+def _refuse_other_spaces(content: str | bytes, path: Path) -> None:
+    """YAML's own message for these, which text pasted from a page has, points elsewhere."""
+    for number, line in enumerate(content.split("\n") if isinstance(content, str) else (), 1):
+        if match := re.match(r" *(?:[\w.-]+:|-)?([\t\xa0])", line):
+            space = "a tab" if match[1] == "\t" else "a no-break space"
+            raise TrainloomError(f"{path}:{number}: {space}. YAML needs plain spaces there.")
 
 
 @dataclass
@@ -60,7 +71,7 @@ def _check_limits(events: Iterable[Any], path: Path) -> None:
         if isinstance(event, yaml.CollectionEndEvent):
             node = unclosed.pop()
         elif isinstance(event, yaml.AliasEvent):
-            node = anchored.get(event.anchor, _Extent())
+            node = anchored.get(event.anchor or "", _Extent())
             if any(node is outer for outer in unclosed):
                 raise TrainloomError(f"{where}: *{event.anchor} contains itself. Write it out.")
             total += node.values

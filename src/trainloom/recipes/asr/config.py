@@ -7,20 +7,24 @@ from msgspec import Meta
 
 from trainloom.audio.config import CorpusConfig, FeatureConfig
 from trainloom.engine.config.schema import (
+    MAX_VOCABULARY,
     BatchConfig,
     BelowOne,
     Config,
+    Depth,
     Fraction,
     NonNegative,
     NonNegativeInt,
     OptimConfig,
-    PositiveInt,
     ScheduleConfig,
     ValidationConfig,
+    Width,
     setting,
 )
 from trainloom.errors import TrainloomError
 from trainloom.text.normalize import NORMALIZER, normalize
+
+_MaskCount = Annotated[int, Meta(ge=0, le=10_000)]
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,11 @@ class ModelConfig:
     architecture: Literal["gated-conv", "quartznet", "crnn", "wav2vec2"] = setting(
         "gated-conv", "Model architecture."
     )
-    width: PositiveInt = setting(
-        128, "Channels of gated-conv and wav2vec2. Multiples of 16 are fastest."
-    )
-    depth: PositiveInt = setting(10, "Number of blocks. quartznet has 5, 10 or 15.")
-    taps: PositiveInt = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
+    width: Width = setting(128, "Channels of gated-conv and wav2vec2. Multiples of 16 are fastest.")
+    depth: Depth = setting(10, "Number of blocks. quartznet has 5, 10 or 15.")
+    taps: Width = setting(7, "Kernel size of gated-conv, in 40 ms frames. Odd.")
     dropout: BelowOne = setting(0.0, "Dropout rate. crnn ignores it.")
-    members: PositiveInt = setting(
+    members: Depth = setting(
         1, "Ensemble size: copies of gated-conv, trained independently and averaged."
     )
 
@@ -43,20 +45,18 @@ class ModelConfig:
 class Wav2Vec2Config:
     """The rest of the wav2vec2 architecture. --init reads it from the pretrained model."""
 
-    heads: PositiveInt = setting(12, "Attention heads.")
-    inner: PositiveInt = setting(3072, "Hidden size of the feed-forward layers.")
-    stem_widths: tuple[PositiveInt, ...] = setting(
-        (512,) * 7, "Channels of the stem's convolutions."
-    )
+    heads: Depth = setting(12, "Attention heads.")
+    inner: Width = setting(3072, "Hidden size of the feed-forward layers.")
+    stem_widths: tuple[Width, ...] = setting((512,) * 7, "Channels of the stem's convolutions.")
     stem_norm: Literal["group", "layer"] = setting(
         "group", "Normalisation in the convolutional stem."
     )
     stem_bias: bool = setting(False, "Biases in the stem.")
     projection_norm: bool = setting(True, "LayerNorm after the stem.")
     norm_first: bool = setting(False, "Pre-norm blocks instead of post-norm.")
-    position_taps: PositiveInt = setting(128, "Kernel size of the position embedding.")
-    position_groups: PositiveInt = setting(16, "Groups of the position embedding.")
-    adapter: PositiveInt | None = setting(None, "Bottleneck size of MMS's adapters.")
+    position_taps: Width = setting(128, "Kernel size of the position embedding.")
+    position_groups: Width = setting(16, "Groups of the position embedding.")
+    adapter: Width | None = setting(None, "Bottleneck size of MMS's adapters.")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,9 @@ class DecodeConfig:
 class TextConfig:
     lowercase: bool = setting(True, "Fold transcripts to lower case.")
     keep: str = setting("", "Punctuation to keep in transcripts.")
-    pieces: PositiveInt | None = setting(None, "BPE vocabulary size. If none: characters.")
+    pieces: Annotated[int, Meta(gt=0, le=MAX_VOCABULARY)] | None = setting(
+        None, "BPE vocabulary size. If none: characters."
+    )
     normalizer: Annotated[int, Meta(ge=1, le=NORMALIZER)] = setting(
         NORMALIZER,
         "Version of the text normaliser. 1 drops marks such as the · of col·lecció.",
@@ -97,16 +99,18 @@ class AugmentConfig:
     )
     frequency_shift: Annotated[int, Meta(ge=0, le=128)] = setting(25, "Largest shift, of 257 bins.")
     frequency_shift_probability: Fraction = setting(0.0, "Share of clips shifted in frequency.")
-    cutout_holes: NonNegativeInt = setting(10, "Cutout holes, of 8 frames by 8 mel bins.")
+    cutout_holes: _MaskCount = setting(10, "Cutout holes, of 8 frames by 8 mel bins.")
     cutout_probability: Fraction = setting(0.0, "Share of clips that get cutout.")
     stretch: Annotated[float, Meta(ge=0, le=0.5)] = setting(0.1, "Largest change of duration.")
     stretch_probability: Fraction = setting(0.5, "Share of clips that are stretched.")
     equalize: NonNegative = setting(0.0, "Scale of random equaliser gains, in standard deviations.")
     mask_probability: Fraction = setting(1.0, "Share of clips that get SpecAugment masks.")
-    frequency_masks: NonNegativeInt = setting(1, "Bands of mel bins masked in each clip.")
+    frequency_masks: _MaskCount = setting(1, "Bands of mel bins masked in each clip.")
     frequency_mask_share: Fraction = setting(0.3, "Widest band, as a share of the bins.")
-    time_masks: NonNegativeInt = setting(1, "Time masks in each clip.")
-    time_masks_per_second: NonNegative = setting(0.0, "Additional time masks per second.")
+    time_masks: _MaskCount = setting(1, "Time masks in each clip.")
+    time_masks_per_second: Annotated[float, Meta(ge=0, le=1000)] = setting(
+        0.0, "Additional time masks per second."
+    )
     time_mask_share: Fraction = setting(0.1, "Longest time mask, as a share of the clip.")
     time_mask_seconds: NonNegative | None = setting(None, "Longest time mask, in seconds.")
     time_shift: Annotated[float, Meta(ge=0, le=0.5)] = setting(
@@ -114,7 +118,7 @@ class AugmentConfig:
     )
     time_shift_probability: Fraction = setting(0.0, "Share of clips shifted in time.")
     mix_probability: Fraction = setting(0.0, "Share of clips mixed with another at low gain.")
-    noise_clips: NonNegativeInt | None = setting(
+    noise_clips: Annotated[int, Meta(ge=0, le=10**6)] | None = setting(
         0, "Noise clips added as non-speech. If none: 5,000, or 100 for under 20,000 examples."
     )
     backgrounds: str | None = setting(None, "A folder of recordings without speech.", free=True)

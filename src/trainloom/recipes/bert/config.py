@@ -6,15 +6,18 @@ from typing import Annotated, ClassVar, Literal, Self
 from msgspec import Meta
 
 from trainloom.engine.config.schema import (
+    MAX_VOCABULARY,
     BatchConfig,
     BelowOne,
     Config,
+    Depth,
     Fraction,
     OptimConfig,
     Positive,
     PositiveInt,
     ScheduleConfig,
     ValidationConfig,
+    Width,
     setting,
 )
 from trainloom.errors import TrainloomError
@@ -32,13 +35,15 @@ class ModelConfig:
     architecture: Literal["modern", "classic", "pico"] = setting(
         "modern", "ModernBERT, BERT or PicoBERT."
     )
-    width: PositiveInt = setting(128, "Hidden size.")
-    depth: PositiveInt = setting(4, "Number of blocks.")
-    heads: PositiveInt = setting(4, "Attention heads.")
-    inner: PositiveInt = setting(256, "Feed-forward size, after any gate.")
-    positions: Annotated[int, Meta(ge=PAD_MULTIPLE)] = setting(512, "Maximum sequence length.")
+    width: Width = setting(128, "Hidden size.")
+    depth: Depth = setting(4, "Number of blocks.")
+    heads: Depth = setting(4, "Attention heads.")
+    inner: Width = setting(256, "Feed-forward size, after any gate.")
+    positions: Annotated[int, Meta(ge=PAD_MULTIPLE, le=2**20)] = setting(
+        512, "Maximum sequence length."
+    )
     dropout: BelowOne = setting(0.0, "Dropout on embeddings, attention and residual branches.")
-    reach: PositiveInt = setting(64, "For modern: tokens that local attention sees on each side.")
+    reach: Width = setting(64, "For modern: tokens that local attention sees on each side.")
     global_every: PositiveInt = setting(
         3, "For modern: global attention in every Nth block, starting with the first."
     )
@@ -79,6 +84,8 @@ class BertConfig(Config):
     def check(self) -> None:
         super().check()
         model, objective = self.model, self.objective
+        if self.text.size > MAX_VOCABULARY:
+            raise TrainloomError(f"--text.size is over {MAX_VOCABULARY:,}. Lower it.")
         if model.width % (2 * model.heads):
             raise TrainloomError("--model.width must be a multiple of twice --model.heads.")
         if objective.length > model.positions:
