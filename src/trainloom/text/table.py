@@ -53,6 +53,8 @@ class Table:
         while position < len(self.lines):
             start, position = position, position + 1
             line = self.lines[start]
+            if line.rstrip() == "```":  # the end of a table that was copied from Markdown
+                continue
             cells = split_cells(line, self.delimiter) if self.quoted else line.split(self.delimiter)
             for end in range(position, min(position + MAX_CELL_LINES, len(self.lines))):
                 if cells is not None or starts_a_row(self.lines[end]):

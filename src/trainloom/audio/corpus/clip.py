@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.engine.data.examples import Skipped
 from trainloom.text.decoding import read_lines
 
+# Digits in threes, where another mark before the fraction shows that the first only groups them.
+_GROUPED = re.compile(r"\d{1,3}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 _CLOCK = re.compile(r"((?P<h>\d+):(?=[0-5]?\d:))?(?P<m>\d+):(?P<s>[0-5]?\d)(?P<fraction>\.\d*)?")
 
 
@@ -69,7 +72,7 @@ def numbered_lines(path: Path, config: CorpusConfig) -> Iterator[tuple[str, str]
 
 def as_seconds(value: Any, name: str) -> float:
     """Parses seconds, m:ss.fff or h:mm:ss.fff. A decimal comma is accepted."""
-    number = value.replace(",", ".").strip() if isinstance(value, str) else value
+    number = _plain_number(value) if isinstance(value, str) else value
     try:
         if isinstance(number, str) and (clock := _CLOCK.fullmatch(number)):
             whole = int(clock["h"] or 0) * 3600 + int(clock["m"]) * 60 + int(clock["s"])
@@ -79,3 +82,10 @@ def as_seconds(value: Any, name: str) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise BadRow(f"{name} {value!r} is not a time. Write seconds, as 1.5, or 0:00:01.500.")
+
+
+def _plain_number(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).strip()
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
+    return text.replace(",", ".")

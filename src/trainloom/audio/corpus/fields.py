@@ -1,12 +1,15 @@
 """From a row of named fields to a clip, for tables, manifests and parquet files alike."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, as_seconds, lines_of
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, lines_of
 from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.audio.corpus.times import span_of, time_columns
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.table import column_name
@@ -24,12 +27,16 @@ TEXT_COLUMNS = (
     "normalized_text",
     "text_filepath",
 )
+TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".text", ".trn")
+_SPEECHBRAIN_TEXT = ("wrd", "words")  # elsewhere, words can be a count or a list
 _SPEAKER = ("speaker", "speaker_id", "client_id", "speaker_name", "spk_id")
 _SPLIT = ("split", "subset", "partition", "set")
-_START, _END = ("offset", "start", "start_time"), ("end", "end_time")
-TIME_COLUMNS = (*_START, *_END)
-_NOT_TEXT = ("", "id", "duration", "seconds", *TIME_COLUMNS, *AUDIO_COLUMNS, *_SPEAKER, *_SPLIT)
-_SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!")
+_NOT_TEXT = ("", "id", "length", "seconds", *AUDIO_COLUMNS, *_SPEAKER, *_SPLIT)
+_TRANSCRIPT_COLUMN = re.compile(r"(text|txt|transcript|transcription)_?(file_?(path|name)?|path)")
+# The last two are written by spreadsheets.py.
+_SPREADSHEET_ERROR = re.compile(
+    r"#(NAME\?|N/A|(VALUE|REF|ERROR|DIV/0|NUM|NULL|SPILL|CALC)!|DATE\(.*\)|UNCALCULATED!)|Err:\d{3}"
+)
 
 
 def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[str] = ()) -> str:
@@ -40,9 +47,10 @@ def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[st
         candidates = [
             name for number, name in numbered if column_name(requested) in (name, str(number))
         ]
-    else:
-        candidates = [name for name in TEXT_COLUMNS if name in names][:1]
-        candidates = candidates or [name for name in names if name not in (*_NOT_TEXT, *not_text)]
+    elif not (candidates := [name for name in TEXT_COLUMNS if name in names][:1]):
+        excluded = {*_NOT_TEXT, *not_text, *(column.name for column in time_columns(names))}
+        candidates = [name for name in names if name not in excluded]
+        candidates = [name for name in _SPEECHBRAIN_TEXT if name in candidates][:1] or candidates
     if len(set(candidates)) != 1:
         raise BadRow(
             f"cannot tell which of {abridge(candidates or names, 12)} holds the text. "
@@ -52,15 +60,21 @@ def text_field(names: Sequence[str], config: CorpusConfig, not_text: Sequence[st
 
 
 def unused_note(
-    listing: Path, names: Sequence[str], text_column: str, config: CorpusConfig
+    listing: Path | str,
+    names: Sequence[str],
+    text_column: str,
+    config: CorpusConfig,
+    audio_column: str = "",
 ) -> Note | None:
     """Names the columns that `to_clip` does not read."""
-    audio = next((name for name in AUDIO_COLUMNS if name in names), "")
-    used = {"", audio, text_column, "duration", *TIME_COLUMNS, *_SPEAKER, *_SPLIT}
-    unused = [name for name in dict.fromkeys(names) if name not in used]
-    return (
-        Note(f"{listing} has columns that are not used: {abridge(unused, 12)}.") if unused else None
-    )
+    audio = audio_column or next((name for name in AUDIO_COLUMNS if name in names), "")
+    times = {column.role: column.name for column in reversed(time_columns(names))}
+    used = {"", audio, text_column, *times.values(), *_SPEAKER, *_SPLIT}
+    if config.text_column == NO_TEXT:
+        used.update(TEXT_COLUMNS)
+    if unused := [name for name in dict.fromkeys(names) if name not in used]:
+        return Note(f"{listing} has columns that are not used: {abridge(unused, 30)}.")
+    return None
 
 
 def to_clip(
@@ -71,22 +85,25 @@ def to_clip(
     find: AudioFinder,
     config: CorpusConfig,
 ) -> Clip | Skipped:
-    name, words = fields.get(audio), fields.get(text)
+    name = fields.get(audio)
+    if isinstance(name, dict) and "file" in name:  # SpeechBrain's part of a file
+        fields = {**fields, "start_sample": name.get("start"), "stop_sample": name.get("stop")}
+        name = name["file"]
+    speaker = _first_value(fields, [column for column in _SPEAKER if column != text])
+    split = _first_value(fields, _SPLIT)
     try:
         if not isinstance(name, str) or not name.strip():
             raise BadRow(f"{audio} is not a file's name. Fill it in.")
-        if not isinstance(words, str | None) and type(words) is not int:
-            raise BadRow(f"{text} is not text. Write it as a string.")
-        words = "" if words is None else str(words)
-        if words in _SPREADSHEET_ERRORS:
-            raise BadRow(f"a spreadsheet has replaced the text with {words}. Type it again.")
-        if text == "text_filepath":
-            words = " ".join(lines_of(Path(find(words)), config))
-        start, seconds = _span(fields)
+        words = _transcript(fields.get(text), text, find, config)
+        for label, cell in (("file's name", name), ("text", words), ("speaker", speaker)):
+            if _SPREADSHEET_ERROR.fullmatch(cell):
+                raise BadRow(
+                    f"a spreadsheet has replaced the {label} with {cell}. Type it again, as text."
+                )
+        start, seconds = span_of(fields, path := find(name), config)
     except (BadRow, TrainloomError) as error:
         return Skipped(row, str(error))
-    speaker, split = speaker_of(fields), _first_value(fields, _SPLIT)
-    return Clip(find(name), words, row, start, seconds, speaker, split=split)
+    return Clip(path, words, row, start, seconds, speaker, split=split)
 
 
 def speaker_of(fields: Mapping[str, Any]) -> str:
@@ -98,14 +115,16 @@ def _first_value(fields: Mapping[str, Any], names: Sequence[str]) -> str:
     return str(next(values, "")).strip()
 
 
-def _span(fields: Mapping[str, Any]) -> tuple[float, float | None]:
-    # Without a start, a duration only describes the file. It is often rounded or stale.
-    start_field, end_field = _first_value(fields, _START), _first_value(fields, _END)
-    if not (start_field or end_field):
-        return 0.0, None
-    start = as_seconds(start_field or 0, "start")
-    if end_field:
-        if as_seconds(end_field, "end") <= start:
-            raise BadRow("end is not after start. Correct them.")
-        return start, as_seconds(end_field, "end") - start
-    return start, as_seconds(_first_value(fields, ["duration"]) or 0, "duration") or None
+def _transcript(cell: object, column: str, find: AudioFinder, config: CorpusConfig) -> str:
+    """The cell's text, or that of the file which it names."""
+    if not isinstance(cell, str | None) and type(cell) is not int:
+        raise BadRow(f"{column} is not text. Write it as a string.")
+    text = "" if cell is None else str(cell)
+    name = text.strip()
+    is_path_column = bool(name and _TRANSCRIPT_COLUMN.fullmatch(column))
+    if is_path_column or name.lower().endswith(TRANSCRIPT_SUFFIXES):
+        if os.path.isfile(path := find(name)):
+            return " ".join(lines_of(Path(path), config))
+        if is_path_column or " " not in name or re.search(r"[/\\]", name):  # else it is a sentence
+            raise BadRow(f"the transcript {path} does not exist. Add it, or correct its name.")
+    return text

@@ -9,6 +9,7 @@ from trainloom.audio.decode import is_audio
 
 _COMMON_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_PLACEHOLDER = re.compile(r"\$\w+|\$?\{\w+\}")  # SpeechBrain's $data_root and {data_root}
 
 
 class AudioFinder:
@@ -39,6 +40,9 @@ class AudioFinder:
             if not any(self._index(self._root).get(_folded(part)) for part in parts[:-1]):
                 # The bare name. If a folder of the path exists, it could match an unrelated file.
                 candidates.append((self._root, parts[last:]))
+        elif last > 0 and _PLACEHOLDER.fullmatch(parts[0]):
+            candidates += [(folder, parts[1:]) for folder in (self._root, *self._ancestors)]
+            candidates += [(self._root, [folder, *parts[1:]]) for folder in self._subfolders]
         else:
             candidates += [(self._root, [folder, *parts]) for folder in self._subfolders]
             candidates += [(folder, parts) for folder in self._ancestors if len(parts) > 1]
@@ -64,8 +68,18 @@ class AudioFinder:
                 index[_folded(name)] = None if _folded(name) in index else name
             for name in sorted(filter(is_audio, names), key=_is_lossy):
                 index.setdefault(_folded(os.path.splitext(name)[0]), index[_folded(name)])
-            self._indexes[folder] = index
+            self._indexes[folder] = _unpadded(index) | index
         return self._indexes[folder]
+
+
+def _unpadded(index: dict[str, str | None]) -> dict[str, str | None]:
+    """Audio such as 007.wav under "7", as a spreadsheet rewrites its id."""
+    by_number: dict[str, str | None] = {}
+    for key, name in index.items():
+        if key.isdecimal() and name and is_audio(name):
+            number = key.lstrip("0") or "0"
+            by_number[number] = None if number in by_number else name
+    return by_number
 
 
 def _is_lossy(name: str) -> bool:

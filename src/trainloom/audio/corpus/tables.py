@@ -1,153 +1,245 @@
-"""Tables with a row for each clip: audio folders, LJSpeech, MBSpeech, and anyone's CSV or TSV."""
+"""Tables with a row for each clip: audio folders, LJSpeech, Piper, and anyone's CSV or workbook."""
 
-import os
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import mean
-from typing import NamedTuple
 
-from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Note, Rows, lines_of
-from trainloom.audio.corpus.fields import AUDIO_COLUMNS, text_field, to_clip
+from trainloom.audio.config import NO_TEXT, CorpusConfig
+from trainloom.audio.corpus import spreadsheets
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
+from trainloom.audio.corpus.fields import (
+    AUDIO_COLUMNS,
+    TEXT_COLUMNS,
+    text_field,
+    to_clip,
+    unused_note,
+)
 from trainloom.audio.corpus.finder import AudioFinder
-from trainloom.audio.decode import AUDIO_EXTENSION, is_audio
+from trainloom.audio.corpus.headers import (
+    NUMBER,
+    NUMBERS,
+    RAW_TEXT,
+    Listing,
+    find_listing,
+    first_row,
+    holds_numbers,
+    holds_paths,
+    sampled_columns,
+)
+from trainloom.audio.corpus.times import MAX_PLAUSIBLE_SECONDS, UNIT_ADVICE, time_columns
+from trainloom.audio.decode import AUDIO_EXTENSION
 from trainloom.engine.data.examples import Skipped
-from trainloom.errors import TrainloomError
-from trainloom.text.table import MAX_HEADER_LINE, Table, column_name, likely_delimiters, split_cells
+from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.text.splits import split_named
+from trainloom.text.table import Table
 
-SAMPLE_ROWS = 200  # sampled to infer what unnamed columns hold
-_NUMBER = re.compile(r"\s*\d+([.,]\d+)?\s*")
+__all__ = ["first_row", "read_table"]
 
-
-class _FirstRow(NamedTuple):
-    line: int  # from 0
-    delimiter: str
-    column: int  # of the audio
+_PROSE_DELIMITERS = ",;"
+NumberedRows = Sequence[tuple[int, list[str]]]
 
 
-def read_table(listing: Path, config: CorpusConfig) -> Rows:
-    lines = lines_of(listing, config)
-    find = AudioFinder(listing)
-    starts_a_row: Callable[[str], object] = AUDIO_EXTENSION.search
-    first = first_row(lines, find)
-    if table := Table.find(lines, AUDIO_COLUMNS, within=first.line if first else MAX_HEADER_LINE):
-        audio = next(name for name in AUDIO_COLUMNS if name in table.header)
-    elif first is None:
-        raise TrainloomError(
-            f"{listing} has no column of audio files beside one of text. "
-            "Make its first line: file_name,text"
-        )
+def read_table(path: Path, config: CorpusConfig) -> Rows:
+    find = AudioFinder(path)
+    if path.suffix.lower() in spreadsheets.SUFFIXES:
+        yield from _read_workbook(path, find, config)
+    elif listing := find_listing(lines_of(path, config), find):
+        yield from _read_listing(listing, str(path), find, config)
     else:
-        table, audio = _infer_table(lines, first)
-        starts_a_row = re.compile(
-            rf"{AUDIO_EXTENSION.pattern}|^\S*\d{re.escape(table.delimiter)}"
-        ).search
-    header, last = table.header, len(table.header) - 1
-    where = f"{listing}:{max(table.header_line, 1)}"
+        raise _no_listing(path)
+
+
+def _no_listing(path: Path) -> TrainloomError:
+    return TrainloomError(
+        f"{path} has no column of audio files beside one of text. "
+        "Make its first line: file_name,text"
+    )
+
+
+def _read_workbook(path: Path, find: AudioFinder, config: CorpusConfig) -> Rows:
+    """Each sheet that lists clips. A sheet that is named like a split is that split."""
+    sheets = spreadsheets.read_sheets(path)
+    listings = {name: listing for name, lines in sheets if (listing := find_listing(lines, find))}
+    if not listings:
+        raise _no_listing(path)
+    # A sheet of remarks on some files must not pass for their transcripts.
+    headers = {
+        name: listing.table.header for name, listing in listings.items() if listing.has_header
+    }
+    with_text = [name for name, header in headers.items() if set(header) & set(TEXT_COLUMNS)]
+    chosen = with_text or list(headers or listings)
+    if len(sheets) > 1:
+        others = abridge((name for name, _ in sheets if name not in chosen), 30)
+        left_out = f" Hidden, or not a list of clips: {others}." if others else ""
+        yield Note(f"{path}: reading the sheets {abridge(chosen, 30)}.{left_out}")
+    for name in chosen:
+        where = f"{path}[{name}]" if len(sheets) > 1 else str(path)
+        split = split_named([name]) if len(chosen) > 1 else None
+        for row in _read_listing(listings[name], where, find, config):
+            yield replace(row, split=row.split or split) if split and isinstance(row, Clip) else row
+
+
+def _read_listing(listing: Listing, where: str, find: AudioFinder, config: CorpusConfig) -> Rows:
+    table, audio, has_header = listing
     try:
-        text = text_field(header, config, [audio, *_numeric_columns(table)])
+        text = _text_column(listing, config)
     except BadRow as error:
-        raise TrainloomError(f"{where}: {error}") from None
-    if duplicated := [name for name in (audio, text) if header.count(name) > 1]:
-        raise TrainloomError(f"{where}: two columns are called {duplicated[0]}. Rename one.")
-    if not config.text_column and any(name.startswith("column ") for name in header):
-        yield Note(
-            f"{listing} has no header, so its text is taken from column {header.index(text) + 1}. "
-            "--corpus.text-column chooses another."
+        raise TrainloomError(f"{where}:{max(table.header_line, 1)}: {error}") from None
+    starts_a_row = AUDIO_EXTENSION.pattern
+    if not has_header or audio not in AUDIO_COLUMNS:  # then a row may start with a bare id
+        starts_a_row += rf"|^\S*\d{re.escape(table.delimiter)}|^[^\s|]+\|[^|]*\|"
+    rows = list(table.rows(re.compile(starts_a_row).search))
+    names = _column_names(table, rows)
+    if not has_header and not config.text_column and (summary := _inferred_columns(names, text)):
+        yield Note(f"{where} has no header, so {summary}. --corpus.text-column chooses another.")
+    labels = [f"column {i}" if name == NUMBERS else name for i, name in enumerate(names, 1)]
+    labels = [label for label in labels if label != RAW_TEXT]
+    if note := unused_note(where, labels, text, config, audio):
+        yield note
+    results = list(_clips(listing, names, text, rows, where, find, config))
+    _check_time_unit(results)
+    yield from results
+    yield from _open_span_note(names, rows, where)
+
+
+def _text_column(listing: Listing, config: CorpusConfig) -> str:
+    header, columns = listing.table.header, sampled_columns(listing.table)
+    numeric = [name for name, cells in columns.items() if holds_numbers(cells)]
+    not_text = [listing.audio, *(numeric if len(numeric) + 1 < len(header) else [])]
+    try:
+        text = text_field(header, config, not_text)
+    except BadRow:
+        paths = [name for name, cells in columns.items() if holds_paths(cells)]
+        has_prose = any(
+            " " in "".join(map(str.strip, columns[n]))
+            for n in columns.keys() - {*paths, listing.audio, "speaker"}
         )
-    for number, cells in table.rows(starts_a_row):
-        row = f"{listing}:{number}"
-        if header[last] == text:  # then extra cells come from unquoted delimiters in the text
+        if len(paths) != 1 or has_prose or config.text_column:
+            raise
+        text = paths[0]
+    times = [column.name for column in time_columns(header)]
+    if duplicated := [name for name in (listing.audio, text, *times) if header.count(name) > 1]:
+        raise BadRow(f"two columns are called {duplicated[0]}. Rename one.")
+    return text
+
+
+def _column_names(table: Table, rows: NumberedRows) -> list[str]:
+    """The header, with a number for each filled column whose name is missing or comes again."""
+    header = table.header
+    if table.delimiter not in _PROSE_DELIMITERS:  # else such cells may be pieces of the text
+        header = header + [""] * (table.width - len(header))
+    filled = {i for _, cells in rows for i, cell in enumerate(cells) if cell.strip()}
+    last_use = {name: i for i, name in enumerate(header)}
+    return [
+        name if (name and last_use[name] == i) or i not in filled else f"column {i + 1}"
+        for i, name in enumerate(header)
+    ]
+
+
+def _inferred_columns(names: list[str], text: str) -> str:
+    """Empty for the layouts that leave no doubt, such as id|text and LJSpeech's."""
+    if set(names) <= {"audio", "text", RAW_TEXT, NUMBERS}:
+        return ""
+    roles = {"speaker": "speaker", "start": "start", "end": "end", text: "text"}
+    return " and ".join(
+        f"its {roles[name]} is taken from column {i}"
+        for i, name in enumerate(names, 1)
+        if name in roles
+    )
+
+
+def _clips(
+    listing: Listing,
+    names: list[str],
+    text: str,
+    rows: NumberedRows,
+    where: str,
+    find: AudioFinder,
+    config: CorpusConfig,
+) -> Rows:
+    table, last = listing.table, len(names) - 1
+    in_prose = table.delimiter in _PROSE_DELIMITERS
+    # With no text needed, the last column still takes the pieces that it was split into.
+    ends_in_text = names[last] == text or (text == NO_TEXT and names[last] in TEXT_COLUMNS)
+    shifted = _shifted_rows(rows, names.index(text)) if in_prose and text in names[:last] else {}
+    joined = []
+    for number, cells in rows:
+        row, has_extra = f"{where}:{number}", bool("".join(cells[last + 1 :]).strip())
+        if in_prose and ends_in_text:
+            if has_extra and _has_decimal_commas(names, cells):
+                yield Skipped(
+                    row, "its times seem to have decimal commas. Quote them, or use dots."
+                )
+                continue
+            joined += [str(number)] * has_extra
             cells[last:] = [table.delimiter.join(cells[last:]).rstrip(table.delimiter + " ")]
-        elif len(cells) > table.width or "".join(cells[len(header) :]).strip():
-            yield Skipped(row, f"{len(cells)} cells for {len(header)} columns. Quote the text.")
+        elif has_extra or (len(cells) > table.width and not ends_in_text):
+            advice = "Quote the text" if in_prose else "Remove the extra ones, or add their names"
+            yield Skipped(row, f"{len(cells)} cells for {len(names)} columns. {advice}.")
             continue
-        fields = dict(zip(header, cells, strict=False))
-        if "raw text" in fields and not fields.get(text):
-            fields[text] = fields["raw text"]
-        if "in seconds" in fields and not _NUMBER.fullmatch(fields["in seconds"]):
-            yield Skipped(row, f"{fields['in seconds']!r} is not a number. Correct the row.")
+        fields = dict(zip(names, cells, strict=False))
+        if RAW_TEXT in fields and not fields.get(text):
+            fields[text] = fields[RAW_TEXT]
+        if number in shifted:
+            cause = f"{shifted[number]!r} looks like the rest of the text, in the next column"
+            yield Skipped(row, f"{cause}. Quote the text, or remove the space before that cell.")
+        elif NUMBERS in fields and not NUMBER.fullmatch(fields[NUMBERS]):
+            yield Skipped(row, f"{fields[NUMBERS]!r} is not a number. Correct the row.")
         else:
-            yield to_clip(fields, audio, text, row, find, config)
+            yield to_clip(fields, listing.audio, text, row, find, config)
+    if joined and listing.has_header and text != NO_TEXT:
+        yield Note(
+            f"{where} has {pluralize(len(joined), 'row')} with more cells than the header, at line "
+            f"{abridge(joined)}. The extra cells are read as part of the text."
+        )
 
 
-def first_row(lines: list[str], find: AudioFinder) -> _FirstRow | None:
-    """The first line with a cell that names audio, and another cell."""
-
-    def names_audio(cell: str) -> bool:
-        return is_audio(cell.strip()) or (is_audio(path := find(cell)) and os.path.isfile(path))
-
-    for index, line in enumerate(lines[:MAX_HEADER_LINE]):
-        for delimiter in likely_delimiters(line):
-            cells = split_cells(line, delimiter) or line.split(delimiter)
-            column = next((i for i, cell in enumerate(cells) if names_audio(cell)), None)
-            if column is not None and len(cells) > 1:
-                return _FirstRow(index, delimiter, column)
-    return None
-
-
-def _infer_table(lines: list[str], row: _FirstRow) -> tuple[Table, str]:
-    """Infers the table and its audio column when the header is missing or in unknown words."""
-    first, delimiter, column = row
-    while first and _is_row(lines[first - 1].split(delimiter), column):
-        first -= 1  # over rows whose audio is missing
-    above = next((i for i in reversed(range(first)) if lines[i].strip(" ,;\t|")), None)
-    names = [] if above is None else split_cells(lines[above], delimiter) or []
-    header = [column_name(name) for name in names if name.strip()]
-    if above is not None and len(header) > max(column, 1):
-        return Table(lines, header, len(names), above + 1, delimiter), header[column]
-    return _infer_header(Table(lines, [], 0, first, delimiter), column), "audio"
+def _shifted_rows(rows: NumberedRows, text: int) -> dict[int, str]:
+    """Rows such as `a.wav,well, two`, where the text has run into a column that the row omits."""
+    following = {number: cells[text + 1] for number, cells in rows if len(cells) > text + 1}
+    known = set(following.values())
+    spaced = {number for number, cell in following.items() if cell.startswith(" ")}
+    if len(spaced) > max(len(following) / 2, 1):  # then it is how the listing is written
+        return {}
+    return {
+        number: cell
+        for number, cells in rows
+        if number in spaced and not cells[text].startswith(" ")
+        if (cell := following[number].strip()) and cell not in known and not NUMBER.fullmatch(cell)
+    }
 
 
-def _is_row(cells: list[str], column: int) -> bool:
-    return len(cells) > max(column, 1) and bool(re.fullmatch(r"\S*\d\S*", cells[column]))
+def _has_decimal_commas(names: list[str], cells: list[str]) -> bool:
+    """As in `a.wav,0,5,1,25,text`: the times are whole, and the text starts with a bare number."""
+    positions = [
+        names.index(column.name) for column in time_columns(names) if column.role != "duration"
+    ]
+    return bool(positions) and all(
+        re.fullmatch(r"[\d:]+", cells[i]) for i in (*positions, len(names) - 1)
+    )
 
 
-def _infer_header(table: Table, audio: int) -> Table:
-    """Infers column names. They contain spaces, so cannot clash with a real column's name."""
-    rows = [row for row in table.sample(SAMPLE_ROWS) if len(row) > max(audio, 1)]
-    counts = sorted(map(len, rows))
-    width = counts[len(counts) // 2] if table.delimiter in "|\t" else counts[0]
-    columns = list(zip(*(row for row in rows if len(row) >= width), strict=False))[:width]
-    header = ["in seconds" if _holds_numbers(cells) else "" for cells in columns]
-    header[audio] = "audio"
-    free = [i for i, name in enumerate(header) if not name and "".join(columns[i]).strip()]
-    free = free or [max(set(range(width)) - {audio})]
-    free = [i for i in free if not _holds_names(columns[i])] or free
-    mean_lengths = {i: mean(map(len, columns[i])) for i in free}
-    if table.delimiter == "|":  # id|raw|normalised
-        text = max(i for i in free if mean_lengths[i] >= 0.7 * max(mean_lengths.values()))
-        header[text] = "text"
-        if free[0] < text:
-            header[free[0]] = "raw text"
-            table = replace(table, quoted=False)
-    elif len(free) == 1 or (table.delimiter == "," and _is_prose(header, columns, free)):
-        header[free[0]] = "text"
-        header = header[: free[0] + 1] if len(free) > 1 and free[0] > audio else header
-    header = [name or f"column {i}" for i, name in enumerate(header, 1)]
-    return replace(table, header=header, width=len(header))
+def _open_span_note(names: list[str], rows: NumberedRows, where: str) -> Rows:
+    """Names the rows that fill in only one of start and end, which may be an oversight."""
+    positions = {column.role: names.index(column.name) for column in reversed(time_columns(names))}
+    if {"start", "end"} <= positions.keys():
+        edges = positions["start"], positions["end"]
+        lines = [
+            str(number)
+            for number, cells in rows
+            if sum(i < len(cells) and bool(cells[i].strip()) for i in edges) == 1
+        ]
+        if lines:
+            yield Note(
+                f"{where} has no start or no end at line {abridge(lines)}. "
+                "The recording's own start or end is used."
+            )
 
 
-def _is_prose(header: list[str], columns: list[tuple[str, ...]], free: list[int]) -> bool:
-    """Whether the free columns are one text with commas, as they are after path,seconds."""
-    spaced = all(cell.startswith(" ") for i in free[1:] for cell in columns[i])
-    return spaced or header[:2] == ["audio", "in seconds"]
-
-
-def _holds_names(cells: tuple[str, ...]) -> bool:
-    """Such as speakers: single words that have digits or underscores, or never change."""
-    constant = len(cells) > 1 and len(set(cells)) == 1 and " " not in cells[0]
-    return constant or all(re.fullmatch(r"\S*[\d_]\S*", cell) for cell in cells)
-
-
-def _holds_numbers(cells: tuple[str, ...]) -> bool:
-    return mean(bool(_NUMBER.fullmatch(cell)) for cell in cells) > 0.6
-
-
-def _numeric_columns(table: Table) -> list[str]:
-    """Columns that hold numbers, unless that leaves none for the text."""
-    columns = zip(table.header, zip(*table.sample(SAMPLE_ROWS), strict=False), strict=False)
-    numeric = [name for name, cells in columns if _holds_numbers(cells)]
-    return numeric if len(numeric) + 1 < len(table.header) else []
+def _check_time_unit(results: Sequence[Clip | Skipped | Note]) -> None:
+    """Refuses a listing in another unit whole, since its early rows can pass for seconds."""
+    misfits = (r for r in results if isinstance(r, Skipped) and r.why.endswith(UNIT_ADVICE))
+    lengths = (row.seconds for row in results if isinstance(row, Clip) and row.seconds)
+    if (misfit := next(misfits, None)) and all(n > MAX_PLAUSIBLE_SECONDS for n in lengths):
+        raise TrainloomError(f"{misfit.where}: {misfit.why}")
