@@ -10,9 +10,10 @@ import torch
 from tests.support import contents, make_corpus, read_corpus, tones
 from trainloom.audio import store
 from trainloom.audio.config import FeatureConfig
+from trainloom.audio.corpus_checks import find_unlisted
 from trainloom.audio.decode import BadAudio, Inaccessible, read_audio, stream_audio
 from trainloom.audio.features import LogMel, standardize
-from trainloom.engine.reporter import Reporter
+from trainloom.engine.reporter import Findings, Reporter
 
 ENCODER = LogMel(64, 2**-24)
 
@@ -111,6 +112,23 @@ def test_a_transient_disk_error_is_not_cached(tmp_path, monkeypatch):
         patch.setattr(store, "read_audio", failing)
         assert len(store.ClipStore(clips, ENCODER, Reporter()).errors) == 2
     assert not store.ClipStore(clips, ENCODER, Reporter()).errors
+
+
+def test_the_store_notes_cancellation_and_absurd_samples(tmp_path):
+    clips = read_corpus(make_corpus(tmp_path, 3))[0]
+    soundfile.write(clips[0].audio, np.stack([tones("abc"), -tones("abc")], 1), 16000)
+    soundfile.write(clips[1].audio, np.append(tones("abc"), 1e30), 16000, "FLOAT")
+    clip_store = store.ClipStore(clips, ENCODER, Reporter())
+    assert clip_store.facts["cancels"].tolist() == [True, False, False]
+    assert list(clip_store.errors) == [1]
+
+
+def test_a_used_recording_in_a_second_format_is_not_unused(tmp_path):
+    clips = read_corpus(make_corpus(tmp_path, 2))[0]
+    for name in ("0.mp4", "other.wav"):
+        (tmp_path / name).touch()
+    find_unlisted([tmp_path], clips, findings := Findings())
+    assert findings.record["unused"] == [{"where": str(tmp_path), "count": 1}]
 
 
 def test_log_mel_equals_torch_stft():

@@ -10,6 +10,7 @@ import numpy as np
 
 from trainloom.audio.corpus import Clip
 from trainloom.audio.decode import is_audio
+from trainloom.audio.mixing import CANCELLATION_NOTE
 from trainloom.engine.reporter import Findings
 from trainloom.errors import abridge, pluralize
 from trainloom.text import character_checks
@@ -33,6 +34,7 @@ class Entry(NamedTuple):
     peak: float
     clipped: float
     sound: int  # a hash of the samples
+    cancels: bool  # its channels are in opposite phase
 
 
 # A title, and a test that returns the reason to report a clip, or False.
@@ -47,6 +49,7 @@ def audit(entries: Sequence[Entry], findings: Findings, transcribed: bool) -> No
         "clipped": ("Clipped recordings", _clipped),
     }
     _run_checks(checks, entries, findings)
+    _report_cancellation(entries, findings)
     if transcribed:
         _check_characters(entries, findings)
         _check_transcripts(entries, findings)
@@ -76,13 +79,27 @@ def _run_checks(checks: dict[str, Check], entries: Sequence[Entry], findings: Fi
         findings.add(key, f"{title}: {len(rows):,}", rows, _ROW_FORMAT)
 
 
+def _report_cancellation(entries: Sequence[Entry], findings: Findings) -> None:
+    by_file = _group_by((entry for entry in entries if entry.cancels), lambda e: e.clip.audio)
+    rows = [{"where": group[0].clip.where, "why": CANCELLATION_NOTE} for group in by_file.values()]
+    title = f"Recordings whose channels cancel: {len(rows):,}"
+    findings.add("opposite_phase", title, rows, _ROW_FORMAT)
+
+
 def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], findings: Findings) -> None:
-    """Reports audio files that no split uses, counted by folder."""
-    used = {os.path.abspath(clip.audio) for clip in clips}
+    """Reports audio files that no split uses, counted by folder.
+
+    A used recording in a second format, such as the video beside its WAV, does not count.
+    """
+
+    def recording(path: str) -> str:
+        return os.path.splitext(os.path.abspath(path))[0]
+
+    used = set(map(recording, {clip.audio for clip in clips}))
     unused = Counter[str]()
     for folder, _, names in (step for top in folders for step in os.walk(top)):
         audio = (name for name in names if is_audio(name) and not name.startswith("."))
-        unused[folder] += sum(os.path.abspath(f"{folder}/{name}") not in used for name in audio)
+        unused[folder] += sum(recording(f"{folder}/{name}") not in used for name in audio)
     rows = [{"where": folder, "count": count} for folder, count in sorted((+unused).items())]
     findings.add(
         "unused", f"Audio files in no split: {unused.total():,}", rows, "{where}: {count:,}"

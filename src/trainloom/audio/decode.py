@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,28 +12,21 @@ import numpy as np
 import soundfile
 import soxr
 
+from trainloom.audio import mixing
+from trainloom.audio.formats import mp3
+from trainloom.audio.formats.base import NOT_AUDIO, TRUNCATED, Block, cached_per_file, span_within
+from trainloom.audio.formats.base import BadAudio as BadAudio
+from trainloom.audio.formats.base import Inaccessible as Inaccessible
+from trainloom.audio.formats.source import Source, open_source
 from trainloom.errors import TrainloomError
 
 MAX_CLIP_SECONDS = 1800  # a clip is decoded whole, so this bounds memory
-BLOCK_SECONDS = 10
 _EXTENSIONS = "wav|wave|flac|mp3|ogg|oga|opus|aif|aiff|au|caf|sph|pcm|m4a|m4b|mp4|aac|webm|wma|amr"
 AUDIO_EXTENSION = re.compile(rf"\.(?i:{_EXTENSIONS})\b")
 _AUDIO_SUFFIX = re.compile(rf"\.(?i:{_EXTENSIONS})\Z")
-# MP4, Matroska or WebM, ASF, AMR, and ADTS AAC
-_CONTAINER_MAGIC = re.compile(rb"(?s)....ftyp|\x1aE\xdf\xa3|0&\xb2u|#!AMR|\xff[\xf0\xf1\xf8\xf9]")
-_HEADERLESS = {"samplerate": 16_000, "channels": 1, "subtype": "PCM_16", "format": "RAW"}
 _SYSTEM_ERROR = 2  # libsndfile's SF_ERR_SYSTEM
-_UNKNOWN_LENGTH = 2**63 - 1  # its SF_COUNT_MAX: the length of a FLAC that was written to a pipe
-_TRUNCATED = "the file is cut off. Copy or export it again."
-_NOT_AUDIO = "not readable as audio. Convert it to WAV, FLAC, MP3 or OGG."
 
-
-class BadAudio(TrainloomError):
-    """Unreadable audio. The message gives the cause and the fix; the caller adds the file name."""
-
-
-class Inaccessible(BadAudio):
-    """A failure outside the file's content, which may be transient."""
+OnCancellation = Callable[[], object]  # called once, if the channels cancel and only one is used
 
 
 class Audio(NamedTuple):
@@ -65,17 +58,32 @@ def audio_files(folder: Path) -> list[Path]:
 
 
 def read_audio(
-    path: Path, start: float = 0, seconds: float | None = None, channel: int | None = None
+    path: Path,
+    start: float = 0,
+    seconds: float | None = None,
+    channel: int | None = None,
+    on_cancellation: OnCancellation | None = None,
 ) -> Audio:
     """Decodes at the file's sample rate. Without a `channel`, all channels are averaged."""
-    blocks = list(_blocks(path, start, seconds, channel, MAX_CLIP_SECONDS))
+    with _opened(path) as source:
+        if source.sections:
+            _check_duration(span_within(source.seconds, start, seconds)[1])
+        decoded, decoded_seconds = [], 0.0
+        for samples, rate in _decode(source, start, seconds):
+            _check_duration(decoded_seconds := decoded_seconds + len(samples) / rate)
+            decoded.append((samples, rate))
+        is_whole = not start and (seconds is None or 0 < source.seconds <= seconds + 0.01)
+        mix = mixing.survey(decoded, source.is_float) if is_whole else _survey(path)
+    blocks = list(_to_mono(decoded, mix, channel, on_cancellation))
     return blocks[0]._replace(samples=np.concatenate([block.samples for block in blocks]))
 
 
-def stream_audio(path: Path, rate: int | None = None) -> Iterator[Audio]:
+def stream_audio(
+    path: Path, rate: int | None = None, on_cancellation: OnCancellation | None = None
+) -> Iterator[Audio]:
     """Decodes a file of any length in blocks of a few seconds, resampled to `rate` if given."""
     resampler = None
-    for block in _blocks(path, 0, None, None, np.inf):
+    for block in _stream(path, on_cancellation):
         if rate is None or rate == block.rate:
             yield block
         else:
@@ -86,13 +94,12 @@ def stream_audio(path: Path, rate: int | None = None) -> Iterator[Audio]:
 
 
 def header_seconds(path: str | Path) -> float:
-    """The duration according to the file's header, or zero if libsndfile cannot tell."""
-    with contextlib.suppress(soundfile.LibsndfileError):
-        if os.path.isfile(path):
-            with _open(Path(path)) as file:
-                return (
-                    0.0 if file.frames == _UNKNOWN_LENGTH else float(file.frames / file.samplerate)
-                )
+    """The duration, or zero if the file is unreadable or only decoding would tell."""
+    with contextlib.suppress(BadAudio), _opened(Path(path)) as source:
+        match source.sections:
+            case [mp3.Mp3Section() as section]:  # stored runs have digests of the estimate
+                return mp3.estimated_length(section) / section.rate
+        return float(source.seconds)
     return 0.0
 
 
@@ -101,106 +108,62 @@ def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
     return buffer.getvalue()
 
 
-def _open(path: Path) -> soundfile.SoundFile:
-    with_header = path.suffix.lower() != ".pcm"
-    name = path if os.name == "nt" else os.fsencode(path)
-    return soundfile.SoundFile(name, **({} if with_header else {**_HEADERLESS, "endian": "LITTLE"}))
-
-
-def _blocks(
-    path: Path, start: float, seconds: float | None, channel: int | None, limit: float
-) -> Iterator[Audio]:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Source]:
+    """Turns the errors of opening and of reading into `BadAudio`."""
     if not os.path.isfile(path):  # which also keeps pipes and devices from being opened
         raise BadAudio("no such audio file. Correct its name or its folder.")
-    decoded_seconds = 0.0
+    source = None
     try:
-        for frames, rate in _frames(path, start, seconds, limit):
-            _check_duration(limit, decoded_seconds := decoded_seconds + len(frames) / rate)
-            if not np.isfinite(frames).all():
-                raise BadAudio("it holds NaN or infinite samples. Export it again.")
-            channels = frames.shape[1]
-            if (channel or 0) >= channels:
-                raise BadAudio(f"it has no channel {channel}. Correct the listing.")
-            mixed = channel is None and channels > 1
-            yield Audio(frames.mean(axis=1) if mixed else frames[:, channel or 0], rate, channels)
+        yield (source := open_source(path))
     except OSError as error:
         raise Inaccessible(f"{error.strerror}. Make it readable.") from None
     except soundfile.LibsndfileError as error:
         if error.code == _SYSTEM_ERROR:
             raise Inaccessible("the disk failed to read it. Try again.") from None
-        raise BadAudio(_TRUNCATED if decoded_seconds else _NOT_AUDIO) from None
-    if not decoded_seconds:
+        raise BadAudio(TRUNCATED if source else NOT_AUDIO) from None
+
+
+def _decode(source: Source, start: float = 0, seconds: float | None = None) -> Iterator[Block]:
+    blocks = source.blocks(start, seconds)
+    if (first := next(blocks, None)) is None:
         raise BadAudio("it holds no sound. Replace it, or remove it from the listing.")
+    yield first
+    yield from blocks
 
 
-def _check_duration(limit: float, seconds: float) -> None:
-    if seconds > limit + 0.01:
-        raise BadAudio(f"it is over the limit of {limit:,} s. Cut it up with `trainloom segment`.")
+def _stream(path: Path, on_cancellation: OnCancellation | None) -> Iterator[Audio]:
+    with _opened(path) as source:
+        yield from _to_mono(_decode(source), _survey(path), None, on_cancellation)
 
 
-def _frames(
-    path: Path, start: float, seconds: float | None, limit: float
-) -> Iterator[tuple[np.ndarray, int]]:
-    """Blocks of (frames, channels), each with its sample rate."""
-    with path.open("rb") as raw:  # libsndfile would not say why it cannot open a file
-        head = raw.read(4096)
-    if _CONTAINER_MAGIC.match(head[:8]) and path.suffix.lower() != ".pcm":
-        yield from _container_frames(path, start, seconds)
-        return
-    with _open(path) as file:
-        if file.frames == _UNKNOWN_LENGTH and file.format == "FLAC":
-            yield from _container_frames(path, start, seconds)
-            return
-        # libsndfile only logs a WAV that is cut off. Streaming writers declare a huge size.
-        sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-        if sizes and int(sizes[2]) + 1024 < int(sizes[1]) < 0x7FF00000:
-            raise BadAudio(_TRUNCATED)
-        rate = file.samplerate
-        file_seconds = file.frames / rate
-        if seconds and start > 0.25 and abs(file_seconds - seconds) < 0.1:
-            start = 0  # an already cut clip, whose times refer to the source recording
-        if start and (start >= file_seconds or start + (seconds or 0) > file_seconds + 0.25):
-            raise BadAudio(
-                f"its start and length run past the end at {file_seconds:.2f} s. Correct them."
-            )
-        length = min(seconds or file_seconds, file_seconds - start)
-        _check_duration(limit, length)
-        if start:
-            file.seek(round(start * rate))
-        remaining = round(length * rate)
-        block_size = round(min(limit, length) * rate) if limit < np.inf else BLOCK_SECONDS * rate
-        while remaining and len(
-            block := file.read(min(remaining, block_size), "float32", always_2d=True)
-        ):
-            remaining -= len(block)
-            yield block, rate
-        # An MP3 without a length header only has an estimate, so falling short proves nothing.
-        if remaining > 0.1 * rate and (file.format != "MP3" or re.search(rb"Xing|Info|VBRI", head)):
-            raise BadAudio(_TRUNCATED)
+@cached_per_file(4096)
+def _survey(path: Path) -> mixing.Mix:
+    def readable_blocks() -> Iterator[Block]:
+        # Damage is reported by the read that needs those samples.
+        with contextlib.suppress(BadAudio, soundfile.LibsndfileError):
+            yield from source.blocks()
+
+    source = open_source(path)
+    return mixing.survey(readable_blocks(), source.is_float)
 
 
-def _container_frames(
-    path: Path, start: float, seconds: float | None
-) -> Iterator[tuple[np.ndarray, int]]:
-    """Decodes phone and browser formats with FFmpeg. Playlists, which name other files, fail."""
-    try:
-        import av
-    except ImportError:
-        raise Inaccessible(
-            "this format needs PyAV. Run `pip install av`, or convert the file to WAV or FLAC."
-        ) from None
-    try:
-        options = {"format_whitelist": "mov,mp4,m4a,matroska,webm,asf,amr,aac,flac"}
-        with path.open("rb") as raw, av.open(raw, "r", options=options) as container:
-            to_float = av.AudioResampler("fltp")
-            position = 0
-            for decoded in container.decode(audio=0):
-                for frame in to_float.resample(decoded):
-                    rate, block = frame.sample_rate, frame.to_ndarray().T
-                    end = None if seconds is None else round((start + seconds) * rate) - position
-                    if end is not None and end <= 0:
-                        return
-                    yield block[max(round(start * rate) - position, 0) : end], rate
-                    position += len(block)
-    except (av.FFmpegError, IndexError, ValueError):
-        raise BadAudio(_NOT_AUDIO) from None
+def _to_mono(
+    blocks: Iterable[Block],
+    mix: mixing.Mix,
+    channel: int | None,
+    on_cancellation: OnCancellation | None,
+) -> Iterator[Audio]:
+    for samples, rate in blocks:
+        mono, cancelled = mixing.to_mono(samples, mix, channel)
+        if cancelled and on_cancellation:
+            on_cancellation()
+            on_cancellation = None
+        yield Audio(mono, rate, samples.shape[1])
+
+
+def _check_duration(seconds: float) -> None:
+    if seconds > MAX_CLIP_SECONDS + 0.01:
+        raise BadAudio(
+            f"it is over the limit of {MAX_CLIP_SECONDS:,} s. Cut it up with `trainloom segment`."
+        )

@@ -7,6 +7,7 @@ or retranscribed needs no new work, and a killed `prepare` loses one shard at mo
 import collections
 import contextlib
 import json
+import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from trainloom.storage.arrays import mapped, release
 from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
 
 SHARD_CLIPS, RELEASE_EVERY = 512, 16
-_VERSION = 2  # raise it whenever decoding or an encoder gives other values
+_VERSION = 3  # raise it whenever decoding or an encoder gives other values
 # Per-clip metadata. All zero for a clip that cannot be read.
 CLIP_METADATA = np.dtype(
     [
@@ -35,6 +36,7 @@ CLIP_METADATA = np.dtype(
         ("peak", np.float32),
         ("clipped", np.float32),  # the fraction of samples at full scale
         ("sound", np.uint64),  # a hash of the samples, whatever file holds them
+        ("cancels", np.bool_),  # its channels do, so only one was used
     ]
 )
 
@@ -102,14 +104,17 @@ def audio_digests(clips: Sequence[Clip]) -> list[int]:
 
 def _write_shard(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:
     def encode(clip: Clip) -> tuple[np.ndarray, tuple[float, ...]] | BadAudio:
+        cancelled = threading.Event()
         try:
-            audio = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+            audio = read_audio(
+                Path(clip.audio), clip.start, clip.seconds, clip.channel, cancelled.set
+            )
         except BadAudio as error:
             return error
         samples = audio.at(encoder.sample_rate)
         encoded = encoder(samples)
         seconds = max(len(samples), 1) / encoder.sample_rate
-        return encoded, (len(encoded), seconds, *_measure(audio))
+        return encoded, (len(encoded), seconds, *_measure(audio), cancelled.is_set())
 
     index: dict[str, Any] = {"facts": [], "faults": {}, "dtype": "", "row_shape": []}
     retry = False

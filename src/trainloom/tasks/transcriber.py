@@ -13,6 +13,7 @@ import torch
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio, wav_bytes
+from trainloom.audio.mixing import CANCELLATION_NOTE
 from trainloom.audio.pauses import split_at_pauses
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, out_of_memory
@@ -94,7 +95,10 @@ class Transcriber(Task[R, M], ABC):
 
     def _clips(self, path: Path, max_seconds: float) -> Iterator[_Clip]:
         target = min(self.clip_seconds, max_seconds)
-        blocks, head = (audio.samples for audio in stream_audio(path, self.rate)), []
+        audios = stream_audio(
+            path, self.rate, lambda: self.reporter.warn(f"{path}: {CANCELLATION_NOTE}")
+        )
+        blocks, head = (audio.samples for audio in audios), []
         for block in blocks:
             head.append(block)
             if sum(map(len, head)) > min(UNCUT_RATIO * target, max_seconds) * self.rate:
