@@ -131,3 +131,16 @@ def test_a_damaged_workbook_is_refused_and_an_unrelated_one_is_ignored(tmp_path)
     for path in (tmp_path / "budget.xlsx", write_ods(tmp_path / "cut.ods", "<table:table-row>")):
         with pytest.raises(TrainloomError, match="is damaged"):
             read_corpus(path)
+
+
+@pytest.mark.parametrize("other", ["metadata.csv", "a.txt"])
+def test_a_workbook_beside_other_transcripts_is_named_and_not_read(other, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["file_name", "text"], ["a.wav", "from the workbook"]):
+        book.active.append(row)
+    book.save(tmp_path / "metadata.xlsx")
+    texts = {"metadata.csv": "file_name,text\na.wav,plain", "a.txt": "plain"}
+    make(tmp_path, {"a.wav": "", other: texts[other]})
+    clips, _ = read_corpus(tmp_path, reporter=(listener := Listener()))
+    assert [clip.text for clip in clips] == ["plain"]
+    assert "metadata.xlsx: not read" in listener.text

@@ -44,7 +44,7 @@ class CorpusConfig:
         (), "The ELAN or TextGrid tiers that hold the text. If none: the transcription tiers."
     )
     time_unit: Literal["seconds", "milliseconds", "samples"] | None = setting(
-        None, "The unit of a listing's times. If none: as its columns' names say, else seconds."
+        None, "The unit of times whose column's name gives none. If none: seconds."
     )
     noise_tags: Literal["remove", "keep"] = setting(
         "remove", "What to do with tags such as [noise] and <unk> in transcripts.", legacy="keep"

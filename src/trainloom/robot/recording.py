@@ -52,7 +52,6 @@ def demonstrations(simulator: Simulator, seed: int) -> Iterator[Demonstration]:
 
 def record(simulator: Simulator, out: Path, count: int, seed: int, reporter: Reporter) -> int:
     """Records `count` episodes into `out`, atomically. Returns the number of frames."""
-    files.require_unused(out)
     with files.atomically(out) as root, reporter.task("Recording", count) as advance:
         writer = _Writer(root, simulator)
         source = demonstrations(simulator, seed)

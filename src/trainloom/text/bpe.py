@@ -7,15 +7,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from trainloom.errors import TrainloomError
 from trainloom.text.alphabet import Alphabet
+from trainloom.text.tokenizer import TOKENIZER, parse_tokenizer
 
 
 class BpeAlphabet(Alphabet):
     def __init__(self, symbols: list[str], tokenizer: bytes) -> None:
         super().__init__(symbols)
-        try:
-            self._tokenizer = Tokenizer.from_str(tokenizer.decode())
-        except Exception:  # which is all that the library raises
-            raise TrainloomError("The model's tokenizer.json is damaged. Copy it again.") from None
+        self._tokenizer = parse_tokenizer(tokenizer, f"The model's {TOKENIZER}")
 
     @classmethod
     def learn(cls, texts: Sequence[str], classes: int) -> "BpeAlphabet":

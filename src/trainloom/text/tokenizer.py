@@ -70,7 +70,7 @@ class Subwords:
     """A stored tokenizer, with its vocabulary and special token ids."""
 
     def __init__(self, content: bytes) -> None:
-        self.tokenizer = _parse(content, f"The model's {TOKENIZER}")
+        self.tokenizer = parse_tokenizer(content, f"The model's {TOKENIZER}")
         self.tokenizer.encode_special_tokens = True  # "[MASK]" in a corpus is only text
         self.digest = xxhash.xxh3_64_intdigest(content)
         ids: dict[str, int] = self.tokenizer.get_vocab()
@@ -144,7 +144,7 @@ def open_tokenizer(name: str) -> bytes:
     path = hub.model_path(name, lambda files: [file for file in files if file in _FILES])
     path = path / "model" if (path / "model" / TOKENIZER).is_file() else path  # a run
     if (file := path if path.is_file() else path / TOKENIZER).is_file():
-        return _finalize(_parse(file.read_bytes(), str(file)))
+        return _finalize(parse_tokenizer(file.read_bytes(), str(file)))
     if not (path / "vocab.txt").is_file():
         raise TrainloomError(
             f"{name} has no {TOKENIZER} or vocab.txt. "
@@ -233,7 +233,7 @@ def _special_token_names(ids: dict[str, int]) -> dict[str, str]:
     }
 
 
-def _parse(content: bytes, name: str) -> Tokenizer:
+def parse_tokenizer(content: bytes, name: str) -> Tokenizer:
     try:
         return Tokenizer.from_buffer(content)
     except Exception:  # which is all that the library raises

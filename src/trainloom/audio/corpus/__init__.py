@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note
-from trainloom.audio.corpus.layouts import find_sources, is_corpus, unread_splits
+from trainloom.audio.corpus.layouts import find_sources, is_corpus, unread_splits, unread_workbooks
 from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.examples import Skipped
@@ -41,6 +41,11 @@ class Corpus:
         self._shown_notes = set[str]()
         self._removed_tags, self._bracketed = Counter[str](), Counter[str]()  # not yet reported
         self.layouts = sorted({source.layout for source in self._sources})
+        if path.is_dir() and (unread := unread_workbooks(path, self._sources)):
+            reporter.warn(
+                f"{abridge(map(str, unread))}: not read, since {path} has other transcripts. "
+                "To read it in their place, give its path."
+            )
         if path.is_dir() and (unread := unread_splits(self._sources)):
             reporter.warn(
                 f"{abridge(map(str, unread))}: named like a split, but not read as one. "

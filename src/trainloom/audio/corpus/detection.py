@@ -19,11 +19,12 @@ from trainloom.audio.corpus import (
 from trainloom.audio.corpus.clip import Reader, Rows, lines_of
 from trainloom.audio.corpus.festvox import read_festvox
 from trainloom.audio.corpus.finder import AudioFinder
+from trainloom.audio.corpus.headers import first_row
 from trainloom.audio.corpus.kaldi import read_kaldi
 from trainloom.audio.corpus.kspon import read_script
 from trainloom.audio.corpus.manifests import read_manifest
 from trainloom.audio.corpus.source import Source
-from trainloom.audio.corpus.tables import first_row, read_table
+from trainloom.audio.corpus.tables import read_table
 from trainloom.audio.decode import AUDIO_EXTENSION, is_audio
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.decoding import read_head
@@ -104,6 +105,7 @@ def listings(folder: Path, names: Sequence[str]) -> list[Source]:
     """The tables and manifests that list clips, whatever they are called."""
     transcripts = set(folders.pair_transcripts(names).values())
     others = [name for name in names if not is_audio(name) and name not in transcripts]
+    others = [name for name in others if not name.lower().endswith(spreadsheets.SUFFIXES)]
     if len(others) > MAX_SNIFFED_FILES:  # then they are transcripts, and their audio is elsewhere
         others = [name for name in others if not name.endswith(".txt") or split_named([name])]
     sources = [
@@ -118,7 +120,7 @@ def listings(folder: Path, names: Sequence[str]) -> list[Source]:
 
 
 def exports(folder: Path, names: Sequence[str]) -> list[Source]:
-    """What toolkits derive from a corpus: Arrow files, Lhotse's supervisions, JSON documents."""
+    """Forms that often lie beside another of the same corpus: Arrow, Lhotse, JSON, workbooks."""
     if "state.json" in names and (shards := _arrow_shards(folder / "state.json")):
         return [Source(folder / name, "Arrow", _read_columnar) for name in shards]
     supervisions = [
@@ -126,7 +128,18 @@ def exports(folder: Path, names: Sequence[str]) -> list[Source]:
         for name in names
         if "supervisions" in name and (source := _supervisions(folder / name))
     ]
-    return supervisions or _without_rivals(folder, _documents(folder, names))
+    return supervisions or _without_rivals(
+        folder, workbooks(folder, names) or _documents(folder, names)
+    )
+
+
+def workbooks(folder: Path, names: Sequence[str]) -> list[Source]:
+    sources = (
+        Source(folder / name, "table", read_table, split_named([name]))
+        for name in names
+        if name.lower().endswith(spreadsheets.SUFFIXES) and not name.startswith(("~$", "."))
+    )
+    return list(filter(lists_clips, sources))
 
 
 def lists_clips(source: Source) -> bool:

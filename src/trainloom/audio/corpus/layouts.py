@@ -81,6 +81,15 @@ def unread_splits(sources: Sequence[Source]) -> list[Path]:
     ]
 
 
+def unread_workbooks(root: Path, sources: Sequence[Source]) -> list[Path]:
+    """Those at the top of a corpus that list clips too."""
+    read = {source.path for source in sources}
+    names = sorted(path.name for path in root.iterdir() if path not in read)
+    with contextlib.suppress(TrainloomError):  # a damaged one is no reason to stop
+        return [source.path for source in detection.workbooks(root, names)]
+    return []
+
+
 def _folder_sources(root: Path, config: CorpusConfig) -> list[Source]:
     def detect(folder: Path, names: Sequence[str]) -> list[Source]:
         return (

@@ -22,7 +22,6 @@ from trainloom.audio.corpus.headers import (
     RAW_TEXT,
     Listing,
     find_listing,
-    first_row,
     holds_numbers,
     holds_paths,
     sampled_columns,
@@ -33,8 +32,6 @@ from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.text.splits import split_named
 from trainloom.text.table import Table
-
-__all__ = ["first_row", "read_table"]
 
 _PROSE_DELIMITERS = ",;"
 NumberedRows = Sequence[tuple[int, list[str]]]

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from trainloom.engine.reporter import Reporter
-from trainloom.storage import files
+from trainloom.storage.outputs import Outputs
 
 PROMPTS = ("If the key is not found, an exception is [MASK].", "Return a [MASK] of the string.")
 
@@ -26,7 +26,7 @@ def demo(folder: Path, budget: str, command: Callable[..., None], reporter: Repo
         seen.update(prose)
         if prose:
             rows.append(json.dumps({"text": "\n".join(prose)}))
-    files.write_bytes(text, "\n".join(rows).encode())
+    Outputs([], reporter.warn).write(text, "\n".join(rows).encode())
     flags = "--text.size", "2000", "--validation.share", "0.1"
     command("train", "bert", text, "--out", run, "--budget", budget, *flags)
     for prompt in PROMPTS:

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0.config import PALIGEMMA, Pi0Config
 from trainloom.storage import hub
+from trainloom.text.tokenizer import parse_tokenizer
 
 TOKENIZER = "tokenizer.json"
 PAD, END, BEGIN = SPECIAL = "<pad>", "<eos>", "<bos>"  # numbered as PaliGemma's are
@@ -30,7 +31,7 @@ def prompt(config: Pi0Config, task: str, state: np.ndarray) -> str:
 class Prompter:
     def __init__(self, config: Pi0Config, tokenizer: bytes) -> None:
         self.config, self._serialized = config, tokenizer
-        self.tokenizer = Tokenizer.from_buffer(tokenizer)
+        self.tokenizer = parse_tokenizer(tokenizer, f"The model's {TOKENIZER}")
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True  # "<eos>" in a task is plain text
