@@ -42,7 +42,9 @@ def find_sources(folder: Path, names: Sequence[str], config: CorpusConfig) -> li
         for subfolder, file_names in tree.items()
         if not split_named(subfolder.relative_to(folder).parts[:1])
     }
-    probed: Tree = {path: _probe_names(file_names) for path, file_names in claimed.items()}
+    probed: dict[Path, Sequence[str]] = {
+        path: _probe_names(file_names) for path, file_names in claimed.items()
+    }
     if not any(_annotation_files({**probed, folder: names}, media)):
         return []
     files = dict(_annotation_files(claimed, media))
