@@ -42,9 +42,7 @@ def find_sources(folder: Path, names: Sequence[str], config: CorpusConfig) -> li
         for subfolder, file_names in tree.items()
         if not split_named(subfolder.relative_to(folder).parts[:1])
     }
-    probed: dict[Path, Sequence[str]] = {
-        path: _probe_names(file_names) for path, file_names in claimed.items()
-    }
+    probed = {path: _probe_names(file_names) for path, file_names in claimed.items()}
     if not any(_annotation_files({**probed, folder: names}, media)):
         return []
     files = dict(_annotation_files(claimed, media))
@@ -59,7 +57,7 @@ def find_sources(folder: Path, names: Sequence[str], config: CorpusConfig) -> li
             files = {
                 path: files[path] for path in _transcript_paths(folder, names) if path in files
             }
-            claimed = {folder: names}
+            claimed = {folder: tree[folder]}
     if not files:
         return []
     for subfolder, file_names in claimed.items():
