@@ -47,6 +47,7 @@ SAVED = {
     "a.txt.xz": lzma.compress(BLOCKS.encode()),
     "a.jsonl": RECORDS,
     "frames.jsonl.zst": zstd(RECORDS[:30].encode()) + zstd(RECORDS[30:].encode()),
+    "array.json": json.dumps([{"Text": TEXTS[0]}, *TEXTS[1:]], indent=1),
     "a.parquet": parquet({"text": TEXTS}),
     "AA/wiki_00": WIKI,
     "AA/wiki_01.bz2": bz2.compress(WIKI.encode()),
@@ -112,7 +113,7 @@ def test_bad_lines_are_reported_and_the_rest_is_kept(tmp_path):
         "a.txt": b"Good.\nbroken \xff here\nAlso good.",
         "b.jsonl": '{"text": "Fine."}\n{"text": "a\n{"words": "x"}\n{"text": "\\ud83d"}',
         "b2.jsonl": b'{"text": "\xff"}\n{"text": null}',
-        "b3.json": json.dumps([{"text": "a"}] * 99, indent=1),
+        "b3.json": json.dumps({"rows": [{"text": "a"}] * 99}, indent=1),
         "c.txt": b"\x00\x00\x00\x00ELF" * 50,
     }
     texts, documents = read(tmp_path, files)

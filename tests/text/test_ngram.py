@@ -82,6 +82,11 @@ def test_backing_off_in_a_pruned_model():
         (PRUNED.replace("-0.2\t", "nan\t"), "lm:14: expected a log10"),
         (PRUNED.replace("a b a", "a z a"), "lm:17: 'z' is not a 1-gram"),
         (PRUNED.replace("3=1", "3=900000000"), "over the limit"),
+        (PRUNED.replace("3=1", "3=" + "9" * 5000), "lm:5: the number of n-grams is over"),
+        (PRUNED.replace("3=1", "999=1"), "lm:5: the order is over the limit"),
+        (PRUNED.replace("1=4", "1=2"), "lm:10: the header declares only 2 1-grams"),
+        (PRUNED.replace("2-grams", "3-grams"), "lm:13: .* the next section should begin"),
+        (PRUNED.replace("1=4", "1=-4"), "declares no 1-grams"),
         ("mmap lm http://kheafield.com/code", "KenLM binary"),
     ],
 )

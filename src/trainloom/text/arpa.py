@@ -2,18 +2,24 @@
 
 import array
 import gzip
+import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from trainloom.errors import TrainloomError
+from trainloom.limits import exceeded
 from trainloom.storage import files
+from trainloom.text.compression import open_bytes
+from trainloom.text.decoding import read_head
 from trainloom.text.ngram import END, SPECIALS, START, UNKNOWN, Level, NGrams
 
 MAX_NGRAMS = 50_000_000  # reading takes about 200 bytes for each
+MAX_ORDER = 64
+MAX_HEADER_LINES = 10_000  # with any comments before \data\
 _LN_10 = math.log(10)
 _ADVICE = "Download or build it again."
 _FIELD = re.compile(r"[^ \t]+")  # a word may hold other spaces, such as a no-break one
@@ -22,46 +28,65 @@ _FIELD = re.compile(r"[^ \t]+")  # a word may hold other spaces, such as a no-br
 def is_arpa(path: Path) -> bool:
     """Decides from the first lines. Raises for a model that is too large or a KenLM binary."""
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            head = file.read(4096).replace(b"\0", b"")
-    except (OSError, EOFError):
+        with open_bytes(path) as file:
+            is_binary = file.peek().startswith(b"mmap lm")
+        head = read_head(path, 4096)
+    except TrainloomError:
         return False  # reading it as text will report the error
-    if head.startswith(b"mmap lm"):
+    if is_binary:
         raise TrainloomError(f"{path} is a KenLM binary. Give the ARPA file that it was made from.")
-    total = sum(map(int, re.findall(rb"(?m)^ngram +\d+ *= *(\d+)", head)))
-    if total > MAX_NGRAMS:
-        raise TrainloomError(
-            f"{path} has {total:,} n-grams, over the limit of {MAX_NGRAMS:,}. Prune it."
-        )
-    return b"\\data\\" in head or ".arpa" in path.suffixes
+    if is_model := "\\data\\" in head or ".arpa" in path.suffixes:
+        _declared_counts(enumerate(head.split("\n"), 1), path)
+    return is_model
 
 
-def parse_arpa(lines: list[str], path: Path) -> NGrams:
+def _declared_counts(lines: Iterator[tuple[int, str]], path: Path) -> dict[int, int]:
+    """The header's number of n-grams for each order. Reads up to the first 1-gram."""
+    declared: dict[int, int] = {}
+    for number, line in itertools.islice(lines, MAX_HEADER_LINES):
+        if line.strip() == "\\1-grams:":
+            break
+        if match := re.fullmatch(r"ngram +(\d+) *= *(\d+)", line.strip()):
+            order, count = float(match[1]), float(match[2])  # `int` refuses very long numbers
+            where = f"{path}:{number}"
+            if order > MAX_ORDER:
+                raise exceeded(where, "the order", str(MAX_ORDER), "Build a shorter model")
+            if count + sum(declared.values()) > MAX_NGRAMS:
+                raise exceeded(where, "the number of n-grams", f"{MAX_NGRAMS:,}", "Prune the model")
+            declared[int(order)] = int(count)
+    return declared
+
+
+def parse_arpa(lines: Iterable[str], path: Path) -> NGrams:
+    numbered = enumerate(lines, 1)
+    declared = _declared_counts(numbered, path)
+    if not declared.get(1):
+        raise TrainloomError(f"{path} is not an ARPA file: it declares no 1-grams. {_ADVICE}")
     ids = {word: index for index, word in enumerate(SPECIALS)} | {"<UNK>": UNKNOWN}
     words = list(SPECIALS)
-    declared = {}
-    order = 0
-    grams: list[array.array[int]] = []
-    scores: list[array.array[float]] = []
-    for number, line in enumerate(lines, 1):
+    order = 1
+    grams, scores = [array.array("q")], [array.array("d")]
+    for number, line in numbered:
         if not (fields := _FIELD.findall(line)):
             continue
         if fields == ["\\end\\"]:
             break
-        if fields == [f"\\{order + 1}-grams:"]:
+        if fields == [f"\\{order + 1}-grams:"] and order + 1 in declared:
             order += 1
             grams.append(array.array("q"))
             scores.append(array.array("d"))
-        elif not order:
-            if match := re.fullmatch(r"ngram +(\d+) *= *(\d+)", line.strip()):
-                declared[int(match[1])] = int(match[2])
+        elif len(scores[-1]) == 2 * declared[order]:
+            raise TrainloomError(
+                f"{path}:{number}: the header declares only {declared[order]:,} {order}-grams, "
+                f"and the next section should begin here. {_ADVICE}"
+            )
         else:
             try:
                 if order == 1 and ids.setdefault(fields[1], len(words)) == len(words):
                     words.append(fields[1])
                 probability = float(fields[0])
                 (backoff,) = map(float, fields[order + 1 :] or "0")
-                if len(fields) <= order or not (probability <= 0 and backoff < math.inf):
+                if len(fields) <= order or not (probability <= 0 and backoff < 99):
                     raise ValueError
                 grams[-1].extend([ids[word] for word in fields[1 : order + 1]])
                 scores[-1].extend((max(probability, -99), max(backoff, -99)))

@@ -11,12 +11,13 @@ from pathlib import Path, PurePath
 from typing import Literal
 
 from trainloom.engine.config.schema import Purpose, setting
-from trainloom.errors import TrainloomError, abridge
-from trainloom.text import sentences
+from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.text import html_pages, sentences, text_tables
 from trainloom.text.decoding import inner_suffix, stream_parts
-from trainloom.text.records import is_records, read_records
+from trainloom.text.records import is_json_array, is_records, read_json_array, read_records
 from trainloom.text.splits import other_words, split_named
 from trainloom.text.table import column_name
+from trainloom.text.word_files import read_docx
 
 LAYOUTS = {
     "lines": "a document a line",
@@ -24,9 +25,13 @@ LAYOUTS = {
     "files": "a document a file",
     "records": "a document a record",
     "wiki": "WikiExtractor's output",
+    "table": "a document a row",
+    "html": "a document a web page",
+    "docx": "a document a Word file",
 }
 ENCODING_FLAG = "--corpus.encoding"
 SUFFIXES = ("", ".txt", ".text", ".md", ".raw", ".tokens")
+FORMATTED_SUFFIXES = (*text_tables.SUFFIXES, *html_pages.SUFFIXES, ".docx")
 METADATA_STEMS = ("readme", "license", "licence", "copying", "dataset_info", "dataset_infos")
 TEXT_COLUMNS = ("text", "content", "raw_content", "body", "article", "sentence")
 SNIFFED_CHARS = 200_000  # characters
@@ -37,8 +42,12 @@ class DocumentsConfig:
     layout: Literal["auto", "lines", "blocks", "files", "records", "wiki"] = setting(
         "auto", "What a document is: a line, a block between blank lines, a file or a record."
     )
-    text_column: str | None = setting(None, "The field that holds a record's text, if not text.")
+    text_column: str | None = setting(None, "The field or column that holds the text, if not text.")
     encoding: str | None = setting(None, "The encoding, if not Unicode, such as cp1256.")
+    formatted: bool = setting(
+        True, "Also read CSV, TSV, HTML, Word files and JSON arrays.", legacy=False
+    )
+    drop_duplicates: bool = setting(False, "Train on only the first copy of a repeated document.")
 
 
 @dataclass(frozen=True)
@@ -46,13 +55,19 @@ class BadDocument:
     why: str
 
 
-# (line or record number, text). None ends a document.
-Event = tuple[int, str | BadDocument | None]
+@dataclass(frozen=True)
+class UnusedColumns:
+    names: list[str]
 
 
-def is_text(name: PurePath) -> bool:
+# (line, record or paragraph number, text). None ends a document.
+Event = tuple[int, str | BadDocument | UnusedColumns | None]
+
+
+def is_text(name: PurePath, formatted: bool) -> bool:
     path = Path(name)
-    return is_records(path) or inner_suffix(path) in SUFFIXES
+    suffix = inner_suffix(path)
+    return is_records(path) or suffix in SUFFIXES or (formatted and suffix in FORMATTED_SUFFIXES)
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -96,6 +111,18 @@ def by_split(names: Sequence[PurePath]) -> dict[Purpose, list[PurePath]]:
 
 def read_file(path: Path, config: DocumentsConfig) -> tuple[str, Iterator[Event]]:
     """A file's layout and content."""
+    suffix = inner_suffix(path) if config.formatted else None
+    if suffix in text_tables.SUFFIXES and config.layout in ("auto", "records"):
+        return "table", _table(path, config)
+    if suffix in html_pages.SUFFIXES:
+        return "html", _paragraphs(
+            html_pages.read_html(path, config.encoding, ENCODING_FLAG), config
+        )
+    if suffix == ".docx":
+        if (paragraphs := read_docx(path)) is None:
+            why = "it is damaged, locked or not a Word file. Save it again as .docx."
+            return "", iter([(0, BadDocument(why))])
+        return "docx", _paragraphs(paragraphs, config)
     if is_records(path) or config.layout == "records":
         return "records", _records(path, config)
     lines = stream_parts(path, config.encoding, ENCODING_FLAG, sentences.parts)
@@ -170,9 +197,58 @@ def _wiki(lines: Iterator[tuple[int, str]]) -> Iterator[Event]:
         header = line if line.startswith("<doc ") else ""
 
 
+def _paragraphs(paragraphs: list[str], config: DocumentsConfig) -> Iterator[Event]:
+    if not paragraphs:
+        yield 0, BadDocument("it shows no text. Move it out of the folder.")
+    for number, paragraph in enumerate(paragraphs, 1):
+        if config.layout in ("lines", "blocks"):
+            yield number, None
+        yield number, paragraph
+
+
+def _text_columns(config: DocumentsConfig) -> Sequence[str]:
+    return [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
+
+
+def _table(path: Path, config: DocumentsConfig) -> Iterator[Event]:
+    columns = _text_columns(config)
+    header, text_index, rows = text_tables.read_table(path, columns, config.encoding, ENCODING_FLAG)
+    if text_index is None:
+        names = abridge((repr(name[:30])[1:-1] for name in header), 8)
+        why = (
+            f"it has no column named {columns[0]}. Name one with --corpus.text-column: {names}. "
+            "If there is no header, give the column's number."
+        )
+        yield 1, BadDocument(why)
+        return
+    yield 1, UnusedColumns([name for name in header if name and name != header[text_index]])
+    width = max(number for number, name in enumerate(header, 1) if name)
+    for number, cells in rows:
+        yield number, None
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            why = (
+                f"it has {pluralize(len(cells), 'field')}, and the header has {width}. "
+                "Quote a text that holds the delimiter or a line break."
+            )
+            yield number, BadDocument(why)
+        else:
+            yield from _field(number, cells[text_index])
+
+
+def _field(number: int, text: str) -> Iterator[Event]:
+    lines = [line.strip() for line in text.splitlines()]
+    return _plain(((number, line) for line in lines), "files", sentences.wrap_threshold(lines))
+
+
 def _records(path: Path, config: DocumentsConfig) -> Iterator[Event]:
-    columns = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
-    for number, fields in read_records(path, config.encoding, lenient=True):
+    columns = _text_columns(config)
+    is_array = config.formatted and is_json_array(path)
+    records = (
+        read_json_array(path, config.encoding)
+        if is_array
+        else read_records(path, config.encoding, lenient=True)
+    )
+    for number, fields in records:
         yield number, None
         text = next((fields[k] or "" for k in columns if k in fields), None) if fields else None
         if fields is None and number == 1 and inner_suffix(path) == ".json":
@@ -186,9 +262,4 @@ def _records(path: Path, config: DocumentsConfig) -> Iterator[Event]:
             yield number, BadDocument(f"it has no string named {columns[0]}. {advice}")
         else:
             extracted = {"revid", "url", "title"} <= fields.keys()  # by WikiExtractor
-            text = html.unescape(text) if extracted else text
-            lines = [line.strip() for line in text.splitlines()]
-            parts = _plain(
-                ((number, line) for line in lines), "files", sentences.wrap_threshold(lines)
-            )
-            yield from parts
+            yield from _field(number, html.unescape(text) if extracted else text)

@@ -1,12 +1,13 @@
-"""Rows of named fields from parquet or JSON lines, streamed in bounded memory."""
+"""Rows of named fields from parquet or JSON lines, streamed, or from a JSON array."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trainloom import limits
 from trainloom.errors import TrainloomError
-from trainloom.text.decoding import inner_suffix, stream_parts
+from trainloom.text.decoding import inner_suffix, read_head, read_text, stream_parts
 from trainloom.text.table import column_name
 
 BATCH_ROWS = 64
@@ -27,8 +28,34 @@ def read_records(
     is_parquet = path.suffix.lower() == ".parquet"
     rows = _parquet(path) if is_parquet else _json_lines(path, encoding, lenient)
     for number, row in rows:
-        named = {column_name(k): x for k, x in row.items()} if isinstance(row, dict) else None
-        yield number, named
+        yield number, _named(row)
+
+
+def is_json_array(path: Path) -> bool:
+    return inner_suffix(path) == ".json" and read_head(path, 1000).lstrip().startswith("[")
+
+
+def read_json_array(
+    path: Path, encoding: str | None
+) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    """As `read_records`, numbered by place in the array. A bare string is a record's text."""
+    text = read_text(path, encoding, "--corpus.encoding", limits.MAX_DOCUMENT_BYTES)
+    try:
+        rows = json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        raise TrainloomError(
+            f"{path}:{error.lineno}: not valid JSON ({error.msg}). Check its quotes and commas."
+        ) from None
+    except (ValueError, RecursionError):
+        raise TrainloomError(
+            f"{path} nests too deeply, or has an enormous number. Write one flat object a line."
+        ) from None
+    for number, row in enumerate(rows, 1):
+        yield number, {"text": row} if isinstance(row, str) else _named(row)
+
+
+def _named(row: object) -> dict[str, Any] | None:
+    return {column_name(key): cell for key, cell in row.items()} if isinstance(row, dict) else None
 
 
 def _json_lines(path: Path, encoding: str | None, lenient: bool) -> Iterator[tuple[int, Any]]:

@@ -8,7 +8,7 @@ import functools
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,19 @@ from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.cache import cache_folder, content_digests, digest
 from trainloom.text import sentences
 from trainloom.text.decoding import encoding_advice
-from trainloom.text.documents import ENCODING_FLAG, BadDocument, DocumentsConfig, Event, read_file
+from trainloom.text.documents import (
+    ENCODING_FLAG,
+    BadDocument,
+    DocumentsConfig,
+    Event,
+    UnusedColumns,
+    read_file,
+)
 
 SHARD_BYTES, SHARD_FILES = 1 << 24, 1000
 BLOCK_BYTES = 1 << 24  # the text that one task tokenizes
 MAX_ERRORS_LISTED = 100  # per file
-_VERSION = 1
+_VERSION = 2
 
 
 class Documents(Examples):
@@ -45,6 +52,9 @@ class Documents(Examples):
         digests = (shard.read("digests") for shard in self.shards)
         self.digests = self.groups = np.concatenate([np.zeros(0, np.uint64), *digests])
         self.layouts = sum((Counter(shard.index["layouts"]) for shard in self.shards), Counter())
+        self.unused_columns = list(
+            dict.fromkeys(name for shard in self.shards for name in shard.index["unused_columns"])
+        )
         self.skipped = [
             Skipped(f"{group[file]}:{line}" if line else str(group[file]), why)
             for group, shard in zip(self.files, self.shards, strict=True)
@@ -96,6 +106,20 @@ def sample(split: Split, max_bytes: int) -> list[str]:
     return list(filter(None, paragraphs))
 
 
+def first_copies(split: Split) -> np.ndarray:
+    """For each document, the index of the first that has the same text."""
+    _, first_indices, inverse = np.unique(
+        split.column("digests"), return_index=True, return_inverse=True
+    )
+    return first_indices[inverse]
+
+
+def without_duplicates(split: Split) -> Split:
+    chosen = np.concatenate(split.chosen())
+    chosen[np.flatnonzero(chosen)] = first_copies(split) == np.arange(len(split))
+    return Split(split.sets, chosen)
+
+
 def _shard_groups(paths: Sequence[Path]) -> Iterator[list[Path]]:
     group, size = [], 0
     for path in paths:
@@ -112,7 +136,7 @@ def _shard_groups(paths: Sequence[Path]) -> Iterator[list[Path]]:
 def _load_shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
     contents = content_digests(list(map(str, paths)))
     suffixes = [path.suffixes for path in paths]
-    key = digest(_VERSION, contents, suffixes, asdict(config))
+    key = digest(_VERSION, contents, suffixes, asdict(replace(config, drop_duplicates=False)))
     path = cache_folder() / "text" / f"{key:016x}.bin"
     return Arrays.cached(path, functools.partial(_write_shard, paths, config))
 
@@ -120,6 +144,7 @@ def _load_shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
 def _write_shard(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str, Any]:
     writer, layouts = _Writer(out), []
     errors: list[tuple[int, int, str]] = []
+    unused_columns: dict[str, None] = {}
     for file, path in enumerate(paths):
         layout, events = read_file(path, config)
         layouts.append(layout)
@@ -127,6 +152,8 @@ def _write_shard(paths: list[Path], config: DocumentsConfig, out: Appender) -> d
         for line, text in _in_parts(events):
             if text is None:
                 writer.end_document()
+            elif isinstance(text, UnusedColumns):
+                unused_columns |= dict.fromkeys(text.names)
             elif error := text if isinstance(text, BadDocument) else writer.add(file, line, text):
                 bad += 1
                 if bad <= MAX_ERRORS_LISTED:
@@ -139,7 +166,12 @@ def _write_shard(paths: list[Path], config: DocumentsConfig, out: Appender) -> d
         if bad > MAX_ERRORS_LISTED:
             errors.append((file, 0, f"{bad - MAX_ERRORS_LISTED:,} more lines like those above."))
         writer.end_document()
-    return {"layouts": Counter(filter(None, layouts)), "flaws": errors, "blocks": writer.finish()}
+    return {
+        "layouts": Counter(filter(None, layouts)),
+        "flaws": errors,
+        "unused_columns": list(unused_columns),
+        "blocks": writer.finish(),
+    }
 
 
 def _in_parts(events: Iterator[Event]) -> Iterator[Event]:

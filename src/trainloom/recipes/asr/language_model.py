@@ -17,13 +17,13 @@ import numpy as np
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import Corpus, is_corpus
-from trainloom.audio.corpus.clip import lines_of
 from trainloom.audio.decode import is_audio
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.asr.config import AsrConfig, TextConfig
 from trainloom.text.alphabet import Alphabet
 from trainloom.text.arpa import is_arpa, parse_arpa
+from trainloom.text.decoding import read_text, stream_parts
 from trainloom.text.ngram import SPECIALS, UNKNOWN, NGrams, Tree, estimate
 from trainloom.text.sentences import sentences
 
@@ -69,7 +69,8 @@ def _sentences(path: Path, config: CorpusConfig, reporter: Reporter) -> Iterator
         raise TrainloomError(f"{path} is not plain text. Give sentences, or a corpus.")
     texts = sorted(path.rglob("[!.]*.txt")) if path.is_dir() else [path]
     for file in texts:
-        yield from (sentence for _, sentence in sentences(lines_of(file, config)))
+        lines = read_text(file, config.encoding, "--corpus.encoding").split("\n")
+        yield from (sentence for _, sentence in sentences(lines))
 
 
 def load_scorer(config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> LmScorer | None:
@@ -77,7 +78,8 @@ def load_scorer(config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> Lm
     if not config.decode.lm:
         return None
     if is_arpa(path := Path(config.decode.lm)):
-        model = parse_arpa(lines_of(path, config.corpus), path)
+        numbered = stream_parts(path, config.corpus.encoding, "--corpus.encoding")
+        model = parse_arpa((line for _, line in numbered), path)
     else:
         model = build_model([path], ORDER, config.text, config.corpus, reporter)
     word_ids = _spellable_words(model, alphabet, config.text, str(path), reporter)

@@ -15,7 +15,7 @@ from trainloom.recipes.bert.objective import CONTINUES, UNPAIRED, UNRELATED, sen
 from trainloom.recipes.bert.passages import Passages
 from trainloom.text.character_checks import count_characters, script_of
 from trainloom.text.documents import LAYOUTS
-from trainloom.text.store import Documents, sample
+from trainloom.text.store import Documents, first_copies, sample
 from trainloom.text.tokenizer import TOKENIZER, Subwords
 
 SAMPLE_BYTES, NUM_PAIRS, MAX_DUPLICATES_LISTED = 1 << 22, 2000, 1000
@@ -40,6 +40,9 @@ def check(config: BertConfig, reporter: Reporter) -> Findings:
     ]
     layouts = list(dict.fromkeys(layout for dataset in sets for layout in dataset.layouts))
     findings = Findings({"usable": sum(map(len, sets)), "layouts": layouts})
+    findings.record["unused_columns"] = [
+        name for dataset in sets for name in dataset.unused_columns
+    ]
     findings.facts["layout"] = "; ".join(map(LAYOUTS.__getitem__, layouts)) or "none"
     _add_count(findings, "documents", findings.record["usable"])
     if all(map(len, sets)):  # otherwise training would refuse the empty data set
@@ -66,7 +69,7 @@ def _describe(config: BertConfig, corpus: Split, findings: Findings, reporter: R
     findings.record["unknown_rate"] = rate
     findings.facts["unknown"] = f"{rate:.3%} of the tokens, with a vocabulary of {len(subwords):,}"
     _report_scripts(corpus, config, findings)
-    _report_duplicates(corpus, findings)
+    _report_duplicates(corpus, config, findings)
     try:
         train = data.encoded(BertReader, config, assets, reporter).train
     except TrainloomError as error:
@@ -105,15 +108,17 @@ def _report_scripts(corpus: Split, config: BertConfig, findings: Findings) -> No
         findings.facts["spelling"] = f"Two forms of {' and '.join(mixed)} occur. {hint}"
 
 
-def _report_duplicates(corpus: Split, findings: Findings) -> None:
-    _, first_indices, inverse = np.unique(
-        corpus.column("digests"), return_index=True, return_inverse=True
-    )
-    originals = first_indices[inverse]
+def _report_duplicates(corpus: Split, config: BertConfig, findings: Findings) -> None:
+    originals = first_copies(corpus)
     duplicates = np.flatnonzero(originals != np.arange(len(corpus)))
     _add_count(findings, "duplicates", len(duplicates))
     rows = [
         {"where": corpus.name(index), "same_as": corpus.name(int(originals[index]))}
         for index in duplicates[:MAX_DUPLICATES_LISTED].tolist()
     ]
-    findings.add("copies", "Duplicates, which are kept", rows, "{where} repeats {same_as}")
+    fate = (
+        "training drops"
+        if config.corpus.drop_duplicates
+        else "are kept without --corpus.drop-duplicates true"
+    )
+    findings.add("copies", f"Duplicates, which {fate}", rows, "{where} repeats {same_as}")

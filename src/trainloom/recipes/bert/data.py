@@ -17,7 +17,7 @@ from trainloom.recipes.bert.passages import Passages
 from trainloom.storage import files
 from trainloom.storage.cache import cache_folder, digest, read_cached_json
 from trainloom.text import documents
-from trainloom.text.store import Documents, sample
+from trainloom.text.store import Documents, sample, without_duplicates
 from trainloom.text.tokenizer import TOKENIZER, TRAINED, Subwords, open_tokenizer, train_tokenizer
 
 SAMPLE_BYTES_PER_TOKEN = 2000  # of tokenizer training text, per token of the vocabulary
@@ -30,7 +30,12 @@ class BertReader(Reader[BertConfig]):
 
     @classmethod
     def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
-        data_files = [file for file in files if _is_content(PurePath(file)) and file[0] != "."]
+        visible = [file for file in files if file[0] != "."]
+        # Tables and pages beside a data set's records are most often its statistics and its docs.
+        data_files = [file for file in visible if _is_content(PurePath(file), formatted=False)]
+        data_files = data_files or [
+            file for file in visible if _is_content(PurePath(file), formatted=True)
+        ]
         folders = sorted({file.split("/")[0] for file in data_files if "/" in file})
         if len(folders) > 10:  # one for each language, most likely
             raise TrainloomError(
@@ -46,7 +51,7 @@ class BertReader(Reader[BertConfig]):
         root, names, content = path.parent, [], [PurePath(path.name)]
         if path.is_dir():
             root, names = path, [file.relative_to(path) for file in documents.list_files(path)]
-            content = list(filter(_is_content, names))
+            content = [name for name in names if _is_content(name, config.corpus.formatted)]
         splits = documents.by_split(content)
 
         def read_split(split: Purpose) -> Documents:
@@ -71,8 +76,15 @@ class BertReader(Reader[BertConfig]):
             for layout, count in examples.layouts.items()
         )
         reporter.note(f"Reading {part}{path}: {'; '.join(layouts) or 'no text files'}.")
-        reason = "it is not .txt, .jsonl or .parquet. If it is plain text, give it as DATA."
-        unread = (name for name in names if not (_is_content(name) or documents.is_metadata(name)))
+        if examples.unused_columns:
+            reporter.note(
+                f"Unused columns: {abridge(examples.unused_columns, 12)}. "
+                "--corpus.text-column chooses the one with the text."
+            )
+        formats = ".txt, .csv, .html, .docx" if config.corpus.formatted else ".txt"
+        reason = f"it is not {formats}, .jsonl or .parquet. If it is plain text, give it as DATA."
+        read_names = set(content)
+        unread = (name for name in names if not (name in read_names or documents.is_metadata(name)))
         examples.skipped = [
             *examples.skipped,
             *(Skipped(str(root / name), reason) for name in unread),
@@ -87,6 +99,8 @@ class BertReader(Reader[BertConfig]):
             hint = "--text.size needs --text.tokenizer wordpiece or bpe."
             reporter.note(f"Using the tokenizer of {config.text.tokenizer} as it is. {hint}")
             return {TOKENIZER: open_tokenizer(config.text.tokenizer)}
+        if config.corpus.drop_duplicates:
+            train = without_duplicates(train)
         texts = sample(train, SAMPLE_BYTES_PER_TOKEN * max(config.text.size, 1000))
         key = digest(_VERSION, dataclasses.asdict(config.text), list(map(digest, texts)))
         cache_path = cache_folder() / "text" / f"{key:016x}.json"
@@ -101,6 +115,8 @@ class BertReader(Reader[BertConfig]):
         cls, config: BertConfig, assets: Mapping[str, bytes], splits: Splits, reporter: Reporter
     ) -> Splits:
         subwords, objective = Subwords(assets[TOKENIZER]), config.objective
+        if config.corpus.drop_duplicates and "train" in splits:
+            splits = {**splits, "train": _drop_duplicates(splits["train"], config, reporter)}
         datasets = dict.fromkeys(dataset for split in splits.values() for dataset in split.sets)
         passages = {
             dataset: Passages(dataset, subwords, config.text, objective.max_text_tokens, reporter)
@@ -127,8 +143,18 @@ class BertReader(Reader[BertConfig]):
         return encoded
 
 
-def _is_content(name: PurePath) -> bool:
-    return documents.is_text(name) and not documents.is_metadata(name)
+def _is_content(name: PurePath, formatted: bool) -> bool:
+    return documents.is_text(name, formatted) and not documents.is_metadata(name)
+
+
+def _drop_duplicates(train: Split, config: BertConfig, reporter: Reporter) -> Split:
+    unique = without_duplicates(train)
+    for name, kept in zip(config.train, unique.chosen(), strict=False):
+        if not kept.any():
+            raise TrainloomError(f"All of {name} repeats the data before it. Leave it out.")
+    dropped = pluralize(len(train) - len(unique), "duplicate document")
+    reporter.note(f"Dropped {dropped} from the training split.")
+    return unique
 
 
 def _inherited_tokenizer(config: BertConfig) -> Mapping[str, bytes]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainloom import limits
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.corpus.fields import speaker_of
 from trainloom.engine.config.schema import Purpose
@@ -16,6 +17,7 @@ from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
 from trainloom.storage import files
 from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
+from trainloom.text.decoding import read_head
 from trainloom.text.documents import list_files
 from trainloom.text.records import is_records, read_records
 from trainloom.text.splits import split_named
@@ -23,7 +25,8 @@ from trainloom.text.table import column_name
 
 TEXT_COLUMNS = ("text_normalized", "text")
 MAX_SNIFFED = 20  # files of a folder, and rows of each, that are searched for tokens
-_VERSION = 1
+_MAX_TOKEN_CHARS = 32  # of a token written in a string, with its spacing
+_VERSION = 2
 
 
 class Row(NamedTuple):
@@ -60,12 +63,7 @@ def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Pat
 
 def _mentions_tokens(file: Path, config: TokenCorpusConfig) -> bool:
     """Tells a .json file of token rows from one that only describes the dataset."""
-    with file.open("rb") as stream:
-        return bool(
-            re.search(
-                rb'"%s":\s*\[' % re.escape(config.token_column.encode()), stream.read(1 << 20)
-            )
-        )
+    return bool(re.search(rf'"{re.escape(config.token_column)}":\s*\[', read_head(file, 1 << 20)))
 
 
 def _has_tokens(file: Path, config: TokenCorpusConfig) -> bool:
@@ -112,17 +110,25 @@ def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict
 
 def as_tokens(cell: Any, size: int) -> np.ndarray:
     """Parse int32 token ids from a list, a list of one list, or either written as a string."""
+    if isinstance(cell, str) and len(cell) > _MAX_TOKEN_CHARS * limits.MAX_ROW_TOKENS:
+        raise _too_many_tokens()
+    if isinstance(cell, list) and len(cell) > limits.MAX_ROW_TOKENS:
+        raise _too_many_tokens()
     try:
         if isinstance(cell, str):
             spaced = cell.replace(",", " ").replace("[", " [ ").replace("]", " ] ").split()
             cell = json.loads(f"[{','.join(spaced).replace('[,', '[').replace(',]', ']')}]")
-        values = np.array(cell if isinstance(cell, list) else None)
-        values = values.astype(float) if values.dtype.kind == "U" else values
-    except (ValueError, RecursionError):
+        # As objects, since an array of strings would give each the room of the longest.
+        values = np.array(cell if isinstance(cell, list) else None, object)
+        has_numbers = set(map(type, values.ravel())) <= {int, float, str}
+        values = values.astype(float) if has_numbers else values
+    except (ValueError, OverflowError, RecursionError):
         values = np.array(None)
+    if values.size > limits.MAX_ROW_TOKENS:
+        raise _too_many_tokens()
     if not values.size:
         raise BadRow("it has no tokens. Encode the clip again, or remove the row.")
-    if values.dtype.kind not in "iuf" or (values != np.round(values)).any():
+    if values.dtype.kind != "f" or (values != np.round(values)).any():
         raise BadRow("the tokens are not a list of whole numbers. Write them as [12, 7, 90].")
     if values.size != max(values.shape):
         raise BadRow(f"the tokens have the shape {values.shape}. Use a codec with one codebook.")
@@ -133,3 +139,10 @@ def as_tokens(cell: Any, size: int) -> np.ndarray:
             f"of 0 to {size - 1}. Check --codec.name, and leave out any end or padding token."
         )
     return values.astype(np.int32)
+
+
+def _too_many_tokens() -> BadRow:
+    return BadRow(
+        f"the row is over the limit of {limits.MAX_ROW_TOKENS:,} tokens. "
+        "Cut the recording into sentences, and encode each."
+    )
