@@ -13,9 +13,10 @@ def eaf(tiers, links=()):
         name, _, attributes = key.partition("|")
         lines.append(f'<TIER TIER_ID="{name}" {attributes}>')
         lines += [
-            f'<ANNOTATION><ALIGNABLE_ANNOTATION TIME_SLOT_REF1="t{start}" TIME_SLOT_REF2="t{end}">'
+            f'<ANNOTATION><ALIGNABLE_ANNOTATION ANNOTATION_ID="a{number}" '
+            f'TIME_SLOT_REF1="t{start}" TIME_SLOT_REF2="t{end}">'
             f"<ANNOTATION_VALUE>{text}</ANNOTATION_VALUE></ALIGNABLE_ANNOTATION></ANNOTATION>"
-            for start, end, text in rows
+            for number, (start, end, text) in enumerate(rows, len(lines))
         ]
         lines.append("</TIER>")
     return "\n".join([*lines, "</ANNOTATION_DOCUMENT>"])

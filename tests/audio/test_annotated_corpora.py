@@ -111,8 +111,35 @@ def test_a_corpus_gets_one_summary(tmp_path):
 )
 def test_stray_annotations_do_not_take_a_corpus_over(tmp_path, files):
     make(tmp_path, {**files, "a.srt": srt(*SAID), "a.TextGrid": grid({"words": OTHER})})
-    assert pairs(tmp_path) == [("a.wav", "listed")]
+    assert pairs(tmp_path, reporter=(listener := Listener())) == [("a.wav", "listed")]
+    assert listener.text.count("not read: a.TextGrid, a.srt. To read them instead, give --") == 1
     assert ("a.wav", "said") in pairs(tmp_path, tier=("srt",))
+
+
+@pytest.mark.parametrize(
+    ("files", "stray"),
+    [
+        ({"clips/a.txt": "listed"}, "raw/long.srt"),
+        ({"clips/a.txt": "listed"}, "raw/2020/long.txt"),
+        ({"clips/a.txt": "listed"}, "long.txt"),
+        ({"clips/metadata.csv": "file_name,text\na.wav,listed\n"}, "raw/long.txt"),
+        ({"all.json": '[\n{"audio": "clips/a.wav", "text": "listed"}]'}, "raw/long.srt"),
+    ],
+)
+def test_uncut_originals_do_not_displace_the_clips(tmp_path, files, stray):
+    content = srt(*SAID) if stray.endswith("srt") else "0.0\t2.0\tsaid\n"
+    make(tmp_path, {**files, stray: content, **audio("clips/a.wav", f"{stray[:-4]}.wav")})
+    assert pairs(tmp_path, reporter=(listener := Listener())) == [("a.wav", "listed")]
+    assert listener.text.count(stray) == listener.text.count("--corpus.tier") == 1
+    assert pairs(tmp_path / stray) == [("long.wav", "said")]
+
+
+def test_splits_may_differ_in_layout(tmp_path):
+    files = {"train/a.srt": srt(*SAID), "test/b.txt": "plain"}
+    make(tmp_path, {**files, **audio("train/a.wav", "test/b.wav")})
+    assert pairs(tmp_path, reporter=(listener := Listener())) == [("a.wav", "said")]
+    assert pairs(tmp_path, "test") == [("b.wav", "plain")]
+    assert "not read" not in listener.text
 
 
 def test_a_table_of_sessions_does_not_hide_the_annotations(tmp_path):

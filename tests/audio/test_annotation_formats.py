@@ -65,7 +65,7 @@ def test_subdivisions_without_times_are_joined_in_order(tmp_path):
         (0, 0.9, "a b"),
         (0.9, 1.1, "c"),
     ]
-    assert [skip.where for skip in skipped] == [f"{tmp_path / 'talk.eaf'}:6"]
+    assert [skip.where for skip in skipped] == [f"{tmp_path / 'talk.eaf'}, tier tx at 2.0 s"]
     assert segments(tmp_path, tier=("mb",)) == [(0.9, 1.1, "x y", "")]
 
 
@@ -193,7 +193,52 @@ def test_a_mistyped_cue_does_not_join_the_one_before(tmp_path):
     content = srt((0, 1, "a"), (2, 3, "b")).replace("00:00:03,000", "00:00:0x")
     clips, skipped = read_corpus(make(tmp_path, {"talk.srt": content, "talk.wav": b""}))
     assert [clip.text for clip in clips] == ["a"]
-    assert skipped[0].where.endswith("talk.srt:6")
+    assert skipped[0].where.endswith("talk.srt, cue 2")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1\n00:00:01,000 --> 00:00:02,000\n7\n\n2\n00:00:03,5 --> 00:00:04,50\nin\n1984",
+        "1\n00:00:01,000 --> 00:00:02,000\n7\n2\n00:00:03,500 --> 00:00:04,500\nin\n1984\n\n3\n",
+        "1\n\n00:00:01,000 --> 00:00:02,000\n\n7\n\n2\n\n00:00:03,500 --> 00:00:04,500\n\nin 1984",
+        "0:00:01 -> 0:00:02\n7\n\n00:03,500 --> 00:04,500 X1:1\nin\n1984\n\n",
+        "WEBVTT\n\n00:01.000 --> 00:02.000\n7\n\nNOTE 1:00:00.0 to 2:00:00.0\n\nlast\n"
+        "00:03.50 --> 00:04.50\n<00:00:03.600>in <00:00:04.000>1984\n\nNOTE the end\n",
+    ],
+)
+def test_numbers_and_times_are_told_from_a_cues_text(tmp_path, content):
+    assert read(tmp_path, "talk.srt", content) == [(1, 1, "7", ""), (3.5, 1, "in 1984", "")]
+
+
+@pytest.mark.parametrize("time", ["-00:00:02,000", "O0:00:02,000", "00:00:72,000", "100:00:02,000"])
+def test_a_mistyped_start_is_not_read_in_part(tmp_path, time):
+    content = srt((0, 1, "a"), (2, 3, "b")).replace("00:00:02,000", time)
+    clips, [skip] = read_corpus(make(tmp_path, {"talk.srt": content, "talk.wav": b""}))
+    assert ([clip.text for clip in clips], skip.why[:18]) == (["a"], "a time is mistyped")
+
+
+def test_a_long_textgrid_keeps_signs_exponents_and_labels_in_a_text(tmp_path):
+    text = 'item [2]: "a"!\nintervals [3]:\n xmin = 4'
+    written = praat.Textgrid()
+    written.addTier(praat.IntervalTier("tx", [(-2, -1, "early"), (5e-05, 1, text)], -2, 1))
+    written.save(str(tmp_path / "talk.TextGrid"), "long_textgrid", False)
+    [clip], [skip] = read_corpus(make(tmp_path, {"talk.wav": b""}))
+    assert (clip.start, clip.text) == (5e-05, " ".join(text.split()))
+    assert skip.where.endswith("tier tx at -2 s")
+
+
+def test_an_elan_file_from_another_tool_reads_quietly(tmp_path, capsys, recwarn):
+    content = '<?xml version="1.0" encoding="UTF-16"?>' + eaf({"tx": [(1, 2, "ñ")]}).replace(
+        "><HEADER>", ' VERSION="2.6"><LICENSE>CC0</LICENSE><HEADER><PROPERTY>x</PROPERTY>'
+    ).replace('"1000"', '"1000.0"')
+    assert read(tmp_path, "talk.eaf", content.encode("utf-16")) == [(1, 1, "ñ", "")]
+    assert (capsys.readouterr().out, recwarn.list) == ("", [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_labels_are_recognised_in_any_unicode_encoding(tmp_path, encoding):
+    assert read(tmp_path, "talk.txt", "0.5\t1.5\tone\r\n".encode(encoding)) == TWO[:1]
 
 
 def test_audacity_labels(tmp_path):
@@ -276,7 +321,12 @@ TIERS = {"tx": [(0, 1, "a"), (2, 3, "b")]}
         ("talk.eaf", eaf(TIERS)[:-30], r"talk.eaf:\d+: not whole XML"),
         ("talk.eaf", eaf(TIERS, ['MEDIA_URL="a.wav"']).replace('"0"', '"x"'), "not a time"),
         ("other.eaf", eaf(TIERS, ['MEDIA_URL="gone.wav"']), "gone.wav is missing"),
-        ("talk.TextGrid", grid(TIERS).rpartition("\n2\n3")[0], r"Grid:\d+: the file is cut off"),
+        ("talk.TextGrid", grid(TIERS).rpartition("\n2\n3")[0], "cut off.*tx has 1 of the 2"),
+        ("talk.eaf", eaf(TIERS).replace('"a9"', '"a8"'), "repeats the ANNOTATION_ID 'a8'"),
+        ("talk.eaf", eaf(TIERS).replace("TIER_ID", "ID"), "without its 'TIER_ID'"),
+        ("talk.TextGrid", grid(TIERS).replace(">\n1", ">\n2"), "1 tiers, but declares 2"),
+        ("talk.TextGrid", grid({"tx": [(0, 1, 'say "a" now')]}), "not doubled"),
+        ("talk.TextGrid", grid({"tx": [(0, "1\n2.25", "a")]}), "stray value"),
         ("talk.TextGrid", b"ooBinaryFile\x08TextGrid", "as a text file"),
         ("talk.srt", "words alone", "00:00:01,000 -->"),
         ("p.json", '[{"annotations": [7], "data": {"audio": "talk.wav"}}]', "not laid out"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note
-from trainloom.audio.corpus.layouts import find_sources, is_corpus, unread_splits, unread_workbooks
+from trainloom.audio.corpus.layouts import find_contents, is_corpus, unread_splits, unread_workbooks
 from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.examples import Skipped
@@ -36,11 +36,17 @@ class Corpus:
 
     def __init__(self, path: Path, config: CorpusConfig, reporter: Reporter) -> None:
         self.path, self._config, self._reporter = path, config, reporter
-        self._sources = find_sources(path, config)
+        self._sources, unread_annotations = find_contents(path, config)
         self._parts: dict[Source, dict[Purpose, Part]] = {}
         self._shown_notes = set[str]()
         self._removed_tags, self._bracketed = Counter[str](), Counter[str]()  # not yet reported
         self.layouts = sorted({source.layout for source in self._sources})
+        if unread_annotations:
+            names = abridge(str(file.relative_to(path)) for file in unread_annotations)
+            reporter.note(
+                f"{path} has other transcripts, so these annotation files are not read: {names}. "
+                "To read them instead, give --corpus.tier, or the path of one."
+            )
         if path.is_dir() and (unread := unread_workbooks(path, self._sources)):
             reporter.warn(
                 f"{abridge(map(str, unread))}: not read, since {path} has other transcripts. "

@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
-from trainloom.audio.corpus import annotations, detection, folders, vctk
+from trainloom.audio.corpus import detection, folders, vctk
+from trainloom.audio.corpus.annotations import discovery
 from trainloom.audio.corpus.clip import Clip
 from trainloom.audio.corpus.source import Source
 from trainloom.audio.decode import is_audio
@@ -32,16 +34,22 @@ _LANGUAGE_LEVEL = {"Common Voice": 0, "Common Voice Spontaneous Speech": 0, "FLE
 Detector = Callable[[Path, Sequence[str]], list[Source]]  # takes a folder and its files' names
 
 
-def find_sources(path: Path, config: CorpusConfig) -> list[Source]:
+class Contents(NamedTuple):
+    sources: list[Source]
+    unread_annotations: Sequence[Path] = ()
+
+
+def find_contents(path: Path, config: CorpusConfig) -> Contents:
     """The listings at `path`. Only the names below `path` determine their splits."""
     if not path.is_dir():
-        if source := annotations.source_of(path, config) or detection.source_of(path):
-            return [source]
+        if source := discovery.source_of(path, config) or detection.source_of(path):
+            return Contents([source])
         advice = (
             "Use `trainloom segment` to cut it up" if is_audio(path.name) else f"Give {_EXPECTED}"
         )
         raise TrainloomError(f"{path} is not a corpus. {advice}.")
-    if not (sources := _folder_sources(path, config)):
+    contents = _folder_contents(path, config)
+    if not (sources := contents.sources):
         hints = (
             hint.format(file.name) for glob, hint in _HINTS.items() for file in path.glob(glob)
         )
@@ -53,14 +61,14 @@ def find_sources(path: Path, config: CorpusConfig) -> list[Source]:
         if len(languages) > 1:
             choices = abridge(languages)
             raise TrainloomError(f"{path} holds several languages. Choose from: {choices}.")
-    return sources
+    return contents
 
 
 def is_corpus(path: Path, config: CorpusConfig) -> bool:
     """Whether `path` is a speech corpus, rather than plain text or a folder of it."""
     if path.is_dir():
-        return bool(_folder_sources(path, config))
-    if annotations.source_of(path, config):
+        return bool(_folder_contents(path, config).sources)
+    if discovery.source_of(path, config):
         return True
     source = detection.source_of(path)
     maybe_prose = source is not None and source.layout == "table" and path.suffix.lower() == ".txt"
@@ -90,28 +98,33 @@ def unread_workbooks(root: Path, sources: Sequence[Source]) -> list[Path]:
     return []
 
 
-def _folder_sources(root: Path, config: CorpusConfig) -> list[Source]:
+def _folder_contents(root: Path, config: CorpusConfig) -> Contents:
+    annotations = discovery.Discovery(config, lambda *args: find_contents(*args).sources)
+
     def detect(folder: Path, names: Sequence[str]) -> list[Source]:
         return (
             detection.known_layout(folder, names, config)
-            or annotations.find_sources(folder, names, config)
+            or annotations.sources_in(folder, names)
             or detection.listings(folder, names)
         )
 
-    sources = list(_walk(root, (), detect, config, set(), under_listing=False))
+    sources = annotations.without_strays(
+        _walk(root, (), detect, config, set(), under_listing=False)
+    )
     # Exports often lie beside the corpus that they were made from, which would be read twice.
     exports = _walk(root, (), detection.exports, config, set(), under_listing=False)
     if not sources:
-        sources = list(exports)
+        sources = annotations.without_strays(exports)
     elif config.text_column == NO_TEXT and [s.layout for s in sources] == [_SIDECAR_LAYOUT]:
         sources = _with_speakers(exports, config) or sources  # one folder tells no speakers apart
     # Text beside the audio only counts for a split that has no listing.
     listed = {source.split or "train" for source in sources if source.layout != _SIDECAR_LAYOUT}
-    return [
+    sources = [
         source
         for source in sources
         if source.layout != _SIDECAR_LAYOUT or (source.split or "train") not in listed
     ]
+    return Contents(sources, sorted(annotations.strays))
 
 
 def _with_speakers(exports: Iterator[Source], config: CorpusConfig) -> list[Source]:

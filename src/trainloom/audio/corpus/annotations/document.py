@@ -64,6 +64,11 @@ def document_lines(path: Path, config: CorpusConfig) -> list[str]:
     return lines_of(path, config)
 
 
+def place(path: Path, tier_name: str, start_seconds: object) -> str:
+    """Names an annotation whose line is not known."""
+    return f"{path}, tier {tier_name} at {start_seconds} s"
+
+
 def segment(row: str, start: object, end: object, text: str, speaker: str = "") -> Clip | Skipped:
     """A span of a recording. The times are in any form that `as_seconds` takes."""
     try:

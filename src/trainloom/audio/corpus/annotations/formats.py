@@ -15,6 +15,8 @@ from trainloom.audio.corpus.annotations.media import MEDIA_EXTENSION, MediaIndex
 from trainloom.audio.corpus.annotations.subtitles import parse_subtitles
 from trainloom.audio.corpus.annotations.textgrid import parse_textgrid
 from trainloom.audio.corpus.clip import BadRow, Clip
+from trainloom.errors import TrainloomError
+from trainloom.text.decoding import read_head
 
 SNIFFED_BYTES, SNIFFED_LINES = 1 << 16, 5
 
@@ -43,13 +45,12 @@ FORMATS = (ELAN, TEXTGRID, LABEL_STUDIO, ELAN_TABLE, WEBVTT, SRT, AUDACITY, TRAN
 BY_SUFFIX = {".eaf": ELAN, ".textgrid": TEXTGRID, ".vtt": WEBVTT, ".srt": SRT}
 SNIFFED_SUFFIXES = (".txt", ".csv", ".tsv", ".json")
 
-_MEDIA_NAME = re.compile(MEDIA_EXTENSION.pattern.encode())
-_TASK_KEY = re.compile(rb'"(annotations|completions)"\s*:\s*\[|"(annotation_id|lead_time)"\s*:')
-_ELAN_HEADER = re.compile(rb"(?i) - (hh:mm:ss\.ms|ss\.msec|msec)\b|begin time.{1,3}end time")
-_LISTING_HEADER = re.compile(rb'(?i)(^|[\t,;])"?(start\w*|offset|file_?name|path)"?[\t,;]')
-_ELAN_ROW = re.compile(rb'(^|[\t,;]) ?("?\d[\d:.,]{0,20}"?[\t,;] ?){2}')
-_DECIMAL_PAIR = re.compile(rb"(\d+\.\d+[,;] ?){2}")
-_LABEL = re.compile(rb"(-?\d+([.,]\d+)?([eE][-+]\d+)?(\t|$)){2}(?![\d.]+\t)")
+_TASK_KEY = re.compile(r'"(annotations|completions)"\s*:\s*\[|"(annotation_id|lead_time)"\s*:')
+_ELAN_HEADER = re.compile(r"(?i) - (hh:mm:ss\.ms|ss\.msec|msec)\b|begin time.{1,3}end time")
+_LISTING_HEADER = re.compile(r'(?i)(^|[\t,;])"?(start\w*|offset|file_?name|path)"?[\t,;]')
+_ELAN_ROW = re.compile(r'(^|[\t,;]) ?("?\d[\d:.,]{0,20}"?[\t,;] ?){2}')
+_DECIMAL_PAIR = re.compile(r"(\d+\.\d+[,;] ?){2}")
+_LABEL = re.compile(r"(-?\d+([.,]\d+)?([eE][-+]\d+)?(\t|$)){2}(?![\d.]+\t)")
 
 
 def format_of(path: Path, media: Callable[[], MediaIndex]) -> Format | None:
@@ -58,49 +59,45 @@ def format_of(path: Path, media: Callable[[], MediaIndex]) -> Format | None:
         return BY_SUFFIX.get(suffix)
     head = _head(path)
     if suffix == ".json":
-        is_export = head.startswith((b"[", b"{")) and not re.search(rb"\}\s*\n\{", head)
-        is_export &= b'"data"' in head or b'"annotation_id"' in head or b'"result"' in head
+        is_export = head.startswith(("[", "{")) and not re.search(r"\}\s*\n\{", head)
+        is_export &= '"data"' in head or '"annotation_id"' in head or '"result"' in head
         return LABEL_STUDIO if is_export and _is_audio_task(head) else None
-    for line in head.splitlines()[:SNIFFED_LINES]:  # a title or a broken row may come first
-        if b"annotation_id" in line and b"lead_time" in line:
-            return LABEL_STUDIO if _MEDIA_NAME.search(head) else None
-        if line.lstrip(b'"').startswith(b"#file:"):
+    for line in head.split("\n")[:SNIFFED_LINES]:  # a title or a broken row may come first
+        if "annotation_id" in line and "lead_time" in line:
+            return LABEL_STUDIO if MEDIA_EXTENSION.search(head) else None
+        if line.lstrip('"').startswith("#file:"):
             return ELAN_TABLE
-        if _MEDIA_NAME.search(line) or _LISTING_HEADER.search(line):
+        if MEDIA_EXTENSION.search(line) or _LISTING_HEADER.search(line):
             return None
         if suffix == ".txt" and _LABEL.match(line):
             return AUDACITY
         if _ELAN_HEADER.search(line):
-            return None if _MEDIA_NAME.search(head) else ELAN_TABLE
+            return None if MEDIA_EXTENSION.search(head) else ELAN_TABLE
         if _is_elan_row(path, line, media):
             return ELAN_TABLE
     return None
 
 
-def _is_audio_task(head: bytes) -> bool:
+def _is_audio_task(head: str) -> bool:
     # A task's data comes after its annotations, which may be longer than the head.
-    names_audio = _MEDIA_NAME.search(head) or re.search(rb'"to_name"\s*:\s*"audio', head)
+    names_audio = MEDIA_EXTENSION.search(head) or re.search(r'"to_name"\s*:\s*"audio', head)
     return bool(names_audio and _TASK_KEY.search(head))
 
 
-def _is_elan_row(path: Path, line: bytes, media: Callable[[], MediaIndex]) -> bool:
+def _is_elan_row(path: Path, line: str, media: Callable[[], MediaIndex]) -> bool:
     """Without a header, an export is a tier's name, times and text, in a recording's namesake."""
     if not (times := _ELAN_ROW.search(line[:400])):
         return False
-    if path.suffix.lower() == ".txt" and not (b"\t" in times[0] or _DECIMAL_PAIR.match(line)):
+    if path.suffix.lower() == ".txt" and not ("\t" in times[0] or _DECIMAL_PAIR.match(line)):
         return False  # prose with numbers
     try:
-        return b".eaf" in line.lower() or media().named_like(path) is not None
+        return ".eaf" in line.lower() or media().named_like(path) is not None
     except BadRow:
         return True
 
 
-def _head(path: Path) -> bytes:
-    """Without a byte-order mark or zero bytes, so that ASCII matches in UTF-16 too."""
+def _head(path: Path) -> str:
     try:
-        if not path.is_file():
-            return b""
-        with path.open("rb") as file:
-            return file.read(SNIFFED_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \r\n")
-    except OSError:
-        return b""  # the reader of listings reports it
+        return read_head(path, SNIFFED_BYTES).lstrip(" \n") if path.is_file() else ""
+    except TrainloomError:
+        return ""  # the reader of listings reports it

@@ -20,15 +20,18 @@ from trainloom.audio.corpus.clip import Clip
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 
-# A mistyped time or arrow still starts a cue, so that its text does not join the one before.
-_TIMING = re.compile(
-    r"\s*+(-?\d++:[\w:.,]*+)\s*+(?:[-–—]++\s*+>|[-–—]++(?=\s*+\d++:\d++:))\s*(\S*)"
+_TIMING = re.compile(  # or a line that was meant as one
+    r"(-?\d++:[\w:.,]*+)\s*+(?:[-–—]++\s*+>|[-–—]*+(?=\s*+\d++:\d++:))\s*+(\S*)"
+    r"|(?=.*\d:\d)(?=.*-->)"
 )
+_CLOCK = re.compile(r"(\d\d?:(?=[0-5]?\d:))?(\d\d?:[0-5]?\d)([.,]\d+)?")
+_MISTYPED, _MISTYPED_SECONDS = "99:60:00,000", 100 * 3600  # later than any _CLOCK
+_EXAMPLE = "00:00:01,000 --> 00:00:02,500"
 _COMMENT = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*+)?\s++([^<>]++)>")
 _MARKUP = re.compile(
     r"(?i)<rt>[^<]*+|</?(?:[ibusvc]|font|lang|ruby|rt|span|em|strong)(?:[.\s][^<>]*+)?>"
-    r"|<\d[\d:.]*+>|\{\\[^{}]*+\}|\{/?[ibu]\}"
+    r"|<\d[^\s<>]*+>|\{\\[^{}]*+\}|\{/?[ibu]\}"
 )
 _LINE_BREAK = re.compile(r"(?i:<br ?/?>)|\\[Nnh]")
 _TURN_MARK = re.compile(r"^\s*(?:>>+|[-–—](?!\d))")
@@ -37,23 +40,20 @@ _SPEAKER_LABEL = re.compile(r"\[?(\w[\w .'-]{0,39}?)\]?: +(?=\S)")
 
 class _Cue(NamedTuple):
     row: str
-    start: str
-    end: str
+    start: float
+    end: float
     lines: list[str]  # without markup
     speaker: str
 
 
 def parse_subtitles(path: Path, config: CorpusConfig) -> Parsed:
-    lines = document_lines(path, config)
-    cues = list(_cues(path, lines))
-    if not cues:
-        raise TrainloomError(f"{path} has no line such as 00:00:01,000 --> 00:00:02,500. Add one.")
+    if not (cues := list(_cues(path, document_lines(path, config)))):
+        raise TrainloomError(f"{path} has no line such as {_EXAMPLE}. Add one.")
     notes = []
     if _is_rolling(cues):
         cues = list(_without_repeats(cues))
         notes.append("Rolling captions repeat their lines. Each line is read once.")
-    rows = [segment(cue.row, cue.start, cue.end, " ".join(cue.lines), cue.speaker) for cue in cues]
-    rows = _with_labelled_speakers(rows)
+    rows = _with_labelled_speakers([_row(cue) for cue in cues])
     if _lingers(rows):
         rows = [*itertools.starmap(_until_next, itertools.pairwise(rows)), rows[-1]]
         notes.append("Captions that stay on screen under the next one are ended where it starts.")
@@ -61,27 +61,43 @@ def parse_subtitles(path: Path, config: CorpusConfig) -> Parsed:
 
 
 def _cues(path: Path, lines: list[str]) -> Iterator[_Cue]:
-    timings = [(i, match) for i, line in enumerate(lines) if (match := _TIMING.match(line))]
-    is_vtt = bool(timings) and any(line.startswith("WEBVTT") for line in lines[: timings[0][0]])
-    numbered = bool(timings and timings[0][0]) and lines[timings[0][0] - 1].strip().isdecimal()
-    stops = [index for index, _ in timings[1:]]
-    for (index, timing), stop in zip(timings, [*stops, len(lines)], strict=False):
-        body = [line.strip() for line in lines[index + 1 : stop]]
-        if stop < len(lines) and body:  # the last line may be the next cue's number or name
-            stands_alone = len(body) > 1 and not body[-2]
-            if (is_vtt and stands_alone) or (body[-1].isdecimal() and (numbered or stands_alone)):
-                body.pop()
-        elif numbered and (last := "\n".join(body).rstrip().split("\n"))[-2:-1] == [""]:
-            body = last[:-1] if last[-1].isdecimal() else body  # the file was cut off there
-        blocks = (list(block) for filled, block in itertools.groupby(body, bool) if filled)
-        text = "\n".join(
-            line for block in blocks if not (is_vtt and _COMMENT.match(block[0])) for line in block
-        )
-        voices = {html.unescape(name).strip() for name in _VOICE.findall(text)}
-        plain = html.unescape(_MARKUP.sub("", _LINE_BREAK.sub("\n", text)))
+    from pysubs2 import SSAFile
+
+    # Its own removal of tags would take <v Ana>, <noise> and {laughs} too.
+    events = SSAFile.from_string("\n".join(_as_strict_srt(lines)), "srt", keep_html_tags=True)
+    for number, event in enumerate(events, 1):
+        voices = {html.unescape(name).strip() for name in _VOICE.findall(event.text)}
+        plain = html.unescape(_MARKUP.sub("", _LINE_BREAK.sub("\n", event.text)))
         cleaned = (_TURN_MARK.sub("", line).strip() for line in plain.split("\n"))
         speaker = voices.pop() if len(voices) == 1 else ""
-        yield _Cue(f"{path}:{index + 1}", timing[1], timing[2], [*filter(None, cleaned)], speaker)
+        times = event.start / 1000, event.end / 1000
+        yield _Cue(f"{path}, cue {number}", *times, [*filter(None, cleaned)], speaker)
+
+
+def _as_strict_srt(lines: list[str]) -> Iterator[str]:
+    """To pysubs2, a line with two full times starts a cue, and all else but a number is text."""
+    is_vtt = any(line.startswith("WEBVTT") for line in lines)
+    for filled, group in itertools.groupby(map(str.strip, lines), bool):
+        block = list(group) if filled else [""]
+        is_named = len(block) > 1 and _TIMING.match(block[1])
+        if is_vtt and (is_named or _COMMENT.match(block[0])):
+            block = list(itertools.dropwhile(lambda line: not _TIMING.match(line), block))
+        for index, line in enumerate(block):
+            if timing := _TIMING.match(line):
+                yield " --> ".join(map(_full_time, timing.groups(""))) + "\n"
+            else:  # escapes keep times in the text, and a number that ends it, from being syntax.
+                yield line.replace(":", "&#58;") + "&#32;" * (0 < index == len(block) - 1)
+
+
+def _full_time(time: str) -> str:
+    clock = _CLOCK.fullmatch(time)
+    return f"{clock[1] or '0:'}{clock[2]}{clock[3] or ',0'}" if clock else _MISTYPED
+
+
+def _row(cue: _Cue) -> Clip | Skipped:
+    if _MISTYPED_SECONDS in (cue.start, cue.end):
+        return Skipped(cue.row, f"a time is mistyped. Write its times as {_EXAMPLE}.")
+    return segment(cue.row, cue.start, cue.end, " ".join(cue.lines), cue.speaker)
 
 
 def _is_rolling(cues: list[_Cue]) -> bool:

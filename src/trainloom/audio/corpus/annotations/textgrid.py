@@ -1,8 +1,8 @@
-"""Praat's TextGrid files. The long and short forms differ only in words that Praat ignores."""
+"""Praat's TextGrid files, in the long and the short text form."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.annotations.document import (
@@ -10,79 +10,57 @@ from trainloom.audio.corpus.annotations.document import (
     Parsed,
     Tier,
     document_lines,
+    place,
     segment,
 )
 from trainloom.errors import TrainloomError
 
-_TOKEN = re.compile(
-    r'"(?P<text>(?:[^"]++|"")*+)"|![^\n]*|(?P<number>[-+]?\.?\d[\d.eE+-]*+)(?!\S)|[^\s"=]+'
+_HEADER = re.compile(r'"ooTextFile( short)?"\s+"TextGrid"\s+\S+\s+\S+\s+<exists>\s+(\d{1,9})\s')
+_LABEL = re.compile(
+    r'(?m)("[^"]*+")|!.*|^\s*+(?:[a-z]++ ?\[\d*+\] ?:?\s*+)*+(?:[\w :\t]++=|tiers\?)?[ \t]*+'
 )
-
-
-class _Values:
-    """The texts and numbers of a file, in order."""
-
-    def __init__(self, path: Path, text: str) -> None:
-        self._path, self._line = path, 1
-        self._tokens = self._scan(text)
-
-    @property
-    def where(self) -> str:
-        return f"{self._path}:{self._line}"
-
-    def text(self) -> str:
-        return self._next("text").replace('""', '"')
-
-    def number(self) -> str:
-        return self._next("number")
-
-    def count(self) -> int:
-        if not (number := self.number()).isdecimal() or len(number) > 9:
-            raise self.error(f"{number} is not a count")
-        return int(number)
-
-    def finish(self) -> None:
-        if next(self._tokens, None):
-            raise self.error("there are more intervals or tiers than the file declares")
-
-    def error(self, cause: str) -> TrainloomError:
-        return TrainloomError(f"{self.where}: {cause}. Save it again from Praat, as a text file.")
-
-    def _next(self, expected: str) -> str:
-        if (token := next(self._tokens, None)) is None:
-            raise self.error("the file is cut off")
-        if token.lastgroup != expected:
-            raise self.error(f"expected a {expected}, not {token[0][:40]!r}")
-        return token[expected]
-
-    def _scan(self, text: str) -> Iterator[re.Match[str]]:
-        position = 0
-        for token in _TOKEN.finditer(text):
-            if token.lastgroup:
-                self._line += text.count("\n", position, token.start())
-                position = token.start()
-                yield token
+_TEXT = re.compile(r'(?m)^(?:"[^"]*+")++[ \t]*+$')
+_TIER_SIZE = re.compile(r'(?m)^"(?:Interval|Text)Tier"\s++(?:"[^"]*+")++(?:\s++\S++){2}\s++(\S++)')
+_ADVICE = "Save it again from Praat, as a text file."
 
 
 def parse_textgrid(path: Path, config: CorpusConfig) -> Parsed:
-    text = "\n".join(document_lines(path, config))
-    values = _Values(path, text)
-    if not re.match(r'\s*(File type = )?"ooTextFile( short)?"\s+(Object class = )?"TextGrid', text):
-        raise values.error("not a TextGrid in Praat's long or short text form")
-    values.text(), values.text(), values.number(), values.number()
-    tiers = [_tier(values) for _ in range(values.count())]
-    values.finish()
-    return [Document(path, tiers)]
+    from praatio.utilities.textgrid_io import parseTextgridStr
+
+    # Without its labels the long form is the short one. In the long form, praatio drops minus
+    # signs, fails on exponents, and starts a new tier at "item [" in a text.
+    text = _LABEL.sub(r"\1", "\n".join(document_lines(path, config))) + "\n"
+    if not (header := _HEADER.match(text)):
+        raise TrainloomError(f"{path} is not a TextGrid in the long or short text form. {_ADVICE}")
+    try:  # the first line tells praatio the form, and stands for the header's blank line
+        tiers = parseTextgridStr(f"ooTextFile short\n{text}", includeEmptyIntervals=True)["tiers"]
+    except (ValueError, IndexError, OverflowError):
+        raise TrainloomError(f"{path} is cut off or damaged in a tier's head. {_ADVICE}") from None
+    _check_whole(path, text, int(header[2]), tiers)
+    return [Document(path, [_tier(path, tier) for tier in tiers])]
 
 
-def _tier(values: _Values) -> Tier:
-    tier_class, name = values.text(), values.text()
-    has_intervals = tier_class == "IntervalTier"
-    tier = Tier(name, [], "" if has_intervals else "points", automatic=has_intervals)
-    values.number(), values.number()
-    for _ in range(values.count()):
-        start = values.number()
-        end = values.number() if has_intervals else start
-        if (text := values.text()).strip():  # the empty intervals are the pauses
-            tier.rows.append(segment(values.where, start, end, text))
-    return tier
+def _check_whole(path: Path, text: str, num_tiers: int, tiers: list[dict[str, Any]]) -> None:
+    """praatio ignores the declared sizes, and passes over whatever it cannot read."""
+    for tier, size in zip(tiers, _TIER_SIZE.findall(text), strict=False):
+        if size != str(count := len(tier["entries"])):
+            raise TrainloomError(
+                f"{path} is cut off or damaged: tier {tier['name']} has {count} of the "
+                f"{size:.20} entries that it declares. {_ADVICE}"
+            )
+    if len(tiers) != num_tiers:
+        raise TrainloomError(f"{path} has {len(tiers)} tiers, but declares {num_tiers}. {_ADVICE}")
+    values = _TEXT.sub("text", text)
+    num_values = 6 + sum(5 + sum(map(len, tier["entries"])) for tier in tiers)
+    if '"' in values or len(values.split()) != num_values:
+        raise TrainloomError(f"{path} has a stray value, or a quote that is not doubled. {_ADVICE}")
+
+
+def _tier(path: Path, tier: dict[str, Any]) -> Tier:
+    name, has_intervals = tier["name"], tier["class"] == "IntervalTier"
+    rows = [
+        segment(place(path, name, times[0]), times[0], times[-1], text)
+        for *times, text in tier["entries"]
+        if text  # the empty intervals are the pauses
+    ]
+    return Tier(name, rows, "" if has_intervals else "points", automatic=has_intervals)
