@@ -14,7 +14,7 @@ import soxr
 
 from trainloom.audio import mixing
 from trainloom.audio.formats import mp3
-from trainloom.audio.formats.base import NOT_AUDIO, TRUNCATED, Block, cached_per_file, span_within
+from trainloom.audio.formats.base import NOT_AUDIO, TRUNCATED, Block, cached_per_file
 from trainloom.audio.formats.base import BadAudio as BadAudio
 from trainloom.audio.formats.base import Inaccessible as Inaccessible
 from trainloom.audio.formats.source import Source, open_source
@@ -67,7 +67,7 @@ def read_audio(
     """Decodes at the file's sample rate. Without a `channel`, all channels are averaged."""
     with _opened(path) as source:
         if source.sections:
-            _check_duration(span_within(source.seconds, start, seconds)[1])
+            _check_duration(source.span(start, seconds)[1])
         decoded, decoded_seconds = [], 0.0
         for samples, rate in _decode(source, start, seconds):
             _check_duration(decoded_seconds := decoded_seconds + len(samples) / rate)

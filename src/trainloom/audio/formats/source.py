@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 
-from trainloom.audio.formats import ffmpeg, mp3, ogg, wav
+from trainloom.audio.formats import ffmpeg, flac, mp3, ogg
+from trainloom.audio.formats.aiff import AIFF
 from trainloom.audio.formats.base import (
     NOT_AUDIO,
+    TRUNCATED,
     BadAudio,
     Block,
     Section,
@@ -21,6 +22,7 @@ from trainloom.audio.formats.base import (
     span_within,
 )
 from trainloom.audio.formats.sndfile import UNKNOWN_LENGTH, SndfileSection, is_headerless
+from trainloom.audio.formats.wav import WAV
 
 _MAX_RATE_RATIO = 48  # between joined files. It bounds the size of a resampled block.
 
@@ -29,6 +31,7 @@ _MAX_RATE_RATIO = 48  # between joined files. It bounds the size of a resampled 
 class Source:
     path: Path
     sections: Sequence[Section]  # none, if FFmpeg must decode it
+    is_cut_off: bool = False  # after the sections, so only spans that end earlier can be read
 
     @property
     def seconds(self) -> float:
@@ -39,6 +42,11 @@ class Source:
     def is_float(self) -> bool:
         return any(isinstance(part, SndfileSection) and part.is_float for part in self.sections)
 
+    def span(self, start: float, seconds: float | None) -> tuple[float, float]:
+        if self.is_cut_off and (start or seconds) and start + (seconds or math.inf) > self.seconds:
+            raise BadAudio(TRUNCATED)
+        return span_within(self.seconds, start, seconds)
+
     def blocks(self, start: float = 0, seconds: float | None = None) -> Iterator[Block]:
         """At the highest rate of any section."""
         if not self.sections:
@@ -47,7 +55,7 @@ class Source:
         rate = max(section.rate for section in self.sections)
         if rate > _MAX_RATE_RATIO * min(section.rate for section in self.sections):
             raise BadAudio(NOT_AUDIO)
-        start, seconds = span_within(self.seconds, start, seconds)
+        start, seconds = self.span(start, seconds)
         first = round(start * rate)
         stop = first + round(seconds * rate)
         for section in self._sections_to_read(first):
@@ -56,6 +64,8 @@ class Source:
                 for samples in _read_at(rate, section, max(first, 0), min(stop, length)):
                     yield samples, rate
             first, stop = first - length, stop - length
+        if self.is_cut_off and start + seconds > self.seconds - 0.01:
+            raise BadAudio(TRUNCATED)
 
     def _sections_to_read(self, first: int) -> Sequence[Section]:
         match self.sections:
@@ -76,12 +86,14 @@ def open_source(path: Path) -> Source:
     if ffmpeg.MAGIC.match(after_tags):
         return Source(path, [])
     sections: Sequence[Section] = []
-    if wav.MAGIC.match(head):
-        sections = [SndfileSection.of(path, part) for part in wav.corrected_ranges(path)]
+    is_cut_off = False
+    if container := next((known for known in (WAV, AIFF) if known.magic.match(head)), None):
+        sections = [SndfileSection.of(path, part) for part in container.corrected_ranges(path)]
+    elif flac.MAGIC.match(after_tags):
+        sections = flac.sections(path)
     elif head.startswith(ogg.MAGIC):
-        try:
-            sections = ogg.sections(path)
-        except soundfile.LibsndfileError:  # such as timestamps that only FFmpeg tolerates
+        sections, is_cut_off = ogg.sections(path)
+        if not sections:
             return Source(path, [])
     elif mp3.SYNC.match(after_tags) or (
         (start or path.suffix.lower() == ".mp3") and not after_tags[1:4].isalpha()
@@ -89,7 +101,7 @@ def open_source(path: Path) -> Source:
         sections = mp3.sections(path)
     sections = sections or [SndfileSection.of(path)]
     is_measured = all(section.length != UNKNOWN_LENGTH for section in sections)
-    return Source(path, sections if is_measured else [])
+    return Source(path, sections if is_measured else [], is_cut_off)
 
 
 def _read_at(rate: int, section: Section, start: int, stop: int) -> Iterator[np.ndarray]:
