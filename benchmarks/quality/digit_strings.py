@@ -47,12 +47,13 @@ def join(clips, strings, folder):
     (folder / "metadata.csv").write_text("\n".join(rows), encoding="utf-8")
 
 
-def write_corpus(digits, folder):
+def write_corpus(digits, folder, splits=("test", "train")):
     strings = random.Random(0).sample(
         list(itertools.product(DIGIT_NAMES, repeat=4)), NUM_TEST + NUM_TRAIN
     )
-    for split, split_strings in {"test": strings[:NUM_TEST], "train": strings[NUM_TEST:]}.items():
-        join(clips_of(digits, split), split_strings, folder / split)
+    by_split = {"test": strings[:NUM_TEST], "train": strings[NUM_TEST:]}
+    for split in splits:
+        join(clips_of(digits, split), by_split[split], folder / split)
 
 
 def judge(run, corpus):
