@@ -76,7 +76,8 @@ class _Decompressed(io.RawIOBase):
 
     def probe(self) -> None:
         """Reads ahead while the content is very repetitive, to reach the limit without parsing."""
-        while self.read(limits.MIB) and (
-            _ORDINARY_EXPANSION * self.file.tell() < self.num_bytes <= limits.EXPANSION_FLOOR_BYTES
-        ):
-            pass
+        while self.read(limits.MIB):
+            is_past_floor = self.num_bytes > limits.EXPANSION_FLOOR_BYTES
+            suspicious = limits.MAX_EXPANSION // 2 if is_past_floor else _ORDINARY_EXPANSION
+            if self.num_bytes <= suspicious * self.file.tell():
+                return

@@ -1,6 +1,5 @@
 """Finding a corpus's files, detecting their layouts, and reading documents of paragraphs."""
 
-import html
 import itertools
 import json
 import os
@@ -193,7 +192,7 @@ def _wiki(lines: Iterator[tuple[int, str]]) -> Iterator[Event]:
         if line.startswith(("<doc ", "</doc>")):
             yield number, None
         elif f'title="{line.strip()}">' not in header:
-            yield number, html.unescape(line)
+            yield number, html_pages.unescape(line)
         header = line if line.startswith("<doc ") else ""
 
 
@@ -213,6 +212,9 @@ def _text_columns(config: DocumentsConfig) -> Sequence[str]:
 def _table(path: Path, config: DocumentsConfig) -> Iterator[Event]:
     columns = _text_columns(config)
     header, text_index, rows = text_tables.read_table(path, columns, config.encoding, ENCODING_FLAG)
+    if not any(header):
+        yield 0, BadDocument("it is empty. Export it again.")
+        return
     if text_index is None:
         names = abridge((repr(name[:30])[1:-1] for name in header), 8)
         why = (
@@ -262,4 +264,4 @@ def _records(path: Path, config: DocumentsConfig) -> Iterator[Event]:
             yield number, BadDocument(f"it has no string named {columns[0]}. {advice}")
         else:
             extracted = {"revid", "url", "title"} <= fields.keys()  # by WikiExtractor
-            yield from _field(number, html.unescape(text) if extracted else text)
+            yield from _field(number, html_pages.unescape(text) if extracted else text)

@@ -1,15 +1,18 @@
 """The visible text of an HTML page, as paragraphs."""
 
 import codecs
+import html
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from trainloom import limits
 from trainloom.text.decoding import read_head, read_text
 
 SUFFIXES = (".html", ".htm", ".xhtml")
 _HEAD_BYTES = 1 << 14
+_OVERLONG_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # `int` refuses very long numbers
 _CHARSET = re.compile(
     r"""<(?:meta\b[^<>]{0,200}?charset|\?xml\b[^<>]{0,200}?encoding)\s*=\s*["']?([\w-]+)""", re.I
 )
@@ -34,17 +37,21 @@ _BLOCK_TAGS = re.compile(
 )
 
 
+def unescape(text: str) -> str:
+    return html.unescape(_OVERLONG_REFERENCE.sub("\ufffd", text))
+
+
 def read_html(path: Path, encoding: str | None, encoding_flag: str) -> list[str]:
     from lxml import etree
 
     encoding = _declared_encoding(path) or encoding
     markup = read_text(path, encoding, encoding_flag, limits.MAX_DOCUMENT_BYTES)
-    page = _Page()
+    page: Any = _Page()  # lxml's stubs demand methods that are optional
     # A target gets events and no tree, so that unclosed tags can nest to any depth.
     parser = etree.HTMLParser(target=page, encoding="utf-8", huge_tree=True)
     parser.feed(markup.encode(errors="replace") + b"\n")
     parser.close()
-    return page.paragraphs
+    return list(page.paragraphs)
 
 
 def _declared_encoding(path: Path) -> str | None:
