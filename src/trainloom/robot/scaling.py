@@ -44,6 +44,17 @@ class Robot(msgspec.Struct, frozen=True):
             "delta": [name for name, dim in zip(names, action.places, strict=True) if dim in delta],
         }
 
+    def fits(self, dimensions: int) -> bool:
+        """Whether its lists agree with each other, and with a model of this many dimensions."""
+        channels = (self.layout.state, self.state), (self.layout.action, self.action)
+        return bool(self.layout.action.picks) and all(
+            len(channel.picks) == len(channel.places) == len(scale.centre) == len(scale.spread)
+            and len(channel.names) == sum(width for _, width in channel.columns)
+            and all(0 <= pick < len(channel.names) for pick in channel.picks)
+            and all(0 <= place < dimensions for place in channel.places)
+            for channel, scale in channels
+        )
+
     def normalize_state(self, state: np.ndarray) -> np.ndarray:
         """Selects the `picks` of a state vector and normalises them."""
         return _normalize(state[..., self.layout.state.picks], self.state)

@@ -14,6 +14,7 @@ from trainloom.errors import TrainloomError
 SPLITTER = 2  # the newest version. A run keeps the one that it began with.
 _TERMINAL = regex.compile(r"\p{Sentence_Terminal}")
 _ENDS_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}…][\"'»”’)]*$")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSPACED = r"[。！？][”’」）]*"  # full stops that no space follows
 # The end of a sentence in an overlong text, for each version.
 _STOPS = {
@@ -55,6 +56,7 @@ def require_language_code(language: str, flag: str) -> None:
 def _segments(text: str, language: str, version: int) -> list[str]:
     """The splitter sees a full stop that it knows in place of each that only Unicode does."""
     disguised = _TERMINAL.sub(lambda mark: _known_stop(mark[0]), text) if version > 1 else text
+    disguised = _SURROGATE.sub("\ufffd", disguised)  # an invalid byte, which the caller reports
     segments: list[str] = sentencex.segment(language, disguised)
     if disguised == text:
         return segments

@@ -117,6 +117,10 @@ def _to_clip(
     path, channel = _source(recording["sources"], supervision.get("channel", 0))
     start = round(offset + supervision["start"], 6)
     seconds = as_seconds(supervision["duration"], "duration")
+    if not seconds:  # which would read as "to the end of the file"
+        return Skipped(
+            row, f"supervision {supervision.get('id', '')} lasts 0 s. Correct its times."
+        )
     overhang = start + seconds - recording.get("duration", start + seconds)
     if start < -_ROUNDING_SECONDS or overhang > _MAX_OVERHANG_SECONDS:
         return Skipped(

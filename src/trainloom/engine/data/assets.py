@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -10,6 +10,9 @@ from trainloom.errors import TrainloomError
 
 T = TypeVar("T")
 Assets = Mapping[str, bytes]  # file name to content. They are stored in the run and in `model/`.
+# For the fields of an asset. Both are far wider than what data gives, and exclude NaN.
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+Statistic = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
 
 
 class StoredAssets(dict[str, bytes]):

@@ -10,6 +10,7 @@ import numpy as np
 
 MAX_POINTS = 400  # in one curve
 BLOCK_BYTES = 2**20
+_TINY, _HUGE = 1e-100, 1e100  # beyond these, laying out an axis overflows
 
 
 class Finding(TypedDict):
@@ -79,9 +80,10 @@ class History:
         steps = np.array([line["step"] for line in lines], float)
         for key in sorted(set().union(*lines) - {"step"}):
             column = [line.get(key) for line in lines]
-            with contextlib.suppress(TypeError, ValueError):  # samples are not numbers
+            with contextlib.suppress(TypeError, ValueError, OverflowError):  # as for samples
                 values = np.array(column, float)
-                if values.ndim == 1 and (finite := np.isfinite(values)).any():
+                values[np.abs(values) < _TINY] = 0
+                if values.ndim == 1 and (finite := np.abs(values) < _HUGE).any():
                     self.curves[key].extend(steps[finite], values[finite])
         self.step = lines[-1]["step"]
         validations = (line for line in reversed(lines) if "valid/samples" in line)
@@ -100,4 +102,8 @@ def _parse_line(text: bytes) -> dict[str, Any] | None:
 def scores_in(line: dict[str, Any]) -> dict[str, float]:
     """A line's validation metrics."""
     scores = {key[6:]: value for key, value in line.items() if key.startswith("valid/")}
-    return {name: value for name, value in scores.items() if isinstance(value, int | float)}
+    return {
+        name: value
+        for name, value in scores.items()
+        if isinstance(value, int | float) and abs(value) < _HUGE
+    }

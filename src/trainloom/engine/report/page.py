@@ -18,7 +18,7 @@ from trainloom.engine.report.history import Finding, History, scores_in
 from trainloom.engine.report.remarks import remarks
 from trainloom.engine.reporter import format_metrics
 from trainloom.engine.runs.run import Run
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, abridge
 from trainloom.storage import files
 
 MAX_LISTED = 50  # skipped examples, and outliers
@@ -78,14 +78,20 @@ def render_page(reports: Sequence[RunReport]) -> bytes:
         for report in reports:
             report.name = f"{report.folder.parent.name}/{report.name}"
     flags = _table([report.settings for report in reports])
-    page = _template().render(
-        runs=reports,
-        scores=_table([report.scores for report in reports]),
-        differing={flag: row for flag, row in flags.items() if len(set(row)) > 1},
-        charts=_charts(reports),
-        width=charts.WIDTH,
-        height=charts.HEIGHT,
-    )
+    try:
+        page = _template().render(
+            runs=reports,
+            scores=_table([report.scores for report in reports]),
+            differing={flag: row for flag, row in flags.items() if len(set(row)) > 1},
+            charts=_charts(reports),
+            width=charts.WIDTH,
+            height=charts.HEIGHT,
+        )
+    except RecursionError:
+        folders = abridge(str(report.folder) for report in reports)
+        raise files.CorruptFile(
+            f"A file of {folders} is nested too deeply. Copy it again, unedited."
+        ) from None
     return page.encode(errors="backslashreplace")
 
 
@@ -136,7 +142,10 @@ def _charts(reports: Sequence[RunReport]) -> list[charts.Chart]:
 
 def _skipped(path: Path) -> tuple[int, list[Finding]]:
     """The number of skipped examples, and the first few."""
-    with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+    with (
+        contextlib.suppress(FileNotFoundError, ValueError, RecursionError),
+        path.open("rb") as file,
+    ):
         first = msgspec.convert(
             [*map(json.loads, itertools.islice(file, MAX_LISTED))], list[Finding]
         )

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
-from trainloom.engine.data.assets import Assets, from_asset, to_asset
+from trainloom.engine.data.assets import Assets, Statistic, from_asset, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Findings, Reporter, Scores
@@ -79,9 +79,8 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
         """The 0.9 quantile of the training clips' durations."""
         if CLIPS not in self.assets:
             return DEFAULT_CLIP_SECONDS
-        return from_asset(self.assets, CLIPS, dict[str, float]).get(
-            "usual_seconds", DEFAULT_CLIP_SECONDS
-        )
+        clips = from_asset(self.assets, CLIPS, dict[str, Statistic])
+        return clips.get("usual_seconds", DEFAULT_CLIP_SECONDS)
 
     def warm_up(self, reporter: Reporter) -> None:
         self._decoder = Decoder(self.config, self.alphabet, reporter)

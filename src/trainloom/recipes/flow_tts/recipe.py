@@ -57,7 +57,8 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
     def __init__(self, config: FlowTtsConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.stats = from_asset(assets, STATS_ASSET, CorpusStats)
-        if not self.stats.speakers or len(self.stats.mean) != config.mels.bins:
+        embedding_sizes = set(map(len, self.stats.speakers.values()))
+        if len(embedding_sizes) != 1 or len(self.stats.mean) != config.mels.bins:
             raise TrainloomError(f"The model's {STATS_ASSET} does not fit it. Copy it again.")
         self.alphabet = Alphabet(self.stats.symbols)
         self.encoder = SpeakerEncoder.among(assets)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainloom.engine.data.assets import Count, Statistic
 from trainloom.engine.data.examples import Split
 
 STATS_ASSET = "voice.json"
@@ -15,10 +16,10 @@ SAMPLED_CLIPS = 500  # for the mel statistics
 @dataclass(frozen=True)
 class CorpusStats:
     symbols: list[str]  # the blank, then the space
-    speakers: dict[str, list[float]]  # mean embedding by name; empty without a speaker encoder
-    mean: list[float]
-    deviation: float  # standard deviation of the mels, pooled over bins
-    usual_characters: int  # 0.9 quantile of the transcript lengths
+    speakers: dict[str, list[Statistic]]  # mean embedding by name; empty without a speaker encoder
+    mean: list[Statistic]
+    deviation: Statistic  # standard deviation of the mels, pooled over bins
+    usual_characters: Count  # 0.9 quantile of the transcript lengths
 
     @classmethod
     def fit(cls, train: Split, previous: "CorpusStats | None") -> "CorpusStats":

@@ -13,9 +13,10 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
+from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0 import augment, importers
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import ALL_CAMERAS, Pi0Reader, frame_sets, load_robots
+from trainloom.recipes.pi0.data import ALL_CAMERAS, ROBOTS, Pi0Reader, frame_sets, load_robots
 from trainloom.recipes.pi0.init import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
@@ -42,6 +43,8 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
 
     def __init__(self, config: Pi0Config, assets: Assets) -> None:
         self.robots = load_robots(assets)
+        if not all(robot.fits(config.model.dimensions) for robot in self.robots.values()):
+            raise TrainloomError(f"The model's {ROBOTS} does not fit it. Copy it again.")
         self.prompter = Prompter(config, assets[TOKENIZER])
         if not config.train and config.dataset.cameras == ALL_CAMERAS:
             # A saved model reads only the cameras that it was trained on.

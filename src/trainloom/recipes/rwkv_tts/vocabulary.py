@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainloom.engine.data.assets import Count, Statistic
 from trainloom.engine.data.examples import Split
 
 VOCABULARY = "vocabulary.json"
@@ -17,11 +18,15 @@ def speaker_symbol(name: str) -> str:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    codebook: int  # number of audio tokens
+    codebook: Count  # number of audio tokens
     symbols: list[str]  # characters, special tokens and speaker tokens
     speakers: list[str]  # a single speaker has no token
-    pace: float | None  # audio tokens per symbol. None until the model has trained on text.
-    longest: int  # 0.99 quantile of the transcript lengths, in characters
+    pace: Statistic | None  # audio tokens per symbol. None until the model has trained on text.
+    longest: Count  # 0.99 quantile of the transcript lengths, in characters
+
+    def __post_init__(self) -> None:
+        if not {BEGIN, END} <= set(self.symbols):
+            raise ValueError("the special tokens are missing")
 
     @classmethod
     def fit(cls, train: Split, codebook: int, previous: "Vocabulary | None") -> "Vocabulary":
