@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs lint test test-quick test-full test-seeds bench pins
+.PHONY: install demo docs lint test test-quick test-full test-seeds fuzz bench pins
 
 install: .venv/.installed
 
@@ -13,6 +13,10 @@ install: .venv/.installed
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[demo,export,media,robot,serve,trackers,dev]'
 	@# On all cores, where pip would use one. Some packages hold files that do not compile.
 	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
+	touch $@
+
+.venv/.fuzz-installed: .venv/.installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[fuzz]'
 	touch $@
 
 demo: install
@@ -35,8 +39,14 @@ test: install
 test-quick: install
 	$(BIN)/pytest --numprocesses 2 -m 'not full'
 
-test-full: lint
+test-full: lint .venv/.fuzz-installed
 	$(BIN)/pytest --numprocesses 2
+
+# Longer than in test-full. Each target gets this long: make fuzz FUZZ_SECONDS=600 FUZZ_SEED=2
+FUZZ_SECONDS ?= 60
+FUZZ_SEED ?= 1
+fuzz: .venv/.fuzz-installed
+	FUZZ_SECONDS=$(FUZZ_SECONDS) FUZZ_SEED=$(FUZZ_SEED) $(BIN)/pytest tests/fuzz/test_fuzz.py
 
 # The tests that depend on training, for each seed, precision and instruction set.
 # bf16 under avx2 is emulated, and slow. For a part: make test-seeds SEEDS="0 1" PRECISIONS=fp32
