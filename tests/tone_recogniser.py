@@ -13,7 +13,7 @@ from trainloom import override
 from trainloom.engine.runs.saved_model import write_model
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.frames import STRIDE
-from trainloom.recipes.asr.gated_conv import PATCH, PATCH_CHANNELS, PATCH_STEP
+from trainloom.recipes.asr.gated_conv import PATCH, PATCH_CHANNELS, PATCH_STRIDE
 from trainloom.recipes.asr.recipe import Asr
 from trainloom.text.alphabet import BLANK, Alphabet
 
@@ -33,7 +33,7 @@ def construct(recipe):
     mix.bias[BLANK] = 1
     for number, character in enumerate(PITCHES):
         log_mels = recipe.encoder(np.float32(tones(character))).max(0)
-        patch, offset = divmod(int(log_mels.argmax()), PATCH_STEP)
+        patch, offset = divmod(int(log_mels.argmax()), PATCH_STRIDE)
         for frame in range(STRIDE):
             # After the ReLU, this channel is how far the frame falls short of being loud.
             channel, row = number * STRIDE + frame, (PATCH - STRIDE) // 2 + frame

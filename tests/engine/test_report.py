@@ -55,7 +55,9 @@ def test_runs_compare_by_the_settings_that_differ(cli, data, tmp_path):
     table = re.search(r'(?s)<table id="differing">.*?</table>', page(tmp_path))[0]
     words = re.sub(r"<.*?>|●", " ", table).split()
     assert words == ["a/run", "b/run", "--optim.lr", "0.01", "0.03"]
-    assert "is not a report" in cli("report", runs[0], "--out", data, status=2)[1]
+    numbers = data.read_bytes()
+    assert f"kept as {data}.1.bak" in cli("report", runs[0], "--out", data)[1]
+    assert data.with_name(f"{data.name}.1.bak").read_bytes() == numbers
     assert "is not a run" in cli("report", tmp_path, status=2)[1]
 
 

@@ -41,7 +41,7 @@ class CorpusConfig:
         "pronunciation", "The side to keep of KsponSpeech's (spelling)/(pronunciation)."
     )
     tier: tuple[str, ...] = setting(
-        (), "The ELAN or TextGrid tiers that hold the text. If none: the transcription tiers."
+        (), "Annotation tiers to read, by name, type or pattern, or - for none. If none: chosen."
     )
     time_unit: Literal["seconds", "milliseconds", "samples"] | None = setting(
         None, "The unit of times whose column's name gives none. If none: seconds."

@@ -2,6 +2,7 @@
 
 import array
 import gzip
+import io
 import itertools
 import math
 import re
@@ -127,10 +128,12 @@ def _levels(rows: list[np.ndarray], values: list[np.ndarray], vocab_size: int) -
 
 
 def write_arpa(model: NGrams, path: Path) -> None:
-    opener = gzip.open if path.suffix == ".gz" else open
     with (
         files.atomically(path) as draft,
-        opener(draft, "wt", encoding="utf-8", newline="\n") as file,
+        draft.open("wb") as raw,
+        # Without a name or a time in gzip's header, the same model gives the same bytes.
+        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if path.suffix == ".gz" else raw as stream,
+        io.TextIOWrapper(stream, encoding="utf-8", newline="\n") as file,
     ):
         file.write("\\data\\\n")
         file.writelines(f"ngram {n}={len(level.word)}\n" for n, level in enumerate(model.levels, 1))

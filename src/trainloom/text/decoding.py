@@ -7,14 +7,15 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from trainloom import limits
 from trainloom.errors import TrainloomError
 from trainloom.text.compression import BUFFER_BYTES, COMPRESSED, open_bytes
 
 BLOCK_BYTES = 1 << 20
-_FEW_CHARS = 4
+# Ends at a character's end in all of them: at a multiple of four bytes, after an ASCII byte.
+_WHOLE_CHARACTERS = re.compile(rb"(?s)(?:....)*..[^\xd8-\xdb][\0-\x7f]")
 
 
 def inner_suffix(path: Path) -> str:
@@ -99,75 +100,41 @@ def encoding_advice(flag: str) -> str:
 def _open_text(path: Path, encoding: str | None, flag: str, errors: str) -> Iterator[TextIO]:
     with open_bytes(path) as file:
         sample = file.peek()
-        if encoding and _is_plain_ascii(sample):
+        if encoding:
             with open_bytes(path) as ahead:
-                sample = _telling_block(iter(lambda: ahead.read(BUFFER_BYTES), b""), sample)
+                sample = _sample(ahead)
         yield io.TextIOWrapper(file, _choose_codec(sample, encoding, flag), errors, newline="")
 
 
 def _decode(raw: bytes | bytearray, path: object, encoding: str | None, flag: str) -> str:
-    blocks = (bytes(raw[at : at + BUFFER_BYTES]) for at in range(0, len(raw), BUFFER_BYTES))
-    first = next(blocks, b"")
-    sample = _telling_block(blocks, first) if encoding and _is_plain_ascii(first) else first
-    codec = _choose_codec(sample, encoding, flag)
+    codec = _choose_codec(_sample(io.BytesIO(raw)), encoding, flag)
     try:
         return _plain_newlines(raw.decode(codec)).rstrip("\x1a")
     except UnicodeError as error:
         raise _not_text(error, path, 1, codec, flag) from None
 
 
-def _is_plain_ascii(block: bytes) -> bool:
-    return block.isascii() and b"\0" not in block
-
-
-def _telling_block(blocks: Iterator[bytes], default: bytes) -> bytes:
-    """The first block in which UTF-8 and a legacy encoding differ."""
-    return next((block for block in blocks if not block.isascii()), default)
+def _sample(file: BinaryIO) -> bytes:
+    """The first block that is not plain ASCII, since only that can tell encodings apart."""
+    blocks = iter(lambda: file.read(BUFFER_BYTES), b"")
+    return next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
 
 
 def _choose_codec(sample: bytes, encoding: str | None, flag: str) -> str:
-    """The Unicode encoding that charset-normalizer finds in `sample`, or else the named one.
-
-    The named one is not ranked with them, since valid UTF-8 in a rare script can lose to cp1251.
-    Nor is any text too "chaotic": tables and IPA are.
-    """
+    """What charset-normalizer finds, when held to Unicode and the encoding that the user names."""
     from charset_normalizer import from_bytes
 
     named = _codec_name(encoding, flag) if encoding else "utf-8"
-    candidates = ["utf_16", "utf_32"]  # these need a byte-order mark
-    # Nearly any bytes decode as unmarked UTF-16, but only real UTF-16 is full of single zeros.
-    has_zeros = sample[:400].replace(b"\0\0", b"").count(0) >= min(5, max(2, len(sample) // 8))
-    if has_zeros and named.startswith(("utf-16-", "utf-32-")):
-        candidates.append(named)
-    elif has_zeros:
-        candidates += ["utf_8", "utf_16_le", "utf_16_be"]
-    elif named != "utf-8" and _is_rather_utf8(sample, named):
-        named = "utf-8"
-    if len(sample) >= BUFFER_BYTES and {*sample[-2:]} & {0xD8, 0xD9, 0xDA, 0xDB}:
-        sample = sample[:-2]  # perhaps half of a surrogate pair
-    matches = from_bytes(
-        sample, threshold=math.inf, cp_isolation=candidates, preemptive_behaviour=False
-    )
-    if match := matches.best():
-        return match.encoding.replace("_", "-")
-    return "utf-8" if has_zeros else named
-
-
-def _is_rather_utf8(sample: bytes, named: str) -> bool:
-    """Whether a file is UTF-8, though the user has named another encoding.
-
-    The library rejects UTF-8 for one damaged byte, which would garble all the rest. And it accepts
-    a short word that is valid by chance, as cp1251's "Ні" and cp949's "치킨" are.
-    """
-    valid = sample.decode(errors="ignore").encode()
-    non_ascii = valid.translate(None, bytes(range(128))).decode()
-    if sample.isascii():
-        return named.startswith(("utf-16", "utf-32")) and min(sample, default=9) >= ord("\t")
-    if len(non_ascii) <= _FEW_CHARS and not re.search(
-        "[\u0800-\uffff]|[A-Za-z]{2}", valid.decode()
-    ):
-        return valid == sample and bool(non_ascii.encode(named, "ignore"))
-    return sample.startswith(codecs.BOM_UTF8) or len(non_ascii) > 4 * (len(sample) - len(valid))
+    # Almost any bytes decode as UTF-16 without a byte-order mark, but no other text has zeros.
+    unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in sample else []
+    if len(sample) >= BUFFER_BYTES and (whole := _WHOLE_CHARACTERS.match(sample)):
+        sample = whole[0]
+    candidates = ["utf_8", "utf_16", "utf_32", *unmarked, named]
+    threshold = math.inf if unmarked else 0.2  # of "chaos", which rare scripts seem to be
+    match = from_bytes(
+        sample, threshold=threshold, cp_isolation=candidates, preemptive_behaviour=False
+    ).best()
+    return match.encoding.replace("_", "-") if sample and match else named
 
 
 def _codec_name(encoding: str, flag: str) -> str:

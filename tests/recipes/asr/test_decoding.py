@@ -120,7 +120,9 @@ def test_a_built_file_decodes_like_the_corpus_it_came_from(cli, trained, corpus,
     )
     assert from_arpa == from_corpus
     assert json.loads(from_arpa)["cer"] == 0
-    assert "no ARPA" in cli("lm", corpus, "--out", corpus / "metadata.csv", status=2)[1]
+    assert (
+        "this command's input" in cli("lm", corpus, "--out", corpus / "metadata.csv", status=2)[1]
+    )
 
 
 def test_a_model_is_built_from_transcripts_and_never_from_their_listing(cli, tmp_path):

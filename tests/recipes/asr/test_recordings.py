@@ -54,11 +54,8 @@ def test_a_folder_with_a_bad_file(cli, trained, corpus, tmp_path):
     written = sorted(path.name for path in (tmp_path / "out").rglob("*.vtt"))
     assert written == ["a.vtt", "c-2.vtt", "c.vtt"]
     (folder / "c.txt").write_bytes(b"mine")
-    assert "your own" in cli("transcribe", trained, folder, "--out", folder, status=2)[1]
-    assert (
-        "your own"
-        in cli("transcribe", trained, folder / "c.wav", "--out", folder / "c.txt", status=2)[1]
-    )
+    assert "c.txt.1.bak" in cli("transcribe", trained, folder / "c.wav", "--out", folder)[1]
+    assert (folder / "c.txt.1.bak").read_bytes() == b"mine"
     assert ".srt" in cli("transcribe", trained, folder / "c.wav", "--out", "a.docx", status=2)[1]
     assert "a file each" in cli("transcribe", trained, folder, "--format", "srt", status=2)[1]
 

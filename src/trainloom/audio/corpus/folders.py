@@ -9,7 +9,7 @@ from pathlib import Path
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Rows, lines_of, numbered_lines
 from trainloom.audio.corpus.finder import AudioFinder
-from trainloom.audio.corpus.kspon import has_markup, without_markup
+from trainloom.audio.corpus.kspon import as_hangul, has_markup, without_markup
 from trainloom.audio.decode import is_audio
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
@@ -73,5 +73,6 @@ def clip_with_transcript(audio: str, transcript: Path, config: CorpusConfig) -> 
         text = " ".join(lines_of(transcript, config))
     except TrainloomError as error:
         return Skipped(audio, str(error))
+    text = as_hangul(text) if from_ai_hub else text
     text = without_markup(text, config) if from_ai_hub or has_markup(text) else text.strip()
     return Clip(audio, text, str(transcript))

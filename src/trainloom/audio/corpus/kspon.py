@@ -1,5 +1,6 @@
 """KsponSpeech and AI Hub's other Korean sets: their transcript markup, and `.trn` scripts."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -12,6 +13,14 @@ from trainloom.engine.data.examples import Skipped
 _HANGUL = re.compile(r"[가-힣]")
 _DUAL = re.compile(r"\(([^()]*)\)\s?/\s?\(([^()]*)\)|\(([^()]*)\)\(([^()]*)\)")
 _NOISE_TAG = re.compile(r"(?<![A-Za-z])[blonu]/")
+
+
+def as_hangul(text: str) -> str:
+    """A few syllables in CP949 can be valid UTF-8 too, which then has no Hangul."""
+    with contextlib.suppress(UnicodeError):
+        if not HANGUL.search(text) and HANGUL.search(korean := text.encode().decode("cp949")):
+            return korean if len(text) <= 12 else text
+    return text
 
 
 def has_markup(text: str) -> bool:
