@@ -18,7 +18,7 @@ _NOISE_TAG = re.compile(r"(?<![A-Za-z])[blonu]/")
 def as_hangul(text: str) -> str:
     """A few syllables in CP949 can be valid UTF-8 too, which then has no Hangul."""
     with contextlib.suppress(UnicodeError):
-        if not HANGUL.search(text) and HANGUL.search(korean := text.encode().decode("cp949")):
+        if not _HANGUL.search(text) and _HANGUL.search(korean := text.encode().decode("cp949")):
             return korean if len(text) <= 12 else text
     return text
 

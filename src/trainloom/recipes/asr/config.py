@@ -230,7 +230,7 @@ _PUBLISHED_PRESETS = {
     ),
 }
 
-PRESETS = {
+PRESETS: dict[str, AsrConfig] = {
     "tiny": replace(
         _SMALL,
         budget=None,

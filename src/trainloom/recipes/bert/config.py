@@ -130,7 +130,7 @@ def _classic(depth: int, width: int, lr: float) -> BertConfig:
     return replace(_CLASSIC, model=model, optim=replace(_CLASSIC.optim, lr=lr))
 
 
-PRESETS = {
+PRESETS: dict[str, BertConfig] = {
     "tiny": replace(
         _SMALL,
         budget=None,

@@ -147,7 +147,7 @@ _SMALL = FlowTtsConfig(
     ),
 )
 
-PRESETS = {
+PRESETS: dict[str, FlowTtsConfig] = {
     "tiny": replace(
         _SMALL,
         budget=None,

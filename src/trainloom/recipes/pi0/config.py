@@ -173,7 +173,7 @@ _PI05 = replace(
     space=SpaceConfig(scaling="quantiles"),
 )
 
-PRESETS = {
+PRESETS: dict[str, Pi0Config] = {
     "tiny": replace(
         _SMALL,
         budget=None,

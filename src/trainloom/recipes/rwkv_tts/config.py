@@ -113,7 +113,7 @@ _PUBLISHED = RwkvTtsConfig(
     sampling=SamplingConfig(greedy=True),
 )
 
-PRESETS = {
+PRESETS: dict[str, RwkvTtsConfig] = {
     "tiny": replace(
         _SMALL,
         budget=None,

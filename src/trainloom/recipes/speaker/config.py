@@ -60,7 +60,7 @@ _PUBLISHED = SpeakerConfig(
     schedule=ScheduleConfig(name="cosine", warmup_steps=None, warmup_ratio=0.03, min_lr=1e-4),
 )
 
-PRESETS = {
+PRESETS: dict[str, SpeakerConfig] = {
     "tiny": replace(
         _SMALL,
         budget=None,

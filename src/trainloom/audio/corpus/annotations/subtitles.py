@@ -1,6 +1,5 @@
 """SRT and WebVTT subtitles."""
 
-import html
 import itertools
 import re
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from trainloom.audio.corpus.annotations.document import (
 from trainloom.audio.corpus.clip import Clip
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
+from trainloom.text.html_pages import unescape
 
 _TIMING = re.compile(  # or a line that was meant as one
     r"(-?\d++:[\w:.,]*+)\s*+(?:[-–—]++\s*+>|[-–—]*+(?=\s*+\d++:\d++:))\s*+(\S*)"
@@ -66,8 +66,8 @@ def _cues(path: Path, lines: list[str]) -> Iterator[_Cue]:
     # Its own removal of tags would take <v Ana>, <noise> and {laughs} too.
     events = SSAFile.from_string("\n".join(_as_strict_srt(lines)), "srt", keep_html_tags=True)
     for number, event in enumerate(events, 1):
-        voices = {html.unescape(name).strip() for name in _VOICE.findall(event.text)}
-        plain = html.unescape(_MARKUP.sub("", _LINE_BREAK.sub("\n", event.text)))
+        voices = {unescape(name).strip() for name in _VOICE.findall(event.text)}
+        plain = unescape(_MARKUP.sub("", _LINE_BREAK.sub("\n", event.text)))
         cleaned = (_TURN_MARK.sub("", line).strip() for line in plain.split("\n"))
         speaker = voices.pop() if len(voices) == 1 else ""
         times = event.start / 1000, event.end / 1000
