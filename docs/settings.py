@@ -17,7 +17,7 @@ def table(config, keys, heading):
     known, values = settings.describe(type(config)), settings.values(config)
     rows = [f"| Flag | {heading} | Meaning |", "| --- | --- | --- |"]
     for key in keys:
-        flag, about = f"`{settings.flag(key)}`" + " ◇" * known[key].free, known[key].about
+        flag, about = f"`{settings.flag(key)}`" + " ◇" * known[key].free, known[key].full_help
         about = about.replace("|", r"\|").replace("<", r"\<")
         rows.append(f"| {flag} | `{settings.show(values[key]) or 'none'}` | {about} |")
     return "\n".join(rows) + "\n"
@@ -34,8 +34,8 @@ def page():
         flags = " ".join(f"{settings.flag(key)} {settings.show(values[key])}" for key in changed)
         listed = ", ".join(f"`{preset}`" for preset in presets)
         parts += [f"## {name}\n", f"Presets: {listed}. `small` sets `{flags}`.\n"]
-        own = [key for key in values if key not in plain]
-        parts.append(table(presets["small"], own, "`small`"))
+        recipe_keys = [key for key in values if key not in plain]
+        parts.append(table(presets["small"], recipe_keys, "`small`"))
     return "\n".join(parts)
 
 

@@ -30,7 +30,7 @@ FAULT_POINTS = {
     "sealing": "engine.runs.checkpoint:seal",
     "pruning": "storage.files:remove",
     "tracking": "engine.report.trackers:TensorBoard.log",
-    "final": "storage.files:fill",
+    "final": "storage.files:write_files",
 }
 
 

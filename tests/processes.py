@@ -47,7 +47,7 @@ class Command:
                 pass
         return running
 
-    def until(self, condition, seconds=120):
+    def wait_until(self, condition, seconds=120):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, self.output
@@ -56,8 +56,8 @@ class Command:
     def finish(self, *statuses):
         """Check the exit status, and that no process is left behind. Returns the output."""
         try:
-            self.until(lambda: self.process.poll() is not None, 240)
-            self.until(lambda: not self.alive(), 10)
+            self.wait_until(lambda: self.process.poll() is not None, 240)
+            self.wait_until(lambda: not self.alive(), 10)
         finally:
             for process in self.alive():
                 process.kill()

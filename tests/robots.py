@@ -93,8 +93,8 @@ def configure(*folders, **flags):
     return resolve("pi0", get_spec("pi0").loaded_presets(), flags)
 
 
-def read(folder, **flags):
+def load_frames(folder, **flags):
     config = configure(folder, **flags)
     frames = get_spec("pi0").reader_class().read(config, folder, "train", Reporter())
-    frames.decode(config.vision.size, config.dataset.cache_gb * 1e9, Reporter())
+    frames.decode_images(config.vision.size, config.dataset.cache_gb * 1e9, Reporter())
     return frames

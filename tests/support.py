@@ -169,7 +169,7 @@ def metrics(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_bytes().splitlines()]
 
 
-def result(run):
+def run_fingerprint(run):
     """The metrics without timings, and a hash of the weights: what a resume must not change."""
     lines = [{k: v for k, v in line.items() if k not in TIMINGS} for line in metrics(run)]
     return lines, hashlib.sha256((run / "model" / "model.safetensors").read_bytes()).hexdigest()
@@ -196,7 +196,7 @@ def unchanged(before, after):
     return {name.split(".")[0] for name in before} - changed
 
 
-class Listener(Reporter):
+class RecordingReporter(Reporter):
     def __init__(self):
         self.text = ""
 

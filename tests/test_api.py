@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import trainloom
-from tests.support import listing, make, result, train
+from tests.support import listing, make, run_fingerprint, train
 from tests.user_recipes import forget_recipes  # noqa: F401
 from trainloom import TrainloomError, conformance
 from trainloom.recipes import registry
@@ -39,7 +39,11 @@ def test_train_equals_the_command_and_leaves_the_caller_alone(corpus, tmp_path, 
         pool.submit(trainloom.train, "asr", [corpus], tmp_path / "b", **given).result()
     assert capsys.readouterr().err == ""
     train("asr", corpus, tmp_path / "c", 4, "--optim.lr", 0.01)
-    assert result(tmp_path / "a") == result(tmp_path / "b") == result(tmp_path / "c")
+    assert (
+        run_fingerprint(tmp_path / "a")
+        == run_fingerprint(tmp_path / "b")
+        == run_fingerprint(tmp_path / "c")
+    )
 
 
 def test_the_callers_tf32_choice_is_no_obstacle(trained):
@@ -130,7 +134,7 @@ def test_edits_apply_and_a_recipes_slips_are_named(topics, tmp_path):
 def test_ranks_and_loader_workers_find_the_file(cli, topics, tmp_path):
     flags = "--out", tmp_path / "run", "--steps", 30, "--processes", 2, "--hardware.workers", 1
     cli("train", EXAMPLE, topics, *flags)
-    assert result(tmp_path / "run")[0][-1]["valid/accuracy"] == 1
+    assert run_fingerprint(tmp_path / "run")[0][-1]["valid/accuracy"] == 1
 
 
 def test_an_entry_point_names_a_recipe(cli, topics, tmp_path):

@@ -15,7 +15,7 @@ from benchmarks.common import AVX2
 from benchmarks.training_setup import learner_of, meta_learner, steps_of
 from trainloom import conformance, override
 from trainloom.engine.loader import RankBatch
-from trainloom.ops.packing import rounding
+from trainloom.ops.packing import padding_rows
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
 SYNCHRONISING_OPS = {
@@ -120,7 +120,7 @@ def test_layers_meet_only_round_sizes(steps):
             module.register_forward_pre_hook(lambda _, args: sizes.add(len(args[0])))
     for step in range(4):
         learner.accumulate(batches[step])
-    assert {rounding(size) for size in sizes} == {0}
+    assert {padding_rows(size) for size in sizes} == {0}
 
 
 def losses(steps, device, **hardware):

@@ -14,7 +14,7 @@ from trainloom.engine.runs.saved_model import write_model
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.frames import STRIDE
 from trainloom.recipes.asr.gated_conv import PATCH, PATCH_CHANNELS, PATCH_STRIDE
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.text.alphabet import BLANK, Alphabet
 
 HEADROOM = 3.5  # a bin is loud down to this far below a clean tone, in log energy
@@ -50,7 +50,9 @@ def construct(recipe):
 def make_run(corpus, folder):
     """A finished run that starts from those weights, with too low a learning rate to move them."""
     settings = {"recipe": "asr", "preset": "tiny", "features.normalize": "no"}
-    recipe = Asr(override(PRESETS["tiny"], settings), Alphabet.fit(["".join(PITCHES)]).asset())
+    recipe = AsrRecipe(
+        override(PRESETS["tiny"], settings), Alphabet.fit(["".join(PITCHES)]).to_assets()
+    )
     write_model(folder / "constructed", recipe, construct(recipe).state_dict())
     flags = "--init", folder / "constructed", "--features.normalize", "no"
     flags += "--optim.lr", 1e-12, "--optim.ema-decay", 0.9

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tests.support import Listener
+from tests.support import RecordingReporter
 from trainloom.engine import loop
 from trainloom.engine.config.schema import (
     BatchConfig,
@@ -150,7 +150,7 @@ def configure(data, out=None, file=None, **flags):
     flags = {"train": [str(data)], **flags}
 
     def init_settings(requested):
-        return open_initial([], requested, Listener()).settings
+        return open_initial([], requested, RecordingReporter()).settings
 
     return resolve("toy", PRESETS, flags, file, out and Run(out), init_settings)
 
@@ -174,6 +174,6 @@ class StopAfter(Stop):
 
 def train(data, out, stop_after=None, **flags):
     """Returns the run's notes and warnings."""
-    listener, stop = Listener(), StopAfter(stop_after) if stop_after else Stop()
+    listener, stop = RecordingReporter(), StopAfter(stop_after) if stop_after else Stop()
     loop.train(Toy, configure(data, out, **flags), Run(out), listener, stop)
     return listener.text

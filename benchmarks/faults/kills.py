@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from tests.processes import Command
-from tests.support import checkpoints, make_corpus, metrics, result
+from tests.support import checkpoints, make_corpus, metrics, run_fingerprint
 
 FLAGS = (
     "--preset tiny --steps 160 --model.dropout 0.1 --optim.ema-decay 0.9 --hardware.threads 1 "
@@ -49,9 +49,9 @@ def attempt(command, run, rng, step_seconds):
     if starting := rng.random() < 0.2:
         time.sleep(rng.uniform(0.1, 3))
     else:
-        command.until(lambda: last_write(run) != before or ended())
+        command.wait_until(lambda: last_write(run) != before or ended())
         if rng.random() < 0.8:  # past the first step, which loads kernels and starts workers
-            command.until(lambda: max([0, *checkpoints(run)]) > last_checkpoint or ended())
+            command.wait_until(lambda: max([0, *checkpoints(run)]) > last_checkpoint or ended())
         time.sleep(rng.uniform(0, 6 * step_seconds))
     with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
         if (alive := command.alive()) and rng.random() < 0.5:
@@ -91,7 +91,7 @@ def main():
                 ):
                     phases[phase] += 1
                 start(run).finish()
-                assert result(run) == result(reference), (
+                assert run_fingerprint(run) == run_fingerprint(reference), (
                     f"{layout}: a killed run came out different"
                 )
             print(f"{layout}: {phases.total()} kills so far, all {runs} runs identical", flush=True)

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.common import trainloom
 from tests.processes import ROOT
-from tests.support import checkpoints, make_corpus, result
+from tests.support import checkpoints, make_corpus, run_fingerprint
 
 FLAGS = ["--preset=tiny", "--steps=400", "--model.dropout=0.1", "--checkpoint.every-steps=20"]
 NAMESPACES = [f"trainloom{os.getpid()}-{node}" for node in (0, 1)]
@@ -68,7 +68,7 @@ def main():
             killed_at = checkpoints(run)[-1]
             nodes[1] = start(1, arguments)
             assert [node.wait(300) for node in nodes] == [0, 0]
-            assert result(run) == result(local), "the weights differ"
+            assert run_fingerprint(run) == run_fingerprint(local), "the weights differ"
             print(f"node 1 killed after step {killed_at}; weights and losses identical")
     finally:
         for node in nodes:

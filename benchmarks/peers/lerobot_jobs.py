@@ -73,7 +73,7 @@ def act(folder, inputs_path):
         module.get_gemma_config = lambda name: SimpleNamespace(**sizes[name])
     policy = get_policy_class(config.type).from_pretrained(folder, config=config)
     preprocess, postprocess = make_pre_post_processors(config, folder)
-    observation = {k: torch.tensor(x).permute(2, 0, 1) / 255 for k, x in inputs["pictures"].items()}
+    observation = {k: torch.tensor(x).permute(2, 0, 1) / 255 for k, x in inputs["images"].items()}
     observation |= {"observation.state": torch.tensor(inputs["state"]), "task": inputs["task"]}
     chunk = policy.predict_action_chunk(
         preprocess(observation), noise=torch.tensor([inputs["noise"]])

@@ -49,6 +49,6 @@ def resemblyzer_embeddings(audios):
     python = peer_python("resemblyzer==0.1.4", "torch==2.13.0", "setuptools<80")
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "clips.npz")
-        np.savez(path, *(audio.at(16000) for audio in audios))
+        np.savez(path, *(audio.resampled(16000) for audio in audios))
         subprocess.run([python, PEER_SCRIPTS / "resemblyzer_embed.py", path], check=True)
         return np.load(path.with_suffix(".npy"))

@@ -20,7 +20,7 @@ from trainloom.engine.config import settings
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import prepare, read_sets
 from trainloom.engine.reporter import Reporter
-from trainloom.recipes.asr.decode import USUAL_BEAM, Decoder
+from trainloom.recipes.asr.decode import DEFAULT_BEAM_WIDTH, Decoder
 from trainloom.recipes.loading import load_model
 
 GRID = {"alpha": (0.1, 0.3, 0.5), "beta": (0.0, 1.5, 3.0), "unk_score_offset": (-10.0, -3.0, 0.0)}
@@ -73,7 +73,9 @@ def main():
         ) as process:
 
             def peer(split, weights):
-                print(json.dumps([split, USUAL_BEAM, weights]), file=process.stdin, flush=True)
+                print(
+                    json.dumps([split, DEFAULT_BEAM_WIDTH, weights]), file=process.stdin, flush=True
+                )
                 return json.loads(process.stdout.readline())
 
             candidates = [
@@ -93,7 +95,10 @@ def main():
                 wer, cer = jiwer.wer(*texts), jiwer.cer(*texts)
                 print(f"{name}: WER {wer:.2%}, CER {cer:.2%}, {took:.2f} s")
     low, median, high = ratio(times["pyctcdecode"], times["trainloom"])
-    print(f"{median:.1f}x ({low:.1f} to {high:.1f}) at a beam of {USUAL_BEAM}; the peer had {best}")
+    print(
+        f"{median:.1f}x ({low:.1f} to {high:.1f}) at a beam of {DEFAULT_BEAM_WIDTH}; "
+        f"the peer had {best}"
+    )
 
 
 if __name__ == "__main__":

@@ -34,9 +34,9 @@ def main():
         writer = CheckpointWriter(run, job.learner)
         stalls, save_times = [], []
         for step in range(10):
-            job.learner.update(job.steps[step], 1e-3)
+            job.learner.update(job.loader[step], 1e-3)
         for step in range(7):
-            job.learner.update(job.steps[step], 1e-3)
+            job.learner.update(job.loader[step], 1e-3)
             job.learner.hardware.wait()
             start = time.perf_counter()
             writer.save({"step": step, "best": {}})

@@ -29,17 +29,20 @@ from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.asr.config import PRESETS
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 
 STEPS_PER_TURN, TURNS = 10, 40
 
 
 def bare_loop(config):
     """Yields after each turn."""
-    hardware, split = set_up(config.hardware), prepare(Asr, config, Reporter()).train
+    hardware, split = set_up(config.hardware), prepare(AsrRecipe, config, Reporter()).train
     plan = Plan(split.lengths, split.sources, config.batch, config.seed)
     batches = [plan.batch(step).tolist() for step in range(config.steps)]
-    recipe, rng = Asr(config, Asr.fit(config, split, Reporter())), np.random.default_rng(0)
+    recipe, rng = (
+        AsrRecipe(config, AsrRecipe.fit(config, split, Reporter())),
+        np.random.default_rng(0),
+    )
     model = recipe.build_model().to(hardware.device)
     named, layout = dict(model.named_parameters()), DataParallel(World(), hardware.device)
     optimizers = Optimizers(
@@ -96,7 +99,7 @@ def main():
     config = resolve("asr", PRESETS, {**flags, "validation.every_steps": 10**9})
     turn_taker = TurnTaker(bare_loop(config))
     with tempfile.TemporaryDirectory() as folder:
-        loop.train(Asr, config, Run(Path(folder)), turn_taker, Stop())
+        loop.train(AsrRecipe, config, Run(Path(folder)), turn_taker, Stop())
         rest = time.perf_counter() - turn_taker.turn_start
     ending = rest + turn_taker.engine_times[-1] - turn_taker.engine_times[-2]
     steady = slice(2, -1)  # without start-up and the final validation

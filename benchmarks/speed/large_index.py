@@ -52,7 +52,7 @@ def measure(folder, name, step):
     start = time.perf_counter()
     job = Starter(toy.Toy, run, set_up(config.hardware), World(), Reporter()).start(config)
     assert job.state.get("step", 0) == step
-    job.steps[step]
+    job.loader[step]
     seconds = time.perf_counter() - start
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"{name}, step {step:,}: {seconds:.1f} s, process peak {megabytes:.0f} MB", flush=True)

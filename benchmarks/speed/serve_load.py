@@ -56,7 +56,7 @@ def cases(asr, tts, encoder, corpus):
         (partial(transcribe, b""), 400),
         (partial(transcribe, b"not a recording" * 999), 400),
         (partial(transcribe, wav_bytes[:30]), 400),
-        (partial(transcribe, bytes(limits.UPLOAD_BYTES + 1)), 413),
+        (partial(transcribe, bytes(limits.MAX_UPLOAD_BYTES + 1)), 413),
         (partial(synthesize, ""), 400),
         (partial(synthesize, "a" * 5000), 400),
         (partial(fill, "no mask"), 400),

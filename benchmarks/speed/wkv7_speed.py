@@ -16,7 +16,9 @@ BATCH, LENGTH, HEADS, SIZE = 4, 512, 5, 64
 
 
 def main():
-    packing = Packing.of(np.full(BATCH, LENGTH), set_up(HardwareConfig(device="cpu")).device)
+    packing = Packing.from_lengths(
+        np.full(BATCH, LENGTH), set_up(HardwareConfig(device="cpu")).device
+    )
     r, z, k, v, p, a, upstream = torch.randn(7, BATCH * LENGTH, HEADS, SIZE)
     p = F.normalize(p, dim=2)
     inputs = [

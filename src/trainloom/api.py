@@ -211,8 +211,8 @@ def _restoring_global_state() -> Iterator[None]:
     threads, strict = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     matmul, cudnn = torch.backends.cuda.matmul, cast(Any, torch.backends.cudnn)
     switches: list[tuple[Any, str]] = [(sys, "exit"), (sys, "excepthook"), (cudnn, "benchmark")]
-    switches += [(own, "allow_tf32") for own in (matmul, cudnn)]
-    switches += [(own, "fp32_precision") for own in (matmul, cudnn.conv, cudnn.rnn)]
+    switches += [(backend, "allow_tf32") for backend in (matmul, cudnn)]
+    switches += [(backend, "fp32_precision") for backend in (matmul, cudnn.conv, cudnn.rnn)]
     before = [_read(*switch) for switch in switches]
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:

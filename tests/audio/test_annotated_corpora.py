@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.audio.annotated import eaf, grid, segments, srt
-from tests.support import Listener, make, read_corpus
+from tests.support import RecordingReporter, make, read_corpus
 from trainloom import TrainloomError
 
 SAID, OTHER, REPLY = [(0, 2, "said")], [(0, 2, "other")], [(3, 4, "reply")]
@@ -85,7 +85,7 @@ def test_a_corpus_gets_one_summary(tmp_path):
         "3/3.eaf": "<",
     }
     make(tmp_path, {**files, **audio("1/1.wav", "1/1.mp4", "2/2.wav", "new.wav")})
-    clips, skipped = read_corpus(tmp_path, reporter=(listener := Listener()))
+    clips, skipped = read_corpus(tmp_path, reporter=(listener := RecordingReporter()))
     assert [clip.text for clip in clips] == ["said", "b"] * 2
     assert [Path(skip.where).name for skip in skipped] == ["3.eaf:1", "copy.eaf"]
     for expected in (
@@ -111,7 +111,7 @@ def test_a_corpus_gets_one_summary(tmp_path):
 )
 def test_stray_annotations_do_not_take_a_corpus_over(tmp_path, files):
     make(tmp_path, {**files, "a.srt": srt(*SAID), "a.TextGrid": grid({"words": OTHER})})
-    assert pairs(tmp_path, reporter=(listener := Listener())) == [("a.wav", "listed")]
+    assert pairs(tmp_path, reporter=(listener := RecordingReporter())) == [("a.wav", "listed")]
     assert listener.text.count("not read: a.TextGrid, a.srt. To read them instead, give --") == 1
     assert ("a.wav", "said") in pairs(tmp_path, tier=("srt",))
 
@@ -129,7 +129,7 @@ def test_stray_annotations_do_not_take_a_corpus_over(tmp_path, files):
 def test_uncut_originals_do_not_displace_the_clips(tmp_path, files, stray):
     content = srt(*SAID) if stray.endswith("srt") else "0.0\t2.0\tsaid\n"
     make(tmp_path, {**files, stray: content, **audio("clips/a.wav", f"{stray[:-4]}.wav")})
-    assert pairs(tmp_path, reporter=(listener := Listener())) == [("a.wav", "listed")]
+    assert pairs(tmp_path, reporter=(listener := RecordingReporter())) == [("a.wav", "listed")]
     assert listener.text.count(stray) == listener.text.count("--corpus.tier") == 1
     assert pairs(tmp_path / stray) == [("long.wav", "said")]
 
@@ -137,7 +137,7 @@ def test_uncut_originals_do_not_displace_the_clips(tmp_path, files, stray):
 def test_splits_may_differ_in_layout(tmp_path):
     files = {"train/a.srt": srt(*SAID), "test/b.txt": "plain"}
     make(tmp_path, {**files, **audio("train/a.wav", "test/b.wav")})
-    assert pairs(tmp_path, reporter=(listener := Listener())) == [("a.wav", "said")]
+    assert pairs(tmp_path, reporter=(listener := RecordingReporter())) == [("a.wav", "said")]
     assert pairs(tmp_path, "test") == [("b.wav", "plain")]
     assert "not read" not in listener.text
 

@@ -14,7 +14,7 @@ from praatio import textgrid as praat
 from pympi import Eaf
 
 from tests.audio.annotated import eaf, grid, segments, srt
-from tests.support import Listener, make, read_corpus
+from tests.support import RecordingReporter, make, read_corpus
 from trainloom import TrainloomError, limits
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus.annotations import formats
@@ -243,7 +243,7 @@ def test_labels_are_recognised_in_any_unicode_encoding(tmp_path, encoding):
 
 def test_audacity_labels(tmp_path):
     labels = "0,5\t1,5\tone\n\\\t100,0\t900,0\n1,7\t1,7\tmark\n1,8\t1,9\t\n2\t3,5\ttwo, three\n"
-    listener = Listener()
+    listener = RecordingReporter()
     make(tmp_path, {"Label Track.txt": labels, "talk.wav": b""})
     clips, skipped = read_corpus(tmp_path, reporter=listener)
     assert [(clip.start, clip.seconds, clip.text, clip.speaker) for clip in clips] == TWO

@@ -19,7 +19,7 @@ ENCODER = LogMel(64, 2**-24)
 
 
 def read_samples(path, rate, **part):
-    return read_audio(path, **part).at(rate)
+    return read_audio(path, **part).resampled(rate)
 
 
 @pytest.mark.parametrize(

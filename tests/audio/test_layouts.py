@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
-from tests.support import Listener, contents, make, read_corpus, tones
+from tests.support import RecordingReporter, contents, make, read_corpus, tones
 from trainloom import TrainloomError
 from trainloom.audio.decode import read_audio
 
@@ -226,7 +226,7 @@ def test_a_corpus_of_only_a_test_split_is_not_trained_on(tmp_path):
 def test_unrecognised_splits_are_reported(tmp_path):
     rows = "path,text,split\n1.wav,a,train\n2.wav,b,тест\n3.wav,#NAME?,train\n"
     make(tmp_path, {**audio("1.wav", "2.wav"), "metadata.csv": rows, "val.txt": "1\n"})
-    clips, skipped = read_corpus(tmp_path, reporter=(listener := Listener()))
+    clips, skipped = read_corpus(tmp_path, reporter=(listener := RecordingReporter()))
     assert [clip.text for clip in clips] == ["a"]
     assert ["'тест' is unknown" in skipped[0].why, "spreadsheet" in skipped[1].why] == [True, True]
     assert "val.txt: named like a split" in listener.text
@@ -343,7 +343,7 @@ def common_voice(tmp_path):
 
 
 def test_common_voice_trains_on_validated_less_dev_and_test(common_voice):
-    listener = Listener()
+    listener = RecordingReporter()
     assert texts(common_voice, reporter=listener) == {"c1": '"Open quote', "c6": 'Close"'}
     for rule, hours in {"clips": 0.5, "speakers": 0.4, "sentences": 0.5}.items():
         assert f"{rule} of dev and test: {hours:.2f} hours" in listener.text
@@ -363,7 +363,7 @@ def test_common_voice_saved_with_every_cell_in_quotes(common_voice):
 def test_common_voice_hours_come_from_the_audio_where_no_list_has_them(common_voice):
     (common_voice / "mn" / "clip_durations.tsv").unlink()
     soundfile.write(common_voice / "mn/clips/c4.mp3", np.zeros(72 * 8000), 8000)
-    read_corpus(common_voice, reporter=(listener := Listener()))
+    read_corpus(common_voice, reporter=(listener := RecordingReporter()))
     assert "speakers of dev and test: 0.02 hours in 1 clip\n" in listener.text
 
 
@@ -394,7 +394,7 @@ def test_parquet(tmp_path):
         )
     assert contents(tmp_path) == before
     make(tmp_path, {"data/test-00000-of-00001.parquet": "version https://git-lfs"})
-    with pytest.raises(TrainloomError, match="not a whole parquet file"):
+    with pytest.raises(TrainloomError, match="not a complete parquet file"):
         read_corpus(tmp_path, "test")
 
 

@@ -4,7 +4,7 @@ import soundfile
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from tests.support import Listener, make, read_corpus
+from tests.support import RecordingReporter, make, read_corpus
 from trainloom import TrainloomError
 from trainloom.audio.corpus.clip import BadRow, as_seconds
 
@@ -16,7 +16,7 @@ def read(tmp_path):
 
     def read_listing(content, **config):
         make(tmp_path, {"metadata.csv": content})
-        clips, skipped = read_corpus(tmp_path, reporter=(listener := Listener()), **config)
+        clips, skipped = read_corpus(tmp_path, reporter=(listener := RecordingReporter()), **config)
         return clips, skipped, listener.text
 
     return read_listing

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Listener, make, read_corpus, tones
+from tests.support import RecordingReporter, make, read_corpus, tones
 from trainloom import TrainloomError
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus import Corpus, is_corpus
@@ -75,7 +75,7 @@ def test_vctk(tmp_path, folder, endings):
     names = [f"{folder}/{who}/{who}_001{end}" for who in ("p225", "p315", "s5") for end in endings]
     texts = {"txt/p225/p225_001.txt": "Call her.\n", "txt/s5/s5_001.txt": "Ask."}
     make(tmp_path, audio(*names) | texts)
-    rows, (why,) = rows_of(tmp_path, reporter=(listener := Listener()))
+    rows, (why,) = rows_of(tmp_path, reporter=(listener := RecordingReporter()))
     first = (f"p225_001{endings[0]}", "Call her.", "p225")
     assert rows == [first, (f"s5_001{endings[0]}", "Ask.", "s5")]
     assert "p315_001.txt" in why
@@ -108,7 +108,7 @@ def test_spontaneous_speech(tmp_path):
         "ss-reported-audios-sw.tsv": "client_id\taudio_file\treason\nx\t1.mp3\toffensive_speech\n",
     }
     make(tmp_path, files | audio(*(f"audios/{n}.mp3" for n in range(5))))
-    clips, (reported, leak) = rows_of(tmp_path, reporter=(listener := Listener()))
+    clips, (reported, leak) = rows_of(tmp_path, reporter=(listener := RecordingReporter()))
     assert clips == [("0.mp3", "so 0", "ann"), ("4.mp3", "so 4", "cy")]
     assert "offensive_speech" in reported
     assert "a speaker of dev or test" in leak
@@ -139,7 +139,7 @@ def test_nemo_skipme_and_unused_fields(tmp_path):
         for n, mark in enumerate(marks)
     ]
     make(tmp_path, {"m.jsonl": jsonl(*rows), **audio("a.wav")})
-    clips, skipped = rows_of(tmp_path, reporter=(listener := Listener()))
+    clips, skipped = rows_of(tmp_path, reporter=(listener := RecordingReporter()))
     assert [text for _, text, _ in clips] == ["0", "1"]
     assert ["_skipme" in skipped[0], "(too noisy)" in skipped[1]] == [True, True]
     assert listener.text.count("not used: lang.") == 1
@@ -292,7 +292,7 @@ def test_save_to_disk(tmp_path):
         state = {"_data_files": [{"filename": name} for name in names]}
         make(tmp_path, {f"{split}/state.json": json.dumps(state, indent=2)})
     write_arrow(tmp_path / "train/cache-1f.arrow", ["cc"])
-    clips, _ = read_corpus(tmp_path, reporter=(listener := Listener()))
+    clips, _ = read_corpus(tmp_path, reporter=(listener := RecordingReporter()))
     assert [(clip.text, clip.speaker) for clip in clips] == [("a", "a"), ("ab", "ab"), ("b", "b")]
     np.testing.assert_allclose(read_audio(Path(clips[1].audio)).samples, tones("ab"), atol=1e-4)
     assert listener.text.count("train has columns that are not used: age.") == 1
@@ -341,7 +341,7 @@ def test_noise_tags_are_removed_alike_and_counted_in_one_note(tmp_path):
     for layout, kept in {"table": text, "kaldi": "a <v-noise> b !SIL  c"}.items():
         assert read_corpus(tmp_path / layout)[0][0].text == "a b [the] c"
         assert read_corpus(tmp_path / layout, noise_tags="keep")[0][0].text == kept
-    corpus = Corpus(tmp_path / "table", CorpusConfig(), listener := Listener())
+    corpus = Corpus(tmp_path / "table", CorpusConfig(), listener := RecordingReporter())
     for split in ("train", "valid", "test"):
         corpus.part(split)
     assert listener.text.count("Removed") == 1

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from tests.support import Listener, make, read_corpus
+from tests.support import RecordingReporter, make, read_corpus
 from trainloom import TrainloomError, limits
 
 HEADER = ["file_name", "text"]
@@ -62,7 +62,7 @@ def test_titles_ids_times_merges_and_errors(tmp_path):
         [7, datetime.date(2024, 1, 2), 3, 7, 8],
     ]
     write_xlsx(tmp_path / "trip.xlsx", {"s": rows}, lambda book: book["s"].merge_cells("C4:C5"))
-    clips, skipped = read_corpus(tmp_path, reporter=(listener := Listener()))
+    clips, skipped = read_corpus(tmp_path, reporter=(listener := RecordingReporter()))
     assert [(Path(c.audio).name, c.text, c.speaker, c.start, c.seconds) for c in clips] == [
         ("007.wav", "42", "3", 1.5, 0.75),
         ("007.wav", 'a\t"b"\nc', "3", 3, 1.5),
@@ -83,7 +83,7 @@ def test_sheets_are_splits_or_are_named_as_left_out(tmp_path):
     path = write_xlsx(
         tmp_path / "all.xlsx", sheets, lambda book: setattr(book["Old"], "sheet_state", "hidden")
     )
-    (train,), _ = read_corpus(path, reporter=(listener := Listener()))
+    (train,), _ = read_corpus(path, reporter=(listener := RecordingReporter()))
     (test,), _ = read_corpus(path, "test")
     assert (train.text, test.text, test.row) == ("one", "two", f"{path}[Test]:2")
     assert "Remarks, Old." in listener.text
@@ -141,6 +141,6 @@ def test_a_workbook_beside_other_transcripts_is_named_and_not_read(other, tmp_pa
     book.save(tmp_path / "metadata.xlsx")
     texts = {"metadata.csv": "file_name,text\na.wav,plain", "a.txt": "plain"}
     make(tmp_path, {"a.wav": "", other: texts[other]})
-    clips, _ = read_corpus(tmp_path, reporter=(listener := Listener()))
+    clips, _ = read_corpus(tmp_path, reporter=(listener := RecordingReporter()))
     assert [clip.text for clip in clips] == ["plain"]
     assert "metadata.xlsx: not read" in listener.text

@@ -10,7 +10,16 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import Listener, add_rows, converge, listing, make_corpus, metrics, tones, train
+from tests.support import (
+    RecordingReporter,
+    add_rows,
+    converge,
+    listing,
+    make_corpus,
+    metrics,
+    tones,
+    train,
+)
 from trainloom.engine.runs.saved_model import open_model
 
 TINY = ("--preset", "tiny")
@@ -61,7 +70,7 @@ def test_bad_rows_are_named_and_skipped_before_training(cli, tmp_path):
     add_rows(data, "junk.wav,a", "\x1b[2J[red].wav,a", "0.wav,?", f"1.wav,{'a' * 99}", "long.wav,a")
     report = json.loads(cli("prepare", "asr", data, "--json")[0])
     assert report["usable"] == 4
-    causes = ["not readable", "no such", "no words", "cannot be said", "--corpus.max-seconds"]
+    causes = ["not readable", "no such", "no words", "cannot be spoken", "--corpus.max-seconds"]
     for line, (cause, skipped) in enumerate(zip(causes, report["skipped"], strict=True), 6):
         assert f"metadata.csv:{line} " in skipped["where"]
         assert cause in skipped["why"]
@@ -122,7 +131,7 @@ def test_init_keeps_the_rows_of_shared_characters(cli, trained, tmp_path):
     run = tmp_path / "run"
     flags = ("--init", trained, "--freeze", "head,feedback", "--steps", 1)
     cli("train", "asr", data, "--out", run, *flags)
-    old, new = (open_model(path, Listener()).weights() for path in (trained, run))
+    old, new = (open_model(path, RecordingReporter()).weights() for path in (trained, run))
     for name in ("head.weight", "head.bias", "feedback.weight"):  # blank, space, a, c, ö
         assert torch.equal(new[name][[0, 1, 2, 3, 5]], old[name][[0, 1, 2, 4, 5]])
 
@@ -136,7 +145,7 @@ def test_every_design_trains_and_loads(cli, corpus, tmp_path, preset):
 
 
 def test_demo(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainloom.recipes.asr.demo.TRAIN", 30)
+    monkeypatch.setattr("trainloom.recipes.asr.demo.NUM_TRAIN", 30)
     out, err = cli("demo", "--out", tmp_path, "--budget", "1s")
     assert "synthetic" in err
     assert "trainloom train asr YOUR_FOLDER" in err

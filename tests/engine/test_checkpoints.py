@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests import toy
-from tests.support import Listener, checkpoints, contents, metrics, result
+from tests.support import RecordingReporter, checkpoints, contents, metrics, run_fingerprint
 from trainloom import Stopped, TrainloomError
 from trainloom.engine.learner import Learner
 from trainloom.engine.runs.saved_model import open_model
@@ -53,7 +53,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(data, run, unbroken, 
     output = toy.train(data, run, **FLAGS)
     assert f"step-00000009/{name}" in output
     assert "Using step-00000006" in output
-    assert result(run) == result(unbroken)
+    assert run_fingerprint(run) == run_fingerprint(unbroken)
     assert len(list(run.glob("checkpoints/damaged-*"))) == 1
 
 
@@ -88,7 +88,7 @@ def test_half_a_line_of_metrics_is_dropped(data, run, unbroken):
     with (run / "metrics.jsonl").open("ab") as file:
         file.write(b'{"step": 10, "lo')
     toy.train(data, run, **FLAGS)
-    assert result(run) == result(unbroken)
+    assert run_fingerprint(run) == run_fingerprint(unbroken)
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(data, tmp_path, unbroken, monkeypatch):
@@ -108,7 +108,9 @@ def test_training_goes_on_while_a_checkpoint_is_written(data, tmp_path, unbroken
     monkeypatch.setattr(Learner, "update", watched_update)
     toy.train(data, tmp_path / "slow", checkpoint__keep=9, **FLAGS)
     toy.train(data, tmp_path / "fork", parent=str(checkpoint_at(tmp_path / "slow", 3)))
-    assert result(tmp_path / "fork") == result(unbroken)  # so step 3 held none of steps 4 and 5
+    assert run_fingerprint(tmp_path / "fork") == run_fingerprint(
+        unbroken
+    )  # so step 3 held none of steps 4 and 5
 
 
 def test_a_fork_records_its_parent_and_outlives_it(data, run, unbroken, tmp_path):
@@ -119,7 +121,7 @@ def test_a_fork_records_its_parent_and_outlives_it(data, run, unbroken, tmp_path
     assert json.loads((fork / "parent.json").read_bytes())["step"] == 6
     shutil.rmtree(run)
     toy.train(data, fork, **flags)
-    assert result(fork) == result(unbroken)
+    assert run_fingerprint(fork) == run_fingerprint(unbroken)
 
 
 def test_a_fork_may_change_settings_and_data(data, run, tmp_path):
@@ -129,7 +131,9 @@ def test_a_fork_may_change_settings_and_data(data, run, tmp_path):
     assert "no use for the stored optimizer/" in output
     assert "data differs from the parent's" in output
     assert [line["lr"] for line in metrics(tmp_path / "fork")] == [0.02, 0.02, 1e-3, 1e-3]
-    old, new = (open_model(path, Listener()).weights() for path in (run, tmp_path / "fork"))
+    old, new = (
+        open_model(path, RecordingReporter()).weights() for path in (run, tmp_path / "fork")
+    )
     assert torch.equal(old["stem.weight"], new["stem.weight"])
 
 

@@ -16,7 +16,7 @@ import torch
 from benchmarks.training_setup import steps_of
 from tests import toy
 from tests.processes import ROOT, Command
-from tests.support import checkpoints, contents, metrics, result
+from tests.support import checkpoints, contents, metrics, run_fingerprint
 from trainloom import Stopped
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.runs.checkpoint import Checkpoint
@@ -70,7 +70,7 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(data, run, processes, rank, 
 )
 def test_a_signal_from_the_terminal_or_the_scheduler(data, run, send, number):
     command = Command("toy", data, "--out", run, ENDLESS, "--processes 2 --hardware.workers 1")
-    command.until(lambda: checkpoints(run))
+    command.wait_until(lambda: checkpoints(run))
     send(command.process.pid, number)
     output = command.finish(75)
     assert f"saved at step {checkpoints(run)[-1]:,} of" in output
@@ -87,7 +87,7 @@ def test_stopped_ranks_wait_for_a_slow_tracker(data, run):
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=full)])
 def test_a_second_ctrl_c_quits_at_once(data, run, processes):
     command = Command("toy", data, "--out", run, "--processes", processes, fault="0 step 2 hang")
-    command.until((run / "metrics.jsonl").exists)
+    command.wait_until((run / "metrics.jsonl").exists)
 
     def interrupted_again():
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -96,7 +96,7 @@ def test_a_second_ctrl_c_quits_at_once(data, run, processes):
         os.killpg(command.process.pid, signal.SIGINT)
         return False
 
-    command.until(interrupted_again, seconds=10)
+    command.wait_until(interrupted_again, seconds=10)
     command.finish(75)
     assert checkpoints(run) == []
 
@@ -104,7 +104,7 @@ def test_a_second_ctrl_c_quits_at_once(data, run, processes):
 @full
 def test_killing_the_launcher_leaves_no_orphan(data, run):
     command = Command("toy", data, "--out", run, ENDLESS, "--processes 2 --hardware.workers 1")
-    command.until(lambda: checkpoints(run))
+    command.wait_until(lambda: checkpoints(run))
     assert len(command.alive()) == 5
     command.process.kill()
     command.finish(-9)
@@ -237,7 +237,7 @@ def test_a_full_disk_keeps_earlier_checkpoints(data, run, tmp_path, processes):
     assert "step-00000006: File too large. Make room" in output
     assert contents(run / "checkpoints") == before
     toy.train(data, run)
-    assert result(run) == result(tmp_path / "whole")
+    assert run_fingerprint(run) == run_fingerprint(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("part", [".", pytest.param("checkpoints", marks=full)])
@@ -254,7 +254,7 @@ def test_a_read_only_folder(data, run, part):
 
 def test_a_second_command_is_refused_even_while_the_first_is_suspended(data, run):
     first = Command("toy", data, "--out", run, ENDLESS)
-    first.until(lambda: checkpoints(run))
+    first.wait_until(lambda: checkpoints(run))
     first.process.send_signal(signal.SIGSTOP)
     os.waitpid(first.process.pid, os.WUNTRACED)
     before = contents(run)
@@ -295,7 +295,7 @@ def test_the_slurm_example_forwards_the_signal_and_requeues(data, run, tmp_path)
     }
     batch = ["bash", "-c", 'exec "$0" "${@:4}"', ROOT / "examples" / "slurm.sbatch"]
     job = Command("toy", data, "--out", run, ENDLESS, launcher=batch, env=env)
-    job.until(lambda: checkpoints(run))
+    job.wait_until(lambda: checkpoints(run))
     job.process.send_signal(signal.SIGUSR1)
     output = job.finish(75)
     assert "2 processes" in output

@@ -7,7 +7,7 @@ import pytest
 
 from tests import toy
 from tests.processes import TORCHRUN, Command
-from tests.support import checkpoints, result
+from tests.support import checkpoints, run_fingerprint
 
 full = pytest.mark.full
 FLAGS = (
@@ -24,7 +24,7 @@ def test_sigkill_at_random_moments(corpus, tmp_path):
     run, rng = tmp_path / "killed", random.Random(0)
     for step in (0, 20, 50, 90):
         command = start(run)
-        command.until(
+        command.wait_until(
             lambda step=step: (run / "config.yaml").exists() and max([0, *checkpoints(run)]) >= step
         )
         time.sleep(rng.uniform(0, 0.03))
@@ -32,7 +32,7 @@ def test_sigkill_at_random_moments(corpus, tmp_path):
         command.finish(-9)
         assert not (run / "model").exists()
     start(run).finish()
-    assert result(run) == result(tmp_path / "whole")
+    assert run_fingerprint(run) == run_fingerprint(tmp_path / "whole")
 
 
 @full
@@ -72,7 +72,7 @@ def test_sigkill_in_every_phase(corpus, tmp_path, layout):
         start("killed", f"{fault} SIGKILL").finish(-9, 1)
         assert not (tmp_path / "killed" / "model").exists()
     start("killed").finish()
-    assert result(tmp_path / "killed") == result(tmp_path / "whole")
+    assert run_fingerprint(tmp_path / "killed") == run_fingerprint(tmp_path / "whole")
     assert checkpoints(tmp_path / "killed") == checkpoints(tmp_path / "whole")
     assert not list(tmp_path.rglob(".tmp-*"))
 
@@ -92,4 +92,4 @@ def test_torchrun_restarts_and_carries_on(tmp_path):
         "toy", data, "--out", tmp_path / "run", flags, fault="1 step 7 SIGKILL", launcher=launcher
     )
     assert "resuming after step" in command.finish()
-    assert result(tmp_path / "run") == result(tmp_path / "whole")
+    assert run_fingerprint(tmp_path / "run") == run_fingerprint(tmp_path / "whole")

@@ -8,7 +8,14 @@ import torch
 import yaml
 
 from tests import toy
-from tests.support import Listener, checkpoints, contents, metrics, result, unchanged
+from tests.support import (
+    RecordingReporter,
+    checkpoints,
+    contents,
+    metrics,
+    run_fingerprint,
+    unchanged,
+)
 from trainloom import Stopped, TrainloomError
 from trainloom.engine.config.schema import ValidationConfig
 from trainloom.engine.data.examples import Split, hold_out
@@ -19,7 +26,7 @@ EVERYTHING = {"model__dropout": 0.2, "model__norm": True, "optim__ema_decay": 0.
 
 
 def weights(path):
-    return open_model(path, Listener()).weights()
+    return open_model(path, RecordingReporter()).weights()
 
 
 def interrupt(data, run, after, **flags):
@@ -44,7 +51,7 @@ def test_resumed_equals_unbroken(data, run, tmp_path, flags):
         interrupt(data, run, after, **flags)
     assert checkpoints(run)[-1] == 10
     toy.train(data, run, **flags)
-    assert result(run) == result(tmp_path / "whole")
+    assert run_fingerprint(run) == run_fingerprint(tmp_path / "whole")
 
 
 def test_micro_batches_compute_the_same_update(data, tmp_path):
@@ -61,7 +68,7 @@ def test_micro_batches_compute_the_same_update(data, tmp_path):
 def test_loader_workers_change_nothing(data, tmp_path):
     for workers in (0, 2):
         toy.train(data, tmp_path / str(workers), hardware__workers=workers, **EVERYTHING)
-    assert result(tmp_path / "0") == result(tmp_path / "2")
+    assert run_fingerprint(tmp_path / "0") == run_fingerprint(tmp_path / "2")
 
 
 def test_clipping_bounds_the_step(data, tmp_path):
@@ -103,7 +110,7 @@ def test_a_budget_becomes_steps_that_reproduce_the_run(data, run, tmp_path):
     toy.train(data, run, budget="0.5s", **EVERYTHING)
     toy.train(data, tmp_path / "again", file=run / "config.yaml")
     assert metrics(run)[-1]["step"] == steps
-    assert result(tmp_path / "again") == result(run)
+    assert run_fingerprint(tmp_path / "again") == run_fingerprint(run)
 
 
 def test_keeps_the_newest_and_the_best(data, run, monkeypatch):
@@ -145,7 +152,7 @@ def test_extending_equals_the_longer_run_unless_a_past_rate_changes(data, run, t
     toy.train(data, run, **EVERYTHING)
     toy.train(data, run, steps=20)
     toy.train(data, tmp_path / "long", steps=20, **EVERYTHING)
-    assert result(run)[1] == result(tmp_path / "long")[1]
+    assert run_fingerprint(run)[1] == run_fingerprint(tmp_path / "long")[1]
     toy.train(data, tmp_path / "cosine", schedule__name="cosine")
     with pytest.raises(TrainloomError, match="alter the learning rate of step 2"):
         toy.train(data, tmp_path / "cosine", steps=20)
@@ -159,7 +166,7 @@ def test_changed_data_is_refused_and_moved_data_is_not(data, run, tmp_path):
     with pytest.raises(TrainloomError, match=r"1 new or edited \(numbers\.txt:41\)"):
         toy.train(data, run)
     toy.train(moved, run)
-    assert result(run) == result(tmp_path / "whole")
+    assert run_fingerprint(run) == run_fingerprint(tmp_path / "whole")
 
 
 def test_assets_are_fitted_once(data, run, monkeypatch):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toy
-from tests.support import result
+from tests.support import run_fingerprint
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.start.probe import largest_count
 
@@ -43,7 +43,7 @@ def test_the_probe_is_recorded_and_reproduces_the_run(tmp_path, monkeypatch):
     )
     assert max(rows) == 12
     toy.train(data, tmp_path / "given", batch__micro_length=12)
-    assert result(tmp_path / "probed") == result(tmp_path / "given")
+    assert run_fingerprint(tmp_path / "probed") == run_fingerprint(tmp_path / "given")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")

@@ -4,7 +4,7 @@ import pytest
 
 from tests import toy
 from tests.processes import Command
-from tests.support import Listener, distance, metrics, result, unchanged
+from tests.support import RecordingReporter, distance, metrics, run_fingerprint, unchanged
 from trainloom.engine.runs.saved_model import open_model
 
 full = pytest.mark.full
@@ -83,7 +83,7 @@ def test_sharded_start_with_init_freezing_batch_statistics_and_a_budget(data, tm
     toy.train(data, base, model__norm=True)
     flags = "--freeze stem,norm --budget 1s --processes 2 --hardware.shard"
     Command("toy", data, "--out", run, "--init", base, flags).finish()
-    before, after = (open_model(path, Listener()).weights() for path in (base, run))
+    before, after = (open_model(path, RecordingReporter()).weights() for path in (base, run))
     assert unchanged(before, after) == {"stem", "norm"}
 
 
@@ -91,7 +91,7 @@ def test_recomputing_changes_no_bit(data, tmp_path):
     for recompute in (True, False):
         flags = {"model__norm": True, "model__dropout": 0.3, "hardware__recompute": recompute}
         toy.train(data, tmp_path / str(recompute), **flags)
-    assert result(tmp_path / "True") == result(tmp_path / "False")
+    assert run_fingerprint(tmp_path / "True") == run_fingerprint(tmp_path / "False")
 
 
 @full

@@ -17,7 +17,7 @@ from trainloom.engine.report import charts, history
 from trainloom.engine.report.remarks import remarks
 from trainloom.engine.report.samples import marked
 from trainloom.engine.reporter import format_throughput
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 
 MARKUP = '<img src=x onerror="alert(1)">'
 
@@ -123,7 +123,7 @@ def test_remarks(scores, more, expected, tmp_path):
 
 @pytest.mark.parametrize("silent", [True, False])
 def test_only_a_silent_recogniser_is_called_blank(corpus, run, monkeypatch, silent):
-    evaluate = Asr.evaluate
+    evaluate = AsrRecipe.evaluate
 
     def scripted(*args):
         records = evaluate(*args)
@@ -131,7 +131,7 @@ def test_only_a_silent_recogniser_is_called_blank(corpus, run, monkeypatch, sile
             record._replace(prediction="" if silent else record.reference) for record in records
         ]
 
-    monkeypatch.setattr(Asr, "evaluate", scripted)
+    monkeypatch.setattr(AsrRecipe, "evaluate", scripted)
     train("asr", corpus, run, 1)
     assert ("all blanks" in page(run)) == silent
 

@@ -10,7 +10,7 @@ from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.page import RunReport, render_page
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.recipes.configure import configure
 from trainloom.recipes.registry import get_spec
 from trainloom.text.documents import DocumentsConfig, read_file
@@ -126,4 +126,4 @@ def test_a_damaged_voice(change, cause):
 def test_an_absurd_clip_length():
     assets = {"alphabet.json": b'["", " "]', "clips.json": b'{"usual_seconds": -1e308}'}
     with pytest.raises(TrainloomError, match=r"clips\.json is damaged"):
-        _ = Asr(tiny("asr"), assets).typical_seconds
+        _ = AsrRecipe(tiny("asr"), assets).typical_seconds

@@ -51,4 +51,4 @@ def test_vocos_equals_its_package(tmp_path):
     assert sum(weight.numel() for weight in vocos.parameters()) == 13_531_650
     np.testing.assert_allclose(mel(samples), mels, atol=5e-3)
     assert sound.std() > 1e-3
-    torch.testing.assert_close(vocos.sound(mels), sound, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(vocos.waveform(mels), sound, atol=1e-5, rtol=1e-3)

@@ -2,11 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from trainloom.ops.attention import Pattern, attend, attend_padded
+from trainloom.ops.attention import AttentionPattern, attend, attend_padded
 from trainloom.ops.packing import Packing
 
 LENGTHS = np.array([1, 37, 16, 70, 3])
-PATTERNS = [Pattern(2), Pattern(2, 5, 100.0), Pattern(1, 17, 1e4), Pattern(2, None, 1e4)]
+PATTERNS = [
+    AttentionPattern(2),
+    AttentionPattern(2, 5, 100.0),
+    AttentionPattern(1, 17, 1e4),
+    AttentionPattern(2, None, 1e4),
+]
 
 
 def reference(qkv, packing, pattern):
@@ -30,7 +35,7 @@ def reference(qkv, packing, pattern):
 
 def output_and_grads(implementation, qkv, dy, *args):
     qkv = qkv.clone().requires_grad_()
-    y = implementation(qkv, Packing.of(LENGTHS, qkv.device), *args)
+    y = implementation(qkv, Packing.from_lengths(LENGTHS, qkv.device), *args)
     return [x.detach().cpu().double() for x in (y, *torch.autograd.grad(y, qkv, dy.to(y)))]
 
 
@@ -54,7 +59,7 @@ def test_equals_per_sequence_attention(implementation, pattern, dtype, tolerance
 
 
 def test_dropout_keeps_the_mean_and_the_backward_pass_uses_its_mask(inputs):
-    (qkv, dy), packing = inputs, Packing.of(LENGTHS, torch.device("cpu"))
+    (qkv, dy), packing = inputs, Packing.from_lengths(LENGTHS, torch.device("cpu"))
 
     def dropped(x, seed=0):
         torch.manual_seed(seed)

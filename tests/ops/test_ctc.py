@@ -15,7 +15,7 @@ def compare(logits, lengths, labels, device=CPU):
     results = []
     for implementation, x in ((ctc_loss, logits.to(device)), (ctc_reference, logits.double())):
         x = x.detach().requires_grad_()
-        loss = implementation(x, Packing.of(np.array(lengths), x.device), labels)
+        loss = implementation(x, Packing.from_lengths(np.array(lengths), x.device), labels)
         (grad,) = torch.autograd.grad(loss, x, torch.arange(1, len(labels) + 1).to(loss))
         results.append((loss.cpu().float(), grad.cpu().float()))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-5)
@@ -55,5 +55,7 @@ def test_on_each_device(device):
 def test_frames_needed_is_exactly_the_limit():
     labels = np.array([1, 1, 2, 2, 2, 3])
     assert frames_needed(labels) == 9
-    loss = ctc_loss(torch.zeros(17, 4), Packing.of(np.array([9, 8]), CPU), [labels, labels])
+    loss = ctc_loss(
+        torch.zeros(17, 4), Packing.from_lengths(np.array([9, 8]), CPU), [labels, labels]
+    )
     assert loss.tolist() == [pytest.approx(9 * np.log(4)), np.inf]

@@ -15,7 +15,9 @@ def outputs(implementation, lengths, channels, kernel_size, dilation, dtype, dev
     torch.manual_seed(0)
     x, upstream = torch.randn(2, sum(lengths), channels).bfloat16().to(device, dtype)
     weight = torch.randn(channels, 1, kernel_size).bfloat16().to(device, dtype).requires_grad_()
-    y = implementation(x.requires_grad_(), weight, Packing.of(np.array(lengths), device), dilation)
+    y = implementation(
+        x.requires_grad_(), weight, Packing.from_lengths(np.array(lengths), device), dilation
+    )
     return [t.cpu().double() for t in (y, *torch.autograd.grad(y, (x, weight), upstream))]
 
 
@@ -52,14 +54,14 @@ def test_bfloat16_is_the_rounded_float32_result():
 def test_nan_stays_nan_and_stays_in_its_sequence(dtype):
     x = torch.ones(20, 16, dtype=dtype)
     x[:13] = torch.nan
-    y = depthwise_conv(x, torch.ones(16, 1, 5), Packing.of(np.array([13, 7]), CPU))
+    y = depthwise_conv(x, torch.ones(16, 1, 5), Packing.from_lengths(np.array([13, 7]), CPU))
     assert y[:13].isnan().all()
     assert y[13:, 0].tolist() == [3, 4, 5, 5, 5, 4, 3]
 
 
 @given(st.integers(1, 9000))
 def test_rounding_up_adds_one_short_sequence_of_zeros(frames):
-    x, packing = Packing.of(np.array([frames]), CPU).rounded_up(torch.ones(frames, 1))
+    x, packing = Packing.from_lengths(np.array([frames]), CPU).rounded_up(torch.ones(frames, 1))
     assert packing.lengths[0] == x.sum() == x[:frames].sum() == frames
     assert packing.lengths.sum() == len(x) <= frames + max(15, frames / 8)
     assert len(x) % 16 == 0
@@ -68,7 +70,7 @@ def test_rounding_up_adds_one_short_sequence_of_zeros(frames):
 
 def test_windows_repeat_edges_and_never_cross_sequences():
     x = torch.arange(8.0)[:, None]
-    windows, packing = Packing.of(np.array([5, 3]), CPU).windows(x, size=4, stride=2)
+    windows, packing = Packing.from_lengths(np.array([5, 3]), CPU).windows(x, size=4, stride=2)
     assert packing.lengths.tolist() == [3, 2]
     expected = [[0, 0, 1, 2], [1, 2, 3, 4], [3, 4, 4, 4], [5, 5, 6, 7], [6, 7, 7, 7]]
     assert windows[..., 0].tolist() == expected

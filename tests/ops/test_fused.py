@@ -30,7 +30,10 @@ def test_gate(device, dtype, channels, kernel_size):
     lengths = np.array([1, 70, 2, 131, 5])
     x = (3 * torch.randn(lengths.sum(), 2 * channels)).to(dtype)
     weight, bias = torch.randn(channels, 1, kernel_size), torch.randn(2, channels)
-    packing, cpu_packing = Packing.of(lengths, device), Packing.of(lengths, torch.device("cpu"))
+    packing, cpu_packing = (
+        Packing.from_lengths(lengths, device),
+        Packing.from_lengths(lengths, torch.device("cpu")),
+    )
 
     def fused(*inputs):
         with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
@@ -45,7 +48,10 @@ def test_gate(device, dtype, channels, kernel_size):
 
 def test_gate_at_extreme_values():
     gates = torch.tensor([-1e30, -200, -50, 0, 50, 200, 1e30, torch.nan]).repeat(2)
-    x, packing = torch.cat([gates, torch.ones(16)])[None], Packing.of(np.ones(1), gates.device)
+    x, packing = (
+        torch.cat([gates, torch.ones(16)])[None],
+        Packing.from_lengths(np.ones(1), gates.device),
+    )
     y = conv_gate(x, torch.ones(16, 1, 1), torch.zeros(2, 16), packing)
     torch.testing.assert_close(y[0], torch.nn.functional.silu(gates), equal_nan=True)
 

@@ -63,7 +63,9 @@ def test_rotation(check, sequences):
 def test_token_shift(check):
     def wrap(implementation):
         lengths = np.array([1, 63, 2, 4])
-        return lambda x, *ratios: implementation(x, ratios, None, Packing.of(lengths, x.device))
+        return lambda x, *ratios: implementation(
+            x, ratios, None, Packing.from_lengths(lengths, x.device)
+        )
 
     tensors = [torch.randn(ROWS, 32)], torch.rand(3, 32)
     check(wrap(shift.shift_mixes), wrap(shift.shift_mixes_reference), *tensors)

@@ -25,7 +25,7 @@ def outputs_and_grads(implementation, inputs, lengths, device="cpu", dtype=torch
     """Both outputs, and the gradients of all seven inputs."""
     inputs = [x.detach().to(device, dtype).requires_grad_() for x in inputs]
     outputs = implementation(
-        inputs[:6], inputs[6], Packing.of(np.array(lengths), torch.device(device))
+        inputs[:6], inputs[6], Packing.from_lengths(np.array(lengths), torch.device(device))
     )
     generator = torch.Generator().manual_seed(1)
     upstream = [torch.randn(x.shape, generator=generator).to(x) for x in outputs]
@@ -71,7 +71,7 @@ def test_the_running_sum_of_the_decays_gradient_holds_over_a_long_sequence(max_d
 @pytest.mark.parametrize("implementation", ["fastest", "chunked"])
 def test_packed_equals_alone_and_two_halves_equal_the_whole(implementation):
     def run(rows, state, *lengths):
-        packing = Packing.of(np.array(lengths), torch.device("cpu"))
+        packing = Packing.from_lengths(np.array(lengths), torch.device("cpu"))
         return IMPLEMENTATIONS[implementation](
             [x[rows].float() for x in inputs[:6]], state, packing
         )

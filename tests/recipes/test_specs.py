@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import pytest
 
-from tests.support import result, train
+from tests.support import run_fingerprint, train
 from trainloom import override
 from trainloom.engine.config import settings
 from trainloom.recipes.registry import BUILT_IN
@@ -48,7 +48,7 @@ def test_a_run_goes_on_with_its_old_command_whatever_happens_to_its_preset(
     if change == "edited":
         presets["tiny"] = presets["small"]
     monkeypatch.setitem(BUILT_IN, "asr", dataclasses.replace(BUILT_IN["asr"], presets=presets))
-    assert result(train("asr", corpus, run, 4))[1] == result(whole)[1]
+    assert run_fingerprint(train("asr", corpus, run, 4))[1] == run_fingerprint(whole)[1]
     assert cli("eval", run, corpus)[0] == cli("eval", whole, corpus)[0]
     cli(
         "train", "asr", corpus, "--from", run, "--preset=tiny", "--steps=5", "--out", tmp_path / "b"

@@ -15,8 +15,8 @@ from tests.robots import (
     FRAMES,
     TOP,
     WRIST,
+    load_frames,
     make_arm,
-    read,
     shade,
     table_path,
     video_path,
@@ -43,10 +43,10 @@ def edit_column(root, episode, name, edit):
 @pytest.mark.parametrize("start", [0, 0.1], ids=["on time", "a clock that starts late"])
 @pytest.mark.parametrize("cache_gb", [1, 0], ids=["cached", "on the fly"])
 def test_each_frame_gets_its_images_and_task(tmp_path, start, cache_gb):
-    frames = read(make_arm(tmp_path, start=start), dataset__cache_gb=cache_gb)
+    frames = load_frames(make_arm(tmp_path, start=start), dataset__cache_gb=cache_gb)
     assert len(frames) == 3 * FRAMES
     for row in np.random.default_rng(0).permutation(len(frames)):
-        images, expected = frames.pictures(frames[row]), shade(*divmod(row, FRAMES))
+        images, expected = frames.images(frames[row]), shade(*divmod(row, FRAMES))
         assert abs(int(images[TOP][8, 8, 1]) - expected) <= 3
         assert not images[TOP][:4].any()
         assert images[WRIST][0, 0].tolist() == [expected, 0, 0]
@@ -57,12 +57,14 @@ def test_a_recording_reads_back_from_its_packed_files(tmp_path, cli, monkeypatch
     monkeypatch.setattr(recording, "EPISODES_PER_FILE", 2)
     cli("record", "blocks", "--out", tmp_path / "set", "--episodes", 5)
     demos = [demo for demo, _ in zip(recording.demonstrations(Blocks(), 0), range(5), strict=False)]
-    frames = read(tmp_path / "set", dataset__episodes="1,3:5", vision__size=64)
+    frames = load_frames(tmp_path / "set", dataset__episodes="1,3:5", vision__size=64)
     chosen = [demos[index] for index in (1, 3, 4)]
-    assert (frames.vectors()[1] == np.concatenate([demo.actions for demo in chosen])).all()
+    assert (
+        frames.states_and_actions()[1] == np.concatenate([demo.actions for demo in chosen])
+    ).all()
     truth = np.concatenate([demo.images for demo in chosen]).astype(np.float32)
     for row in range(len(frames)):
-        (image,) = frames.pictures(frames[row]).values()
+        (image,) = frames.images(frames[row]).values()
         errors = np.square(truth - image).mean((1, 2, 3))
         assert errors[row] < errors.min() + 1
     assert frames.name(len(chosen[0].states)).endswith("episode 3, frame 0")
@@ -113,7 +115,7 @@ def test_a_camera_without_files_is_refused_unless_another_works(tmp_path, arm, c
     no_videos = make_arm(tmp_path / "blind", cameras=[TOP])
     for root in (arm, no_videos):
         shutil.rmtree(root / "videos")
-    assert read(arm).cameras == [WRIST]
+    assert load_frames(arm).cameras == [WRIST]
     assert "--dataset.cameras none" in cli("prepare", "pi0", no_videos, status=2)[1]
     assert "has no videos" in cli("check", "pi0", no_videos)[0]
     flags = "--preset", "tiny", "--steps", 2, "--dataset.cameras", "none"

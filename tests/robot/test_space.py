@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.robots import FRAMES, TOP, configure, make_arm
-from tests.support import Listener
+from tests.support import RecordingReporter
 from trainloom.engine.data.prepare import prepare
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0.recipe import Pi0Recipe
@@ -33,7 +33,7 @@ def sets(tmp_path_factory):
 
 def load_examples(*folders, **flags):
     config = configure(*folders, validation__share=0, **flags)
-    reporter = Listener()
+    reporter = RecordingReporter()
     data = prepare(Pi0Recipe, config, reporter)
     recipe = Pi0Recipe(config, Pi0Recipe.fit(config, data.train, reporter))
     split = data.encoded(Pi0Recipe, config, recipe.assets, reporter).train
@@ -66,7 +66,7 @@ def test_delta_actions_have_separate_statistics_and_round_trip(sets, scaling):
     recipe, split, items = load_examples(
         sets[0], space=SPACE | {"delta": "left", "scaling": scaling}
     )
-    robot, (states, actions) = recipe.robots["arm"], split.sets[0].vectors()
+    robot, (states, actions) = recipe.robots["arm"], split.sets[0].states_and_actions()
     assert np.abs(robot.action.centre[:3]).max() < 4 < robot.action.centre[3]
     restored = robot.unnormalize_actions(
         recipe.collate(items)["actions"][2, :, 4:8].numpy(), states[2]
@@ -145,4 +145,4 @@ def test_the_example_space_trains_two_robots(tmp_path, cli):
 
 def test_memory_is_probed_with_the_most_cameras(sets):
     recipe, split, items = load_examples(*reversed(sets))
-    assert len(items[recipe.largest(split)].observation.pictures) == 2
+    assert len(items[recipe.largest(split)].observation.images) == 2

@@ -103,7 +103,7 @@ BAD_REQUESTS = [
     (400, "Choose from: json", lambda c: transcribe(c, response_format="diarized_json")),
     (400, "stream", lambda c: transcribe(c, stream=True)),
     (400, "Upload", lambda c: c.post("/audio/transcriptions", body={"file": "a"}, cast_to=object)),
-    (413, "bytes", lambda c: transcribe(c, bytes(limits.UPLOAD_BYTES))),
+    (413, "bytes", lambda c: transcribe(c, bytes(limits.MAX_UPLOAD_BYTES))),
     (413, "over 600 s", lambda c: transcribe(c, encoded(np.zeros(601 * 8000), 8000, "FLAC"))),
     (400, "4096", lambda c: synthesize(c, "a" * 4097)),
     (413, "bytes", lambda c: synthesize(c, "a" * 70_000)),
@@ -142,11 +142,11 @@ def test_bad_requests_get_openais_errors(client, site):
 )
 def test_without_a_key_other_sites_pages_are_refused(host, origin, admitted):
     headers = {"host": host} | ({"origin": origin} if origin else {})
-    assert (Guard(None, "").objection(headers) is None) == admitted
+    assert (Guard(None, "").check_access(headers) is None) == admitted
 
 
 def test_the_queue_and_the_bodys_size_and_time_are_bounded(monkeypatch):
-    monkeypatch.setattr(limits, "ARRIVAL_SECONDS", 0.05)
+    monkeypatch.setattr(limits, "BODY_TIMEOUT_SECONDS", 0.05)
     scope, statuses = {"type": "http", "method": "POST", "path": "/v1/a", "headers": []}, []
 
     async def app(scope, receive, send):
@@ -164,11 +164,11 @@ def test_the_queue_and_the_bodys_size_and_time_are_bounded(monkeypatch):
 
     async def crowd(guard):
         silent = asyncio.Event().wait
-        await asyncio.gather(*(guard(scope, silent, send) for _ in range(limits.QUEUE + 1)))
+        await asyncio.gather(*(guard(scope, silent, send) for _ in range(limits.MAX_REQUESTS + 1)))
         await guard(scope, endless, send)
 
     asyncio.run(crowd(Guard(app, "")))
-    assert statuses == [503, *[408] * limits.QUEUE, 413]
+    assert statuses == [503, *[408] * limits.MAX_REQUESTS, 413]
 
 
 def test_mistakes_in_the_command(cli, served):

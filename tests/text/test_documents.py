@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Listener, make
+from tests.support import RecordingReporter, make
 from trainloom.errors import TrainloomError
 from trainloom.text import decoding, sentences, store
 from trainloom.text.documents import DocumentsConfig, by_split, list_files
@@ -26,7 +26,9 @@ WIKI_JSON = "\n".join(json.dumps({"revid": 1, "url": "", "title": "", "text": x}
 
 
 def read(folder, files, **config):
-    documents = Documents(list_files(make(folder, files)), DocumentsConfig(**config), Listener())
+    documents = Documents(
+        list_files(make(folder, files)), DocumentsConfig(**config), RecordingReporter()
+    )
     return [bytes(documents[index]).decode().strip() for index in range(len(documents))], documents
 
 

@@ -11,18 +11,20 @@ from docx.oxml.parser import parse_xml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import Listener, make
+from tests.support import RecordingReporter, make
 from trainloom import TrainloomError, limits
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.engine.data.examples import Split
-from trainloom.recipes.rwkv_tts.token_files import as_tokens
+from trainloom.recipes.rwkv_tts.token_files import parse_tokens
 from trainloom.text.documents import DocumentsConfig, list_files
 from trainloom.text.store import Documents, without_duplicates
 from trainloom.text.text_tables import read_table
 
 
 def read(folder, files, **config):
-    documents = Documents(list_files(make(folder, files)), DocumentsConfig(**config), Listener())
+    documents = Documents(
+        list_files(make(folder, files)), DocumentsConfig(**config), RecordingReporter()
+    )
     return [bytes(documents[index]).decode().strip() for index in range(len(documents))], documents
 
 
@@ -135,6 +137,6 @@ def test_only_the_first_copy_is_kept(tmp_path):
 
 @pytest.mark.parametrize("form", [list, str, lambda tokens: [tokens]])
 def test_the_limit_on_a_row_of_tokens(form):
-    assert len(as_tokens(form([1] * limits.MAX_ROW_TOKENS), 8)) == limits.MAX_ROW_TOKENS
+    assert len(parse_tokens(form([1] * limits.MAX_ROW_TOKENS), 8)) == limits.MAX_ROW_TOKENS
     with pytest.raises(BadRow, match="over the limit of 100,000 tokens"):
-        as_tokens(form([1] * (limits.MAX_ROW_TOKENS + 1)), 8)
+        parse_tokens(form([1] * (limits.MAX_ROW_TOKENS + 1)), 8)

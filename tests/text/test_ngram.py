@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainloom import TrainloomError
-from trainloom.recipes.asr.beam import follow
+from trainloom.recipes.asr.beam import ngram_step
 from trainloom.text.arpa import is_arpa, parse_arpa, write_arpa
 from trainloom.text.decoding import read_lines
 from trainloom.text.ngram import START, estimate
@@ -39,7 +39,7 @@ def log10(model, *words):
     """Of the last word, after <s> and the others."""
     tree, node = model.tree(), 1 + START
     for word in words:
-        score, node = follow(tree, node, model.words.index(word))
+        score, node = ngram_step(tree, node, model.words.index(word))
     return score / math.log(10)
 
 

@@ -52,5 +52,5 @@ def test_version_1_is_as_released():
 def test_normalising_twice_changes_nothing_and_the_alphabet_spells_it(text):
     once = normalize(text)
     assert normalize(once) == once
-    alphabet = Alphabet.among(Alphabet.fit([once]).asset())
+    alphabet = Alphabet.from_assets(Alphabet.fit([once]).to_assets())
     assert alphabet.decode(alphabet.encode(once)) == once

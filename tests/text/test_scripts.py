@@ -59,3 +59,10 @@ def test_text_in_which_nothing_can_be_masked_gives_no_nan(prose, tmp_path, cli):
     assert "Nothing in the validation text could be masked" in progress
     assert "masked_loss" not in progress
     assert "Nothing in the text could be masked" in cli("eval", run, foreign, status=2)[1]
+
+
+def test_a_mark_that_only_some_words_lose_is_named(tmp_path, cli):
+    add_rows(corpus := make_corpus(tmp_path, 4), "0.wav,a:b a:", "1.wav,a’b")
+    assert "--text.keep): :\n" in cli("check", "asr", corpus)[1]
+    add_rows(corpus, "2.wav,'a b'")
+    assert "--text.keep): ' :\n" in cli("check", "asr", corpus)[1]

@@ -107,7 +107,7 @@ def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], findings: Find
 
 
 def _unspelt(entry: Entry) -> str | bool:
-    words = character_checks.UNSPELT.findall(entry.clip.text)
+    words = character_checks.DIGITS_OR_SIGNS.findall(entry.clip.text)
     return bool(words) and f"write {abridge(words, 3)} in words, as it is said."
 
 

@@ -34,7 +34,7 @@ class Audio(NamedTuple):
     rate: int
     channels: int  # in the source file
 
-    def at(self, rate: int) -> np.ndarray:
+    def resampled(self, rate: int) -> np.ndarray:
         return self.samples if rate == self.rate else soxr.resample(self.samples, self.rate, rate)
 
 

@@ -30,7 +30,7 @@ class Fbank:
         return energies.clamp(min=2**-23).log().half().numpy()
 
 
-def excerpt(banks: np.ndarray, first: int = 0, frames: int | None = None) -> np.ndarray:
+def crop_features(banks: np.ndarray, first: int = 0, frames: int | None = None) -> np.ndarray:
     """A (frames, bins) crop for the encoder, wrapping around if needed, with zero mean per bin."""
     indices = np.arange(first, first + (frames or max(len(banks), MIN_FRAMES)))
     crop = banks.take(indices, axis=0, mode="wrap").astype(np.float32)

@@ -13,9 +13,9 @@ from trainloom.audio.config import FeatureConfig
 from trainloom.audio.filters import mel_filters
 
 FRAMES_PER_SECOND = 100
-FEWEST_FRAMES = 4  # shorter clips are padded with silence, so that every model has an output
+MIN_FRAMES = 4  # shorter clips are padded with silence, so that every model has an output
 RATE, WINDOW, FFT, HOP, PREEMPHASIS = 16_000, 320, 512, 160, 0.97
-FEWEST_SAMPLES = FFT + (FEWEST_FRAMES - 1) * HOP
+MIN_SAMPLES = FFT + (MIN_FRAMES - 1) * HOP
 FULL_SCALE = 32768
 _CHUNK_FRAMES = 4096  # frames transformed at once
 
@@ -28,7 +28,7 @@ class Waveform:
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         pcm = (samples * FULL_SCALE).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
-        return np.pad(pcm, (0, max(FEWEST_SAMPLES - len(pcm), 0)))[:, None]
+        return np.pad(pcm, (0, max(MIN_SAMPLES - len(pcm), 0)))[:, None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class LogMel:
         return mel_filters("slaney", self.mels, RATE, FFT)
 
     def frames(self, samples: int) -> int:
-        samples = max(samples, FEWEST_SAMPLES)
+        samples = max(samples, MIN_SAMPLES)
         return samples // HOP if self.centred else 1 + (samples - FFT) // HOP
 
     def window(self) -> np.ndarray:
@@ -106,11 +106,11 @@ def standardize(features: np.ndarray, config: FeatureConfig) -> np.ndarray:
     x -= x[0] if per_feature else x[0, 0]  # a constant becomes exactly zero
     x -= x.mean(axis=0) if per_feature else x.mean()
     squares = np.einsum("tm,tm->m", x, x) if per_feature else np.square(x).sum()
-    x /= divisor(squares, len(x) if per_feature else x.size, config)
+    x /= std_from_squares(squares, len(x) if per_feature else x.size, config)
     return x
 
 
-def divisor(squares: Any, count: Any, config: FeatureConfig) -> Any:
+def std_from_squares(squares: Any, count: Any, config: FeatureConfig) -> Any:
     """The standard deviation from a sum of squares, with each style's epsilon.
 
     Takes arrays or tensors.

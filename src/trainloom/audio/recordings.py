@@ -18,7 +18,7 @@ from trainloom.engine.data.prepare import C, Reader
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import pluralize
 from trainloom.storage.cache import digest
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 
 # (clip, encoded length, seconds) -> label. Raises BadRow for an unusable clip.
 Label = Callable[[Clip, int, float], str]
@@ -90,7 +90,7 @@ class SpeechReader(Reader[C]):
 
     @classmethod
     def check_data(cls, config: C, reporter: Reporter, transcribed: bool = True) -> Findings:
-        layouts, parts = cls.every_split(config, reporter)
+        layouts, parts = cls.all_splits(config, reporter)
         datasets = [
             (split, cls.recordings(config, path, part, split, reporter))
             for split, path, part in parts
@@ -116,7 +116,7 @@ class SpeechReader(Reader[C]):
         return findings
 
     @classmethod
-    def every_split(
+    def all_splits(
         cls, config: C, reporter: Reporter
     ) -> tuple[list[str], list[tuple[Purpose, Path, Part]]]:
         """The layout names, and the (split, path, part) of each split of each corpus.
@@ -125,7 +125,7 @@ class SpeechReader(Reader[C]):
         """
         layouts: set[str] = set()
         parts: list[tuple[Purpose, Path, Part]] = []
-        named_splits = {split_named([Path(name).name]) for name in config.train}
+        named_splits = {split_from_names([Path(name).name]) for name in config.train}
         order = typing.get_args(Purpose)
         for index, name in enumerate([*config.train, *config.valid]):
             corpus = cls.corpus(config, path := cls.locate(name), reporter)
@@ -135,12 +135,12 @@ class SpeechReader(Reader[C]):
                 continue
             by_split = {split: part for split in order if (part := corpus.part(split))}
             if list(by_split) == ["train"] and "train" in named_splits:
-                by_split = {split_named([Path(name).name]) or "train": by_split["train"]}
+                by_split = {split_from_names([Path(name).name]) or "train": by_split["train"]}
             parts += [(split, path, part) for split, part in by_split.items()]
         return sorted(layouts), sorted(parts, key=lambda split_part: order.index(split_part[0]))
 
 
-def refuse_overlong(seconds: float, limit: float) -> None:
+def check_max_seconds(seconds: float, limit: float) -> None:
     if seconds > np.float32(limit):
         raise BadRow(
             f"{seconds:.1f} s is longer than --corpus.max-seconds {limit:g}. "

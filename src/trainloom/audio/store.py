@@ -111,7 +111,7 @@ def _write_shard(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[st
             )
         except BadAudio as error:
             return error
-        samples = audio.at(encoder.sample_rate)
+        samples = audio.resampled(encoder.sample_rate)
         encoded = encoder(samples)
         seconds = max(len(samples), 1) / encoder.sample_rate
         return encoded, (len(encoded), seconds, *_measure(audio), cancelled.is_set())

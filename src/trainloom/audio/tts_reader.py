@@ -16,7 +16,7 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import C
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize, suggest
-from trainloom.text.character_checks import UNSPELT
+from trainloom.text.character_checks import DIGITS_OR_SIGNS
 from trainloom.text.spoken import has_words
 
 NUM_VALID_SAMPLES = 3  # clips synthesised at each validation
@@ -27,7 +27,7 @@ class TtsReader(SpeechReader[C]):
 
     @classmethod
     @abstractmethod
-    def speeches(
+    def utterances(
         cls, config: C, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
     ) -> Recordings:
         """`unnamed` is the speaker of the clips that name none."""
@@ -36,7 +36,7 @@ class TtsReader(SpeechReader[C]):
     def recordings(
         cls, config: Any, path: Path, part: Part, purpose: Purpose, reporter: Reporter
     ) -> Recordings:
-        unnamed = cls.unnamed(config, path)
+        unnamed = cls.default_speaker(config, path)
         if config.speakers and part.clips:
             names = sorted({clip.speaker or unnamed for clip in part.clips})
             chosen = [clip for clip in part.clips if (clip.speaker or unnamed) in config.speakers]
@@ -47,8 +47,8 @@ class TtsReader(SpeechReader[C]):
                     message += " Or leave that corpus out."
                 raise TrainloomError(message)
             part = Part(chosen, part.skipped)
-        examples = cls.speeches(config, part, unnamed, purpose, reporter)
-        unspelt = [clip.where for clip in examples.clips if UNSPELT.search(clip.text)]
+        examples = cls.utterances(config, part, unnamed, purpose, reporter)
+        unspelt = [clip.where for clip in examples.clips if DIGITS_OR_SIGNS.search(clip.text)]
         if purpose == "train" and unspelt and not config.text.phonemes:
             reporter.warn(
                 f"Digits or signs, which a TTS model cannot learn to read, are in "
@@ -58,7 +58,7 @@ class TtsReader(SpeechReader[C]):
         return examples
 
     @classmethod
-    def unnamed(cls, config: Any, path: Path) -> str:
+    def default_speaker(cls, config: Any, path: Path) -> str:
         """The speaker name for a corpus that gives none, from its position in the command."""
         for names in (config.train, config.valid):
             for number, name in enumerate(names, 1):

@@ -51,7 +51,10 @@ class Parser(argparse.ArgumentParser):
         known, values = settings.describe(type(defaults)), settings.values(defaults)
         groups: dict[str, Any] = {}
         for key in keys:
-            section, is_bool = title or key.rpartition(".")[0] or "run", known[key].core is bool
+            section, is_bool = (
+                title or key.rpartition(".")[0] or "run",
+                known[key].base_type is bool,
+            )
             if section not in groups:
                 groups[section] = self.add_argument_group(section)
             groups[section].add_argument(
@@ -59,7 +62,7 @@ class Parser(argparse.ArgumentParser):
                 dest=_SETTING + key,
                 default=argparse.SUPPRESS,
                 metavar="true|false" if is_bool else "VALUE",
-                help=f"{known[key].about} [{settings.show(values[key])}]".replace("%", "%%"),
+                help=f"{known[key].full_help} [{settings.show(values[key])}]".replace("%", "%%"),
                 **({"nargs": "?", "const": "true"} if is_bool else {}),
             )
 

@@ -51,7 +51,7 @@ def train(
         if job is None:
             reporter.note(f"{run.folder} is finished already.")
             return
-        with stop.deferred(), out_of_memory(_memory_advice(job.steps.plan.config)):
+        with stop.deferred(), out_of_memory(_memory_advice(job.loader.plan.config)):
             _Loop(job, run, reporter, stop).run_to_end()
 
 
@@ -71,12 +71,12 @@ def _memory_advice(batch: BatchConfig) -> str:
 class _Loop:
     def __init__(self, job: Job, run: Run, reporter: Reporter, stop: Stop) -> None:
         self.job, self.run, self.reporter, self.stop = job, run, reporter, stop
-        self.recipe, self.learner, self.world = job.steps.recipe, job.learner, job.learner.world
+        self.recipe, self.learner, self.world = job.loader.recipe, job.learner, job.learner.world
         self.config = self.recipe.config
         self.step: int = job.state.get("step", 0)  # updates done
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
         totals = RunningTotals(**job.state.get("tally", {}))
-        self.metrics_log = MetricsLog(run.metrics, job.steps, totals, reporter)
+        self.metrics_log = MetricsLog(run.metrics, job.loader, totals, reporter)
         self.writer = CheckpointWriter(run, job.learner)
         self.history = History(run.metrics)
         self.saved_at = time.monotonic()
@@ -120,7 +120,7 @@ class _Loop:
         validate_every = validation_interval(config, config.steps)
         detail = ""
         with (
-            self.job.steps.stream(range(self.step, config.steps), self.learner.hardware) as stream,
+            self.job.loader.stream(range(self.step, config.steps), self.learner.hardware) as stream,
             self.reporter.task("Training", config.steps, self.step) as advance,
         ):
             while self.step < config.steps:

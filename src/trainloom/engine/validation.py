@@ -55,7 +55,7 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
                 **recipe.plot(records, split),
             }
         if sample_files:
-            files.sweep(folder.parent)
+            files.remove_temporaries(folder.parent)
             files.write_folder(folder, sample_files)
         return recipe.score(records, split)
 

@@ -122,7 +122,7 @@ class CamPlusPlus(nn.Module):
         )
 
     @classmethod
-    def holding(cls, weights: Mapping[str, Tensor]) -> "CamPlusPlus":
+    def from_state_dict(cls, weights: Mapping[str, Tensor]) -> "CamPlusPlus":
         """Load a state dict, inferring the sizes. KeyError or RuntimeError if it is no CAM++."""
         layers = [
             len({name.split(".")[2] for name in weights if name.startswith(f"xvector.block{n}.")})

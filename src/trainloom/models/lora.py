@@ -43,7 +43,7 @@ class Linear(nn.Linear):
         return y if self.lora is None else y + self.lora(x)
 
 
-def merged(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def merge_adapters(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Merge the adapters into their weights, in fp32: bf16 would round most of the update away."""
     base = {name: weight for name, weight in weights.items() if ".lora." not in name}
     for name in weights:

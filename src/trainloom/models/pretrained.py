@@ -59,7 +59,7 @@ def read_weights(folder: Path) -> Weights:
     return weights
 
 
-def renamed(weights: Weights, rules: Mapping[str, str]) -> Weights:
+def rename_weights(weights: Weights, rules: Mapping[str, str]) -> Weights:
     """Rename the weights by applying each rule (regex: replacement) in order."""
     result = {}
     for name, tensor in weights.items():

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 import xxhash
 
-from trainloom.audio.fbank import BINS, RATE, Fbank, excerpt
+from trainloom.audio.fbank import BINS, RATE, Fbank, crop_features
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import open_model
@@ -21,7 +21,7 @@ from trainloom.storage import tensors
 
 WEIGHTS_ASSET = "speaker-encoder.safetensors"
 ONNX_ASSET = "speaker-encoder.onnx"
-LONGEST_SECONDS = 30  # longer clips are truncated
+MAX_SECONDS = 30  # longer clips are truncated
 _SUPPORTED_HINT = "Give a speaker run, a campplus.onnx, or the weights of 3D-Speaker's CAM++."
 
 
@@ -35,7 +35,7 @@ class SpeakerEncoder:
     sample_rate: ClassVar[int] = RATE
 
     @classmethod
-    def among(cls, assets: Assets) -> "SpeakerEncoder | None":
+    def from_assets(cls, assets: Assets) -> "SpeakerEncoder | None":
         name = next((name for name in (WEIGHTS_ASSET, ONNX_ASSET) if name in assets), None)
         return cls(name, xxhash.xxh3_64_intdigest(assets[name]), assets[name]) if name else None
 
@@ -63,7 +63,7 @@ class SpeakerEncoder:
                     )
                 }
         try:
-            if encoder := cls.among(assets):
+            if encoder := cls.from_assets(assets):
                 encoder(np.zeros(RATE, np.float32))
                 return encoder
         except TrainloomError:
@@ -73,7 +73,7 @@ class SpeakerEncoder:
         raise TrainloomError(f"{path} is not a speaker encoder. {_SUPPORTED_HINT}")
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        embedding = _load_network(self)(excerpt(Fbank()(samples[: LONGEST_SECONDS * RATE]))[None])
+        embedding = _load_network(self)(crop_features(Fbank()(samples[: MAX_SECONDS * RATE]))[None])
         return embedding.reshape(1, -1) / max(float(np.linalg.norm(embedding)), 1e-9)
 
 
@@ -86,7 +86,7 @@ def _load_network(encoder: SpeakerEncoder) -> Callable[[np.ndarray], np.ndarray]
     """A function from (1, frames, 80) filter banks to the embedding."""
     if encoder.asset == WEIGHTS_ASSET:
         with torch.random.fork_rng([]):
-            model = CamPlusPlus.holding(safetensors.torch.load(encoder.content))
+            model = CamPlusPlus.from_state_dict(safetensors.torch.load(encoder.content))
         model.eval().requires_grad_(False)
         return lambda fbanks: model(torch.from_numpy(fbanks)).numpy()
     onnxruntime = import_optional("onnxruntime", "An ONNX encoder")

@@ -59,7 +59,7 @@ class Vocos(nn.Module):
         log_magnitudes, phases = self.out(self.final_layer_norm(x)).chunk(2, 1)
         return log_magnitudes.exp().clamp(max=MAX_MAGNITUDE), phases
 
-    def sound(self, mels: Tensor) -> Tensor:
+    def waveform(self, mels: Tensor) -> Tensor:
         """(frames, bins) to a waveform on the CPU."""
         spectrum = torch.polar(*(part.cpu() for part in self(mels))).T
         return torch.istft(

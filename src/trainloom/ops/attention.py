@@ -21,14 +21,16 @@ from trainloom.ops.rotary import rotary_angles, rotate_reference
 
 
 @dataclass(frozen=True)
-class Pattern:
+class AttentionPattern:
     heads: int
     reach: int | None = None  # sliding window: tokens attended to on each side, or all if None
     theta: float | None = None  # base of the rotary embedding (RoPE), or None for no rotation
 
 
 @no_compile
-def attend(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0) -> Tensor:
+def attend(
+    qkv: Tensor, packing: Packing, pattern: AttentionPattern, dropout: float = 0.0
+) -> Tensor:
     """Dispatch to the CPU kernel, to FlashAttention, or to PyTorch's attention with padding."""
     head_dim = qkv.shape[1] // 3 // pattern.heads
     if supports_simd(qkv, head_dim // 2):
@@ -38,7 +40,9 @@ def attend(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0
     return attend_padded(qkv, packing, pattern, dropout)
 
 
-def attend_padded(qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float = 0.0) -> Tensor:
+def attend_padded(
+    qkv: Tensor, packing: Packing, pattern: AttentionPattern, dropout: float = 0.0
+) -> Tensor:
     q, k, v = (packing.pad(x).transpose(1, 2) for x in _split_heads(qkv, packing, pattern))
     positions = torch.arange(q.shape[2], device=q.device)
     mask = positions < upload(packing.lengths, q.device)[:, None, None, None]
@@ -60,7 +64,7 @@ def _has_flash(qkv: Tensor, head_dim: int) -> bool:
     )
 
 
-def _attend_flash(qkv: Tensor, packing: Packing, pattern: Pattern) -> Tensor:
+def _attend_flash(qkv: Tensor, packing: Packing, pattern: AttentionPattern) -> Tensor:
     from torch.nn.attention.varlen import varlen_attn
 
     offsets = upload(packing.offsets.astype(np.int32), qkv.device)
@@ -73,7 +77,7 @@ def _attend_flash(qkv: Tensor, packing: Packing, pattern: Pattern) -> Tensor:
     return output.flatten(1)
 
 
-def _split_heads(qkv: Tensor, packing: Packing, pattern: Pattern) -> tuple[Tensor, ...]:
+def _split_heads(qkv: Tensor, packing: Packing, pattern: AttentionPattern) -> tuple[Tensor, ...]:
     """Queries, keys and values as (tokens, heads, head_dim), with RoPE applied to q and k."""
     qk, v = qkv.tensor_split([qkv.shape[1] // 3 * 2], 1)
     if pattern.theta is not None:
@@ -97,7 +101,7 @@ class _CpuAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, qkv: Tensor, packing: Packing, pattern: Pattern, dropout: float
+        ctx: Any, qkv: Tensor, packing: Packing, pattern: AttentionPattern, dropout: float
     ) -> Tensor:
         y = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
         head_dim, max_length = y.shape[1] // pattern.heads, int(packing.lengths.max())

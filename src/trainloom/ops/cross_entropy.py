@@ -25,7 +25,7 @@ from trainloom.ops.simd import (
 )
 
 Array = np.ndarray
-IGNORED = -100
+IGNORE_INDEX = -100
 
 
 def linear_cross_entropy(
@@ -43,7 +43,7 @@ def linear_cross_entropy_reference(
     x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, l2_wrap: float = 0.0
 ) -> Tensor:
     logits = F.linear(x, weight, bias)
-    loss = F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
+    loss = F.cross_entropy(logits, targets, ignore_index=IGNORE_INDEX, reduction="sum")
     if not l2_wrap:
         return loss
     max_logits = logits.gather(1, logits.detach().argmax(1, keepdim=True))[:, 0].to(loss.dtype)

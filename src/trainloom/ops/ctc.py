@@ -51,14 +51,14 @@ class _CpuCtc(torch.autograd.Function):
             rows = slice(packing.offsets[i], packing.offsets[i + 1])
             with torch.enable_grad():
                 sequence_logits = logits[rows].double().requires_grad_()
-                single = Packing.of(packing.lengths[i : i + 1], sequence_logits.device)
+                single = Packing.from_lengths(packing.lengths[i : i + 1], sequence_logits.device)
                 sequence_loss = ctc_reference(sequence_logits, single, labels[i : i + 1]).sum()
                 loss[i] = sequence_loss.detach()
                 grad[rows] = torch.autograd.grad(sequence_loss, sequence_logits)[0]
         ctx.save_for_backward(grad)
-        ctx.owner = packing.owner.cpu()
+        ctx.sequence_ids = packing.sequence_ids.cpu()
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.saved_tensors[0] * upstream[ctx.owner, None], None, None
+        return ctx.saved_tensors[0] * upstream[ctx.sequence_ids, None], None, None

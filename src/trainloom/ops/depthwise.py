@@ -39,7 +39,7 @@ def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: in
     gap = dilation * (weight.shape[2] // 2)
     if isinstance(packing, SingleSequence):
         return F.conv1d(x.T[None], weight, None, 1, gap, dilation, len(weight))[0].T
-    index = torch.arange(len(x), device=x.device) + gap * packing.owner
+    index = torch.arange(len(x), device=x.device) + gap * packing.sequence_ids
     spaced = x.new_zeros(len(x) + gap * len(packing.lengths), x.shape[1]).index_copy(0, index, x)
     y = F.conv1d(spaced.T, weight, padding=gap, dilation=dilation, groups=len(weight))
     return y.T.index_select(0, index)

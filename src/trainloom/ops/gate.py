@@ -40,7 +40,7 @@ class _CpuGate(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, packing: Packing) -> Tensor:
         table = torch.cat([weight[:, 0].T, bias]).float()
         y, convolved = (x.new_empty(len(x), len(weight)) for _ in range(2))
-        ctx.layout = packing.owner.numpy(), packing.offsets, len(weight)
+        ctx.layout = packing.sequence_ids.numpy(), packing.offsets, len(weight)
         _forward(flat(x), flat(table), *ctx.layout, flat(convolved), flat(y))
         ctx.save_for_backward(x, table, convolved)
         return y

@@ -14,11 +14,11 @@ class Packing:
 
     lengths: np.ndarray  # (sequences,)
     offsets: np.ndarray  # (sequences + 1,)
-    owner: Tensor  # (frames,) on the device: the sequence that each frame belongs to
+    sequence_ids: Tensor  # (frames,) on the device: the sequence that each frame belongs to
     position: Tensor  # (frames,) on the device: each frame's index in its sequence
 
     @classmethod
-    def of(cls, lengths: np.ndarray | None, device: torch.device) -> "Packing":
+    def from_lengths(cls, lengths: np.ndarray | None, device: torch.device) -> "Packing":
         if lengths is None:
             return SingleSequence()
         lengths = lengths.astype(np.int64)
@@ -31,7 +31,7 @@ class Packing:
     def single(cls, x: Tensor) -> "Packing":
         """All of `x` as one sequence."""
         tracing = torch.jit.is_tracing()  # type: ignore[attr-defined]
-        return cls.of(None if tracing else np.array([len(x)]), x.device)
+        return cls.from_lengths(None if tracing else np.array([len(x)]), x.device)
 
     def split(self, x: Tensor) -> Sequence[Tensor]:
         return x.split(self.lengths.tolist())
@@ -39,27 +39,27 @@ class Packing:
     def join(self, sequences: Sequence[Tensor]) -> tuple[Tensor, "Packing"]:
         """Pack the sequences again after `split`. Their lengths may have changed."""
         lengths = np.array([len(sequence) for sequence in sequences])
-        return torch.cat(list(sequences)), Packing.of(lengths, sequences[0].device)
+        return torch.cat(list(sequences)), Packing.from_lengths(lengths, sequences[0].device)
 
     def pad(self, x: Tensor) -> Tensor:
         """(frames, ...) to (sequences, longest, ...), zero past each sequence's end."""
         padded = x.new_zeros(len(self.lengths), int(self.lengths.max()), *x.shape[1:])
-        return padded.index_put((self.owner, self.position), x)
+        return padded.index_put((self.sequence_ids, self.position), x)
 
     def unpad(self, padded: Tensor) -> Tensor:
         """(sequences, longest or more, ...) to (frames, ...)."""
-        return padded[self.owner, self.position]
+        return padded[self.sequence_ids, self.position]
 
     def rounded_up(self, x: Tensor) -> tuple[Tensor, "Packing"]:
         """Round the number of frames up by appending one sequence of `rounding` zero frames."""
-        if not (pad_rows := rounding(len(x))):
+        if not (pad_rows := padding_rows(len(x))):
             return x, self
         padded = torch.cat([x, x.new_zeros(pad_rows, *x.shape[1:])])
-        return padded, Packing.of(np.append(self.lengths, pad_rows), x.device)
+        return padded, Packing.from_lengths(np.append(self.lengths, pad_rows), x.device)
 
-    def each_frame(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def apply_framewise(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`layer(x)` for a frame-wise layer, computed with `rounding` extra frames of padding."""
-        return layer(torch.cat([x, x.new_zeros(rounding(len(x)), *x.shape[1:])]))[: len(x)]
+        return layer(torch.cat([x, x.new_zeros(padding_rows(len(x)), *x.shape[1:])]))[: len(x)]
 
     def windows(
         self, x: Tensor, size: int, stride: int, margin: int = 0
@@ -69,9 +69,9 @@ class Packing:
         A window is centred on its `stride` frames. A sequence's edge frames repeat outwards, for
         `margin` more windows at each end.
         """
-        result = Packing.of(-(-self.lengths // stride) + 2 * margin, x.device)
-        first = upload(self.offsets[:-1], x.device)[result.owner, None]
-        last = upload(self.offsets[1:] - 1, x.device)[result.owner, None]
+        result = Packing.from_lengths(-(-self.lengths // stride) + 2 * margin, x.device)
+        first = upload(self.offsets[:-1], x.device)[result.sequence_ids, None]
+        last = upload(self.offsets[1:] - 1, x.device)[result.sequence_ids, None]
         window_offsets = _window_offsets(size, stride, margin, x.device)
         index = (first + result.position[:, None] * stride + window_offsets).clamp(first, last)
         return x.index_select(0, index.flatten()).unflatten(0, (-1, size)), result
@@ -92,7 +92,7 @@ class SingleSequence(Packing):
     def rounded_up(self, x: Tensor) -> tuple[Tensor, Packing]:
         return x, self
 
-    def each_frame(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def apply_framewise(self, layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return layer(x)
 
     def windows(self, x: Tensor, size: int, stride: int, margin: int = 0) -> tuple[Tensor, Packing]:
@@ -102,7 +102,7 @@ class SingleSequence(Packing):
         return x[index.clamp(min=0).clamp(max=x.shape[0] - 1)], self
 
 
-def rounding(rows: int) -> int:
+def padding_rows(rows: int) -> int:
     """The rows of padding that round `rows` up to one of 8 sizes per power of two.
 
     oneDNN builds a bf16 kernel for each new shape, which takes longer than a small product, and

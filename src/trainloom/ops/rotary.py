@@ -12,14 +12,14 @@ from trainloom.ops.simd import LANES, fma, load, splat, store
 Array = np.ndarray
 
 
-def rotary_rates(head_dim: int, theta: float, device: torch.device) -> Tensor:
+def inverse_frequencies(head_dim: int, theta: float, device: torch.device) -> Tensor:
     """The inverse frequencies: radians per token, for each pair of a head's channels."""
     return 1 / theta ** (torch.arange(0, head_dim, 2, device=device) / head_dim)
 
 
 def rotary_angles(positions: Tensor, head_dim: int, theta: float) -> Tensor:
     """(..., 2, head_dim): cosines for a head, and signed sines for it with its halves swapped."""
-    angles = positions[..., None] * rotary_rates(head_dim, theta, positions.device)
+    angles = positions[..., None] * inverse_frequencies(head_dim, theta, positions.device)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([cos, cos, -sin, sin], -1).unflatten(-1, (2, head_dim))
 

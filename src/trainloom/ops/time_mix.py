@@ -17,7 +17,7 @@ from trainloom.ops.simd import LANES, fma, load, reduce_sum, sigmoid, splat, sto
 Array = np.ndarray
 Tensors = Sequence[Tensor]
 HEAD_DIM = 64  # channels, as in every published RWKV-7
-LARGEST_LOG_DECAY = math.exp(-0.5)
+MAX_LOG_DECAY = math.exp(-0.5)
 HEAD_NORM_EPS = 64e-5
 MIN_SQUARED_NORM = 1e-24
 
@@ -31,7 +31,7 @@ def wkv_inputs(inputs: Tensors, weights: Tensors) -> Tensors:
 
 def wkv_inputs_reference(inputs: Tensors, weights: Tensors) -> Tensors:
     (w, k, a), (w0, a0, k_k, k_a) = _split_heads(inputs, weights)
-    w, a, kk = -LARGEST_LOG_DECAY * (w0 + w).sigmoid(), (a0 + a).sigmoid(), k * k_k
+    w, a, kk = -MAX_LOG_DECAY * (w0 + w).sigmoid(), (a0 + a).sigmoid(), k * k_k
     kk = kk * (kk * kk).sum(2, keepdim=True).clamp(min=MIN_SQUARED_NORM).rsqrt()
     return [x.flatten(1) for x in (w, k * torch.addcmul(1 - k_a, a, k_a), -kk, kk * a)]
 
@@ -77,7 +77,7 @@ def _inputs(
             i = start - first + c
             raw_key, rate = load(k, i), sigmoid(load(a, i) + load(table, width + c))
             kk = raw_key * load(table, 2 * width + c) * scale
-            store(decay, i, sigmoid(load(w, i) + load(table, c)) * splat(-LARGEST_LOG_DECAY))
+            store(decay, i, sigmoid(load(w, i) + load(table, c)) * splat(-MAX_LOG_DECAY))
             store(key, i, fma(raw_key * (rate - splat(1.0)), load(table, 3 * width + c), raw_key))
             store(p, i, splat(0.0) - kk)
             store(b, i, kk * rate)
@@ -108,7 +108,7 @@ def _inputs_backward(
                     i, k_k, k_a = row * width + c, load(table, 2 * width + c), 3 * width + c
                     raw_key, rate, upstream = load(k, i), load(rates, c), load(dkey, i)
                     kk, w_gate = raw_key * k_k * scale, sigmoid(load(w, i) + load(table, c))
-                    dlogit = load(ddecay, i) * w_gate * (w_gate - ones) * splat(LARGEST_LOG_DECAY)
+                    dlogit = load(ddecay, i) * w_gate * (w_gate - ones) * splat(MAX_LOG_DECAY)
                     drate = fma(load(db, i), kk, upstream * raw_key * load(table, k_a))
                     drate = drate * rate * (ones - rate)
                     dkk = (load(db, i) * rate - load(dp, i) - kk * projection) * scale

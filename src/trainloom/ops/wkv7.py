@@ -43,7 +43,7 @@ def wkv7(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor
 
 def wkv7_reference(inputs: Inputs, state: Tensor | None, packing: Packing) -> tuple[Tensor, Tensor]:
     outputs, states = [], list(_state_or_zeros(state, inputs[0], packing))
-    for token, sequence in enumerate(packing.owner.tolist()):
+    for token, sequence in enumerate(packing.sequence_ids.tolist()):
         y, states[sequence] = _step([x[token] for x in inputs], states[sequence])
         outputs.append(y)
     return torch.stack(outputs), torch.stack(states)

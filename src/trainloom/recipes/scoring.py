@@ -35,7 +35,7 @@ def score_model(
 
 
 def _open_judge(options: JudgeOptions, loaded: LoadedModel, reporter: Reporter) -> Judge:
-    encoder = SpeakerEncoder.among(loaded.recipe.assets)
+    encoder = SpeakerEncoder.from_assets(loaded.recipe.assets)
     if options.speaker_encoder:
         encoder = SpeakerEncoder.open(options.speaker_encoder, reporter)
     if is_whisper(options.model):

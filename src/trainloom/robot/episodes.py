@@ -96,7 +96,7 @@ class Frames(Examples):
         """Drops the views: a loader worker memory-maps the cache itself."""
         return {name: value for name, value in vars(self).items() if name != "_columns"}
 
-    def vectors(self) -> tuple[np.ndarray, ...]:
+    def states_and_actions(self) -> tuple[np.ndarray, ...]:
         """States [frames, state values] and actions [frames, action values], in robot units."""
         return self._columns[:2]
 
@@ -110,7 +110,7 @@ class Frames(Examples):
         """[frames, cameras]: each image's id in its `ImageSource`."""
         return self._columns[3]
 
-    def decode(self, size: int, cache_bytes: float, reporter: Reporter) -> None:
+    def decode_images(self, size: int, cache_bytes: float, reporter: Reporter) -> None:
         """Decodes and caches the images. Must be called before `pictures`."""
         episode_ids: dict[ImageSource, list[np.ndarray]] = {}
         for sources, (start, end) in zip(
@@ -123,7 +123,7 @@ class Frames(Examples):
         }
         self._images = ImageCache(ids_by_source, size, cache_bytes, reporter)
 
-    def pictures(self, frame: Frame) -> dict[str, np.ndarray]:
+    def images(self, frame: Frame) -> dict[str, np.ndarray]:
         """The frame's [size, size, 3] uint8 image from each camera."""
         assert self._images
         sources, ids = self.sources[frame.episode], self.image_ids()[frame.row].tolist()

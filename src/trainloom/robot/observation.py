@@ -15,7 +15,7 @@ _PREFIXES = re.compile(r"^(observation\.)?(images\.)?")
 
 
 class Observation(NamedTuple):
-    pictures: dict[str, np.ndarray]  # by camera: uint8 RGB images, [height, width, 3], of any size
+    images: dict[str, np.ndarray]  # by camera: uint8 RGB images, [height, width, 3], of any size
     state: np.ndarray  # in the robot's order and units
     task: str
 
@@ -78,7 +78,7 @@ def _as_vector(value: Any, key: str, width: int) -> np.ndarray:
 def _as_image(value: Any, key: str) -> np.ndarray:
     image = _as_array(value, key)
     if image.ndim != 3 or 3 not in image.shape[::2] or not image.size:
-        raise TrainloomError(f"{key} must be one RGB picture, and has the shape {image.shape}.")
+        raise TrainloomError(f"{key} must be one RGB image, and has the shape {image.shape}.")
     if image.dtype.kind == "f" and image.min() >= 0 and image.max() <= 1:
         image = (image * 255).round().astype(np.uint8)
     if image.dtype != np.uint8:

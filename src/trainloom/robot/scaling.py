@@ -103,7 +103,7 @@ def fit_robot(sets: Sequence[tuple[Frames, np.ndarray]], horizon: int, scaling: 
         rng = np.random.default_rng(0)
         rows = np.flatnonzero(chosen)
         rows = np.sort(rng.permutation(rows)[:MAX_SAMPLE_FRAMES])
-        state, action = frames.vectors()
+        state, action = frames.states_and_actions()
         action_rows = rows
         if layout.delta:  # deltas grow along a chunk, so sample from all of its steps
             ends = frames.starts[frames.starts.searchsorted(rows, side="right")]

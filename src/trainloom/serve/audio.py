@@ -34,15 +34,17 @@ WARNINGS_HEADER = "X-Trainloom-Warnings"
 
 def seconds_within_limits(path: Path) -> float:
     """The audio's duration. A header can lie, so this decodes the file, up to the limit."""
-    too_long = ApiError(413, f"The recording is over {limits.AUDIO_SECONDS} s. Cut it up.", "file")
-    if header_seconds(path) > limits.AUDIO_SECONDS:
+    too_long = ApiError(
+        413, f"The recording is over {limits.MAX_AUDIO_SECONDS} s. Cut it up.", "file"
+    )
+    if header_seconds(path) > limits.MAX_AUDIO_SECONDS:
         raise too_long
     seconds, rates = 0.0, limits.SAMPLE_RATES
     try:
         for block in stream_audio(path):
             if block.rate not in rates:
                 raise BadAudio(f"its rate is not from {rates[0]:,} to {rates[-1]:,} Hz.")
-            if (seconds := seconds + len(block.samples) / block.rate) > limits.AUDIO_SECONDS:
+            if (seconds := seconds + len(block.samples) / block.rate) > limits.MAX_AUDIO_SECONDS:
                 raise too_long
     except BadAudio as error:
         raise ApiError(400, f"The file: {error}", "file") from None
@@ -96,7 +98,7 @@ def speech(
     synthesizer.set_speed(speed)
     samples = synthesizer.speak(text.splitlines(), synthesizer.voice(voice), seed)
     rate = synthesizer.rate if response_format in ("wav", "flac") else PCM_SAMPLE_RATE
-    samples = Audio(samples, synthesizer.rate, 1).at(rate).clip(-1, 1)
+    samples = Audio(samples, synthesizer.rate, 1).resampled(rate).clip(-1, 1)
     container, subtype, media_type = FORMATS[response_format]
     endian = "LITTLE" if response_format == "pcm" else "FILE"
     with soundfile.SoundFile(out := io.BytesIO(), "w", rate, 1, subtype, endian, container) as file:

@@ -25,7 +25,7 @@ class Guard:
         self.key = key.encode(errors="surrogateescape")
         self.active_requests = 0
 
-    def objection(self, headers: Mapping[str, str]) -> ApiError | None:
+    def check_access(self, headers: Mapping[str, str]) -> ApiError | None:
         if self.key:
             token = headers.get("authorization", "").partition(" ")[2]
             if hmac.compare_digest(token.encode("latin-1"), self.key):
@@ -43,7 +43,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        refusal = self.objection(headers)
+        refusal = self.check_access(headers)
         if scope["type"] == "websocket":  # on a close, the handshake gets a 403
             await (send({"type": "websocket.close"}) if refusal else self.app(scope, receive, send))
         elif refusal and (scope["method"] != "GET" or scope["path"] not in PUBLIC_PATHS):
@@ -55,10 +55,10 @@ class Guard:
 
     async def _admit(self, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
         uploads = scope["path"].endswith("/transcriptions")
-        max_bytes = limits.UPLOAD_BYTES if uploads else limits.JSON_BYTES
+        max_bytes = limits.MAX_UPLOAD_BYTES if uploads else limits.MAX_JSON_BYTES
         size = 0
         too_large = ApiError(413, f"The request is over {max_bytes:,} bytes. Send less at a time.")
-        deadline: float | None = time.monotonic() + limits.ARRIVAL_SECONDS
+        deadline: float | None = time.monotonic() + limits.BODY_TIMEOUT_SECONDS
 
         async def receive_within_limits() -> Message:
             nonlocal size, deadline
@@ -66,7 +66,7 @@ class Guard:
                 async with asyncio.timeout(deadline and deadline - time.monotonic()):
                     message = await receive()
             except TimeoutError:
-                late = f"The request took over {limits.ARRIVAL_SECONDS} s to arrive."
+                late = f"The request took over {limits.BODY_TIMEOUT_SECONDS} s to arrive."
                 raise ApiError(408, late) from None
             if (size := size + len(message.get("body", b""))) > max_bytes:
                 raise too_large
@@ -75,8 +75,8 @@ class Guard:
 
         if int(headers.get("content-length", 0)) > max_bytes:
             await too_large.response()(scope, receive, send)
-        elif self.active_requests >= limits.QUEUE:
-            busy = ApiError(503, f"{limits.QUEUE} requests are waiting. Try again soon.")
+        elif self.active_requests >= limits.MAX_REQUESTS:
+            busy = ApiError(503, f"{limits.MAX_REQUESTS} requests are waiting. Try again soon.")
             await busy.response()(scope, receive, send)
         else:
             self.active_requests += 1

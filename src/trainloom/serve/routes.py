@@ -21,7 +21,7 @@ from trainloom.serve.errors import ApiError
 from trainloom.serve.models import Models, choose
 
 T = TypeVar("T")
-Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_CHARACTERS)]
+Text = Annotated[str, msgspec.Meta(max_length=limits.MAX_TEXT_CHARACTERS)]
 
 
 class Transcription(msgspec.Struct):
@@ -75,7 +75,9 @@ def routes(models: Models) -> APIRouter:
     @router.post("/v1/audio/transcriptions")
     async def transcribe(request: Request) -> Response:
         try:
-            form = await request.form(max_files=1, max_fields=32, max_part_size=limits.JSON_BYTES)
+            form = await request.form(
+                max_files=1, max_fields=32, max_part_size=limits.MAX_JSON_BYTES
+            )
         except (ClientDisconnect, ValueError, LookupError):
             raise ApiError(400, "The request is not a whole multipart form.") from None
         try:

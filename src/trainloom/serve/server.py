@@ -48,7 +48,7 @@ def serve(
         Guard(app, key),
         lifespan="off",
         log_level="warning",
-        ws_max_size=limits.MESSAGE_BYTES,
+        ws_max_size=limits.MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=5,
     )

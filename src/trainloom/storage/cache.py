@@ -49,7 +49,7 @@ def built_once(path: Path, build: Callable[[], dict[str, Any]]) -> dict[str, Any
     if index := valid_index():
         return index
     with locks.acquire(path.with_suffix(".lock")):  # another process may be making it
-        files.sweep(path.parent, path.stem)
+        files.remove_temporaries(path.parent, path.stem)
         return valid_index() or build()
 
 

@@ -98,7 +98,7 @@ def remove(path: Path) -> None:
     delete(path.rename(temporary(path)))
 
 
-def sweep(folder: Path, stem: str = "") -> None:
+def remove_temporaries(folder: Path, stem: str = "") -> None:
     """Delete what killed writers left behind, of all files or of those named `stem`."""
     for path in folder.glob(f"{TEMPORARY}*-{stem}.*" if stem else f"{TEMPORARY}*"):
         delete(path)
@@ -203,10 +203,10 @@ def read_record(path: Path, fields: type = dict) -> dict[str, Any]:
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write a folder of files atomically."""
     with atomically(folder) as draft:
-        fill(draft, files)
+        write_files(draft, files)
 
 
-def fill(draft: Path, files: Mapping[str, bytes]) -> None:
+def write_files(draft: Path, files: Mapping[str, bytes]) -> None:
     draft.mkdir()
     for name, content in files.items():
         (draft / name).parent.mkdir(exist_ok=True)

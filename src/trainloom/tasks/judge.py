@@ -71,7 +71,7 @@ class Judge:
             return []
 
         def embed(audio: Audio) -> np.ndarray:
-            return encoder(audio.at(encoder.sample_rate))[0]
+            return encoder(audio.resampled(encoder.sample_rate))[0]
 
         return [
             float(embed(result.synthesized) @ embed(reference))

@@ -51,7 +51,7 @@ def rollout(
             advance(episode + 1, "")
     successes = sum(map(sum, outcomes.values()))
     rate = successes / count
-    low, high = wilson(successes, count)
+    low, high = wilson_interval(successes, count)
     findings = Findings(
         {"success_rate": rate, "interval": [low, high], "episodes": count},
         {
@@ -105,7 +105,7 @@ def _predict_chunk(
     return chunk
 
 
-def wilson(successes: int, count: int) -> tuple[float, float]:
+def wilson_interval(successes: int, count: int) -> tuple[float, float]:
     """The 95% Wilson score interval, which stays valid at 0% and 100%."""
     z = NormalDist().inv_cdf(0.975)
     centre, half_width = (

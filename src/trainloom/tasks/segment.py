@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from trainloom.audio.corpus.clip import lines_of
+from trainloom.audio.corpus.clip import read_listing_lines
 from trainloom.audio.decode import header_seconds, is_audio, stream_audio, wav_bytes
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
 from trainloom.storage import files
-from trainloom.tasks.sentence_matching import locate
+from trainloom.tasks.sentence_matching import locate_sentences
 from trainloom.tasks.transcriber import MAX_CLIP_SECONDS, Phrase, Transcriber, Word, join_words
 from trainloom.text.sentences import sentences
 from trainloom.text.table import to_csv
@@ -116,7 +116,7 @@ def _read_sentences(
     def letters(word: str) -> str:
         return transcriber.normalize(word).replace(" ", "")
 
-    numbered = sentences(lines_of(path, transcriber.corpus_config), language)
+    numbered = sentences(read_listing_lines(path, transcriber.corpus_config), language)
     parsed = [Sentence(line, text, list(map(letters, text.split()))) for line, text in numbered]
     if not (spoken := [sentence for sentence in parsed if any(sentence.letters)]):
         raise TrainloomError(f"{path} has no words. Give the text that is read, or none.")
@@ -143,7 +143,9 @@ class _Matcher:
 
     def match(self, written: Sequence[Sentence]) -> Iterator[tuple[Sentence, Cut | str]]:
         """Each sentence, or each part of an overlong one, with its clip or why it has none."""
-        spans = locate(["".join(sentence.letters) for sentence in written], self.recognized)
+        spans = locate_sentences(
+            ["".join(sentence.letters) for sentence in written], self.recognized
+        )
         end = 0
         for index, sentence in enumerate(written):
             if index not in spans:

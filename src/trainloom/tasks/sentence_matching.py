@@ -14,7 +14,7 @@ MAX_MATCHES = 200  # for one sentence
 OVERLAP = 3  # letters that two neighbours may both claim
 
 
-def locate(sentences: Sequence[str], recognized: str) -> dict[int, tuple[int, int]]:
+def locate_sentences(sentences: Sequence[str], recognized: str) -> dict[int, tuple[int, int]]:
     """For the sentences that are found: index -> (start, end) in `recognized`."""
     letters = _code_points(recognized)
     # The best chain that ends at or before each position: its score, and its last link.

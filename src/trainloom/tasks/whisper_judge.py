@@ -43,7 +43,7 @@ class Whisper:
         self._identity = name, getattr(self.model.config, "_commit_hash", ""), contents, language
 
     def __call__(self, sounds: Sequence[Audio]) -> list[str]:
-        clips = [sound.at(RATE)[: MAX_SECONDS * RATE].astype(np.float32) for sound in sounds]
+        clips = [sound.resampled(RATE)[: MAX_SECONDS * RATE].astype(np.float32) for sound in sounds]
         keys = (digest(self._identity, xxhash.xxh3_64_intdigest(clip.tobytes())) for clip in clips)
         cache_paths = [cache_folder() / "heard" / f"{key:016x}.json" for key in keys]
         if uncached := [

@@ -32,10 +32,10 @@ class Alphabet:
         return cls(["", " ", *sorted(seen - {" "})])
 
     @classmethod
-    def among(cls, assets: Assets) -> "Alphabet":
+    def from_assets(cls, assets: Assets) -> "Alphabet":
         return cls(from_asset(assets, ALPHABET, list[str]))
 
-    def asset(self) -> Assets:
+    def to_assets(self) -> Assets:
         return {ALPHABET: to_asset(self.symbols)}
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ import regex
 
 RARE_COUNT, RARE_FRACTION = 10, 1e-3  # a rare character is under both
 # Numbers, and signs that are read as words. The normaliser takes some of them for punctuation.
-UNSPELT = regex.compile(r"\S*[\p{N}\p{Sc}%‰°№§&@#=<>×÷±−\[\]]\S*")
+DIGITS_OR_SIGNS = regex.compile(r"\S*[\p{N}\p{Sc}%‰°№§&@#=<>×÷±−\[\]]\S*")
 # Each group looks the same in most fonts, in one case at least.
 _HOMOGLYPHS = (
     *("aаα", "bвβ", "cсϲ", "eеε", "hнһ", "iіι", "jј", "kкκ", "mм", "oоο", "pрρ", "sѕ", "tтτ"),

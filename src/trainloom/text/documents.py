@@ -14,7 +14,7 @@ from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.text import html_pages, sentences, text_tables
 from trainloom.text.decoding import inner_suffix, stream_parts
 from trainloom.text.records import is_json_array, is_records, read_json_array, read_records
-from trainloom.text.splits import other_words, split_named
+from trainloom.text.splits import other_words, split_from_names
 from trainloom.text.table import column_name
 from trainloom.text.word_files import read_docx
 
@@ -100,10 +100,10 @@ def by_split(names: Sequence[PurePath]) -> dict[Purpose, list[PurePath]]:
     """
     components = {name: (*name.parts[:-1], name.name.removesuffix(name.suffix)) for name in names}
     parts = {part for name_parts in components.values() for part in name_parts}
-    patterns = {(), *(other_words(part) for part in parts if split_named([part]) == "train")}
+    patterns = {(), *(other_words(part) for part in parts if split_from_names([part]) == "train")}
     splits: dict[Purpose, list[PurePath]] = {}
     for name, name_parts in components.items():
-        split = split_named(part for part in name_parts if other_words(part) in patterns)
+        split = split_from_names(part for part in name_parts if other_words(part) in patterns)
         splits.setdefault(split or "train", []).append(name)
     return splits
 

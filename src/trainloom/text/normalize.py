@@ -50,6 +50,10 @@ def normalize(text: str, lowercase: bool = True, keep: str = "", version: int = 
     return unicodedata.normalize("NFC", " ".join(_LOOSE_JOINER.sub("", text).split()))
 
 
+def fold_apostrophes(text: str) -> str:
+    return regex.sub(f"{_QUOTE}|{_APOSTROPHE_LETTER}", "'", text, flags=regex.V1)
+
+
 def _strip_marks(text: str, keep: str) -> str:
     quotes = _quotation_marks(text)
 

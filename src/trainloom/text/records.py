@@ -83,4 +83,4 @@ def _parquet(path: Path) -> Iterator[tuple[int, Any]]:
             batches = file.iter_batches(BATCH_ROWS, columns=names)
             yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
     except (pa.ArrowException, OSError):
-        raise TrainloomError(f"{path} is not a whole parquet file. Download it again.") from None
+        raise TrainloomError(f"{path} is not a complete parquet file. Download it again.") from None

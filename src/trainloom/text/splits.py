@@ -14,7 +14,7 @@ _SPLIT_WORDS: dict[str, Purpose] = {
 }
 
 
-def split_named(names: Iterable[str]) -> Purpose | None:
+def split_from_names(names: Iterable[str]) -> Purpose | None:
     """The split that these folder and file names indicate. "test" wins, else the last one does.
 
     A name such as train_test_split indicates none.
@@ -37,4 +37,4 @@ def other_words(name: str) -> tuple[str, ...]:
 
 def without_splits(names: Iterable[str]) -> str:
     """The part of a path that does not name a split."""
-    return "/".join(name for name in names if not split_named([name]))
+    return "/".join(name for name in names if not split_from_names([name]))

@@ -47,7 +47,7 @@ class Documents(Examples):
                 self.shards.append(_load_shard(group, config))
                 advance(done, "")
         sizes = [np.diff(shard.read("starts")).astype(np.float32) for shard in self.shards]
-        self.firsts = np.cumsum([0, *map(len, sizes)])
+        self.shard_offsets = np.cumsum([0, *map(len, sizes)])
         self.lengths = np.concatenate([np.zeros(0, np.float32), *sizes])
         digests = (shard.read("digests") for shard in self.shards)
         self.digests = self.groups = np.concatenate([np.zeros(0, np.uint64), *digests])
@@ -63,7 +63,7 @@ class Documents(Examples):
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader worker needs only the names."""
-        return {key: vars(self)[key] for key in ("files", "shards", "firsts")}
+        return {key: vars(self)[key] for key in ("files", "shards", "shard_offsets")}
 
     def __getitem__(self, index: int) -> np.ndarray:
         """The document's UTF-8 bytes, memory-mapped."""
@@ -84,8 +84,8 @@ class Documents(Examples):
         return raw.decode(errors="ignore")
 
     def _locate(self, index: int) -> tuple[int, int]:
-        shard = int(self.firsts.searchsorted(index, side="right")) - 1
-        return shard, index - int(self.firsts[shard])
+        shard = int(self.shard_offsets.searchsorted(index, side="right")) - 1
+        return shard, index - int(self.shard_offsets[shard])
 
 
 def sample(split: Split, max_bytes: int) -> list[str]:

@@ -30,7 +30,7 @@ from trainloom.text.decoding import read_lines
 from trainloom.text.sentences import SPLITTER
 
 TOKENIZER = "tokenizer.json"
-TRAINED = ("wordpiece", "bpe")
+TRAINABLE_TOKENIZERS = ("wordpiece", "bpe")
 SPECIAL_TOKENS = {  # the names that each special token goes by. A missing one gets the first.
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
@@ -101,7 +101,7 @@ class Subwords:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, False, False)]
 
-    def encode_marked(self, text: str) -> list[int]:
+    def encode_with_special_tokens(self, text: str) -> list[int]:
         """Token ids between [CLS] and [SEP]. Special tokens in the text are recognised."""
         return Tokenizer.from_str(self.tokenizer.to_str()).encode(text).ids
 

@@ -6,14 +6,14 @@ import soundfile
 import torch
 import torch.nn.functional as F
 
-from tests.support import Listener
+from tests.support import RecordingReporter
 from trainloom.audio.features import LogMel
 from trainloom.audio.noise import coloured_noise
 from trainloom.engine.data.plan import Plan
 from trainloom.engine.data.prepare import prepare
-from trainloom.recipes.asr.augment import augment, distortion, mixed, stretch
+from trainloom.recipes.asr.augment import augment, mix_in, spectrum_distortion, stretch
 from trainloom.recipes.asr.config import PRESETS, AugmentConfig
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 
 NONE = AugmentConfig(stretch_probability=0, mask_probability=0)
 SEEDS = range(400)
@@ -62,7 +62,8 @@ def test_noise_and_frequency_shift_act_on_magnitudes():
 
     def distorted(**changes):
         return [
-            distortion(replace(NONE, **changes), mel, np.random.default_rng(s))(line) for s in SEEDS
+            spectrum_distortion(replace(NONE, **changes), mel, np.random.default_rng(s))(line)
+            for s in SEEDS
         ]
 
     assert {x[0].argmax() for x in distorted(frequency_shift_probability=1)} == set(range(75, 126))
@@ -82,7 +83,7 @@ def test_noise_has_three_colours():
 
 def test_mixing_adds_a_faint_partner():
     for seed in range(20):
-        (x,) = mixed([np.ones((5, 2))], np.ones((3, 2)), NONE, np.random.default_rng(seed))
+        (x,) = mix_in([np.ones((5, 2))], np.ones((3, 2)), NONE, np.random.default_rng(seed))
         assert 1.05 <= x[0, 0] <= 1.2
         assert x[3:].tolist() == [[1, 1]] * 2
 
@@ -97,13 +98,16 @@ def test_non_speech_joins_training_and_nothing_touches_validation(corpus, tmp_pa
         replace(preset, train=(str(corpus),), augment=augment_config)
         for augment_config in (heavy, NONE)
     ]
-    (data, plain) = (prepare(Asr, config, Listener()) for config in configs)
+    (data, plain) = (prepare(AsrRecipe, config, RecordingReporter()) for config in configs)
     extras = [data.train[i].text for i in range(len(plain.train), len(data.train))]
     assert extras == [" "] * 103
     assert data.train.lengths[-3:].tolist() == [10, 10, 5]
     assert np.array_equal(data.valid.column("digests"), plain.valid.column("digests"))
 
-    recipe, bare = (Asr(config, Asr.fit(config, data.train, Listener())) for config in configs)
+    recipe, bare = (
+        AsrRecipe(config, AsrRecipe.fit(config, data.train, RecordingReporter()))
+        for config in configs
+    )
     rng = np.random.default_rng(0)
     assert recipe.load(data.train, len(data.train) - 1, rng, True).labels.tolist() == [1]
     for index in range(len(data.valid)):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Listener, make
+from tests.support import RecordingReporter, make
 from trainloom.recipes.asr import beam
 from trainloom.recipes.asr.config import AsrConfig, DecodeConfig
 from trainloom.recipes.asr.decode import Decoder, align, greedy
@@ -31,22 +31,22 @@ def language_score(text):
     for word in text.split():
         letters, spelt = 1 + START, 0
         for char in [*(SCORER.characters[SCORER.starts[ALPHABET.ids[c]], 0] for c in word), END]:
-            score, letters = beam.follow(SCORER.spelling, letters, char)
+            score, letters = beam.ngram_step(SCORER.spelling, letters, char)
             spelt += score
-        score, after = beam.follow(SCORER.words, node, UNKNOWN)
+        score, after = beam.ngram_step(SCORER.words, node, UNKNOWN)
         score += spelt
         if word in MODEL.words:
-            word_score, after = beam.follow(SCORER.words, node, MODEL.words.index(word))
+            word_score, after = beam.ngram_step(SCORER.words, node, MODEL.words.index(word))
             score = np.logaddexp(score, word_score)
         total, node = total + score, after
-    return total + beam.follow(SCORER.words, node, END)[0]
+    return total + beam.ngram_step(SCORER.words, node, END)[0]
 
 
 def prior_score(text):
     total, node = 0, 0
     for char in "".join(word + " " for word in text.split()):
         letter = SCORER.characters[SCORER.starts[ALPHABET.ids[char]], 1]
-        score, node = beam.follow(SCORER.prior, node, letter)
+        score, node = beam.ngram_step(SCORER.prior, node, letter)
         total += score
     return total
 
@@ -85,7 +85,7 @@ def test_greedy_decoding():
 
 
 def decoder(path, alphabet=ALPHABET):
-    listener = Listener()
+    listener = RecordingReporter()
     return Decoder(
         replace(AsrConfig(), decode=DecodeConfig(str(path))), alphabet, listener
     ), listener.text

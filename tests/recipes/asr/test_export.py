@@ -13,7 +13,7 @@ from trainloom.engine.config import settings
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.decode import greedy
 from trainloom.recipes.asr.export import export_onnx
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.text.alphabet import Alphabet
 
 SMALL_WAV2VEC2 = {"model.width": 32, "model.depth": 2, "wav2vec2.heads": 2, "wav2vec2.inner": 16}
@@ -40,7 +40,7 @@ def run(session, clips):
 def test_onnx_equals_pytorch_at_any_length_and_batch(tmp_path, preset):
     torch.manual_seed(0)
     config = settings.override(PRESETS[preset], DESIGNS[preset])
-    recipe = Asr(config, Alphabet.fit(["abc"]).asset())
+    recipe = AsrRecipe(config, Alphabet.fit(["abc"]).to_assets())
     model = recipe.build_model().eval()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.std() == 0:
@@ -64,7 +64,7 @@ def test_the_file_alone_gives_the_same_transcripts(cli, trained, corpus, tmp_pat
     metadata = {
         key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
     }
-    outputs = run(session, [read_audio(path).at(metadata["sample_rate"]) for path in paths])
+    outputs = run(session, [read_audio(path).resampled(metadata["sample_rate"]) for path in paths])
     texts = [
         Alphabet(metadata["alphabet"]).decode(greedy(clip_log_probs)) for clip_log_probs in outputs
     ]

@@ -11,7 +11,7 @@ import yaml
 from torch import nn
 
 from benchmarks.common import nemo_python
-from tests.support import CONVERGE, TRAIN_OVERRIDES, Listener, as_flags, listing, metrics
+from tests.support import CONVERGE, TRAIN_OVERRIDES, RecordingReporter, as_flags, listing, metrics
 from trainloom.audio.decode import read_audio
 from trainloom.audio.features import standardize
 from trainloom.engine.runs.saved_model import open_model
@@ -23,7 +23,7 @@ from trainloom.recipes.loading import load_model
 
 
 def log_probs(model_name, paths):
-    recipe, model, _ = load_model(str(model_name), {"hardware.device": "cpu"}, Listener())
+    recipe, model, _ = load_model(str(model_name), {"hardware.device": "cpu"}, RecordingReporter())
     clips = [
         standardize(recipe.encoder(read_audio(p).samples), recipe.config.features) for p in paths
     ]
@@ -127,7 +127,7 @@ def test_a_baseline_quartznet_needs_its_alphabet(cli, quartznet, corpus, tmp_pat
     words = ("train", "asr", corpus, "--out", tmp_path / "run", "--init", path, "--steps", 1)
     assert "It has 2 characters" in cli(*words, status=2)[1]
     cli(*words, "--init-alphabet", "B cя", "--batch.size", 2, "--freeze", "head")
-    head = open_model(tmp_path / "run", Listener()).weights()["head.weight"]
+    head = open_model(tmp_path / "run", RecordingReporter()).weights()["head.weight"]
     assert torch.equal(head[[0, 1, 4]], quartznet.head.weight[:3])
 
 
@@ -207,7 +207,7 @@ def test_fine_tuning_a_bare_encoder(cli, corpus, tmp_path, check_score):
         "last loss / first loss", metrics(run)[-1]["loss"] / metrics(run)[0]["loss"], below=1
     )
     frozen = reference.wav2vec2.feature_extractor.conv_layers[0].conv.weight
-    assert torch.equal(open_model(run, Listener()).weights()["stem.0.conv.weight"], frozen)
+    assert torch.equal(open_model(run, RecordingReporter()).weights()["stem.0.conv.weight"], frozen)
     assert cli("transcribe", run / "model", corpus / "0.wav")[0].count("\n") == 1
 
 
@@ -220,6 +220,8 @@ def test_the_published_wav2vec2(cli, tmp_path):
 
     name, path = "facebook/wav2vec2-base-960h", tmp_path / "a.wav"
     soundfile.write(path, *speak("the water is in the garden", "en-us", 140, 50))
-    expected = pipeline("automatic-speech-recognition", name)(read_audio(path).at(16000))["text"]
+    expected = pipeline("automatic-speech-recognition", name)(read_audio(path).resampled(16000))[
+        "text"
+    ]
     assert " IS IN " in expected
     assert cli("transcribe", name, path)[0].strip() == expected.lower()

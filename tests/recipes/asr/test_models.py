@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.frames import output_length
 from trainloom.recipes.asr.model import ARCHITECTURES
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.text.alphabet import Alphabet
 
 DESIGNS = ["tiny", "quartznet5x5", "crnn"]
@@ -104,9 +104,9 @@ def test_crnn_equals_the_batched_form_when_nothing_is_padded():
 def test_the_consistency_term_compares_each_clip_with_its_own_other_view():
     def term(**changes):
         augmentation = replace(PRESETS["tiny"].augment, **changes)
-        assets = Alphabet.fit(["ab"]).asset()
+        assets = Alphabet.fit(["ab"]).to_assets()
         recipe, rng = (
-            Asr(replace(PRESETS["tiny"], augment=augmentation), assets),
+            AsrRecipe(replace(PRESETS["tiny"], augment=augmentation), assets),
             np.random.default_rng(0),
         )
         split = [(rng.normal(size=(frames, 64)), "ab") for frames in (30, 77, 50)]

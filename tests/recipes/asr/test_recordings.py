@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from tests.support import read_corpus, tones
-from trainloom.tasks.sentence_matching import locate
+from trainloom.tasks.sentence_matching import locate_sentences
 from trainloom.tasks.transcriber import Word
 from trainloom.tasks.transcripts import as_srt, as_vtt
 
@@ -85,7 +85,7 @@ def test_sentences_are_found_despite_errors_and_gaps_on_both_sides(seed):
                 (len(transcript), len(transcript) + len(garbled)),
                 transcript + garbled,
             )
-    located = locate(sentences, transcript)
+    located = locate_sentences(sentences, transcript)
     assert list(located) == list(truth)
     np.testing.assert_allclose(list(located.values()), list(truth.values()), atol=4)
 

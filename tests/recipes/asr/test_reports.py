@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from tests.support import add_rows, listing, make_corpus, tones
-from trainloom.recipes.asr.scoring import Record, explain, interval
+from trainloom.recipes.asr.scoring import Record, confidence_interval, explain
 from trainloom.text.character_checks import count_characters, look_alikes
 
 
@@ -78,7 +78,7 @@ def test_cached_data_needs_no_torch(cli, corpus, command):
 
 
 def test_the_interval_is_that_of_a_binomial_for_clips_of_one_word():
-    low, high = interval(np.repeat([1, 0], [200, 800]), np.ones(1000))
+    low, high = confidence_interval(np.repeat([1, 0], [200, 800]), np.ones(1000))
     spread = 1.96 * (0.2 * 0.8 / 1000) ** 0.5
     assert (low, high) == pytest.approx((0.2 - spread, 0.2 + spread), abs=0.003)
 

@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from tests.support import Listener, converge, listing, make_corpus, unchanged
+from tests.support import RecordingReporter, converge, listing, make_corpus, unchanged
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.loading import load_model
 from trainloom.text.bpe import BpeAlphabet
@@ -12,7 +12,7 @@ TINY = ("--preset", "tiny")
 
 
 def weights(path):
-    return open_model(path, Listener()).weights()
+    return open_model(path, RecordingReporter()).weights()
 
 
 def test_a_corpus_validates_on_its_dev_split_and_is_scored_on_its_test_split(cli, tmp_path):
@@ -82,7 +82,7 @@ def test_averaging_takes_the_mean_and_estimates_batch_statistics(cli, tmp_path):
         weights(out)["head.weight"], (second["head.weight"] + third["head.weight"]) / 2
     )
 
-    recipe, model, _ = load_model(str(out), {"hardware.device": "cpu"}, Listener())
+    recipe, model, _ = load_model(str(out), {"hardware.device": "cpu"}, RecordingReporter())
     clips = [
         standardize(recipe.encoder(read_audio(path).samples), recipe.config.features)
         for path in listing(data)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.support import make, result, train
+from tests.support import make, run_fingerprint, train
 from trainloom.engine.data.prepare import prepare
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.start.resolve import resolve
@@ -77,9 +77,9 @@ def test_pairs_are_real_balanced_and_alike_in_length(numbered):
     cls, sep = subwords.ids["cls"], subwords.ids["sep"]
     for index in list(range(len(data.train))) * 20:
         row = sentence_pair(subwords, data.train, index, 29, rng)
-        assert row.tokens[[0, row.second - 1, -1]].tolist() == [cls, sep, sep]
+        assert row.tokens[[0, row.second_start - 1, -1]].tolist() == [cls, sep, sep]
         assert len(row.tokens) <= 32
-        a, b = row.tokens[1 : row.second - 1], row.tokens[row.second : -1]
+        a, b = row.tokens[1 : row.second_start - 1], row.tokens[row.second_start : -1]
         assert len(a)
         assert bool(len(b)) == (row.label >= 0)
         if (a := word_positions(subwords, a)) and (b := word_positions(subwords, b)):
@@ -96,7 +96,10 @@ def test_masks_follow_the_settings_and_spare_special_tokens(numbered):
     for index in list(range(len(data.train))) * 10:
         row = sentence_pair(subwords, data.train, index, 29, rng)
         new = mask_tokens(subwords, row, config, rng)
-        assert len(mask_tokens(subwords, row, replace(config, mask_rate=1e-3), rng).places) == 1
+        assert (
+            len(mask_tokens(subwords, row, replace(config, mask_rate=1e-3), rng).masked_positions)
+            == 1
+        )
         assert (new.targets == row.tokens[new.places]).all()
         assert not subwords.special[new.targets].any()
         assert (np.delete(new.tokens, new.places) == np.delete(row.tokens, new.places)).all()
@@ -115,7 +118,7 @@ def test_whole_words_are_masked_together(prose):
     subwords, rng, inner = recipe.subwords, np.random.default_rng(0), 0
     for index in range(len(data.train)):
         row = single_sequence(subwords, data.train[index])
-        chosen = set(mask_tokens(subwords, row, recipe.config.objective, rng).places)
+        chosen = set(mask_tokens(subwords, row, recipe.config.objective, rng).masked_positions)
         for position in np.flatnonzero(~subwords.begins_word[row.tokens][2:]) + 2:
             assert (position in chosen) == (position - 1 in chosen)
             inner += position in chosen
@@ -129,7 +132,7 @@ def test_scoring_ignores_the_masking_of_training_and_is_capped(prose):
         assert 0 < len(data.valid) <= 3
         rows.append(recipe.load(data.valid, 0, np.random.default_rng(0), False)[0])
     assert rows[0].tokens.tolist() == rows[1].tokens.tolist()
-    assert len(rows[0].places) == round(0.15 * (len(rows[0].tokens) - 2))
+    assert len(rows[0].masked_positions) == round(0.15 * (len(rows[0].tokens) - 2))
 
 
 @pytest.mark.parametrize(
@@ -148,7 +151,7 @@ def test_a_corpus_without_pairs_says_so_and_trains_without(text, cause, cli, tmp
 def test_a_stopped_prepare_keeps_its_blocks_and_their_size_changes_nothing(
     prose, cli, tmp_path, monkeypatch
 ):
-    unbroken = result(train("bert", prose, tmp_path / "whole", 3))
+    unbroken = run_fingerprint(train("bert", prose, tmp_path / "whole", 3))
     monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(store, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(passages, "THREADS", 1)
@@ -165,7 +168,7 @@ def test_a_stopped_prepare_keeps_its_blocks_and_their_size_changes_nothing(
         cli("prepare", "bert", prose, "--preset", "tiny")
     cli("prepare", "bert", prose, "--preset", "tiny")
     count = len(made)
-    assert result(train("bert", prose, tmp_path / "parts", 3)) == unbroken
+    assert run_fingerprint(train("bert", prose, tmp_path / "parts", 3)) == unbroken
     assert len(made) == count == len(set(made)) + 1 > 4
 
 

@@ -19,8 +19,11 @@ QUESTION = "Red foxes [MASK] over fences. [SEP] Small birds."
 def logits(recipe, model, pairs):
     """The logits of every token, and the hidden states of each [CLS], from one packed batch."""
     rows = [add_special_tokens(recipe.subwords, *recipe.subwords.encode(pair)) for pair in pairs]
-    rows = [row._replace(places=np.arange(len(row.tokens)), targets=row.tokens) for row in rows]
-    firsts, states = recipe.states(model, recipe.collate([rows]))
+    rows = [
+        row._replace(masked_positions=np.arange(len(row.tokens)), targets=row.tokens)
+        for row in rows
+    ]
+    firsts, states = recipe.hidden_states(model, recipe.collate([rows]))
     return model.token_logits(states)[: sum(len(row.tokens) for row in rows)], firsts
 
 

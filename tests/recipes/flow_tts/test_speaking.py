@@ -14,7 +14,7 @@ from tests.support import SPEAKERS, converge, pitch, train, write_vocos
 from trainloom.audio.mel import Mel
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.recipes.flow_tts.config import SamplingConfig
-from trainloom.recipes.flow_tts.sampling import solve, times
+from trainloom.recipes.flow_tts.sampling import solve, time_grid
 from trainloom.text.spoken import split_to_length
 
 
@@ -67,7 +67,7 @@ def test_seed_and_rate(speak, voice):
 def test_text_that_cannot_be_said(cli, speak, voice, trained, tmp_path):
     samples, stderr = speak(voice, "ab 4.2 baя")
     assert np.array_equal(samples, speak(voice, "ab ba")[0])
-    assert "in words, or they are not said: 4.2\n" in stderr
+    assert "in words, or they are not spoken: 4.2\n" in stderr
     assert "learnt я U+044F CYRILLIC SMALL LETTER YA. They are left out of: baя" in stderr
     causes = {"": "no words", " ... ": "no words", "яя": "has not learnt", "12": "in words"}
     causes["a.txt"] = "does not exist"
@@ -103,7 +103,7 @@ def test_characters_keep_their_punctuation_and_phonemes_say_numbers():
 def test_solvers_converge_at_their_order(solver, order, grid):
     def error(steps):
         config = SamplingConfig(steps, solver, grid)
-        assert (times(config)[0], times(config)[-1]) == (0, pytest.approx(1))
+        assert (time_grid(config)[0], time_grid(config)[-1]) == (0, pytest.approx(1))
         return abs(solve(lambda x, t: x + t, torch.zeros((), dtype=float), config) - (math.e - 2))
 
     assert error(32) / error(64) == pytest.approx(2**order, 0.1)
@@ -141,6 +141,6 @@ def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_pat
 
 
 def test_demo(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainloom.recipes.flow_tts.demo.TRAIN", 30)
+    monkeypatch.setattr("trainloom.recipes.flow_tts.demo.NUM_TRAIN_SENTENCES", 30)
     assert "synthetic" in cli("demo", "flow-tts", "--out", tmp_path, "--budget", "1s")[1]
     assert soundfile.info(tmp_path / "voice3.wav").duration > 0.5

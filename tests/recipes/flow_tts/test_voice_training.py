@@ -9,12 +9,20 @@ import soundfile
 import torch
 from PIL import Image
 
-from tests.support import Listener, add_rows, distance, make_corpus, tones, train, write_vocos
+from tests.support import (
+    RecordingReporter,
+    add_rows,
+    distance,
+    make_corpus,
+    tones,
+    train,
+    write_vocos,
+)
 from trainloom.engine.runs.saved_model import open_model
 
 
 def fitted(run):
-    return json.loads(open_model(run, Listener()).assets["voice.json"])
+    return json.loads(open_model(run, RecordingReporter()).assets["voice.json"])
 
 
 @pytest.mark.learns
@@ -36,7 +44,8 @@ def test_fine_tuning_adds_symbols_and_speakers_after_the_old_ones(voice, corpus,
     assert new["symbols"] == [*old["symbols"], "!"]
     assert (list(new["speakers"]), new["mean"]) == (["ann", "bo", "corpus1"], old["mean"])
     before, after = (
-        open_model(folder, Listener()).weights()["symbols.weight"] for folder in (voice, run)
+        open_model(folder, RecordingReporter()).weights()["symbols.weight"]
+        for folder in (voice, run)
     )
     assert torch.equal(after[:-1], before)
 

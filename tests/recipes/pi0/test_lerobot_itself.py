@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.common import lerobot
-from tests.robots import TOP, WRIST, read
+from tests.robots import TOP, WRIST, load_frames
 from tests.support import train
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.loading import load_model
@@ -31,27 +31,27 @@ def test_a_size_that_lerobot_cannot_build_is_refused(policy, tmp_path, cli):
 
 @pytest.mark.full
 def test_lerobot_reads_our_episodes_and_we_read_its_av1(episodes, tmp_path):
-    dataset, reference = read(episodes, vision__size=64), lerobot("read", episodes, 40)
+    dataset, reference = load_frames(episodes, vision__size=64), lerobot("read", episodes, 40)
     assert (reference["task"], reference["action"]) == (
         dataset.task(40),
-        dataset.vectors()[1][40].tolist(),
+        dataset.states_and_actions()[1][40].tolist(),
     )
-    (image,) = dataset.pictures(dataset[40]).values()
+    (image,) = dataset.images(dataset[40]).values()
     assert reference["colour"] == pytest.approx(image.mean((0, 1)), abs=0.01)
 
     assert lerobot("write", tmp_path / "set", 3, 12, 64, 64) == 36
     for cache_gb in (0, 1):
-        frames = read(tmp_path / "set", dataset__cache_gb=cache_gb, dataset__episodes="1:3")
+        frames = load_frames(tmp_path / "set", dataset__cache_gb=cache_gb, dataset__episodes="1:3")
         assert len(frames) == 24
-        for row, (episode, _, shade) in enumerate(frames.vectors()[1]):
+        for row, (episode, _, shade) in enumerate(frames.states_and_actions()[1]):
             assert frames.task(row) == f"task {episode % 2:.0f}"
-            assert frames.pictures(frames[row])[TOP][3, 3, 0] == pytest.approx(shade, abs=4)
+            assert frames.images(frames[row])[TOP][3, 3, 0] == pytest.approx(shade, abs=4)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(("variant", "scaling"), [("pi0", "mean-std"), ("pi05", "quantiles")])
 def test_an_export_acts_alike_in_robot_units(arm, tmp_path, cli, monkeypatch, variant, scaling):
-    monkeypatch.setattr(export, "lerobot_builds", lambda config: True)
+    monkeypatch.setattr(export, "has_published_sizes", lambda config: True)
     flags = f"--model.variant {variant} --space.scaling {scaling} --space.delta 0:3"
     flags += " --prompt.words 257152 --model.heads 8 --optim.lr 0.02"
     run = train("pi0", arm, tmp_path / "run", 10, *flags.split())

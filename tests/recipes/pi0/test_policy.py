@@ -23,7 +23,7 @@ from trainloom.robot.observation import Observation
 from trainloom.robot.simulators import Blocks
 from trainloom.robot.simulators.blocks import COLOURS, TRAYS
 from trainloom.robot.video import frame_times
-from trainloom.tasks.rollout import rollout, wilson
+from trainloom.tasks.rollout import rollout, wilson_interval
 
 LORA = "--model.lora", 2, "--model.frozen-bf16"
 
@@ -47,11 +47,11 @@ def test_lora_holds_the_backbone_in_bf16_and_saves_it_once(arm, policy, tmp_path
 def test_a_frozen_backbone_has_no_backward_pass(policy):
     recipe, model, hardware = load_model(str(policy), {}, Reporter())
     batch = hardware.move(
-        recipe.gather(["arm"], [Observation({}, np.zeros(4, np.float32), "wave")])
+        recipe.collate_observations(["arm"], [Observation({}, np.zeros(4, np.float32), "wave")])
     )
-    assert recipe.prefix(model, batch).memory[0][0].requires_grad
+    assert recipe.prefix(model, batch).kv_cache[0][0].requires_grad
     freeze(model, ["vision", "language"])
-    assert not any(x.requires_grad for pair in recipe.prefix(model, batch).memory for x in pair)
+    assert not any(x.requires_grad for pair in recipe.prefix(model, batch).kv_cache for x in pair)
 
 
 @pytest.mark.full
@@ -111,9 +111,9 @@ def test_augmentation_leaves_a_wrist_in_place():
     config, rng = AugmentConfig(0.2, 10), np.random.default_rng(0)
     images = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8)
     draws = torch.tensor(
-        [augment.draw(config, name, rng) for name in ("top", "left_wrist")]
+        [augment.sample_params(config, name, rng) for name in ("top", "left_wrist")]
     ).float()
-    moved = augment.prepared(images, config, draws) - (images / 127.5 - 1)
+    moved = augment.preprocess(images, config, draws) - (images / 127.5 - 1)
     assert moved[1].abs().max() < 1e-4 < 0.5 < moved[0].abs().max()
 
 
@@ -134,8 +134,10 @@ class PromptedExpert:
     def act(self, observation, rng):
         instructed = Blocks()
         vars(instructed).update(vars(self.simulator))
-        instructed.wanted = [colour in observation["prompt"] for colour in COLOURS].index(True)
-        (instructed.tray,) = (tray for tray in TRAYS if tray in observation["prompt"])
+        instructed.target_block = [colour in observation["prompt"] for colour in COLOURS].index(
+            True
+        )
+        (instructed.target_tray,) = (tray for tray in TRAYS if tray in observation["prompt"])
         return instructed.expert()[None]
 
 
@@ -156,8 +158,8 @@ def test_rollout_counts_successes_and_shuffling_leaves_chance(episodes, tmp_path
 
 
 def test_the_interval_is_wilsons():
-    assert wilson(80, 100) == pytest.approx((0.7112, 0.8666), abs=1e-4)
-    assert wilson(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+    assert wilson_interval(80, 100) == pytest.approx((0.7112, 0.8666), abs=1e-4)
+    assert wilson_interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
 
 
 def test_a_real_robot_has_no_simulator(policy, cli):

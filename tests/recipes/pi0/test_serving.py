@@ -69,7 +69,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
             "must have 4 values": packed(GOOD | {"observation/state": STATE[:3]}),
             "not finite": packed(GOOD | {"observation/state": STATE * np.inf}),
             "not an array of numbers": packed(GOOD | {"observation/state": STATE.astype(object)}),
-            "one RGB picture": packed(GOOD | {"observation/top": IMAGE[0]}),
+            "one RGB image": packed(GOOD | {"observation/top": IMAGE[0]}),
             "floats from 0 to 1": packed(GOOD | {"observation/top": IMAGE * 1.0}),
             f"has no {WRIST}": packed(GOOD | {"wirst": IMAGE}),
         }
@@ -79,7 +79,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
         socket.send(packed(GOOD))
         assert "prev_total_ms" in msgspec.msgpack.decode(socket.recv())["server_timing"]
         with pytest.raises(ConnectionClosed):  # noqa: PT012
-            socket.send(bytes(limits.MESSAGE_BYTES + 1))
+            socket.send(bytes(limits.MAX_MESSAGE_BYTES + 1))
             socket.recv()
     observation = Observation({TOP: IMAGE}, np.float32(STATE), "wave")
     expected = loaded.denoise(observation, loaded.noise(np.random.default_rng(0)))

@@ -62,7 +62,7 @@ def test_an_export_gives_the_same_logits_in_the_rwkv_package(tmp_path, monkeypat
 def test_a_step_at_a_time_equals_the_whole_sequence(config):
     model, ids = randomized(config), np.array([50, 60, 3, 7, 40, 9, 1])
     expected, states = logits_of(model, ids)[0], logits_of(model, ids[:2])[1]
-    stepper, memory = Stepper(model), Stepper.memory(states)
+    stepper, memory = Stepper(model), Stepper.pack_states(states)
     for index in range(2, len(ids)):
         plain, states = logits_of(model, ids[index : index + 1], states)
         kernel = torch.from_numpy(stepper(ids[index : index + 1], memory))
@@ -82,7 +82,7 @@ def test_a_batch_generates_what_each_would_alone(kernel, monkeypatch, device):
 
     model, config = randomized(ModelConfig(64, 2)), SamplingConfig(1.5, None, 1.0)
     alone = [generate.TokenGenerator(model, config)([sequence])[0] for sequence in requests()]
-    monkeypatch.setattr("trainloom.recipes.rwkv_tts.stepper.MOST_WORK", 10**9 * kernel)
+    monkeypatch.setattr("trainloom.recipes.rwkv_tts.stepper.MAX_KERNEL_WORK", 10**9 * kernel)
     together = generate.TokenGenerator(model.to(device), config)(requests())
     assert [(x.tolist(), end) for x, end in together] == [(x.tolist(), end) for x, end in alone]
     assert {sequence.ended for sequence in alone} == {True, False}
@@ -135,7 +135,7 @@ def test_l2wrap_follows_the_loss_scale_and_leaves_the_loss_as_it_is():
     model, batch = recipe.build_model(), batch_of(recipe, ("ab", [5, 6]))
     head = torch.nn.init.normal_(model.head.weight, std=3)
     loss = recipe.loss(model, batch)["tokens"]
-    logits = model(batch["ids"], Packing.of(batch["lengths"], CPU), batch["wanted"])[0]
+    logits = model(batch["ids"], Packing.from_lengths(batch["lengths"], CPU), batch["wanted"])[0]
     plain = F.cross_entropy(logits, batch["targets"], reduction="sum")
     pulled = plain + 1e-4 / 2 * logits.amax(1).square().sum()
     got, expected = (torch.autograd.grad(1024 * objective, head) for objective in (loss, pulled))

@@ -7,14 +7,14 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import SPEAKERS, Listener, pitch, train, write_wavtokenizer
+from tests.support import SPEAKERS, RecordingReporter, pitch, train, write_wavtokenizer
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.rwkv_tts.config import ModelConfig
 from trainloom.recipes.rwkv_tts.model import Rwkv
 
 
 def opened(run):
-    saved = open_model(run, Listener())
+    saved = open_model(run, RecordingReporter())
     return saved.weights(), saved.assets, json.loads(saved.assets["vocabulary.json"])
 
 
@@ -118,6 +118,6 @@ def test_a_tts_rwkv_checkpoint_speaks_and_is_trained_on(cli, speak, corpus, tmp_
 
 @pytest.mark.full
 def test_demo(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainloom.recipes.rwkv_tts.demo.PHRASES", 20)
+    monkeypatch.setattr("trainloom.recipes.rwkv_tts.demo.NUM_PHRASES", 20)
     assert "synthetic" in cli("demo", "rwkv-tts", "--out", tmp_path, "--budget", "2s")[1]
     assert soundfile.info(tmp_path / "voice3.wav").duration > 0

@@ -15,7 +15,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.engine.start.resolve import resolve
 from trainloom.recipes.rwkv_tts.config import PRESETS
 from trainloom.recipes.rwkv_tts.data import RwkvTtsReader
-from trainloom.recipes.rwkv_tts.token_files import as_tokens
+from trainloom.recipes.rwkv_tts.token_files import parse_tokens
 
 ROWS = [{"text_normalized": f"Да {'a' * n}", "audio_token": [n, 9, n]} for n in range(1, 9)]
 CODEC = "--codec.name", "/absent/codec", "--codec.size", 10
@@ -64,7 +64,7 @@ def test_splits_are_kept_apart(tmp_path):
 
 
 def test_bad_rows_are_named(cli, tmp_path):
-    cells = {"token 10, at place 2": [1, 10], "no tokens": [], "one codebook": [[1, 2], [3, 4]]}
+    cells = {"token 10, at position 2": [1, 10], "no tokens": [], "one codebook": [[1, 2], [3, 4]]}
     cells |= {"whole numbers": [1.5], "token -1": "4 -1"}
     rows = [{"text": "a", "audio_token": cell} for cell in cells.values()]
     make(tmp_path, {"a.jsonl": lines([*rows, {"audio_token": [1]}, {"x": 1}, [], *ROWS])})
@@ -95,13 +95,13 @@ def test_tokens_read_alike_however_they_were_written(tokens):
         *texts,
         " ".join(map(str, tokens)),
     ):
-        assert as_tokens(cell, 100).tolist() == tokens
+        assert parse_tokens(cell, 100).tolist() == tokens
 
 
 @given(cell=st.recursive(st.none() | st.floats() | st.integers() | st.text("1[], .e-"), st.lists))
 def test_any_cell_gives_tokens_of_the_codebook_or_a_cause(cell):
     try:
-        tokens = as_tokens(cell, 100)
+        tokens = parse_tokens(cell, 100)
     except BadRow:
         return
     assert (tokens.ndim, tokens.min() >= 0, tokens.max() < 100) == (1, True, True)

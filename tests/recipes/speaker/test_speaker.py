@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import Listener, listing, record_voices, tones
+from tests.support import RecordingReporter, listing, record_voices, tones
 from trainloom import TrainloomError
 from trainloom.audio.fbank import Fbank
 from trainloom.engine.runs.saved_model import open_model
@@ -51,25 +51,25 @@ def test_it_learns_to_tell_voices_apart(cli, encoder, tmp_path, check_score):
 
 
 def test_a_run_its_bare_weights_and_onnx_embed_alike(encoder, tmp_path):
-    saved = open_model(encoder, Listener()).weights()
+    saved = open_model(encoder, RecordingReporter()).weights()
     weights = {k.removeprefix("encoder."): x for k, x in saved.items() if k != "speakers"}
     torch.save(weights, tmp_path / "campplus.bin")
     frames = len(Fbank()(SAMPLES))
-    model, graph = CamPlusPlus.holding(weights).eval(), tmp_path / "campplus.onnx"
+    model, graph = CamPlusPlus.from_state_dict(weights).eval(), tmp_path / "campplus.onnx"
     torch.onnx.export(model, (torch.zeros(1, frames, 80),), graph, dynamo=False)
     content = {"campplus.bin": None, "run": encoder}
     expected, other = (
-        SpeakerEncoder.open(str(path or tmp_path / name), Listener())(SAMPLES)
+        SpeakerEncoder.open(str(path or tmp_path / name), RecordingReporter())(SAMPLES)
         for name, path in content.items()
     )
     assert np.array_equal(expected, other)
-    onnx = SpeakerEncoder.among({"speaker-encoder.onnx": graph.read_bytes()})
+    onnx = SpeakerEncoder.from_assets({"speaker-encoder.onnx": graph.read_bytes()})
     np.testing.assert_allclose(onnx(SAMPLES), expected, atol=1e-4)
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pt")
     graph.write_bytes(b"junk")
     for path in (tmp_path / "other.pt", graph):
         with pytest.raises(TrainloomError, match="is not a speaker encoder"):
-            SpeakerEncoder.open(str(path), Listener())
+            SpeakerEncoder.open(str(path), RecordingReporter())
 
 
 def test_a_folder_for_each_speaker_needs_no_transcripts(cli, corpus, tmp_path):

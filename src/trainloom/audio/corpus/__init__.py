@@ -15,7 +15,7 @@ from trainloom.engine.data.examples import Skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.text.noise_tags import remove_noise_tags
-from trainloom.text.splits import split_named, without_splits
+from trainloom.text.splits import split_from_names, without_splits
 
 __all__ = ["Clip", "Corpus", "Part", "files_to_download", "is_corpus"]
 
@@ -210,20 +210,20 @@ def _tally(counts: Counter[str]) -> str:
 
 
 def _is_test_split(path: Path) -> bool:
-    siblings = (split_named([other.name]) for other in path.absolute().parent.glob("*"))
-    return path.stem == "test" or (split_named([path.name]) == "test" and "train" in siblings)
+    siblings = (split_from_names([other.name]) for other in path.absolute().parent.glob("*"))
+    return path.stem == "test" or (split_from_names([path.name]) == "test" and "train" in siblings)
 
 
 def _splitter(clips: Sequence[Clip], source: Source) -> Callable[[Clip], Purpose | None]:
     """Assigns splits: by a held-out listing's name, else by a row's column, else by its folder."""
-    columns = {name: split_named([name]) for name in {clip.split for clip in clips}}
+    columns = {name: split_from_names([name]) for name in {clip.split for clip in clips}}
     listing_dir = os.path.join(source.path.parent, "")
     folders = {}
-    if source.layout in ("table", "manifest") and not split_named([source.path.name]):
+    if source.layout in ("table", "manifest") and not split_from_names([source.path.name]):
         for folder in {os.path.dirname(clip.audio) for clip in clips}:
             relative = os.path.join(folder, "").removeprefix(listing_dir)
             folders[folder] = (
-                None if os.path.isabs(relative) else split_named(relative.split(os.sep))
+                None if os.path.isabs(relative) else split_from_names(relative.split(os.sep))
             )
     if len(set(folders.values())) < 2 and not source.path.name.lower().startswith("metadata."):
         folders = {}  # the user has listed one folder, whatever it is called

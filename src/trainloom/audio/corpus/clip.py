@@ -59,13 +59,13 @@ class BadRow(Exception):
     """An unusable row. The message gives the cause and the fix."""
 
 
-def lines_of(path: Path, config: CorpusConfig) -> list[str]:
+def read_listing_lines(path: Path, config: CorpusConfig) -> list[str]:
     return read_lines(path, config.encoding, "--corpus.encoding")
 
 
 def numbered_lines(path: Path, config: CorpusConfig) -> Iterator[tuple[str, str]]:
     """("path:line", text) for each line that is not blank."""
-    for number, line in enumerate(lines_of(path, config), 1):
+    for number, line in enumerate(read_listing_lines(path, config), 1):
         if line.strip():
             yield f"{path}:{number}", line.strip()
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, read_listing_lines
 from trainloom.audio.corpus.fields import text_field, to_clip
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.decode import AUDIO_EXTENSION, header_seconds
@@ -41,7 +41,7 @@ def without_reported(
 
 def _reasons_reported(path: Path, config: CorpusConfig) -> dict[str, str]:
     """Reasons by the stem of an audio file, or by sentence."""
-    lines = lines_of(path, config) if path.exists() else []
+    lines = read_listing_lines(path, config) if path.exists() else []
     if not any(line.strip() for line in lines):
         return {}
     table = Table.find(lines, ["audio_file", "path", "sentence"], quoted=False)
@@ -60,7 +60,7 @@ def _reasons_reported(path: Path, config: CorpusConfig) -> dict[str, str]:
 
 
 def _all_rows(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped]:
-    table = Table.find(lines_of(listing, config), ["path"], quoted=False)
+    table = Table.find(read_listing_lines(listing, config), ["path"], quoted=False)
     if table is None:
         raise TrainloomError(f"{listing} has no header with a path column. Restore its first line.")
     try:
@@ -111,7 +111,9 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
 
 def _listed_seconds(path: Path, config: CorpusConfig) -> dict[str, float]:
     """Clip durations by file name. Older releases have no such list."""
-    rows = (line.split("\t") for line in (lines_of(path, config) if path.exists() else []))
+    rows = (
+        line.split("\t") for line in (read_listing_lines(path, config) if path.exists() else [])
+    )
     return {row[0]: int(row[1]) / 1000 for row in rows if len(row) > 1 and row[1].isdecimal()}
 
 

@@ -16,7 +16,7 @@ from trainloom.audio.corpus import (
     spontaneous,
     spreadsheets,
 )
-from trainloom.audio.corpus.clip import Reader, Rows, lines_of
+from trainloom.audio.corpus.clip import Reader, Rows, read_listing_lines
 from trainloom.audio.corpus.festvox import read_festvox
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.headers import first_row
@@ -28,7 +28,7 @@ from trainloom.audio.corpus.tables import read_table
 from trainloom.audio.decode import AUDIO_EXTENSION, is_audio
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.decoding import read_head
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 
 SNIFFED_BYTES, MAX_SNIFFED_FILES = 1 << 14, 100
 _JSON_DOCUMENT = re.compile(r'\W*\{\s*\n|[^{]*\[|\s*\{\s*"[^"]*"\s*:\s*\{\s*"[^}]*"wav"')
@@ -76,7 +76,9 @@ def known_layout(folder: Path, names: Sequence[str], config: CorpusConfig) -> li
     """The listings of a layout whose file names are fixed."""
     if _is_common_voice(folder):
         sources = [
-            Source(folder / name, "Common Voice", common_voice.read_listing, split_named([name]))
+            Source(
+                folder / name, "Common Voice", common_voice.read_listing, split_from_names([name])
+            )
             for name in ("train.tsv", "dev.tsv", "test.tsv")
             if name in names
         ]
@@ -87,14 +89,14 @@ def known_layout(folder: Path, names: Sequence[str], config: CorpusConfig) -> li
         return sources
     if (folder / "Meta").is_dir() and (folder / "Transcriptions").is_dir():
         return [
-            Source(path, "Kazakh Speech Corpus", folders.read_kazakh, split_named([path.name]))
+            Source(path, "Kazakh Speech Corpus", folders.read_kazakh, split_from_names([path.name]))
             for path in sorted(folder.glob("Meta/[!.]*.csv"))
         ]
     listings = [name for name in names if name == "wav.scp" or name.endswith(".trans.txt")]
     if (folder / "etc/txt.done.data").is_file():
         listings.append("etc/txt.done.data")
     return [source for name in listings if (source := source_by_suffix(folder / name))] or [
-        replace(source, split=split_named([name]) if source.layout == "FLEURS" else None)
+        replace(source, split=split_from_names([name]) if source.layout == "FLEURS" else None)
         for name in names
         if name.endswith((".tsv", "transcripts.txt"))
         and (source := _published_listing(folder / name))
@@ -107,9 +109,9 @@ def listings(folder: Path, names: Sequence[str]) -> list[Source]:
     others = [name for name in names if not is_audio(name) and name not in transcripts]
     others = [name for name in others if not name.lower().endswith(spreadsheets.SUFFIXES)]
     if len(others) > MAX_SNIFFED_FILES:  # then they are transcripts, and their audio is elsewhere
-        others = [name for name in others if not name.endswith(".txt") or split_named([name])]
+        others = [name for name in others if not name.endswith(".txt") or split_from_names([name])]
     sources = [
-        replace(source, split=split_named([name]))
+        replace(source, split=split_from_names([name]))
         for name in others
         if (source := source_by_suffix(folder / name)) and lists_clips(source)
     ]
@@ -124,7 +126,7 @@ def exports(folder: Path, names: Sequence[str]) -> list[Source]:
     if "state.json" in names and (shards := _arrow_shards(folder / "state.json")):
         return [Source(folder / name, "Arrow", _read_columnar) for name in shards]
     supervisions = [
-        replace(source, split=split_named([name]))
+        replace(source, split=split_from_names([name]))
         for name in names
         if "supervisions" in name and (source := _supervisions(folder / name))
     ]
@@ -135,7 +137,7 @@ def exports(folder: Path, names: Sequence[str]) -> list[Source]:
 
 def workbooks(folder: Path, names: Sequence[str]) -> list[Source]:
     sources = (
-        Source(folder / name, "table", read_table, split_named([name]))
+        Source(folder / name, "table", read_table, split_from_names([name]))
         for name in names
         if name.lower().endswith(spreadsheets.SUFFIXES) and not name.startswith(("~$", "."))
     )
@@ -197,7 +199,7 @@ def _documents(folder: Path, names: Sequence[str]) -> list[Source]:
     if len(candidates) > MAX_SNIFFED_FILES:
         return []
     return [
-        Source(folder / name, "manifest", read_manifest, split_named([name]))
+        Source(folder / name, "manifest", read_manifest, split_from_names([name]))
         for name in candidates
         if _JSON_DOCUMENT.match(head := _head(folder / name))
         and AUDIO_EXTENSION.search(head)
@@ -210,7 +212,7 @@ def _arrow_shards(state: Path) -> list[str]:
     if '"_data_files"' not in _head(state):
         return []
     try:
-        entries = json.loads("\n".join(lines_of(state, CorpusConfig())))["_data_files"]
+        entries = json.loads("\n".join(read_listing_lines(state, CorpusConfig())))["_data_files"]
         return [Path(entry["filename"]).name for entry in entries]
     except (ValueError, LookupError, TypeError, RecursionError):
         raise TrainloomError(f"{state} is damaged. Save the data set again.") from None

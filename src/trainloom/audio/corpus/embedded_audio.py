@@ -56,7 +56,7 @@ def unpack(path: Path, column: AudioColumn, batches: Iterable[pa.RecordBatch]) -
     folder = cache_folder().absolute() / "unpacked" / f"{content}.rows"
     if not folder.exists():
         with locks.acquire(folder.with_suffix(".lock")):
-            files.sweep(folder.parent, folder.stem)
+            files.remove_temporaries(folder.parent, folder.stem)
             if not folder.exists():
                 with files.atomically(folder) as draft:
                     draft.mkdir()

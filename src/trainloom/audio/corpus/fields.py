@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, lines_of
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, read_listing_lines
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.times import span_of, time_columns
 from trainloom.engine.data.examples import Skipped
@@ -124,7 +124,7 @@ def _transcript(cell: object, column: str, find: AudioFinder, config: CorpusConf
     is_path_column = bool(name and _TRANSCRIPT_COLUMN.fullmatch(column))
     if is_path_column or name.lower().endswith(TRANSCRIPT_SUFFIXES):
         if os.path.isfile(path := find(name)):
-            return " ".join(lines_of(Path(path), config))
+            return " ".join(read_listing_lines(Path(path), config))
         if is_path_column or " " not in name or re.search(r"[/\\]", name):  # else it is a sentence
             raise BadRow(f"the transcript {path} does not exist. Add it, or correct its name.")
     return text

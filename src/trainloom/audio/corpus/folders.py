@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
-from trainloom.audio.corpus.clip import Clip, Rows, lines_of, numbered_lines
+from trainloom.audio.corpus.clip import Clip, Rows, numbered_lines, read_listing_lines
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.kspon import as_hangul, has_markup, without_markup
 from trainloom.audio.decode import is_audio
@@ -70,7 +70,7 @@ def clip_with_transcript(audio: str, transcript: Path, config: CorpusConfig) -> 
     if from_ai_hub and not config.encoding:
         config = replace(config, encoding="cp949")  # a Unicode file is still read as one
     try:
-        text = " ".join(lines_of(transcript, config))
+        text = " ".join(read_listing_lines(transcript, config))
     except TrainloomError as error:
         return Skipped(audio, str(error))
     text = as_hangul(text) if from_ai_hub else text

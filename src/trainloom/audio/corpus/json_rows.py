@@ -9,7 +9,7 @@ from typing import Any
 
 from trainloom import limits
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import lines_of
+from trainloom.audio.corpus.clip import read_listing_lines
 from trainloom.audio.corpus.fields import AUDIO_COLUMNS
 from trainloom.errors import TrainloomError
 from trainloom.text.table import column_name
@@ -24,7 +24,7 @@ def read_json_rows(listing: Path, config: CorpusConfig) -> Iterator[tuple[str, A
 
     In a document, a row is named by its key or by its position.
     """
-    lines = lines_of(listing, config)
+    lines = read_listing_lines(listing, config)
     filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
     if filled and _DOCUMENT_START.match(filled[0][1]):
         values = _parse_document("\n".join(lines), listing)

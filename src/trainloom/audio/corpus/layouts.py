@@ -15,7 +15,7 @@ from trainloom.audio.corpus.clip import Clip
 from trainloom.audio.corpus.source import Source
 from trainloom.audio.decode import is_audio
 from trainloom.errors import TrainloomError, abridge
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 
 MAX_DEPTH = 6  # of folders below the corpus root
 _EXPECTED = (
@@ -85,7 +85,7 @@ def unread_splits(sources: Sequence[Source]) -> list[Path]:
         path
         for folder in listing_dirs
         for path in sorted([*folder.glob("[!.]*.*"), *folder.glob("filelists/*")])
-        if split_named([path.name]) not in known and detection.source_by_suffix(path)
+        if split_from_names([path.name]) not in known and detection.source_by_suffix(path)
     ]
 
 
@@ -157,12 +157,12 @@ def _walk(
     names = sorted(entry.name for entry in entries if not entry.is_dir())
     sources = detect(folder, names)
     for source in sources:
-        yield replace(source, split=split_named([*subpath, source.split or ""]))
+        yield replace(source, split=split_from_names([*subpath, source.split or ""]))
     listed = under_listing or bool(sources)
     if not listed and (audio_source := _audio_folder(folder, names, subpath, config)):
         yield audio_source
     for name in sorted(entry.name for entry in entries if entry.is_dir()):
-        if not sources or split_named([name]) or _has_metadata(folder / name):
+        if not sources or split_from_names([name]) or _has_metadata(folder / name):
             yield from _walk(folder / name, (*subpath, name), detect, config, visited, listed)
 
 
@@ -176,14 +176,14 @@ def _audio_folder(
     # Given the folder of speakers itself, a recipe that needs no text takes every file in it.
     wants_vctk = len(subpath) > 1 if textless else not any(pairs.values())
     if wants_vctk and vctk.is_speaker_folder(folder):
-        return Source(folder, "VCTK", vctk.read_speaker, split_named(subpath))
+        return Source(folder, "VCTK", vctk.read_speaker, split_from_names(subpath))
     if not (textless or any(pairs.values())):
         return None
     # With transcripts, deeper folders are as often batches or chapters as they are speakers.
-    named = [name for name in subpath if not split_named([name])]
+    named = [name for name in subpath if not split_from_names([name])]
     speaker = named[0] if len(named) == 1 or (named and textless) else ""
     read = functools.partial(folders.read_sidecars, speaker)
-    return Source(folder, _SIDECAR_LAYOUT, read, split_named(subpath))
+    return Source(folder, _SIDECAR_LAYOUT, read, split_from_names(subpath))
 
 
 def _has_metadata(folder: Path) -> bool:

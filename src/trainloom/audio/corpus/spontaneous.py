@@ -9,7 +9,7 @@ from trainloom.audio.corpus.common_voice import without_reported
 from trainloom.audio.corpus.tables import read_table
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import pluralize
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 
 _NO_SPLIT = ("", "unassigned")
 
@@ -28,7 +28,7 @@ def read_spontaneous(listing: Path, config: CorpusConfig) -> Rows:
     held_out_speakers = {
         row.speaker
         for row in rows
-        if isinstance(row, Clip) and split_named([row.split]) in ("valid", "test")
+        if isinstance(row, Clip) and split_from_names([row.split]) in ("valid", "test")
     } - {""}
     num_unassigned = 0
     for row in rows:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus import spreadsheets
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, lines_of
+from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, read_listing_lines
 from trainloom.audio.corpus.fields import (
     AUDIO_COLUMNS,
     TEXT_COLUMNS,
@@ -30,7 +30,7 @@ from trainloom.audio.corpus.times import MAX_PLAUSIBLE_SECONDS, UNIT_ADVICE, tim
 from trainloom.audio.decode import AUDIO_EXTENSION
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge, pluralize
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 from trainloom.text.table import Table
 
 _PROSE_DELIMITERS = ",;"
@@ -41,7 +41,7 @@ def read_table(path: Path, config: CorpusConfig) -> Rows:
     find = AudioFinder(path)
     if path.suffix.lower() in spreadsheets.SUFFIXES:
         yield from _read_workbook(path, find, config)
-    elif listing := find_listing(lines_of(path, config), find):
+    elif listing := find_listing(read_listing_lines(path, config), find):
         yield from _read_listing(listing, str(path), find, config)
     else:
         raise _no_listing(path)
@@ -72,7 +72,7 @@ def _read_workbook(path: Path, find: AudioFinder, config: CorpusConfig) -> Rows:
         yield Note(f"{path}: reading the sheets {abridge(chosen, 30)}.{left_out}")
     for name in chosen:
         where = f"{path}[{name}]" if len(sheets) > 1 else str(path)
-        split = split_named([name]) if len(chosen) > 1 else None
+        split = split_from_names([name]) if len(chosen) > 1 else None
         for row in _read_listing(listings[name], where, find, config):
             yield replace(row, split=row.split or split) if split and isinstance(row, Clip) else row
 

@@ -39,16 +39,16 @@ class Setting(NamedTuple):
         return types.NoneType in typing.get_args(self.type)
 
     @property
-    def core(self) -> Any:
+    def base_type(self) -> Any:
         """The type without `| None`."""
         return typing.get_args(self.type)[0] if self.optional else self.type
 
     @property
-    def about(self) -> str:
+    def full_help(self) -> str:
         """The help text, followed by the choices if there are any."""
-        if typing.get_origin(self.core) is not typing.Literal:
+        if typing.get_origin(self.base_type) is not typing.Literal:
             return self.help
-        return f"{self.help} One of: {', '.join(typing.get_args(self.core))}."
+        return f"{self.help} One of: {', '.join(typing.get_args(self.base_type))}."
 
 
 def describe(section: type) -> Mapping[str, Setting]:
@@ -200,7 +200,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _parse(key: str, setting: Setting, raw: Any) -> Any:
-    annotation = setting.core
+    annotation = setting.base_type
     value, container = raw, typing.get_origin(annotation)
     if isinstance(raw, str):
         is_empty = raw.strip().lower() in ("", "none", "null", "~")

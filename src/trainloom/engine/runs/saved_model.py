@@ -79,7 +79,7 @@ def write_model(
     record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
     with files.atomically(folder) as draft:
         text = model_card.model_card(recipe, facts or {}, metrics or {}).encode(errors="replace")
-        files.fill(draft, {model_card.NAME: text, **recipe.assets})
+        files.write_files(draft, {model_card.NAME: text, **recipe.assets})
         files.write_record(draft / CONFIG, record)
         tensors.save(weights, draft / WEIGHTS)
         for path in folder.glob("*"):  # what users have put into the model of a run that goes on

@@ -105,7 +105,7 @@ class CheckpointWriter:
             self._on_all_ranks(final, lambda: self._commit(draft, final, record, parts))
         except TrainloomError:
             if self.world.is_main and not self.run.lock_lost():
-                files.sweep(self.run.checkpoints)  # free the disk space
+                files.remove_temporaries(self.run.checkpoints)  # free the disk space
             raise
 
     def _on_all_ranks(self, path: Path, action: Callable[[], Any]) -> list[Any]:

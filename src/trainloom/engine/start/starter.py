@@ -40,7 +40,7 @@ from trainloom.storage import files
 @dataclass(frozen=True)
 class Job:
     data: Prepared
-    steps: BatchLoader
+    loader: BatchLoader
     learner: Learner
     state: dict[str, Any]  # of the checkpoint that it resumes from; empty at step 0
     facts: dict[str, str]  # the start-up summary
@@ -183,10 +183,10 @@ class Starter:
     def _write_run_files(
         self, job: Job, raw_data: Prepared, parent: Checkpoint | None, new: bool
     ) -> None:
-        run, recipe = self.run, job.steps.recipe
+        run, recipe = self.run, job.loader.recipe
         with files.writing(run.folder):
-            files.sweep(run.folder)
-            files.sweep(run.checkpoints)
+            files.remove_temporaries(run.folder)
+            files.remove_temporaries(run.checkpoints)
             if new:
                 run.begin(recipe.assets, changes.digests(raw_data), raw_data.skipped)
             if parent:

@@ -11,7 +11,7 @@ from trainloom.engine.config.schema import setting
 
 FITTED = "fitted"
 ASSET = "codec.safetensors"
-USUAL_SIZE = 1024
+DEFAULT_SIZE = 1024
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,9 @@ class FittedCodec(nn.Module):
     def forward(self, sequences: Sequence[Tensor]) -> Tensor:
         """Token sequences to packed (tokens, frames * bins) mel frames."""
         tokens = torch.cat(list(sequences))
-        packing = Packing.of(np.array([len(sequence) for sequence in sequences]), tokens.device)
+        packing = Packing.from_lengths(
+            np.array([len(sequence) for sequence in sequences]), tokens.device
+        )
         centred = self.centres - self.centres.mean(0)
         embeddings = self.entry(centred / (centred.std() + 1e-3)) + self.own
         x = embeddings.index_select(0, tokens)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainloom.audio.features import FEWEST_FRAMES, FFT, FRAMES_PER_SECOND, HOP, LogMel
+from trainloom.audio.features import FFT, FRAMES_PER_SECOND, HOP, MIN_FRAMES, LogMel
 from trainloom.audio.noise import coloured_noise
 from trainloom.recipes.asr.config import AugmentConfig
 
@@ -22,7 +22,9 @@ def happens(probability: float, rng: Rng) -> bool:
     return probability == 1 or (probability > 0 and rng.random() < probability)
 
 
-def distortion(config: AugmentConfig, mel: LogMel, rng: Rng) -> Callable[[np.ndarray], np.ndarray]:
+def spectrum_distortion(
+    config: AugmentConfig, mel: LogMel, rng: Rng
+) -> Callable[[np.ndarray], np.ndarray]:
     """A function that adds noise and a frequency shift to (frames, bins) magnitudes."""
     gain = rng.uniform(*NOISE_GAINS) * happens(config.noise_probability, rng)
     bins = _random_shift(config.frequency_shift, config.frequency_shift_probability, rng)
@@ -53,7 +55,7 @@ def augment(
             x[max(frame, 0) : frame + CUTOUT_SIZE, max(mel, 0) : mel + CUTOUT_SIZE] = 0
     if rng.random() < config.stretch_probability:
         frames = round(len(x) * rng.uniform(1 - config.stretch, 1 + config.stretch))
-        if frames >= FEWEST_FRAMES and fits(frames):
+        if frames >= MIN_FRAMES and fits(frames):
             x = stretch(x, frames)
     if config.equalize:
         gains = rng.normal(0, config.equalize, EQUALIZER_BANDS).astype(np.float32)
@@ -64,7 +66,7 @@ def augment(
     return [shift(view, frames) for view in views]
 
 
-def mixed(
+def mix_in(
     views: list[np.ndarray], other: np.ndarray, config: AugmentConfig, rng: Rng
 ) -> list[np.ndarray]:
     """Adds another clip's features to each view at a low gain, over the frames they share."""

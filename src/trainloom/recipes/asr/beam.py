@@ -57,7 +57,7 @@ def _child(children: Array, keys: Array, node: int, key: int) -> int:
 
 
 @inlined
-def follow(tree: Tree, node: int, word: int) -> tuple[float, int]:
+def ngram_step(tree: Tree, node: int, word: int) -> tuple[float, int]:
     """The log probability of `word` after the n-gram `node`, and the next node."""
     backoff = 0.0
     while node:
@@ -91,14 +91,16 @@ def _append(prefix: Array, label: int, scorer: LmScorer, weights: Weights) -> fl
     prior_term = 0.0
     for i in range(scorer.starts[label], scorer.starts[label + 1]):
         character = scorer.characters[i, 1]
-        score, prefix["prior_node"] = follow(scorer.prior, prefix["prior_node"], character)
+        score, prefix["prior_node"] = ngram_step(scorer.prior, prefix["prior_node"], character)
         prior_term -= weights.prior * score
     if label == SPACE:
-        score, word_node = follow(words, prefix["word_node"], UNKNOWN)
-        score += prefix["spelling_score"] + follow(scorer.spelling, prefix["spelling_node"], END)[0]
+        score, word_node = ngram_step(words, prefix["word_node"], UNKNOWN)
+        score += (
+            prefix["spelling_score"] + ngram_step(scorer.spelling, prefix["spelling_node"], END)[0]
+        )
         node = prefix["lexicon_node"]
         if node >= 0 and lexicon.word[node] >= 0:
-            word_score, word_node = follow(words, prefix["word_node"], lexicon.word[node])
+            word_score, word_node = ngram_step(words, prefix["word_node"], lexicon.word[node])
             score = np.logaddexp(score, word_score)
         prefix["word_node"] = word_node
         prefix["spelling_node"], prefix["lexicon_node"] = 1 + START, 0
@@ -106,7 +108,9 @@ def _append(prefix: Array, label: int, scorer: LmScorer, weights: Weights) -> fl
         return weights.lm * (score - old_lookahead) + prior_term + weights.word_bonus
     for i in range(scorer.starts[label], scorer.starts[label + 1]):
         character = scorer.characters[i, 0]
-        score, prefix["spelling_node"] = follow(scorer.spelling, prefix["spelling_node"], character)
+        score, prefix["spelling_node"] = ngram_step(
+            scorer.spelling, prefix["spelling_node"], character
+        )
         prefix["spelling_score"] += score
         node = prefix["lexicon_node"]
         if node >= 0:
@@ -211,7 +215,7 @@ def search(
         if beam["last"] != SPACE:
             scores[i] *= np.exp(_append(beam, SPACE, scorer, weights))
             beam["hash"] = _extend_hash(beam["hash"], SPACE)
-        scores[i] *= np.exp(weights.lm * follow(scorer.words, beam["word_node"], END)[0])
+        scores[i] *= np.exp(weights.lm * ngram_step(scorer.words, beam["word_node"], END)[0])
         slot = _slot(table, beams, beam["hash"])
         if table[slot] >= 0:
             scores[table[slot]] += scores[i]

@@ -17,7 +17,7 @@ def rank_transcripts(
 ) -> None:
     """Ranks by loss per label, which a wrong transcript raises even in a model trained on it."""
     quiet = Reporter()
-    _, parts = AsrReader.every_split(config, quiet)
+    _, parts = AsrReader.all_splits(config, quiet)
     split = Split(
         [AsrReader.recordings(config, path, part, "test", quiet) for _, path, part in parts]
     )

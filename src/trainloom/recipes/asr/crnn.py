@@ -65,7 +65,7 @@ class Crnn(nn.Module):
         self.head = nn.Linear(512, num_classes)
 
     def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
-        packing = Packing.of(lengths, features.device)
+        packing = Packing.from_lengths(lengths, features.device)
         images = self.blocks([clip.T[None, None] for clip in packing.split(features)])
         x, packing = packing.join([image[0, :, 0].T for image in images])
         x = self.second(self.between(self.first(x, packing)), packing)

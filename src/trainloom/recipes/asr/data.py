@@ -1,6 +1,7 @@
 """A corpus as examples: cached log-mels or samples, with normalised transcripts."""
 
 import unicodedata
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.features import LogMel, Waveform, encoder_for
 from trainloom.audio.nonspeech import NonSpeech
-from trainloom.audio.recordings import Recordings, SpeechReader, refuse_overlong
+from trainloom.audio.recordings import Recordings, SpeechReader, check_max_seconds
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
+from trainloom.text.normalize import fold_apostrophes
 
 LARGE_CORPUS, MANY_NOISE_CLIPS, FEW_NOISE_CLIPS = 20_000, 5000, 100
 MAX_BACKGROUND_CLIPS = 1000
@@ -30,7 +32,9 @@ class Utterances(Recordings):
         return Utterance(super().__getitem__(index), self.texts[index])
 
     def removed_punctuation(self) -> str:
-        removed = set().union(*(clip.text for clip in self.clips)).difference(*self.texts)
+        """The marks that some transcript has lost, though others may keep them inside a word."""
+        written = Counter(fold_apostrophes("".join(clip.text for clip in self.clips)))
+        removed = written - Counter(fold_apostrophes("".join(self.texts)))
         return " ".join(sorted(char for char in removed if unicodedata.category(char)[0] == "P"))
 
 
@@ -80,10 +84,10 @@ class AsrReader(SpeechReader[AsrConfig]):
 
 
 def _require_trainable(config: AsrConfig, text: str, frames: int, seconds: float) -> None:
-    refuse_overlong(seconds, config.corpus.max_seconds)
+    check_max_seconds(seconds, config.corpus.max_seconds)
     output_frames = output_length(config, frames)
     if 2 * len(text) > output_frames and frames_needed(np.array(list(text))) > output_frames:
         raise BadRow(
-            f"{len(text)} characters cannot be said in {seconds:.2f} s. "
+            f"{len(text)} characters cannot be spoken in {seconds:.2f} s. "
             "Check that the transcript belongs to this clip."
         )

@@ -10,7 +10,7 @@ from trainloom.recipes.asr.language_model import load_scorer, make_scorer
 from trainloom.text.alphabet import BLANK, Alphabet
 from trainloom.text.ngram import SPECIALS, estimate
 
-USUAL_BEAM = 100
+DEFAULT_BEAM_WIDTH = 100
 MAX_LABELS = 40  # tried at one frame
 LABEL_FLOOR, PREFIX_FLOOR = np.exp(-7), np.exp(-10)  # as fractions of the best
 
@@ -19,7 +19,7 @@ class Decoder:
     def __init__(self, config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> None:
         options = config.decode
         self._scorer = load_scorer(config, alphabet, reporter)
-        self._beam_width = options.beam or USUAL_BEAM
+        self._beam_width = options.beam or DEFAULT_BEAM_WIDTH
         self._weights = beam.Weights(
             options.lm_weight, options.lm_weight * options.prior_share, options.word_bonus
         )

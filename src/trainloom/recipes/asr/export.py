@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio import features
-from trainloom.audio.features import FEWEST_SAMPLES, FFT, FULL_SCALE, HOP, RATE, LogMel
+from trainloom.audio.features import FFT, FULL_SCALE, HOP, MIN_SAMPLES, RATE, LogMel
 from trainloom.models.onnx import trace
 from trainloom.recipes.asr.frames import output_times
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.storage import files
 from trainloom.version import __version__
 
@@ -55,7 +55,7 @@ batched (float[batch, samples] audio, int64[batch] lengths)
 class _SingleClipModel(nn.Module):
     """Features and model for one clip, in operations that every ONNX runtime has."""
 
-    def __init__(self, recipe: Asr, model: nn.Module) -> None:
+    def __init__(self, recipe: AsrRecipe, model: nn.Module) -> None:
         super().__init__()
         self.model = model
         self.config = recipe.config.features
@@ -77,7 +77,7 @@ class _SingleClipModel(nn.Module):
             x = x - (x.mean(0) if per_feature else x.mean())
             squares, count = x.square(), torch.ones_like(x)
             sums = (squares.sum(0), count.sum(0)) if per_feature else (squares.sum(), count.sum())
-            x = x / features.divisor(*sums, self.config)
+            x = x / features.std_from_squares(*sums, self.config)
         return self.model(x, None).logits.log_softmax(-1)
 
     def _log_mel(self, clip: Tensor, mel: LogMel) -> Tensor:
@@ -89,10 +89,10 @@ class _SingleClipModel(nn.Module):
 
 
 def _pad_short(clip: Tensor) -> Tensor:
-    return F.pad(clip, (0, FEWEST_SAMPLES))[: clip.shape[0].clamp(min=FEWEST_SAMPLES)]  # type: ignore[attr-defined]
+    return F.pad(clip, (0, MIN_SAMPLES))[: clip.shape[0].clamp(min=MIN_SAMPLES)]  # type: ignore[attr-defined]
 
 
-def export_onnx(recipe: Asr, model: nn.Module, out: Path) -> Path:
+def export_onnx(recipe: AsrRecipe, model: nn.Module, out: Path) -> Path:
     out = out / "model.onnx" if out.is_dir() or not out.suffix else out
     single_clip = trace(
         _SingleClipModel(recipe, model), {"clip": torch.zeros(RATE)}, ["clip_log_probs"], ["clip"]

@@ -54,7 +54,7 @@ class GatedConv(nn.Module):
         self, features: Tensor, lengths: np.ndarray | None, noise: Tensor | None = None
     ) -> Output:
         """`noise` is (output frames, any), and its columns are tiled over the draft's classes."""
-        input_packing = Packing.of(lengths, features.device)
+        input_packing = Packing.from_lengths(lengths, features.device)
         features = features.to(autocast_dtype(features))  # before the stem copies them four times
         windows, packing = input_packing.windows(features, PATCH, STRIDE, MARGIN)
         x, padded_packing = packing.rounded_up(windows)

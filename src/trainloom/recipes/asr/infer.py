@@ -10,11 +10,11 @@ from torch import nn
 from trainloom.audio.features import RATE, standardize
 from trainloom.recipes.asr.decode import align
 from trainloom.recipes.asr.frames import output_times
-from trainloom.recipes.asr.recipe import Asr
+from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.tasks.transcriber import Transcriber, Word, join_words
 
 
-class CtcTranscriber(Transcriber[Asr, nn.Module]):
+class CtcTranscriber(Transcriber[AsrRecipe, nn.Module]):
     rate = RATE
 
     def setup(self) -> None:

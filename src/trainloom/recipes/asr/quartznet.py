@@ -64,7 +64,7 @@ class QuartzNet(nn.Module):
                 nn.init.xavier_uniform_(module.weight)
 
     def forward(self, features: Tensor, lengths: np.ndarray | None) -> Output:
-        packing = Packing.of(lengths, features.device)
+        packing = Packing.from_lengths(lengths, features.device)
         x, packing = packing.windows(self.stem["depthwise"](features, packing), size=1, stride=2)
         x = self.dropout(self.stem["mix"](x.flatten(1)))
         for block in self.blocks:

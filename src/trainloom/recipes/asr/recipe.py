@@ -49,14 +49,14 @@ ALL_BLANK_WARNING = (
 )
 
 
-class Asr(AsrReader, SpeechRecipe[AsrConfig]):
+class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
     metric = "cer"
     task, usage = "automatic-speech-recognition", "trainloom transcribe MODEL recording.wav"
     encoder_module = None
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
-        self.alphabet = Alphabet.among(assets)
+        self.alphabet = Alphabet.from_assets(assets)
         if TOKENIZER in assets:
             self.alphabet = BpeAlphabet(self.alphabet.symbols, assets[TOKENIZER])
         self.encoder = encoder_for(config.features)
@@ -68,10 +68,10 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
     def fit(cls, config: AsrConfig, train: Split, reporter: Reporter) -> Assets:
         texts = [train[index].text for index in range(len(train))]
         clips = {"usual_seconds": round(float(np.quantile(train.lengths, 0.9)), 2)}
-        assets = {**Alphabet.fit(texts).asset(), CLIPS: to_asset(clips)}
+        assets = {**Alphabet.fit(texts).to_assets(), CLIPS: to_asset(clips)}
         if config.text.pieces:
             pieces = BpeAlphabet.learn(texts, config.text.pieces)
-            assets |= {**pieces.asset(), TOKENIZER: pieces.tokenizer_json()}
+            assets |= {**pieces.to_assets(), TOKENIZER: pieces.tokenizer_json()}
         return assets
 
     @property
@@ -92,7 +92,7 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
         clips = np.split(packed, output.packing.offsets[1:-1])
         return [(probabilities, self._decoder(probabilities)) for probabilities in clips]
 
-    def unknown(self, example: Utterance) -> str | None:
+    def why_unsupported(self, example: Utterance) -> str | None:
         missing = self.alphabet.unknown(example.text)
         return f"the alphabet lacks {abridge(missing)}" if missing else None
 
@@ -118,7 +118,7 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Keeps the rows of the characters that both alphabets have."""
-        source = Alphabet.among(assets)
+        source = Alphabet.from_assets(assets)
         names = member_paths(PER_CLASS_TENSORS, self.config.model.members)
         return transfer_rows(weights, fresh, names, source.symbols, self.alphabet.symbols)
 
@@ -154,7 +154,7 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
         )
         if augment.happens(options.mix_probability, rng):
             other = self._features(split[int(rng.integers(len(split)))].audio)
-            views = augment.mixed(views, other, options, rng)
+            views = augment.mix_in(views, other, options, rng)
         output_frames = output_length(config, len(views[0]))
         noises = []
         if not on_mels:  # wav2vec2 masks the stem's outputs instead
@@ -174,7 +174,9 @@ class Asr(AsrReader, SpeechRecipe[AsrConfig]):
     def _features(self, audio: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Standardised features. Given `rng`, the spectrum is distorted first."""
         if audio.dtype == np.int16 and isinstance(self.encoder, LogMel):
-            distort = augment.distortion(self.config.augment, self.encoder, rng) if rng else None
+            distort = (
+                augment.spectrum_distortion(self.config.augment, self.encoder, rng) if rng else None
+            )
             audio = self.encoder(audio[:, 0] / np.float32(FULL_SCALE), distort)
         return standardize(audio, self.config.features)
 

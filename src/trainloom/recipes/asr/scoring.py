@@ -35,7 +35,7 @@ def metrics(records: Sequence[Record]) -> dict[str, float]:
     return {**{metric: edits / length for metric, (edits, length) in totals.items()}, "loss": loss}
 
 
-def interval(edits: np.ndarray, lengths: np.ndarray) -> list[float]:
+def confidence_interval(edits: np.ndarray, lengths: np.ndarray) -> list[float]:
     """The confidence interval of an error rate, by percentile bootstrap over clips."""
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(edits), size=len(edits)) for _ in range(RESAMPLES))
@@ -47,7 +47,7 @@ def explain(records: Sequence[Record], split: Split) -> Findings:
     findings = Findings()
     for metric in UNITS:
         edits, lengths = edits_and_lengths((record[:2] for record in records), metric)
-        low, high = findings.record[f"{metric}_interval"] = interval(edits, lengths)
+        low, high = findings.record[f"{metric}_interval"] = confidence_interval(edits, lengths)
         rate = edits.sum() / lengths.sum()
         findings.facts[metric] = f"{rate:.2%} ({CONFIDENCE:.0%} interval {low:.2%} to {high:.2%})"
     line = "{count:5,}  {reference!r} -> {prediction!r}"

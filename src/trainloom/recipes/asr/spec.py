@@ -12,10 +12,10 @@ else:
         __package__, "check config data demo export importers infer recipe"
     )
 
-SPEC: "RecipeSpec[config.AsrConfig, recipe.Asr]" = RecipeSpec(
+SPEC: "RecipeSpec[config.AsrConfig, recipe.AsrRecipe]" = RecipeSpec(
     description="speech recognition, from audio and transcripts",
     presets=Lazy(lambda: config.PRESETS),
-    recipe=Lazy(lambda: recipe.Asr),
+    recipe=Lazy(lambda: recipe.AsrRecipe),
     reader=Lazy(lambda: data.AsrReader),
     check=Lazy(lambda: data.AsrReader.check_data),
     model_check=Lazy(lambda: check.rank_transcripts),

@@ -119,7 +119,7 @@ class Wav2Vec2(nn.Module):
         self, samples: Tensor, lengths: np.ndarray | None, keep_mask: Tensor | None = None
     ) -> Output:
         """`samples` is (samples, 1). `keep_mask` is (output frames, any), and zero where masked."""
-        packing = Packing.of(lengths, samples.device)
+        packing = Packing.from_lengths(lengths, samples.device)
         x, packing = packing.join([self.stem(clip.T[None])[0].T for clip in packing.split(samples)])
         x = self.projection(self.projection_norm(x))
         if keep_mask is not None:

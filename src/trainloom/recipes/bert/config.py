@@ -24,7 +24,7 @@ from trainloom.errors import TrainloomError
 from trainloom.storage import hub
 from trainloom.text.documents import DocumentsConfig
 from trainloom.text.sentences import require_language_code
-from trainloom.text.tokenizer import TRAINED, TokenizerConfig
+from trainloom.text.tokenizer import TRAINABLE_TOKENIZERS, TokenizerConfig
 
 # A batch's targets are padded to a multiple of this, and its padding sequences are no longer.
 PAD_MULTIPLE = 32
@@ -78,7 +78,7 @@ class BertConfig(Config):
     corpus: DocumentsConfig = DocumentsConfig()
 
     def completed(self) -> Self:
-        tokenizer = hub.absolute_if_path(self.text.tokenizer, *TRAINED)
+        tokenizer = hub.absolute_if_path(self.text.tokenizer, *TRAINABLE_TOKENIZERS)
         return replace(self, text=replace(self.text, tokenizer=tokenizer))
 
     def check(self) -> None:
@@ -96,7 +96,7 @@ class BertConfig(Config):
             raise TrainloomError("--objective.hidden and --objective.replaced add up to over 1.")
         if self.text.splitter > 1:  # runs of version 1 may hold any name
             require_language_code(self.text.language, "--text.language")
-        if self.text.fold and self.text.tokenizer not in TRAINED:
+        if self.text.fold and self.text.tokenizer not in TRAINABLE_TOKENIZERS:
             raise TrainloomError(
                 f"{self.text.tokenizer} has its own normaliser. "
                 "Leave out --text.fold, or train a new one with --text.tokenizer wordpiece."

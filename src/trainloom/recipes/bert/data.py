@@ -18,7 +18,13 @@ from trainloom.storage import files
 from trainloom.storage.cache import cache_folder, digest, read_cached_json
 from trainloom.text import documents
 from trainloom.text.store import Documents, sample, without_duplicates
-from trainloom.text.tokenizer import TOKENIZER, TRAINED, Subwords, open_tokenizer, train_tokenizer
+from trainloom.text.tokenizer import (
+    TOKENIZER,
+    TRAINABLE_TOKENIZERS,
+    Subwords,
+    open_tokenizer,
+    train_tokenizer,
+)
 
 SAMPLE_BYTES_PER_TOKEN = 2000  # of tokenizer training text, per token of the vocabulary
 _VERSION = 1
@@ -95,7 +101,7 @@ class BertReader(Reader[BertConfig]):
     def fit(cls, config: BertConfig, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
         if config.init and (inherited := _inherited_tokenizer(config)):
             return inherited
-        if config.text.tokenizer not in TRAINED:
+        if config.text.tokenizer not in TRAINABLE_TOKENIZERS:
             hint = "--text.size needs --text.tokenizer wordpiece or bpe."
             reporter.note(f"Using the tokenizer of {config.text.tokenizer} as it is. {hint}")
             return {TOKENIZER: open_tokenizer(config.text.tokenizer)}

@@ -107,7 +107,7 @@ def import_model(name: str, config: BertConfig) -> SavedModel | None:
         return None
     model = _model_config(hub.read_json(folder / "config.json"), folder)
     tokenizer = open_tokenizer(str(folder))
-    state_dict = pretrained.renamed(pretrained.read_weights(folder), _RENAMES)
+    state_dict = pretrained.rename_weights(pretrained.read_weights(folder), _RENAMES)
     with torch.device("meta"):
         skeleton = Bert(model, len(Subwords(tokenizer)), "cls.seq_relationship.bias" in state_dict)
     sources = {name: transformers_names(name, model.architecture) for name in skeleton.state_dict()}

@@ -17,9 +17,9 @@ class MaskFiller(Encoder[BertRecipe, Bert]):
         tokens = self._tokenize(text)
         if not len(masks := np.flatnonzero(tokens == subwords.ids["mask"])):
             return []
-        sequence = TokenSequence(tokens, len(tokens), places=masks, targets=tokens[masks])
+        sequence = TokenSequence(tokens, len(tokens), masked_positions=masks, targets=tokens[masks])
         batch = self.hardware.move(recipe.collate([[sequence]]))
-        states = recipe.states(self.model, batch)[1][: len(masks)]
+        states = recipe.hidden_states(self.model, batch)[1][: len(masks)]
         probabilities = self.model.token_logits(states).softmax(1).cpu().numpy()
         return [
             [
@@ -32,7 +32,7 @@ class MaskFiller(Encoder[BertRecipe, Bert]):
     def _tokenize(self, text: str) -> np.ndarray:
         subwords, max_tokens = self.recipe.subwords, self.recipe.config.model.positions
         if len(text) <= MAX_CHARACTERS_PER_TOKEN * max_tokens:
-            tokens = subwords.encode_marked(text.replace(MASK, subwords.names["mask"]))
+            tokens = subwords.encode_with_special_tokens(text.replace(MASK, subwords.names["mask"]))
             if len(tokens) <= max_tokens:
                 return np.array(tokens)
         raise TrainloomError(

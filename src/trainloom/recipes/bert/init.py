@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trainloom.ops.rotary import rotary_rates
+from trainloom.ops.rotary import inverse_frequencies
 from trainloom.recipes.bert.model import Bert, Block
 
 CLASSIC_STD = 0.02
@@ -42,7 +42,7 @@ def _init_neighbour_attention(block: Block, readout: Tensor) -> None:
     block.down.weight.zero_()
     queries, keys, _ = block.qkv.weight.unflatten(0, (3, block.pattern.heads, -1))
     head_size = keys.shape[1]
-    rates = rotary_rates(head_size, block.pattern.theta or 1, readout.device)
+    rates = inverse_frequencies(head_size, block.pattern.theta or 1, readout.device)
     fast = rates > MIN_ROTARY_RATE
     magnitudes = fast * (NEIGHBOUR_LOGIT * head_size**0.5 / fast.sum()).sqrt()
     for query, key, offset in zip(queries, keys, NEIGHBOUR_OFFSETS, strict=False):

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.ops.activations import gelu
-from trainloom.ops.attention import Pattern, attend
+from trainloom.ops.attention import AttentionPattern, attend
 from trainloom.ops.cross_entropy import linear_cross_entropy
 from trainloom.ops.dropout import add_with_dropout, apply_dropout
 from trainloom.ops.packing import Packing
@@ -30,10 +30,10 @@ class Block(nn.Module):
         self.gated = modern
         self.post_norm = config.architecture == "classic"
         self.dropout = config.dropout
-        self.pattern = Pattern(config.heads)
+        self.pattern = AttentionPattern(config.heads)
         if modern:
             local = index % config.global_every > 0
-            self.pattern = Pattern(
+            self.pattern = AttentionPattern(
                 config.heads, config.reach if local else None, config.theta[local]
             )
         self.first_norm = _norm(config, index > 0 or not modern)

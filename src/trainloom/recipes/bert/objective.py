@@ -16,9 +16,9 @@ _EMPTY = np.zeros(0, np.int64)
 
 class TokenSequence(NamedTuple):
     tokens: np.ndarray
-    second: int  # where the second segment begins
+    second_start: int  # where the second segment begins
     label: int = UNPAIRED
-    places: np.ndarray = _EMPTY  # the positions to predict
+    masked_positions: np.ndarray = _EMPTY  # the positions to predict
     targets: np.ndarray = _EMPTY
 
 
@@ -118,4 +118,6 @@ def mask_tokens(
     tokens[randomized] = subwords.ordinary[
         rng.integers(len(subwords.ordinary), size=len(randomized))
     ]
-    return sequence._replace(tokens=tokens, places=positions, targets=sequence.tokens[positions])
+    return sequence._replace(
+        tokens=tokens, masked_positions=positions, targets=sequence.tokens[positions]
+    )

@@ -59,7 +59,7 @@ class Passages(Examples):
         splitting = text_config.language, text_config.splitter
         tasks = [
             (shard, int(first), bounds)
-            for shard, first in zip(documents.shards, documents.firsts, strict=False)
+            for shard, first in zip(documents.shards, documents.shard_offsets, strict=False)
             for bounds in itertools.pairwise(shard.index["blocks"])
         ]
 

@@ -16,7 +16,7 @@ from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import TrainloomError
-from trainloom.ops.cross_entropy import IGNORED
+from trainloom.ops.cross_entropy import IGNORE_INDEX
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import PAD_MULTIPLE, BertConfig, ObjectiveConfig
 from trainloom.recipes.bert.data import BertReader
@@ -118,10 +118,12 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
         starts = lengths.cumsum() - lengths
         token_padding = -lengths.sum() % (4 * PAD_MULTIPLE)
         positions = np.concatenate(
-            [row.places + start for row, start in zip(sequences, starts, strict=True)]
+            [row.masked_positions + start for row, start in zip(sequences, starts, strict=True)]
         )
         target_padding = (0, -len(positions) % PAD_MULTIPLE)
-        segments = np.concatenate([np.arange(len(row.tokens)) >= row.second for row in sequences])
+        segments = np.concatenate(
+            [np.arange(len(row.tokens)) >= row.second_start for row in sequences]
+        )
         arrays = {
             "tokens": np.pad(np.concatenate([row.tokens for row in sequences]), (0, token_padding)),
             "segments": np.pad(segments, (0, token_padding)),
@@ -129,7 +131,7 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
             "targets": np.pad(
                 np.concatenate([row.targets for row in sequences]),
                 target_padding,
-                constant_values=IGNORED,
+                constant_values=IGNORE_INDEX,
             ),
             "labels": np.array([row.label for row in sequences]),
         }
@@ -142,20 +144,20 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
 
     def counts(self, batch: Batch) -> dict[str, float]:
         sequences = [row for example in batch["items"] for row in example]
-        counts: dict[str, float] = {"masked": sum(len(row.places) for row in sequences)}
+        counts: dict[str, float] = {"masked": sum(len(row.masked_positions) for row in sequences)}
         if self.config.objective.next_sentence:
             counts["next_sentence"] = sum(row.label != UNPAIRED for row in sequences)
         return counts
 
-    def states(self, model: nn.Module, batch: Batch) -> Sequence[Tensor]:
+    def hidden_states(self, model: nn.Module, batch: Batch) -> Sequence[Tensor]:
         """The final hidden states of each [CLS], and of each position to predict."""
-        packing = Packing.of(batch["lengths"], batch["tokens"].device)
+        packing = Packing.from_lengths(batch["lengths"], batch["tokens"].device)
         states = model(batch["tokens"], batch["segments"], packing, batch["rows"])
         return states.split([len(batch["labels"]), len(batch["targets"])])
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(model, Bert)
-        cls_states, masked_states = self.states(model, batch)
+        cls_states, masked_states = self.hidden_states(model, batch)
         terms = {"masked": model.token_loss(masked_states, batch["targets"])}
         if self.config.objective.next_sentence:
             terms["next_sentence"] = self.config.objective.pair_weight * F.cross_entropy(
@@ -168,10 +170,12 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
         assert isinstance(model, Bert)
-        cls_states, masked_states = self.states(model, batch)
+        cls_states, masked_states = self.hidden_states(model, batch)
         logits, items = model.token_logits(masked_states), batch["items"]
-        losses = F.cross_entropy(logits, batch["targets"], ignore_index=IGNORED, reduction="none")
-        ends = np.cumsum([len(example[0].places) for example in items])
+        losses = F.cross_entropy(
+            logits, batch["targets"], ignore_index=IGNORE_INDEX, reduction="none"
+        )
+        ends = np.cumsum([len(example[0].masked_positions) for example in items])
         example_losses = np.split(losses.cpu().numpy(), ends)
         example_predictions = np.split(logits.argmax(1).cpu().numpy(), ends)
         pair_predictions = [UNPAIRED] * len(items)
@@ -207,7 +211,7 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
 
     def _sample(self, record: Record) -> dict[str, str]:
         sequence, filled = record.sequence, record.sequence.tokens.copy()
-        filled[sequence.places] = record.predictions
+        filled[sequence.masked_positions] = record.predictions
         texts = {"masked": sequence.tokens, "filled": filled}
         return {
             name: self.subwords.decode(tokens[1:-1][:SHOWN_TOKENS].tolist())

@@ -6,7 +6,7 @@ import numpy as np
 
 from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
-from trainloom.audio.recordings import Recordings, refuse_overlong
+from trainloom.audio.recordings import Recordings, check_max_seconds
 from trainloom.audio.store import ClipStore
 from trainloom.audio.tts_reader import TtsReader, transcript_symbols
 from trainloom.engine.config.schema import Purpose
@@ -34,7 +34,7 @@ class Utterances(Recordings):
     ) -> None:
         def label(clip: Clip, frames: int, seconds: float) -> str:
             symbols = transcript_symbols(clip.text, config.text)
-            refuse_overlong(seconds, config.corpus.max_seconds)
+            check_max_seconds(seconds, config.corpus.max_seconds)
             if token_count(symbols) > frames:
                 raise BadRow(
                     f"{token_count(symbols)} tokens do not fit its {frames} frames. "
@@ -63,7 +63,7 @@ class Utterances(Recordings):
 
 class FlowTtsReader(TtsReader[FlowTtsConfig]):
     @classmethod
-    def speeches(
+    def utterances(
         cls, config: FlowTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
     ) -> Utterances:
         return Utterances(config, part, unnamed, purpose, reporter)

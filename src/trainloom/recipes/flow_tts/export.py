@@ -14,7 +14,7 @@ from trainloom.models.vocoders import GRIFFIN_LIM
 from trainloom.models.vocos import Vocos
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.recipe import FlowTts
-from trainloom.recipes.flow_tts.sampling import times
+from trainloom.recipes.flow_tts.sampling import time_grid
 from trainloom.storage import files
 
 
@@ -65,7 +65,7 @@ def export_onnx(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
         "spectrum": trace(vocoder, {"mels": mels}, spectrum_outputs, ["mels", *spectrum_outputs]),
     }
     voices = {name: stats.speaker_vector(name).tolist() for name in stats.speakers}
-    metadata = dataclasses.asdict(stats) | {"speakers": voices, "times": times(config.sampling)}
+    metadata = dataclasses.asdict(stats) | {"speakers": voices, "times": time_grid(config.sampling)}
     sections = {"mel": config.mel, "text": config.text, "sampling": recipe.sampling}
     metadata |= {name: vars(section) for name, section in sections.items()}
     content = {f"{name}.onnx": graph.SerializeToString() for name, graph in graphs.items()}

@@ -9,7 +9,7 @@ import torch
 
 from trainloom.audio.decode import Audio
 from trainloom.errors import TrainloomError
-from trainloom.models.speaker_encoder import LONGEST_SECONDS
+from trainloom.models.speaker_encoder import MAX_SECONDS
 from trainloom.recipes.flow_tts.data import Utterance
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.recipe import FlowTts
@@ -46,7 +46,7 @@ class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
             raise TrainloomError(
                 "--voice needs a model trained with --speaker-encoder. Use --speaker."
             )
-        return encoder(read_reference(recording, encoder.sample_rate, LONGEST_SECONDS))[0]
+        return encoder(read_reference(recording, encoder.sample_rate, MAX_SECONDS))[0]
 
     def synthesize(
         self, pieces: Sequence[str], voice: np.ndarray, seed: int

@@ -70,8 +70,8 @@ def losses(
     """
     mels, device = batch["mels"], batch["mels"].device
     frame_counts, token_counts = batch["frame_counts"], batch["token_counts"]
-    text = Packing.of(token_counts, device)
-    voices = (batch["voices"] @ model.speakers).index_select(0, text.owner)
+    text = Packing.from_lengths(token_counts, device)
+    voices = (batch["voices"] @ model.speakers).index_select(0, text.sequence_ids)
     encoded, means, log_durations = model.encode(batch["tokens"], voices, text)
 
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
@@ -86,7 +86,7 @@ def losses(
             ]
         )
     durations = monotonic.durations(scores, frame_counts, token_counts, prior_weight)
-    aligned = Packing.of(durations, device)  # as if each token were a sequence of frames
+    aligned = Packing.from_lengths(durations, device)  # as if each token were a sequence of frames
     target_durations = upload(durations, device).float()
     # Gamma deviance is minimised at the mean duration; squared log error would predict too short.
     # Its gradient is capped, so that a rare long pause does not put a short one at every space.
@@ -94,13 +94,13 @@ def losses(
     capped = log_ratio.detach().clamp(max=MAX_LOG_RATIO)
     deviance = capped.exp() * (1 + log_ratio - capped) - log_ratio - 1
     terms = {
-        "alignment": _squared_error(means.index_select(0, aligned.owner) - mels),
+        "alignment": _squared_error(means.index_select(0, aligned.sequence_ids) - mels),
         "duration": DURATION_WEIGHT * deviance.sum(),
     }
 
     crop_frames = upload(batch["cropped"], device)
-    crops = Packing.of(batch["crop_sizes"], device)
-    token_index = aligned.owner[crop_frames]
+    crops = Packing.from_lengths(batch["crop_sizes"], device)
+    token_index = aligned.sequence_ids[crop_frames]
     clean = mels[crop_frames]
     condition, estimate = model.estimate(
         encoded.index_select(0, token_index),

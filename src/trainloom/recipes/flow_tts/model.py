@@ -69,7 +69,7 @@ class FlowTtsModel(nn.Module):
         """
         x, means = self.text(self.symbols(tokens) + voices, packing)
         log_durations = self.durations(x.detach(), packing)[1][:, 0] + 1
-        return packing.each_frame(self.spread, x) + voices, means, log_durations
+        return packing.apply_framewise(self.spread, x) + voices, means, log_durations
 
     def estimate(
         self, encoded: Tensor, means: Tensor, positions: Tensor, durations: Tensor, packing: Packing
@@ -80,8 +80,8 @@ class FlowTtsModel(nn.Module):
         """
         progress = (positions + 0.5) / durations
         timing = torch.stack([2 * progress - 1, (progress * np.pi).sin(), durations.log() - 1], 1)
-        x, correction = self.frames(encoded + packing.each_frame(self.timing, timing), packing)
-        return packing.each_frame(self.condition, x), means + correction
+        x, correction = self.frames(encoded + packing.apply_framewise(self.timing, timing), packing)
+        return packing.apply_framewise(self.condition, x), means + correction
 
     def denoise(
         self,
@@ -101,7 +101,7 @@ class FlowTtsModel(nn.Module):
         residual = x - t * prior_mean
         input_std = ((t * prior_std).square() + (1 - t).square()).sqrt()
         angles = t * torch.arange(1, TIME_FREQUENCIES + 1, device=t.device) * (np.pi / 2)
-        inputs = packing.each_frame(
+        inputs = packing.apply_framewise(
             self.noisy, torch.cat([residual / input_std, angles.sin(), angles.cos()], 1)
         )
         correction = self.flow(inputs + condition * conditioned, packing)[1]

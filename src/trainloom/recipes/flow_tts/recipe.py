@@ -61,7 +61,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         if len(embedding_sizes) != 1 or len(self.stats.mean) != config.mels.bins:
             raise TrainloomError(f"The model's {STATS_ASSET} does not fit it. Copy it again.")
         self.alphabet = Alphabet(self.stats.symbols)
-        self.encoder = SpeakerEncoder.among(assets)
+        self.encoder = SpeakerEncoder.from_assets(assets)
         self._clips_by_speaker: dict[str, list[int]] = defaultdict(list)  # in the training split
         # Guidance makes speech clearer, but exaggerates the differences between speakers.
         self.sampling = config.sampling
@@ -82,7 +82,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
                 raise TrainloomError(
                     f"{config.init} has different mel settings. Keep its --mel and --vocoder."
                 )
-            if SpeakerEncoder.among(saved.assets) != encoder:
+            if SpeakerEncoder.from_assets(saved.assets) != encoder:
                 previous = replace(previous, speakers={})
         stats = CorpusStats.fit(train, previous)
         if missing := [name for name in config.speakers if name not in stats.speakers]:
@@ -121,7 +121,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
     ) -> dict[str, Tensor]:
         old, new = from_asset(assets, STATS_ASSET, CorpusStats), self.stats
         weights = transfer_rows(weights, fresh, ["symbols.weight"], old.symbols, new.symbols)
-        if SpeakerEncoder.among(assets) != self.encoder:
+        if SpeakerEncoder.from_assets(assets) != self.encoder:
             del weights["speakers"]  # its rows belong to another speaker encoder, or to names
         if self.encoder:
             return weights
@@ -139,7 +139,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         if self.encoder:
             clip = utterance.clip
             audio = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
-            return self.encoder(audio.at(self.encoder.sample_rate))[0]
+            return self.encoder(audio.resampled(self.encoder.sample_rate))[0]
         known = self.stats.speakers
         return self.stats.speaker_vector(
             utterance.speaker if utterance.speaker in known else next(iter(known))
@@ -153,7 +153,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         def vocode(standardised: Tensor) -> np.ndarray:
             mels = (standardised.float() * self.stats.deviation + mean).nan_to_num().clamp(max=10)
             if vocos:
-                return vocos.to(device).sound(mels).numpy()
+                return vocos.to(device).waveform(mels).numpy()
             return griffin_lim(mels, config.mels).numpy()
 
         return vocode
@@ -226,7 +226,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             / sum(batch.counts[name] for batch in batches)
             for name in batches[0].sums
         }
-        outliers = list(self.unknowns(split))
+        outliers = list(self.unsupported_examples(split))
         return Scores({"loss": sum(terms.values()), **terms}, outliers=outliers)
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
@@ -247,7 +247,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             }
         return artifacts
 
-    def unknown(self, utterance: Utterance) -> str | None:
+    def why_unsupported(self, utterance: Utterance) -> str | None:
         if unknown := self.alphabet.unknown(utterance.symbols):
             return f"the model has no symbol for {abridge(unknown)}"
         if not self.encoder and utterance.speaker not in self.stats.speakers:

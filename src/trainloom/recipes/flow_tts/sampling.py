@@ -11,13 +11,13 @@ from trainloom.recipes.flow_tts.config import SamplingConfig
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 
 
-def times(config: SamplingConfig) -> list[float]:
+def time_grid(config: SamplingConfig) -> list[float]:
     uniform = np.linspace(0, 1, config.steps + 1)
     return (uniform if config.grid == "uniform" else 1 - np.cos(np.pi / 2 * uniform)).tolist()
 
 
 def solve(velocity: Callable[[Tensor, float], Tensor], x: Tensor, config: SamplingConfig) -> Tensor:
-    for t, t_next in itertools.pairwise(times(config)):
+    for t, t_next in itertools.pairwise(time_grid(config)):
         step, slope = t_next - t, velocity(x, t)
         if config.solver == "midpoint":
             slope = velocity(x + step / 2 * slope, t + step / 2)

@@ -13,7 +13,7 @@ from trainloom.recipes.pi0.config import AugmentConfig
 LUMA = (0.299, 0.587, 0.114)  # weights of red, green and blue in grey
 
 
-def draw(config: AugmentConfig, camera: str, rng: np.random.Generator) -> list[float]:
+def sample_params(config: AugmentConfig, camera: str, rng: np.random.Generator) -> list[float]:
     """Samples a 2x3 affine matrix (the identity for a wrist camera) and three colour factors."""
     angle, shift_x, shift_y, *colour = rng.uniform(-1, 1, 6)
     crop, degrees = (0, 0) if "wrist" in camera else (config.crop, config.degrees)
@@ -22,7 +22,7 @@ def draw(config: AugmentConfig, camera: str, rng: np.random.Generator) -> list[f
     return [cos, -sin, crop * shift_x, sin, cos, crop * shift_y, *factors]
 
 
-def prepared(images: Tensor, config: AugmentConfig, params: Tensor | None) -> Tensor:
+def preprocess(images: Tensor, config: AugmentConfig, params: Tensor | None) -> Tensor:
     """Scales uint8 [images, height, width, 3] to [-1, 1], and augments by `params` [images, 9]."""
     if params is None or not len(images):  # bf16 holds the difference exactly
         dtype = autocast_dtype(images.new_empty(0, dtype=torch.float32))

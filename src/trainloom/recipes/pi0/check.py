@@ -85,7 +85,7 @@ def _constant_dimensions(frames: Frames) -> list[str]:
         return []
     lines = []
     channels = frames.layout.state, frames.layout.action
-    for channel, values in zip(channels, frames.vectors(), strict=True):
+    for channel, values in zip(channels, frames.states_and_actions(), strict=True):
         starts = frames.starts[:-1]
         constant_by_episode = np.maximum.reduceat(values, starts) == np.minimum.reduceat(
             values, starts

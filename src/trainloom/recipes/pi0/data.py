@@ -100,9 +100,9 @@ class Pi0Reader(Reader[Pi0Config]):
                     f"{abridge(robot.cameras)}. Rename its cameras, or add them to "
                     "--dataset.cameras."
                 )
-            prompter.require_room(frames.tasks(), len(robot.layout.state.picks))
+            prompter.check_lengths(frames.tasks(), len(robot.layout.state.picks))
         for frames in sets.values():
-            frames.decode(config.vision.size, config.dataset.cache_gb * 1e9, reporter)
+            frames.decode_images(config.vision.size, config.dataset.cache_gb * 1e9, reporter)
         return splits
 
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from trainloom.errors import TrainloomError, abridge
-from trainloom.models.lora import merged
+from trainloom.models.lora import merge_adapters
 from trainloom.recipes.pi0 import names
 from trainloom.recipes.pi0.config import PRESETS, Pi0Config, StreamConfig
 from trainloom.recipes.pi0.importers import ROBOT_AXES
@@ -192,7 +192,7 @@ def export_lerobot(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
     return _write(out, config, weights, content)
 
 
-def lerobot_builds(config: Pi0Config) -> bool:
+def has_published_sizes(config: Pi0Config) -> bool:
     """Whether the model has the published sizes, the only ones that LeRobot can build."""
 
     def sizes(candidate: Pi0Config) -> tuple[object, ...]:
@@ -211,7 +211,7 @@ def lerobot_builds(config: Pi0Config) -> bool:
 def _check_lerobot_support(config: Pi0Config, robot: Robot) -> None:
     state, action = robot.layout.state, robot.layout.action
     cause = None
-    if not lerobot_builds(config):
+    if not has_published_sizes(config):
         cause = "builds only the published sizes, those of the pi0 and pi05 presets"
     elif not robot.cameras:
         cause = "needs a camera"
@@ -230,7 +230,7 @@ def _export_weights(model: Pi0, robot: Robot) -> dict[str, Tensor]:
 
     The other dimensions get zero weights, so noise in them has no effect.
     """
-    weights = merged(model.state_dict())
+    weights = merge_adapters(model.state_dict())
     for name in ROBOT_AXES.keys() & weights.keys():
         channel = robot.layout.state if "state" in name else robot.layout.action
         weight = weights[name].movedim(-1 - ROBOT_AXES[name], -1)
@@ -263,6 +263,6 @@ def _write(
         for name, data in content.items()
     }
     with files.atomically(out) as draft:
-        files.fill(draft, raw)
+        files.write_files(draft, raw)
         tensors.save(weights, draft / "model.safetensors")
     return out

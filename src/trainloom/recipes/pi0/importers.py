@@ -13,7 +13,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import SavedModel, is_trainloom_model, open_model
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models import pretrained
-from trainloom.models.lora import merged
+from trainloom.models.lora import merge_adapters
 from trainloom.models.pretrained import UnsupportedModel
 from trainloom.recipes.pi0.config import PALIGEMMA, PRESETS, TRAINED, Pi0Config
 from trainloom.recipes.pi0.names import rename_imported
@@ -179,7 +179,7 @@ def adapt_weights(
         name: tensor.shape for name, tensor in weights.items() if ".lora." in name
     }
     if loaded_adapter_shapes != {name: tensor.shape for name, tensor in adapters.items()}:
-        weights = merged(weights) | adapters
+        weights = merge_adapters(weights) | adapters
     weights = dict(weights)
     for name in ROBOT_AXES.keys() & weights.keys():
         axis = ROBOT_AXES[name]

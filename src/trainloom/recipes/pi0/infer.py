@@ -60,7 +60,7 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
             for camera, image in images.items()
         }
         padded_noise = to_model_dims(noise[None], robot.layout.action, config.model.dimensions)
-        batch = recipe.gather([name], [Observation(resized, state, task)])
+        batch = recipe.collate_observations([name], [Observation(resized, state, task)])
         batch = self.hardware.move(batch | {"noise": torch.from_numpy(padded_noise)})
         inputs = batch["state"], batch["noise"], batch["dim_mask"], config.flow.steps
         normalized = self.model.sample(recipe.prefix(self.model, batch), *inputs)[0].cpu().numpy()

@@ -22,7 +22,7 @@ MIN_PERIOD, MAX_PERIOD = 4e-3, 4.0  # periods of the time embedding
 class Prefix(NamedTuple):
     """The encoded images and prompts."""
 
-    memory: list[KeyValue]  # the KV cache, one entry per block
+    kv_cache: list[KeyValue]  # the KV cache, one entry per block
     lengths: Tensor
     valid: Tensor  # [batch, tokens], False at padding
 
@@ -102,7 +102,7 @@ class ActionExpert(nn.Module):
             x = self.time_out(F.silu(self.time_in(x)))
             x = torch.cat([self.state(state)[:, None, None].expand_as(x[:, :, :1]), x], 2)
         x = x.float()
-        for block, prefix_kv in zip(self.blocks, prefix.memory, strict=True):
+        for block, prefix_kv in zip(self.blocks, prefix.kv_cache, strict=True):
             x = block(x, attention, condition, prefix_kv)[0]
         return self.velocity(self.norm(x[:, :, -self.config.horizon :], condition)[0]).float()
 

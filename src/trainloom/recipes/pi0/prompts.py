@@ -55,7 +55,7 @@ class Prompter:
             )
         return [self._bos_id, *ids]
 
-    def require_room(self, tasks: Iterable[str], state_dim: int) -> None:
+    def check_lengths(self, tasks: Iterable[str], state_dim: int) -> None:
         """Raises if any task's prompt is too long with the state that takes the most tokens."""
         worst = max(_BIN_VALUES, key=lambda value: len(self.tokens("", np.array([value]))))
         for task in tasks:

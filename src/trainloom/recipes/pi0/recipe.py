@@ -112,20 +112,24 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         frames, row, _, end = frame = split[index]
         config = self.config
         name = frames.meta.robot
-        states, actions = frames.vectors()
-        observation = Observation(frames.pictures(frame), states[row], frames.task(row))
+        states, actions = frames.states_and_actions()
+        observation = Observation(frames.images(frame), states[row], frames.task(row))
         robot = self.robots[name]
         horizon, draws = config.model.horizon, config.flow.draws
         noise = rng.standard_normal((draws, horizon, len(robot.action.centre)), np.float32)
         time = rng.beta(1.5, 1, draws)
         augmentation = None
         if training and self._augments:
-            cameras = (camera for camera in robot.cameras if camera in observation.pictures)
-            augmentation = [augment.draw(config.augment, camera, rng) for camera in cameras]
+            cameras = (camera for camera in robot.cameras if camera in observation.images)
+            augmentation = [
+                augment.sample_params(config.augment, camera, rng) for camera in cameras
+            ]
         chunk = actions[row : min(row + horizon, end)]
         return Item(name, observation, chunk, noise, time, augmentation)
 
-    def gather(self, robots: Sequence[str], observations: Sequence[Observation]) -> Batch:
+    def collate_observations(
+        self, robots: Sequence[str], observations: Sequence[Observation]
+    ) -> Batch:
         """Collates observations. `dim_mask` [batch, dimensions] marks each robot's action dims."""
         vision = self.config.vision
         model_dims = self.config.model.dimensions
@@ -139,7 +143,7 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
                 tokens[row] = self.prompter.tokens(observations[row].task, row_state)
         images_by_row = []
         for name, observation in zip(robots, observations, strict=True):
-            cameras, by_camera = self.robots[name].cameras, observation.pictures
+            cameras, by_camera = self.robots[name].cameras, observation.images
             images_by_row.append([by_camera[camera] for camera in cameras if camera in by_camera])
         num_patches = np.array(list(map(len, images_by_row))) * (vision.size // vision.patch) ** 2
         lengths = num_patches + list(map(len, tokens))
@@ -164,7 +168,7 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
     def collate(self, items: Sequence[Item]) -> Batch:
         """Past an episode's end, its last action is repeated and left out of the loss."""
         robots, observations, chunks, noises, times, augmentations = zip(*items, strict=True)
-        batch = self.gather(robots, observations)
+        batch = self.collate_observations(robots, observations)
         model, draws = self.config.model, self.config.flow.draws
         offsets = np.arange(model.horizon)
         chunk_lengths = np.array(list(map(len, chunks)))[:, None]
@@ -196,7 +200,7 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         return {"flow": batch["count"]}
 
     def prefix(self, model: Pi0, batch: Batch) -> Prefix:
-        images = augment.prepared(batch["images"], self.config.augment, batch.get("augmentation"))
+        images = augment.preprocess(batch["images"], self.config.augment, batch.get("augmentation"))
         return model.prefix(images, batch["tokens"], batch["slots"], batch["valid"])
 
     def _squared_errors(self, model: Pi0, prefix: Prefix, batch: Batch) -> Tensor:

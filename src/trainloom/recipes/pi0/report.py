@@ -67,7 +67,7 @@ def _plot_episode(robot: Robot, frames: Frames, episode: int, records: Sequence[
     rows = np.arange(*frames.starts[episode : episode + 2])
     first_actions = np.array([record.first_action for record in records[: len(rows)]])
     predicted = robot.unnormalize_actions(
-        first_actions[:, channel.places], frames.vectors()[0][rows]
+        first_actions[:, channel.places], frames.states_and_actions()[0][rows]
     )
     num_columns = min(MAX_PLOT_COLUMNS, len(channel.picks))
     num_rows = -(-len(channel.picks) // num_columns)
@@ -75,7 +75,7 @@ def _plot_episode(robot: Robot, frames: Frames, episode: int, records: Sequence[
         (max(3.2 * num_columns, 7), 1.8 * num_rows + 1.2), layout="constrained"
     )
     seconds = (rows - rows[0]) / frames.meta.info.fps
-    recorded = frames.vectors()[1][rows]
+    recorded = frames.states_and_actions()[1][rows]
     for index, pick in enumerate(channel.picks):
         panel = figure.add_subplot(num_rows, num_columns, index + 1)
         lines = panel.plot(

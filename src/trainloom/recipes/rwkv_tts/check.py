@@ -24,7 +24,7 @@ def check(config: RwkvTtsConfig, reporter: Reporter) -> Findings:
     if not tokenized:
         return findings
     datasets = [
-        (split, TokenExamples(config, files, RwkvTtsReader.unnamed(config, paths[name])))
+        (split, TokenExamples(config, files, RwkvTtsReader.default_speaker(config, paths[name])))
         for name, splits in tokenized.items()
         for split, files in splits.items()
     ]

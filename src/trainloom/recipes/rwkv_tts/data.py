@@ -11,13 +11,13 @@ from trainloom.audio.config import NO_TEXT
 from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
-from trainloom.audio.recordings import Recordings, refuse_overlong
+from trainloom.audio.recordings import Recordings, check_max_seconds
 from trainloom.audio.tts_reader import TtsReader, transcript_symbols
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.examples import Examples, Skipped, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
-from trainloom.models.codecs import ASSET, FITTED, USUAL_SIZE
+from trainloom.models.codecs import ASSET, DEFAULT_SIZE, FITTED
 from trainloom.models.codecs.pretrained import PretrainedCodec
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.token_files import convert, token_files
@@ -55,7 +55,7 @@ def _symbols(config: RwkvTtsConfig, text: str, tokens: int) -> str:
 class EncodedClips(Recordings):
     def __init__(self, config: RwkvTtsConfig, part: Part, unnamed: str, reporter: Reporter) -> None:
         def label(clip: Clip, rows: int, seconds: float) -> str:
-            refuse_overlong(seconds, config.corpus.max_seconds)
+            check_max_seconds(seconds, config.corpus.max_seconds)
             return _symbols(config, clip.text, -(-rows // rows_per_token))
 
         fitted = config.codec.name == FITTED
@@ -115,7 +115,7 @@ class TokenExamples(Examples):
 
 def fitted_codec(config: RwkvTtsConfig, train: Split, reporter: Reporter) -> bytes:
     """The serialised codec, fitted to `train` or read from the cache."""
-    shape = config.codec.size or USUAL_SIZE, config.codec.frames
+    shape = config.codec.size or DEFAULT_SIZE, config.codec.frames
 
     def build(out: Appender) -> dict[str, Any]:
         from trainloom.models.codecs.fitted import FittedCodec  # only now is PyTorch needed
@@ -140,7 +140,7 @@ class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
         return Corpus(path, replace(config.corpus, text_column=column), reporter)
 
     @classmethod
-    def speeches(
+    def utterances(
         cls, config: RwkvTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
     ) -> EncodedClips:
         return EncodedClips(config, part, unnamed, reporter)
@@ -165,7 +165,7 @@ class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
             )
         if len(splits) > 1:
             reporter.note(f"Using the {split} split of {path}.")
-        unnamed = cls.unnamed(config, path)
+        unnamed = cls.default_speaker(config, path)
         examples = TokenExamples(config, splits[split], unnamed)
         if purpose == "train":
             held_out = {

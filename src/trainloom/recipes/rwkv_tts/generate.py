@@ -41,7 +41,7 @@ class TokenGenerator:
         end = self.model.end
         logits, states = self._forward(prompts, None)
         kernel_state = (
-            Stepper.memory(states) if Stepper.supports(self.model, len(prompts)) else None
+            Stepper.pack_states(states) if Stepper.supports(self.model, len(prompts)) else None
         )
         tokens = [np.empty(request.max_tokens + 1, np.int64) for request in requests]
         finished: dict[int, Generated] = {}
@@ -74,7 +74,7 @@ class TokenGenerator:
         self, ids: list[np.ndarray], states: list[State] | None
     ) -> tuple[np.ndarray, list[State]]:
         """Next-token logits (sequences, codebook + 1), and the new states."""
-        packing = Packing.of(np.array([len(sequence) for sequence in ids]), self.device)
+        packing = Packing.from_lengths(np.array([len(sequence) for sequence in ids]), self.device)
         packed = upload(np.concatenate(ids), self.device)
         last_positions = upload(packing.offsets[1:] - 1, self.device)
         logits: Tensor

@@ -24,7 +24,7 @@ from trainloom.tasks.synthesizer import Resynthesis
 BATCH_SIZE = 16  # pieces of text generated together
 PIECE_CHARACTER_BOUNDS = (20, 300)
 MAX_PROMPT_SECONDS = 15
-HASTE = 4  # speech this many times shorter than expected has left words out
+MAX_SHORTNESS_FACTOR = 4  # speech this many times shorter than expected has left words out
 
 
 class Voice(NamedTuple):
@@ -82,7 +82,9 @@ class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
                         f"The model gave no end token, and was cut off at {len(output.tokens):,} "
                         f'tokens: "{piece}". Try another --seed, or train for longer.'
                     )
-                elif HASTE * len(output.tokens) < (vocabulary.pace or 0) * len(piece):
+                elif MAX_SHORTNESS_FACTOR * len(output.tokens) < (vocabulary.pace or 0) * len(
+                    piece
+                ):
                     self.reporter.warn(
                         f'The speech ended too soon to hold "{piece}". Try another --seed.'
                     )

@@ -21,10 +21,10 @@ from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.start.initial_weights import initial_of_same_recipe, transfer_rows
 from trainloom.errors import TrainloomError, abridge
-from trainloom.models.codecs import ASSET, FITTED, USUAL_SIZE, Codec
+from trainloom.models.codecs import ASSET, DEFAULT_SIZE, FITTED, Codec
 from trainloom.models.codecs.fitted import FittedCodec
-from trainloom.ops.cross_entropy import IGNORED, linear_cross_entropy
-from trainloom.ops.packing import Packing, rounding
+from trainloom.ops.cross_entropy import IGNORE_INDEX, linear_cross_entropy
+from trainloom.ops.packing import Packing, padding_rows
 from trainloom.recipes.rwkv_tts import importers
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.data import RwkvTtsReader, Utterance, fitted_codec, pretrained_codec
@@ -36,7 +36,7 @@ from trainloom.recipes.shared.symbol_synthesizer import limit_peak
 from trainloom.text.alphabet import Alphabet, describe_symbols
 
 # Generation is cut off at SLOWEST times the expected length of a text with SPARE_SYMBOLS more.
-SLOWEST = 2
+MAX_LENGTH_FACTOR = 2
 SPARE_SYMBOLS = 8
 
 
@@ -70,7 +70,7 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         assets = {}
         size = config.codec.size
         if config.codec.name == FITTED:
-            size = size or USUAL_SIZE
+            size = size or DEFAULT_SIZE
             codec = FittedCodec.from_bytes(init_assets[ASSET]) if ASSET in init_assets else None
             reusable = codec and (codec.size, codec.frames) == (size, config.codec.frames)
             assets[ASSET] = (
@@ -143,7 +143,9 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         return text + self.vocabulary.codebook + 1
 
     def max_tokens(self, symbols: str) -> int:
-        return math.ceil(SLOWEST * (self.vocabulary.pace or 0) * (len(symbols) + SPARE_SYMBOLS))
+        return math.ceil(
+            MAX_LENGTH_FACTOR * (self.vocabulary.pace or 0) * (len(symbols) + SPARE_SYMBOLS)
+        )
 
     def tokens(self, utterance: Utterance, rng: np.random.Generator | None = None) -> np.ndarray:
         """Audio token ids. With `rng`, mels get a random stretch and offset as augmentation."""
@@ -182,16 +184,19 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(model, Rwkv)
-        packing = Packing.of(batch["lengths"], batch["ids"].device)
-        padding = 0, rounding(len(batch["wanted"]))
+        packing = Packing.from_lengths(batch["lengths"], batch["ids"].device)
+        padding = 0, padding_rows(len(batch["wanted"]))
         hidden, _ = model.hidden_states(batch["ids"], packing, F.pad(batch["wanted"], padding))
-        targets = F.pad(batch["targets"], padding, value=IGNORED)
+        targets = F.pad(batch["targets"], padding, value=IGNORE_INDEX)
         l2wrap = self.config.loss.l2wrap
         return {"tokens": linear_cross_entropy(hidden, model.head.weight, None, targets, l2wrap)}
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[np.ndarray]:
         """Per example: summed loss, number of correct predictions, and number of targets."""
-        packing, targets = Packing.of(batch["lengths"], batch["ids"].device), batch["targets"]
+        packing, targets = (
+            Packing.from_lengths(batch["lengths"], batch["ids"].device),
+            batch["targets"],
+        )
         logits = model(batch["ids"], packing, batch["wanted"])[0].float()
         losses = F.cross_entropy(logits, targets, reduction="none")
         rows = torch.stack([losses, logits.argmax(1) == targets, torch.ones_like(losses)], 1).cpu()
@@ -199,7 +204,7 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
 
     def score(self, records: Sequence[np.ndarray], split: Split) -> Scores:
         loss, correct, count = np.sum(records, 0, float).tolist()
-        outliers = list(self.unknowns(split))
+        outliers = list(self.unsupported_examples(split))
         return Scores({"loss": loss / count, "accuracy": correct / count}, outliers=outliers)
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
@@ -230,7 +235,7 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
                 artifacts[name] = wav_bytes(limit_peak(codec.decode(tokens)), codec.rate)
         return artifacts
 
-    def unknown(self, utterance: Utterance) -> str | None:
+    def why_unsupported(self, utterance: Utterance) -> str | None:
         if unknown := self.alphabet.unknown(utterance.symbols):
             return f"the model has no symbol for {abridge(unknown)}"
         known = self.vocabulary.speakers

@@ -11,13 +11,15 @@ import torch.nn.functional as F
 
 from trainloom.ops.jit import compiled, inlined
 from trainloom.ops.simd import LANES, fma, load, splat, store
-from trainloom.ops.time_mix import HEAD_NORM_EPS, LARGEST_LOG_DECAY
+from trainloom.ops.time_mix import HEAD_NORM_EPS, MAX_LOG_DECAY
 from trainloom.recipes.rwkv_tts.config import HEAD_SIZE
 from trainloom.recipes.rwkv_tts.model import Rwkv, State
 
 Array = np.ndarray
 TILE = 4 * LANES  # columns that one pass over a matrix sums at once
-MOST_WORK = 20_000_000  # parameters x sequences. Above it, PyTorch's threaded matmuls are faster.
+MAX_KERNEL_WORK = (
+    20_000_000  # parameters x sequences. Above it, PyTorch's threaded matmuls are faster.
+)
 
 
 class Stepper:
@@ -37,10 +39,10 @@ class Stepper:
     @staticmethod
     def supports(model: Rwkv, sequences: int) -> bool:
         work = sequences * sum(weight.numel() for weight in model.parameters())
-        return model.head.weight.is_cpu and work <= MOST_WORK
+        return model.head.weight.is_cpu and work <= MAX_KERNEL_WORK
 
     @staticmethod
-    def memory(states: Sequence[State]) -> Array:
+    def pack_states(states: Sequence[State]) -> Array:
         """The kernel's recurrent state: (sequences, layers, 2 + HEAD_SIZE, width).
 
         A layer holds its two token-shift inputs, then each head's WKV state as [key, value].
@@ -173,7 +175,7 @@ def _step(
             v_first = v
         z = np.tanh(_matvec(_shift(normed, previous, weights, cursor), ranks[0], weights, cursor))
         z = _matvec(z, width, weights, cursor)
-        d = np.exp(np.float32(-LARGEST_LOG_DECAY) * _sigmoid(z + _take(weights, cursor, width)))
+        d = np.exp(np.float32(-MAX_LOG_DECAY) * _sigmoid(z + _take(weights, cursor, width)))
         z = _matvec(_shift(normed, previous, weights, cursor), ranks[1], weights, cursor)
         z = _matvec(z, width, weights, cursor)
         a = _sigmoid(z + _take(weights, cursor, width))

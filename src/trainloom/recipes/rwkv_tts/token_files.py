@@ -20,7 +20,7 @@ from trainloom.storage.cache import built_once, cache_folder, content_digests, d
 from trainloom.text.decoding import read_head
 from trainloom.text.documents import list_files
 from trainloom.text.records import is_records, read_records
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 from trainloom.text.table import column_name
 
 TEXT_COLUMNS = ("text_normalized", "text")
@@ -56,7 +56,7 @@ def token_files(path: Path, config: TokenCorpusConfig) -> dict[Purpose, list[Pat
                 or _has_tokens(file, config)
                 or _mentions_tokens(file, config)
             ):
-                split = split_named(file.relative_to(path).parts) or "train"
+                split = split_from_names(file.relative_to(path).parts) or "train"
                 splits.setdefault(split, []).append(file)
     return splits
 
@@ -91,7 +91,7 @@ def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict
                     raise BadRow("not a JSON object. Check its quotes, commas and backslashes.")
                 if (column := column_name(config.token_column)) not in fields:
                     raise BadRow(f"it has no {column}, only {abridge(fields, 8)}. Add the tokens.")
-                tokens = as_tokens(fields[column], size)
+                tokens = parse_tokens(fields[column], size)
             except BadRow as error:
                 index["faults"].append((number, str(error)))
                 continue
@@ -108,7 +108,7 @@ def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict
     return index
 
 
-def as_tokens(cell: Any, size: int) -> np.ndarray:
+def parse_tokens(cell: Any, size: int) -> np.ndarray:
     """Parse int32 token ids from a list, a list of one list, or either written as a string."""
     if isinstance(cell, str) and len(cell) > _MAX_TOKEN_CHARS * limits.MAX_ROW_TOKENS:
         raise _too_many_tokens()
@@ -135,8 +135,8 @@ def as_tokens(cell: Any, size: int) -> np.ndarray:
     values = values.ravel()
     if (outside := np.flatnonzero((values < 0) | (values >= size))).size:
         raise BadRow(
-            f"token {values[outside[0]]:.0f}, at place {outside[0] + 1}, is outside the codebook "
-            f"of 0 to {size - 1}. Check --codec.name, and leave out any end or padding token."
+            f"token {values[outside[0]]:.0f}, at position {outside[0] + 1}, is outside the "
+            f"codebook of 0 to {size - 1}. Check --codec.name, and drop any end or padding token."
         )
     return values.astype(np.int32)
 

@@ -12,16 +12,16 @@ from trainloom.errors import TrainloomError
 
 class SpeechRecipe(Recipe[C]):
     @abstractmethod
-    def unknown(self, example: Any) -> str | None:
+    def why_unsupported(self, example: Any) -> str | None:
         """Why the assets cannot represent this example, or None if they can."""
 
-    def unknowns(self, split: Split) -> Iterator[dict[str, str]]:
+    def unsupported_examples(self, split: Split) -> Iterator[dict[str, str]]:
         for index in range(len(split)):
-            if reason := self.unknown(split[index]):
+            if reason := self.why_unsupported(split[index]):
                 yield {"where": split.name(index), "why": f"{reason}."}
 
     def check_fork(self, train: Split) -> None:
-        for problem in self.unknowns(train):
+        for problem in self.unsupported_examples(train):
             raise TrainloomError(
                 f"{problem['where']}: {problem['why']} Use --init in place of --from."
             )

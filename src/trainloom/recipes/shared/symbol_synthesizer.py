@@ -13,7 +13,7 @@ from trainloom.tasks.base import M, R
 from trainloom.tasks.synthesizer import NO_WORDS, Synthesizer
 from trainloom.text import character_checks
 from trainloom.text.alphabet import Alphabet
-from trainloom.text.character_checks import UNSPELT
+from trainloom.text.character_checks import DIGITS_OR_SIGNS
 from trainloom.text.spoken import has_words
 
 
@@ -39,18 +39,20 @@ class SymbolSynthesizer(Synthesizer[R, M]):
 
     def _unspoken_numbers(self, parts: Sequence[str]) -> list[str]:
         config = self.text_config
-        numbers = list(dict.fromkeys(word for part in parts for word in UNSPELT.findall(part)))
+        numbers = list(
+            dict.fromkeys(word for part in parts for word in DIGITS_OR_SIGNS.findall(part))
+        )
         if config.phonemes:
             numbers = [word for word in numbers if not has_words(symbols_of(word, config))]
         if not numbers:
             return []
-        return [f"Write these in words, or they are not said: {abridge(numbers, 12)}"]
+        return [f"Write these in words, or they are not spoken: {abridge(numbers, 12)}"]
 
     def _unknown_symbols(self, words: Sequence[str]) -> list[str]:
         affected = [
             word
             for word in dict.fromkeys(words)
-            if self.alphabet.unknown(word) and not UNSPELT.search(word)
+            if self.alphabet.unknown(word) and not DIGITS_OR_SIGNS.search(word)
         ]
         if not affected:
             return []

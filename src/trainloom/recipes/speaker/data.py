@@ -9,7 +9,7 @@ from trainloom.audio.config import NO_TEXT
 from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.fbank import Fbank
-from trainloom.audio.recordings import Recordings, SpeechReader, refuse_overlong
+from trainloom.audio.recordings import Recordings, SpeechReader, check_max_seconds
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.speaker.config import SpeakerConfig
@@ -32,7 +32,7 @@ class SpeakerReader(SpeechReader[SpeakerConfig]):
         def label(clip: Clip, frames: int, seconds: float) -> str:
             if not clip.speaker:
                 raise BadRow("it has no speaker. Add a speaker column, or a folder for each one.")
-            refuse_overlong(seconds, config.corpus.max_seconds)
+            check_max_seconds(seconds, config.corpus.max_seconds)
             return clip.speaker
 
         return SpeakerClips(part, Fbank(), label, reporter)

@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.audio.fbank import HOP, RATE, excerpt
+from trainloom.audio.fbank import HOP, RATE, crop_features
 from trainloom.engine.data.assets import Assets, from_asset, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import TrainloomError, abridge
-from trainloom.models.speaker_encoder import LONGEST_SECONDS
+from trainloom.models.speaker_encoder import MAX_SECONDS
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.recipes.speaker.config import SpeakerConfig
 from trainloom.recipes.speaker.data import SpeakerReader
@@ -42,7 +42,7 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
             raise TrainloomError(f"All clips are by {names[0]}. Give two speakers or more.")
         return {SPEAKERS: to_asset(names)}
 
-    def unknown(self, example: tuple[np.ndarray, str]) -> str | None:
+    def why_unsupported(self, example: tuple[np.ndarray, str]) -> str | None:
         return None if example[1] in self.ids else f"the model lacks the speaker {example[1]}"
 
     def describe(self) -> dict[str, str]:
@@ -63,10 +63,12 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
         """Two crops in training, since the last BatchNorm cannot take a batch of one."""
         fbanks, name = split[index]
         if not training:
-            return [excerpt(fbanks[: LONGEST_SECONDS * RATE // HOP])], name
+            return [crop_features(fbanks[: MAX_SECONDS * RATE // HOP])], name
         frames = round(self.config.loss.crop_seconds * RATE / HOP)
         num_starts = len(fbanks) - frames + 1 if len(fbanks) >= frames else len(fbanks)
-        return [excerpt(fbanks, start, frames) for start in rng.integers(num_starts, size=2)], name
+        return [
+            crop_features(fbanks, start, frames) for start in rng.integers(num_starts, size=2)
+        ], name
 
     def collate(self, items: Sequence[tuple[list[np.ndarray], str]]) -> Batch:
         pairs = [(crop, name) for clip_crops, name in items for crop in clip_crops]

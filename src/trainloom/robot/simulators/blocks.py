@@ -42,9 +42,9 @@ class Blocks(Simulator):
         self.hand = rng.uniform(0.05, 0.95, 2)
         self.closed = False
         self.held: int | None = None
-        self.wanted = int(rng.integers(len(COLOURS)))
-        self.tray = str(rng.choice(list(TRAYS)))
-        return f"bring the {list(COLOURS)[self.wanted]} block to the {self.tray} tray"
+        self.target_block = int(rng.integers(len(COLOURS)))
+        self.target_tray = str(rng.choice(list(TRAYS)))
+        return f"bring the {list(COLOURS)[self.target_block]} block to the {self.target_tray} tray"
 
     def image(self) -> np.ndarray:
         canvas = np.full((SIZE, SIZE, 3), TABLE_COLOUR, np.float32)
@@ -60,8 +60,10 @@ class Blocks(Simulator):
         return np.array([*self.hand, self.closed * (1 if self.held is None else 0.5)], np.float32)
 
     def expert(self) -> np.ndarray:
-        carrying = self.held == self.wanted
-        offset = (TRAYS[self.tray] if carrying else self.blocks[self.wanted]) - self.hand
+        carrying = self.held == self.target_block
+        offset = (
+            TRAYS[self.target_tray] if carrying else self.blocks[self.target_block]
+        ) - self.hand
         distance = float(np.linalg.norm(offset))
         grip = distance > NEAR if carrying else distance < NEAR and not self.closed
         return np.array([*offset / max(distance, SPEED), grip], np.float32)
@@ -80,7 +82,7 @@ class Blocks(Simulator):
             dropped, self.held = self.held, None
             for name, position in TRAYS.items():
                 if np.abs(self.hand - position).max() <= TRAY:
-                    return (dropped, name) == (self.wanted, self.tray)
+                    return (dropped, name) == (self.target_block, self.target_tray)
         return None
 
 

@@ -19,7 +19,7 @@ from trainloom.audio.corpus.clip import BadRow, Clip, Note, Reader, Rows
 from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.errors import TrainloomError
-from trainloom.text.splits import split_named
+from trainloom.text.splits import split_from_names
 
 NO_TIER = ("-",)  # as --corpus.tier: annotation files are ignored
 MAX_DEPTH = 6
@@ -50,7 +50,7 @@ class Discovery:
         claimed = {
             subfolder: file_names
             for subfolder, file_names in tree.items()
-            if not split_named(subfolder.relative_to(folder).parts[:1])
+            if not split_from_names(subfolder.relative_to(folder).parts[:1])
         }
         probed = {path: _probe_names(file_names) for path, file_names in claimed.items()}
         probes = _annotation_files({**probed, folder: names}, media)
@@ -179,7 +179,7 @@ def _sources_by_split(
     for path, file_format in files.items():
         # Other files are named after a recording, where "test" is as likely to mean a sound check.
         name = path.name if file_format == formats.LABEL_STUDIO else ""
-        by_split[split_named([*path.relative_to(folder).parts[:-1], name])][path] = file_format
+        by_split[split_from_names([*path.relative_to(folder).parts[:-1], name])][path] = file_format
     sources = []
     for split, split_files in by_split.items():
         layouts = [entry.layout for entry in formats.FORMATS if entry in split_files.values()]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trainloom import limits
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds, lines_of
+from trainloom.audio.corpus.clip import BadRow, Clip, as_seconds, read_listing_lines
 from trainloom.engine.data.examples import Skipped
 
 
@@ -61,7 +61,7 @@ def document_lines(path: Path, config: CorpusConfig) -> list[str]:
     if path.is_file() and path.stat().st_size > limits.MAX_DOCUMENT_BYTES:
         limit = f"{limits.MAX_DOCUMENT_BYTES // limits.MIB} MiB"
         raise limits.exceeded(path, "an annotation file", limit, "Export it in parts")
-    return lines_of(path, config)
+    return read_listing_lines(path, config)
 
 
 def place(path: Path, tier_name: str, start_seconds: object) -> str:

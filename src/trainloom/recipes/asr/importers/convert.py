@@ -51,4 +51,4 @@ def to_saved_model(
         "head.weight": torch.cat([weight, torch.zeros_like(weight[:1])])[order],
         "head.bias": torch.cat([bias, bias.new_full([1], MISSING_CLASS_BIAS)])[order],
     }
-    return SavedModel({"recipe": "asr", **settings}, alphabet.asset(), lambda: weights)
+    return SavedModel({"recipe": "asr", **settings}, alphabet.to_assets(), lambda: weights)

@@ -11,7 +11,7 @@ import yaml
 
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError
-from trainloom.models.pretrained import renamed
+from trainloom.models.pretrained import rename_weights
 from trainloom.recipes.asr.importers.convert import quartznet_rules, to_saved_model
 from trainloom.recipes.asr.quartznet import STAGES, UNITS
 from trainloom.storage import tensors
@@ -89,7 +89,7 @@ def read(path: Path) -> SavedModel:
         },
     }
     return to_saved_model(
-        path, settings, renamed(weights, rename_rules), [*map(str, vocabulary), ""]
+        path, settings, rename_weights(weights, rename_rules), [*map(str, vocabulary), ""]
     )
 
 

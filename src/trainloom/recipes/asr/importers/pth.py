@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError
-from trainloom.models.pretrained import renamed
+from trainloom.models.pretrained import rename_weights
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.importers.convert import quartznet_rules, to_saved_model
 from trainloom.storage import tensors
@@ -33,7 +33,7 @@ def read(path: Path, alphabet: str | None) -> SavedModel:
         rules = {r"^encoder\.": "", **quartznet_rules(depth), r"^decoder_layers\.0\.": "head."}
     else:
         raise TrainloomError(f"{path} is neither a QuartzNet nor a CRNN. See docs/importing.md.")
-    weights = renamed(state_dict, rules)
+    weights = rename_weights(state_dict, rules)
     defaults = dataclasses.asdict(PRESETS[preset])
     settings = {"preset": preset, "model": defaults["model"], "features": defaults["features"]}
     return to_saved_model(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.engine.runs.saved_model import SavedModel
-from trainloom.models.pretrained import read_weights, renamed, require
+from trainloom.models.pretrained import read_weights, rename_weights, require
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM
 from trainloom.recipes.asr.importers.convert import to_saved_model
@@ -83,13 +83,13 @@ def read(folder: Path) -> SavedModel:
             "normalize": "all_features" if preprocessor.get("do_normalize", True) else "no",
         },
     }
-    weights = renamed(read_weights(folder), _RULES)
+    weights = rename_weights(read_weights(folder), _RULES)
     if "masked" not in weights and "norm.bias" in weights:  # only training uses it
         weights["masked"] = weights["norm.bias"].new_zeros(len(weights["norm.bias"]))
     if "head.bias" in weights and (classes := _classes(folder, config, len(weights["head.bias"]))):
         return to_saved_model(folder, settings, weights, classes)
     encoder = {name: tensor for name, tensor in weights.items() if not name.startswith("head.")}
-    assets = Alphabet.fit([]).asset()
+    assets = Alphabet.fit([]).to_assets()
     incomplete_reason = "is an encoder without an output layer and its vocab.json"
     return SavedModel({"recipe": "asr", **settings}, assets, lambda: encoder, incomplete_reason)
 
