@@ -4,13 +4,14 @@ import itertools
 import json
 import os
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
 from trainloom.engine.config.schema import Purpose, setting
 from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.storage.outputs import is_model_file, is_run
 from trainloom.text import html_pages, sentences, text_tables
 from trainloom.text.decoding import inner_suffix, stream_parts
 from trainloom.text.records import is_json_array, is_records, read_json_array, read_records
@@ -69,14 +70,24 @@ def is_text(name: PurePath, formatted: bool) -> bool:
     return is_records(path) or suffix in SUFFIXES or (formatted and suffix in FORMATTED_SUFFIXES)
 
 
-def list_files(folder: Path) -> list[Path]:
-    """All files under `folder`, following links, in the same order on any system."""
+def list_files(folder: Path, on_left_out: Callable[[Path], object] | None = None) -> list[Path]:
+    """The files under `folder`, following links, in the same order on any system.
+
+    Subfolders that are runs or models are left out, and passed to `on_left_out`.
+    """
     paths, seen = [], set()
 
     def refuse(error: OSError) -> None:
         raise TrainloomError(f"{error.filename}: {error.strerror}. Make it readable.")
 
     for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (path := Path(parent)) != folder and (
+            is_run(path) or is_model_file(path / "config.json")
+        ):
+            subfolders.clear()
+            if on_left_out:
+                on_left_out(path)
+            continue
         visited = (real := os.path.realpath(parent)) in seen
         seen.add(real)
         subfolders[:] = (

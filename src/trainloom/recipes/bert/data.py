@@ -56,7 +56,11 @@ class BertReader(Reader[BertConfig]):
     ) -> Documents:
         root, names, content = path.parent, [], [PurePath(path.name)]
         if path.is_dir():
-            root, names = path, [file.relative_to(path) for file in documents.list_files(path)]
+            left_out: list[Path] = []
+            root = path
+            names = [file.relative_to(path) for file in documents.list_files(path, left_out.append)]
+            if left_out:
+                reporter.note(f"Left out as runs or models: {abridge(map(str, left_out), 3)}.")
             content = [name for name in names if _is_content(name, config.corpus.formatted)]
         splits = documents.by_split(content)
 
