@@ -13,6 +13,7 @@ from trainloom.text.noise_tags import remove_noise_tags
         ("a[background noise]b <no speech> ++UH++ %HESITATION", "a b"),
         ("A <COMMA> B <QUESTIONMARK>", "A, B?"),
         ("a <foreign>bonjour</foreign> b", "a bonjour b"),
+        ("a (noise) b (Music), c (background noise)", "a b, c"),
         ("да [ШУМ] нет [speaker_change]", "да нет"),
     ],
 )
@@ -25,13 +26,14 @@ def test_tags_are_removed(text, expected):
     ("text", "bracketed"),
     [
         ("he saw [the] man, and [I] did", ["[the]", "[I]"]),
+        ("(door slams) the (FBI) (foreign policy)", ["(door slams)", "(FBI)", "(foreign policy)"]),
         ("HE SAW [THE] MAN", ["[THE]"]),
         ("영화 <기생충> 봤어", ["<기생충>"]),
         (
             "[laughter-yes] [and the music played on]",
             ["[laughter-yes]", "[and the music played on]"],
         ),
-        (" <<oui>> (music) 1 < 2 > 0 STOP!SILENCE ", []),
+        (" <<oui>> 1 < 2 > 0 STOP!SILENCE ", []),
     ],
 )
 def test_words_that_may_be_spoken_stay(text, bracketed):

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 _PUNCTUATION = {"COMMA": ",", "PERIOD": ".", "QUESTIONMARK": "?", "EXCLAMATIONPOINT": "!"}
 _REACTION = r"laugh\w*|applau\w+|cough\w*|sigh(s|ing)?|chuckl\w+|inaudible|unintelligible"
-_EVENT = re.compile(
-    rf"\b({_REACTION}|noises?|disfluency|hesitation|filler|breath(s|es|ing)?|(lip)?smack|music"
+_SOUND = (
+    rf"{_REACTION}|noises?|disfluency|hesitation|filler|breath(s|es|ing)?|(lip)?smack|music"
     r"|silence|sil|pause|unk|spn|nsn|unclear|indistinct|crosstalk|overlap|foreign|static|throat"
-    r"|sneez\w+|sniff\w*|click|beep|(no|non) ?speech|blank audio)\b",
-    re.IGNORECASE,
+    r"|sneez\w+|sniff\w*|click|beep|(no|non) ?speech|blank audio"
 )
+_EVENT = re.compile(rf"\b({_SOUND})\b", re.IGNORECASE)
+# Parentheses also hold spoken asides, such as (foreign policy), so the whole must name a sound.
+_SOUND_IN_PARENTHESES = rf"\((?i:(background[ _-])?({_SOUND})( playing)?)\)"
+_PARENTHESISED = re.compile(r"\([^()]{1,40}\)")
 _CANDIDATE = re.compile(
     r" ?(?P<tag>\[[^\[\]]{1,40}\]|\{[^{}]{1,40}\}|(?<!<)<[^<>\s][^<>]{0,39}>(?!>)"
-    rf"|\((?i:{_REACTION})\)|\+\+\w{{1,40}}\+\+|(?<!\S)(!SIL|%HESITATION)\b)"
+    rf"|{_SOUND_IN_PARENTHESES}|\+\+\w{{1,40}}\+\+|(?<!\S)(!SIL|%HESITATION)\b)"
 )
 
 
@@ -37,6 +40,7 @@ def remove_noise_tags(text: str) -> Untagged:
         return _PUNCTUATION.get(tag[1:-1], "") + (" " if word_follows else "")
 
     untagged = _CANDIDATE.sub(replacement, text)
+    bracketed += _PARENTHESISED.findall(untagged)
     return Untagged(untagged.strip() if tags else text, tags, bracketed)
 
 

@@ -10,9 +10,11 @@ from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import BadRow, Clip, Note, read_listing_lines
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.times import span_of, time_columns
+from trainloom.audio.decode import is_audio
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge
 from trainloom.text.table import column_name
+from trainloom.text.word_files import read_docx
 
 # Column names in order of preference.
 AUDIO_COLUMNS = (
@@ -27,11 +29,16 @@ TEXT_COLUMNS = (
     "normalized_text",
     "text_filepath",
 )
-TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".text", ".trn")
+TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".text", ".trn", ".docx")
+_SUFFIX = re.compile(r"\.[a-z]\w{1,8}\Z")
+_MARKED_UP_SUFFIXES = (
+    *(".srt", ".vtt", ".ass", ".eaf", ".textgrid", ".trs", ".cha", ".json", ".xml", ".html"),
+    *(".htm", ".rtf", ".doc", ".odt", ".pdf", ".xlsx", ".ods", ".csv", ".tsv"),
+)
 _SPEECHBRAIN_TEXT = ("wrd", "words")  # elsewhere, words can be a count or a list
-_SPEAKER = ("speaker", "speaker_id", "client_id", "speaker_name", "spk_id")
+SPEAKER_COLUMNS = ("speaker", "speaker_id", "client_id", "speaker_name", "spk_id")
 _SPLIT = ("split", "subset", "partition", "set")
-_NOT_TEXT = ("", "id", "length", "seconds", *AUDIO_COLUMNS, *_SPEAKER, *_SPLIT)
+_NOT_TEXT = ("", "id", "length", "seconds", *AUDIO_COLUMNS, *SPEAKER_COLUMNS, *_SPLIT)
 _TRANSCRIPT_COLUMN = re.compile(r"(text|txt|transcript|transcription)_?(file_?(path|name)?|path)")
 # The last two are written by spreadsheets.py.
 _SPREADSHEET_ERROR = re.compile(
@@ -69,7 +76,7 @@ def unused_note(
     """Names the columns that `to_clip` does not read."""
     audio = audio_column or next((name for name in AUDIO_COLUMNS if name in names), "")
     times = {column.role: column.name for column in reversed(time_columns(names))}
-    used = {"", audio, text_column, *times.values(), *_SPEAKER, *_SPLIT}
+    used = {"", audio, text_column, *times.values(), *SPEAKER_COLUMNS, *_SPLIT}
     if config.text_column == NO_TEXT:
         used.update(TEXT_COLUMNS)
     if unused := [name for name in dict.fromkeys(names) if name not in used]:
@@ -89,7 +96,7 @@ def to_clip(
     if isinstance(name, dict) and "file" in name:  # SpeechBrain's part of a file
         fields = {**fields, "start_sample": name.get("start"), "stop_sample": name.get("stop")}
         name = name["file"]
-    speaker = _first_value(fields, [column for column in _SPEAKER if column != text])
+    speaker = _first_value(fields, [column for column in SPEAKER_COLUMNS if column != text])
     split = _first_value(fields, _SPLIT)
     try:
         if not isinstance(name, str) or not name.strip():
@@ -107,7 +114,7 @@ def to_clip(
 
 
 def speaker_of(fields: Mapping[str, Any]) -> str:
-    return _first_value(fields, _SPEAKER)
+    return _first_value(fields, SPEAKER_COLUMNS)
 
 
 def _first_value(fields: Mapping[str, Any], names: Sequence[str]) -> str:
@@ -122,9 +129,27 @@ def _transcript(cell: object, column: str, find: AudioFinder, config: CorpusConf
     text = "" if cell is None else str(cell)
     name = text.strip()
     is_path_column = bool(name and _TRANSCRIPT_COLUMN.fullmatch(column))
-    if is_path_column or name.lower().endswith(TRANSCRIPT_SUFFIXES):
-        if os.path.isfile(path := find(name)):
-            return " ".join(read_listing_lines(Path(path), config))
-        if is_path_column or " " not in name or re.search(r"[/\\]", name):  # else it is a sentence
+    is_transcript = is_path_column or name.lower().endswith(TRANSCRIPT_SUFFIXES)
+    if not (is_transcript or _SUFFIX.search(name.lower())):
+        return text
+    if not os.path.isfile(path := find(name)):
+        is_sentence = not is_path_column and " " in name and not re.search(r"[/\\]", name)
+        if is_transcript and not is_sentence:
             raise BadRow(f"the transcript {path} does not exist. Add it, or correct its name.")
+        return text
+    if is_transcript and not path.lower().endswith(_MARKED_UP_SUFFIXES):
+        return _read_transcript(Path(path), config)
+    if is_transcript or not is_audio(path):  # the text "example.com" finds example.com.wav
+        raise BadRow(
+            f"the transcript {path} is not a .txt or .docx file. Save its words as one. Subtitles, "
+            "ELAN files and TextGrids are read beside their recordings if there is no listing."
+        )
     return text
+
+
+def _read_transcript(path: Path, config: CorpusConfig) -> str:
+    if path.suffix.lower() != ".docx":
+        return " ".join(read_listing_lines(path, config))
+    if (paragraphs := read_docx(path)) is None:
+        raise BadRow(f"{path} is damaged, locked or not a Word file. Save it again as .docx.")
+    return " ".join(" ".join(paragraphs).split())

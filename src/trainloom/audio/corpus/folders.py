@@ -1,6 +1,7 @@
 """Layouts that keep transcripts in many small files."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,6 +17,7 @@ from trainloom.errors import TrainloomError
 
 # After the audio file's stem, or its whole name.
 _TRANSCRIPT_SUFFIXES = (".txt", ".normalized.txt", ".lab")
+_TIMIT_SPAN = re.compile(r"\A0 \d{4,6} (?=\W?[A-Z])")  # the first and last sample
 
 
 def read_librispeech(listing: Path, config: CorpusConfig) -> Rows:
@@ -73,6 +75,7 @@ def clip_with_transcript(audio: str, transcript: Path, config: CorpusConfig) -> 
         text = " ".join(read_listing_lines(transcript, config))
     except TrainloomError as error:
         return Skipped(audio, str(error))
+    text = _TIMIT_SPAN.sub("", text)
     text = as_hangul(text) if from_ai_hub else text
     text = without_markup(text, config) if from_ai_hub or has_markup(text) else text.strip()
     return Clip(audio, text, str(transcript))

@@ -9,6 +9,7 @@ from trainloom.audio.corpus.fields import AUDIO_COLUMNS, text_field, to_clip, un
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.json_rows import read_json_rows
 from trainloom.audio.corpus.lhotse import CutReader
+from trainloom.audio.corpus.open_spans import skip_open_spans
 from trainloom.engine.data.examples import Skipped
 from trainloom.text.table import column_name
 
@@ -16,6 +17,10 @@ _SKIP_FIELD = "_skipme"  # NeMo's: true, 1, or the reason as text
 
 
 def read_manifest(listing: Path, config: CorpusConfig) -> Rows:
+    yield from skip_open_spans(list(_rows(listing, config)), read_json_rows(listing, config))
+
+
+def _rows(listing: Path, config: CorpusConfig) -> Rows:
     find = AudioFinder(listing)
     cuts = CutReader(find)
     names: dict[str, None] = {}

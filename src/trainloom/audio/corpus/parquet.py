@@ -44,7 +44,7 @@ def read_columnar(path: Path, config: CorpusConfig) -> Rows:
             yield from _rows(file.schema_arrow, batches, path, config)
     except (pa.ArrowException, OSError, UnicodeError):
         name = "Arrow" if is_arrow else "parquet"
-        raise TrainloomError(f"{path} is not a whole {name} file. Download it again.") from None
+        raise TrainloomError(f"{path} is not a complete {name} file. Download it again.") from None
     except BadRow as error:
         raise TrainloomError(f"{path}: {error}") from None
 

@@ -26,6 +26,7 @@ from trainloom.audio.corpus.headers import (
     holds_paths,
     sampled_columns,
 )
+from trainloom.audio.corpus.open_spans import skip_open_spans
 from trainloom.audio.corpus.times import MAX_PLAUSIBLE_SECONDS, UNIT_ADVICE, time_columns
 from trainloom.audio.decode import AUDIO_EXTENSION
 from trainloom.engine.data.examples import Skipped
@@ -96,7 +97,8 @@ def _read_listing(listing: Listing, where: str, find: AudioFinder, config: Corpu
         yield note
     results = list(_clips(listing, names, text, rows, where, find, config))
     _check_time_unit(results)
-    yield from results
+    records = ((f"{where}:{n}", dict(zip(names, cells, strict=False))) for n, cells in rows)
+    yield from skip_open_spans(results, records)
     yield from _open_span_note(names, rows, where)
 
 

@@ -23,8 +23,11 @@ _PLAIN_NAMES = ("offset", "start", "start_time", "end", "end_time", "duration") 
 _ROLES = {
     **dict.fromkeys(("offset", "start", "begin", "onset", "tmin", "xmin"), "start"),
     **dict.fromkeys(("end", "stop", "tmax", "xmax"), "end"),
-    **dict.fromkeys(("duration", "dur"), "duration"),
+    **dict.fromkeys(("duration", "dur", "length"), "duration"),
+    **dict.fromkeys(("from", "in"), "start"),
+    **dict.fromkeys(("to", "out"), "end"),
 }
+_VAGUE_PAIRS = ({"from", "to"}, {"in", "out"})  # times only as a pair, and with no other start
 _UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "hhmmss", "hhmmssms"), "seconds"),
     **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), "milliseconds"),
@@ -63,6 +66,8 @@ def span_of(
 ) -> tuple[float, float | None]:
     """(start, seconds). Seconds are None if the clip runs to the file's end."""
     filled = [column for column in time_columns(fields) if _cell(fields, column)]
+    if any(c.name in ("from", "to", "in", "out") and _cell(fields, c)[0].isalpha() for c in filled):
+        return 0.0, None  # languages or people
     by_role = {column.role: column for column in reversed(filled)}
     first, last, duration = (by_role.get(role) for role in ("start", "end", "duration"))
     # Without a start, a duration only describes the file. It is often rounded or stale.
@@ -103,10 +108,16 @@ def _time_columns(names: tuple[str, ...]) -> list[TimeColumn]:
     matches = {name: _TIME_NAME.fullmatch(re.sub(r"[\W_]", "", name)) for name in ordered}
     words = {match["role"] for match in matches.values() if match}
     roles = _ROLES | {"offset": "end"} if "onset" in words else _ROLES
+    vague = {word for pair in _VAGUE_PAIRS for word in pair}
+    has_start = any(roles[word] == "start" for word in words - vague)
+    ignored = vague.difference(*(pair for pair in _VAGUE_PAIRS if pair <= words and not has_start))
+    if not has_start and ignored == vague:
+        ignored.add("length")
     columns = [
         TimeColumn(name, roles[match["role"]], _UNITS.get(match["unit"]))
         for name, match in matches.items()
-        if match and name != f"{match['role']}s"  # "offsets" is a plural, and names no unit
+        if match and match["role"] not in ignored
+        if name != f"{match['role']}s"  # "offsets" is a plural, and names no unit
     ]
     # On its own, a name such as "onset" or "stop" is as likely to be a consonant.
     present = {column.role for column in columns}

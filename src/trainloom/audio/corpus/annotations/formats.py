@@ -14,6 +14,7 @@ from trainloom.audio.corpus.annotations.label_studio import parse_label_studio
 from trainloom.audio.corpus.annotations.media import MEDIA_EXTENSION, MediaIndex
 from trainloom.audio.corpus.annotations.subtitles import parse_subtitles
 from trainloom.audio.corpus.annotations.textgrid import parse_textgrid
+from trainloom.audio.corpus.annotations.whisper_table import WHISPER_HEAD, parse_whisper_table
 from trainloom.audio.corpus.clip import BadRow, Clip
 from trainloom.errors import TrainloomError
 from trainloom.text.decoding import read_head
@@ -37,10 +38,11 @@ LABEL_STUDIO = Format("Label Studio", parse_label_studio)
 ELAN_TABLE = Format("ELAN export", parse_elan_table)
 WEBVTT = Format("WebVTT", parse_subtitles)
 SRT = Format("SRT", parse_subtitles)
+WHISPER = Format("Whisper TSV", parse_whisper_table)
 AUDACITY = Format("Audacity labels", parse_labels)
 TRANSCRIPT = Format("plain transcripts", _parse_transcript)
 # Of two annotations of one recording, the first is read: the others are usually exported from it.
-FORMATS = (ELAN, TEXTGRID, LABEL_STUDIO, ELAN_TABLE, WEBVTT, SRT, AUDACITY, TRANSCRIPT)
+FORMATS = (ELAN, TEXTGRID, LABEL_STUDIO, ELAN_TABLE, WEBVTT, SRT, WHISPER, AUDACITY, TRANSCRIPT)
 
 BY_SUFFIX = {".eaf": ELAN, ".textgrid": TEXTGRID, ".vtt": WEBVTT, ".srt": SRT}
 SNIFFED_SUFFIXES = (".txt", ".csv", ".tsv", ".json")
@@ -62,6 +64,8 @@ def format_of(path: Path, media: Callable[[], MediaIndex]) -> Format | None:
         is_export = head.startswith(("[", "{")) and not re.search(r"\}\s*\n\{", head)
         is_export &= '"data"' in head or '"annotation_id"' in head or '"result"' in head
         return LABEL_STUDIO if is_export and _is_audio_task(head) else None
+    if suffix == ".tsv" and WHISPER_HEAD.match(head):
+        return WHISPER
     for line in head.split("\n")[:SNIFFED_LINES]:  # a title or a broken row may come first
         if "annotation_id" in line and "lead_time" in line:
             return LABEL_STUDIO if MEDIA_EXTENSION.search(head) else None

@@ -8,8 +8,15 @@ from pathlib import Path
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.annotations import tier_choice
 from trainloom.audio.corpus.annotations.document import Document, Tier, end_of
-from trainloom.audio.corpus.annotations.formats import FORMATS, LABEL_STUDIO, TRANSCRIPT, Format
+from trainloom.audio.corpus.annotations.formats import (
+    FORMATS,
+    LABEL_STUDIO,
+    TEXTGRID,
+    TRANSCRIPT,
+    Format,
+)
 from trainloom.audio.corpus.annotations.media import MediaIndex, Recording, recording_key
+from trainloom.audio.corpus.annotations.textgrid import skip_trigraphs
 from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge, pluralize
@@ -66,7 +73,8 @@ def read_annotations(
         yield Note(f"No annotation was found for {count}: {abridge(unannotated)}.")
     yield from skipped
     for annotated in used:
-        yield from annotated.clips
+        clips = annotated.clips
+        yield from map(skip_trigraphs, clips) if annotated.format == TEXTGRID else clips
         for tier in annotated.chosen:
             yield from tier.skipped
 
@@ -177,6 +185,10 @@ def _segment_notes(used: Sequence[_Annotated]) -> Iterator[str]:
     rows = (row for annotated in used for tier in annotated.chosen for row in tier.rows)
     if empty := [row.row for row in rows if isinstance(row, Clip) and not row.text.strip()]:
         yield f"Left out {pluralize(len(empty), 'empty annotation')}: {abridge(empty, 3)}."
+    segments = (clip for annotated in used for tier in annotated.chosen for clip in tier.segments)
+    if marks := [clip.text for clip in segments if tier_choice.is_placeholder(clip)]:
+        count = pluralize(len(marks), "annotation")
+        yield f"Left out {count} marked as holding no words: {abridge(dict.fromkeys(marks))}."
     overlapping = [row for annotated in used for row in _overlapping_rows(annotated.clips)]
     if overlapping:
         yield (

@@ -13,6 +13,8 @@ from trainloom.audio.corpus.annotations.document import (
     place,
     segment,
 )
+from trainloom.audio.corpus.clip import Clip
+from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
 
 _HEADER = re.compile(r'"ooTextFile( short)?"\s+"TextGrid"\s+\S+\s+\S+\s+<exists>\s+(\d{1,9})\s')
@@ -21,6 +23,7 @@ _LABEL = re.compile(
 )
 _TEXT = re.compile(r'(?m)^(?:"[^"]*+")++[ \t]*+$')
 _TIER_SIZE = re.compile(r'(?m)^"(?:Interval|Text)Tier"\s++(?:"[^"]*+")++(?:\s++\S++){2}\s++(\S++)')
+_TRIGRAPH = re.compile(r"\\\S\S")
 _ADVICE = "Save it again from Praat, as a text file."
 
 
@@ -38,6 +41,13 @@ def parse_textgrid(path: Path, config: CorpusConfig) -> Parsed:
         raise TrainloomError(f"{path} is cut off or damaged in a tier's head. {_ADVICE}") from None
     _check_whole(path, text, int(header[2]), tiers)
     return [Document(path, [_tier(path, tier) for tier in tiers])]
+
+
+def skip_trigraphs(clip: Clip) -> Clip | Skipped:
+    if not (trigraph := _TRIGRAPH.search(clip.text)):
+        return clip
+    advice = 'In Praat, choose "Convert to Unicode" (formerly "Nativize") and save it again.'
+    return Skipped(clip.row, f"it has a backslash trigraph, {trigraph[0]}, for a letter. {advice}")
 
 
 def _check_whole(path: Path, text: str, num_tiers: int, tiers: list[dict[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from trainloom.errors import abridge
 PHRASE_PAUSE_SECONDS, MAX_PHRASE_SECONDS = 0.3, 15
 MAX_SPEAKER_TIERS = 100  # each is compared with every other
 _ALIGNER_PAUSES = ("sil", "sp", "<sil>", "<eps>", "<p:>", "{sl}", "#", "_")
+_PLACEHOLDERS = ("sil", "sp", "spn", "%ignore%")  # the aligners', and SayMore's
 
 
 def label(tier: Tier) -> str:
@@ -120,12 +121,17 @@ def holds_single_words(tier: Tier) -> bool:
     return role_of(tier) == Role.WORDS and not any(" " in clip.text for clip in tier.segments)
 
 
+def is_placeholder(clip: Clip) -> bool:
+    return clip.seconds is not None and clip.text.lower() in _PLACEHOLDERS
+
+
 def clips_of(tiers: Sequence[Tier]) -> list[Clip]:
     """The segments of the chosen tiers in order of time, each with its speaker."""
     clips = []
     for tier in tiers:
         speaker = speaker_named(tier, len(tiers) > 1) if tier.names_speaker else ""
-        segments = _phrases(tier.segments) if holds_single_words(tier) else tier.segments
+        spoken = [clip for clip in tier.segments if not is_placeholder(clip)]
+        segments = _phrases(spoken) if holds_single_words(tier) else spoken
         clips += [replace(clip, speaker=clip.speaker or speaker) for clip in segments]
     return sorted(clips, key=lambda clip: clip.start)
 
