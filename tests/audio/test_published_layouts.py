@@ -298,7 +298,7 @@ def test_save_to_disk(tmp_path):
     assert listener.text.count("train has columns that are not used: age.") == 1
     shard = tmp_path / "test/data-00000-of-00001.arrow"
     shard.write_bytes(shard.read_bytes()[:2000])
-    with pytest.raises(TrainloomError, match="not a whole Arrow file"):
+    with pytest.raises(TrainloomError, match="not a complete Arrow file"):
         read_corpus(tmp_path, "test")
 
 
