@@ -16,6 +16,7 @@ from tests.support import (
     converge,
     listing,
     make_corpus,
+    make_voices,
     metrics,
     tones,
     train,
@@ -152,3 +153,11 @@ def test_demo(cli, tmp_path, monkeypatch):
     assert "wer" in out
     seen, unseen = (set(listing(tmp_path / split).values()) for split in ("train", "test"))
     assert (len(seen), len(unseen), seen & unseen) == (30, 40, set())
+
+
+def test_a_run_inside_its_own_data_resumes(cli, tmp_path):
+    data = make_voices(tmp_path, 6)
+    for steps in (1, 2):
+        train("flow-tts", data, data / "run", steps)
+    record = json.loads(cli("check", "asr", data, "--json")[0])
+    assert (record["usable"], record["unused"]) == (12, [])

@@ -13,6 +13,7 @@ from trainloom.audio.decode import is_audio
 from trainloom.audio.mixing import CANCELLATION_NOTE
 from trainloom.engine.reporter import Findings
 from trainloom.errors import abridge, pluralize
+from trainloom.storage.outputs import is_run_or_model
 from trainloom.text import character_checks
 from trainloom.text.alphabet import describe_symbols
 
@@ -97,7 +98,8 @@ def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], findings: Find
 
     used = set(map(recording, {clip.audio for clip in clips}))
     unused = Counter[str]()
-    for folder, _, names in (step for top in folders for step in os.walk(top)):
+    for folder, subfolders, names in (step for top in folders for step in os.walk(top)):
+        subfolders[:] = [name for name in subfolders if not is_run_or_model(Path(folder, name))]
         audio = (name for name in names if is_audio(name) and not name.startswith("."))
         unused[folder] += sum(recording(f"{folder}/{name}") not in used for name in audio)
     rows = [{"where": folder, "count": count} for folder, count in sorted((+unused).items())]

@@ -25,7 +25,7 @@ from trainloom.storage.arrays import mapped, release
 from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
 
 SHARD_CLIPS, RELEASE_EVERY = 512, 16
-_VERSION = 4  # raise it whenever decoding or an encoder gives other values
+_VERSION = 5  # raise it whenever decoding or an encoder gives other values
 # Per-clip metadata. All zero for a clip that cannot be read.
 CLIP_METADATA = np.dtype(
     [

@@ -106,7 +106,7 @@ class Outputs:
             return None
         for folder in Path(os.path.realpath(path)).parents:
             # Of a run or a model, only the files that belong to it are read.
-            if _identity(folder) in self._inputs and not (is_run(folder) or _is_model(folder)):
+            if _identity(folder) in self._inputs and not is_run_or_model(folder):
                 return self._inputs[_identity(folder)]
         if path.stat().st_nlink > 1:
             for source in self._inputs.values():
@@ -138,6 +138,11 @@ def is_run(folder: Path) -> bool:
     return os.path.isfile(record) and (
         (folder / "examples.npz").exists() or "format" in hub.read_json(record)
     )
+
+
+def is_run_or_model(folder: Path) -> bool:
+    """Readers of data pass over such folders, so that a run may lie inside its own data."""
+    return is_run(folder) or _is_model(folder)
 
 
 def is_model_file(path: Path) -> bool:

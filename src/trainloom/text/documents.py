@@ -11,7 +11,7 @@ from typing import Literal
 
 from trainloom.engine.config.schema import Purpose, setting
 from trainloom.errors import TrainloomError, abridge, pluralize
-from trainloom.storage.outputs import is_model_file, is_run
+from trainloom.storage.outputs import is_run_or_model
 from trainloom.text import html_pages, sentences, text_tables
 from trainloom.text.decoding import inner_suffix, stream_parts
 from trainloom.text.records import is_json_array, is_records, read_json_array, read_records
@@ -81,9 +81,7 @@ def list_files(folder: Path, on_left_out: Callable[[Path], object] | None = None
         raise TrainloomError(f"{error.filename}: {error.strerror}. Make it readable.")
 
     for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (path := Path(parent)) != folder and (
-            is_run(path) or is_model_file(path / "config.json")
-        ):
+        if (path := Path(parent)) != folder and is_run_or_model(path):
             subfolders.clear()
             if on_left_out:
                 on_left_out(path)

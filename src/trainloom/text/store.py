@@ -34,7 +34,7 @@ from trainloom.text.documents import (
 SHARD_BYTES, SHARD_FILES = 1 << 24, 1000
 BLOCK_BYTES = 1 << 24  # the text that one task tokenizes
 MAX_ERRORS_LISTED = 100  # per file
-_VERSION = 2
+_VERSION = 3
 
 
 class Documents(Examples):

@@ -15,6 +15,7 @@ from trainloom.audio.corpus.clip import Clip
 from trainloom.audio.corpus.source import Source
 from trainloom.audio.decode import is_audio
 from trainloom.errors import TrainloomError, abridge
+from trainloom.storage.outputs import is_run_or_model
 from trainloom.text.splits import split_from_names
 
 MAX_DEPTH = 6  # of folders below the corpus root
@@ -146,6 +147,8 @@ def _walk(
     under_listing: bool,
 ) -> Iterator[Source]:
     if (real := folder.resolve()) in visited or len(subpath) > MAX_DEPTH:
+        return
+    if subpath and is_run_or_model(folder):
         return
     visited.add(real)
     try:

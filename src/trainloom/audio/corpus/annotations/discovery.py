@@ -19,6 +19,7 @@ from trainloom.audio.corpus.clip import BadRow, Clip, Note, Reader, Rows
 from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.errors import TrainloomError
+from trainloom.storage.outputs import is_run_or_model
 from trainloom.text.splits import split_from_names
 
 NO_TIER = ("-",)  # as --corpus.tier: annotation files are ignored
@@ -119,7 +120,7 @@ def _walk(
     _, subfolders, names = next(os.walk(folder), ("", [], []))
     yield folder, sorted(name for name in names if not name.startswith("."))
     for name in sorted(subfolders):
-        if not name.startswith((".", "__MACOSX")):
+        if not (name.startswith((".", "__MACOSX")) or is_run_or_model(folder / name)):
             yield from _walk(folder / name, visited, depth - 1)
 
 
