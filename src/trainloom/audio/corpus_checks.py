@@ -99,7 +99,8 @@ def find_unlisted(folders: Sequence[Path], clips: Sequence[Clip], findings: Find
     used = set(map(recording, {clip.audio for clip in clips}))
     unused = Counter[str]()
     for folder, subfolders, names in (step for top in folders for step in os.walk(top)):
-        subfolders[:] = [name for name in subfolders if not is_run_or_model(Path(folder, name))]
+        visible = (name for name in subfolders if not name.startswith("."))
+        subfolders[:] = [name for name in visible if not is_run_or_model(Path(folder, name))]
         audio = (name for name in names if is_audio(name) and not name.startswith("."))
         unused[folder] += sum(recording(f"{folder}/{name}") not in used for name in audio)
     rows = [{"where": folder, "count": count} for folder, count in sorted((+unused).items())]
