@@ -136,11 +136,27 @@ def test_recomputing_changes_nothing(steps, device):
 
 @pytest.mark.full
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_follows_the_cpu_in_fp32(recipe, steps, device, precision):
-    # In fp32 too, noise of bf16's size on its weights moves the speaker encoder's loss by a tenth.
-    tolerance = 0.25 if recipe == "speaker" else 0.05
-    expected = losses(steps, torch.device("cpu"), precision="fp32")
-    assert losses(steps, device, precision=precision) == pytest.approx(expected, rel=tolerance)
+def test_half_precision_follows_the_cpu_in_fp32(steps, device, precision):
+    """From the same weights, since training magnifies rounding and fp16 may skip an update."""
+    batches = steps({"hardware.device": "cpu", "hardware.precision": "fp32"})
+    exact = learner_of(batches.recipe)
+    half = learner_of(
+        steps({"hardware.device": device.type, "hardware.precision": precision}).recipe
+    )
+    for step in range(3):  # fresh weights are zero in places
+        exact.update(batches[step], 0.1)
+        assert half.update(batches[step], 0.1).values[:-2].isfinite().all()
+    half.model.load_state_dict(exact.model.state_dict())
+    half.loss_scale.fill_(1)
+
+    def loss_and_gradient(learner):
+        learner.model.eval()  # the statistics of a tiny batch magnify rounding too
+        loss = learner.accumulate(batches[3]).sum().item()
+        return loss, torch.cat([grad.flatten() for grad in learner.take_gradients()]).cpu()
+
+    (expected_loss, expected), (loss, gradient) = map(loss_and_gradient, (exact, half))
+    assert loss == pytest.approx(expected_loss, rel=0.05)
+    assert torch.cosine_similarity(gradient, expected, 0) > 0.95
 
 
 @pytest.mark.full
