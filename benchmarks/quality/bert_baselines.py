@@ -31,7 +31,7 @@ def masked_baselines(corpus):
 
     sequences = masked_test_sequences(loader.recipe, corpus / "test")
     targets = np.concatenate([sequence.targets for sequence in sequences])
-    inputs = np.concatenate([sequence.tokens[sequence.places] for sequence in sequences])
+    inputs = np.concatenate([sequence.tokens[sequence.masked_positions] for sequence in sequences])
     print(f"the commonest token: {np.mean(targets == commonest):.1%} of {len(targets):,} targets")
     # A tenth of the targets are left unchanged in the input, so copying gets those right.
     copied = np.where(inputs == loader.recipe.subwords.ids["mask"], commonest, inputs)

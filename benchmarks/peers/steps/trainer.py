@@ -31,7 +31,7 @@ def padded_batch(rank_batch):
     for row, sequence in enumerate(sequences):
         input_ids[row, : len(sequence.tokens)] = torch.from_numpy(sequence.tokens)
         attention_mask[row, : len(sequence.tokens)] = 1
-        labels[row, sequence.places] = torch.from_numpy(sequence.targets)
+        labels[row, sequence.masked_positions] = torch.from_numpy(sequence.targets)
     return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}
 
 

@@ -100,10 +100,13 @@ def test_masks_follow_the_settings_and_spare_special_tokens(numbered):
             len(mask_tokens(subwords, row, replace(config, mask_rate=1e-3), rng).masked_positions)
             == 1
         )
-        assert (new.targets == row.tokens[new.places]).all()
+        assert (new.targets == row.tokens[new.masked_positions]).all()
         assert not subwords.special[new.targets].any()
-        assert (np.delete(new.tokens, new.places) == np.delete(row.tokens, new.places)).all()
-        now = new.tokens[new.places]
+        assert (
+            np.delete(new.tokens, new.masked_positions)
+            == np.delete(row.tokens, new.masked_positions)
+        ).all()
+        now = new.tokens[new.masked_positions]
         assert abs(len(now) - 0.3 * np.count_nonzero(~subwords.special[row.tokens])) <= 0.5
         counts["all"] += len(now)
         counts["hidden"] += np.count_nonzero(now == subwords.ids["mask"])

@@ -92,7 +92,7 @@ def test_a_prompt_that_some_state_makes_too_long_is_refused_beforehand():
     prompter = Prompter(config, train_tokenizer(config, ["wave"]))
     assert len(prompter.tokens("wave", np.ones(32))) < 60
     with pytest.raises(TrainloomError, match="more than 60 tokens"):
-        prompter.require_room(["wave"], 32)
+        prompter.check_lengths(["wave"], 32)
 
 
 def test_eval_reads_only_the_cameras_that_were_learnt(tmp_path, cli):

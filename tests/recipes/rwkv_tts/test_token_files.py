@@ -109,7 +109,7 @@ def test_any_cell_gives_tokens_of_the_codebook_or_a_cause(cell):
 
 def test_a_broken_file_is_refused(cli, tmp_path):
     make(tmp_path, {"a.jsonl": lines(ROWS), "b.parquet": b"PAR1"})
-    assert "b.parquet is not a whole" in cli("prepare", "rwkv-tts", tmp_path, *CODEC, status=2)[1]
+    assert "not a complete parquet" in cli("prepare", "rwkv-tts", tmp_path, *CODEC, status=2)[1]
 
 
 @pytest.mark.parametrize("stage", ["sft", "pretrain"])

@@ -53,7 +53,7 @@ class Starter:
     hardware: Hardware
     world: World
     reporter: Reporter
-    importers: Sequence[Importer[Any]]
+    importers: Sequence[Importer[Any]] = ()
 
     def start(self, config: Config) -> Job | None:
         """None if the run is finished. Nothing is written until every check has passed."""
