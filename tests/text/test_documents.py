@@ -65,7 +65,7 @@ def test_every_form_reads_alike(name, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in SAVED if name.endswith(("z", "2", "st", "et"))])
 def test_a_file_that_was_cut_short_is_refused(name, tmp_path):
-    with pytest.raises(TrainloomError, match=f"{name[-6:]} is not a whole"):
+    with pytest.raises(TrainloomError, match=f"{name[-6:]} is not a complete"):
         read(tmp_path, {name: SAVED[name][:-9]})
 
 
