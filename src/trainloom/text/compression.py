@@ -49,7 +49,9 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         if cause := getattr(error, "strerror", None):
             raise TrainloomError(f"{path}: {cause}. Make it readable.") from None
-        raise TrainloomError(f"{path} is not a complete {format_name} file. Copy it again.") from None
+        raise TrainloomError(
+            f"{path} is not a complete {format_name} file. Copy it again."
+        ) from None
 
 
 class _Decompressed(io.RawIOBase):
