@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from trainloom.audio.corpus import Clip, Corpus, Part, files_to_download
+from trainloom.audio.corpus import Clip, Corpus, Part
 from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.corpus.hub_files import files_to_download
 from trainloom.audio.corpus_checks import Entry, audit, find_unlisted
 from trainloom.audio.store import ClipStore, Encoder, audio_digests
 from trainloom.engine.config.schema import Purpose

@@ -17,7 +17,7 @@ from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.text.noise_tags import remove_noise_tags
 from trainloom.text.splits import split_from_names, without_splits
 
-__all__ = ["Clip", "Corpus", "Part", "files_to_download", "is_corpus"]
+__all__ = ["Clip", "Corpus", "Part", "is_corpus"]
 
 
 @dataclass
@@ -193,16 +193,6 @@ class Corpus:
 
     def _name(self, source: Source) -> str:
         return os.path.relpath(source.path, self.path)
-
-
-def files_to_download(name: str, files: list[str]) -> list[str]:
-    """A Hub data set's parquet files if it has some, else all. Refuses several subsets."""
-    tables = [file for file in files if file.endswith(".parquet")]
-    subsets = sorted({without_splits(file.split("/")[:-1]) for file in tables})
-    if len(subsets) > 1:
-        choices = abridge((f"{name}/{subset}" for subset in subsets), 12)
-        raise TrainloomError(f"{name} has several subsets. Choose from: {choices}.")
-    return tables or files
 
 
 def _tally(counts: Counter[str]) -> str:
