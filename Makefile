@@ -10,7 +10,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[demo,export,media,robot,serve,trackers,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[demo,export,media,robot,s3,serve,trackers,dev]'
 	@# On all cores, where pip would use one. Some packages hold files that do not compile.
 	@$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 	touch $@

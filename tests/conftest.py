@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 
 from tests import support, tone_recogniser
+from tests.s3 import s3, s3_server  # noqa: F401 (fixtures)
 from tests.support import make_corpus, make_prose, make_voices
 from trainloom.cli.main import main
 from trainloom.recipes.registry import BUILT_IN
