@@ -93,7 +93,7 @@ def lerobot(*arguments):
 
 
 def clips_of(corpus, split):
-    return Corpus(corpus, CorpusConfig(), Reporter()).part_for(split).clips
+    return list(Corpus(corpus, CorpusConfig(), Reporter()).part_for(split).clips)
 
 
 def write_manifest(path, rows):

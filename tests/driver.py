@@ -19,7 +19,7 @@ from trainloom.cli.main import main
 from trainloom.recipes import plugins
 
 FAULT_POINTS = {
-    "preparing": "audio.store:read_audio",
+    "preparing": "audio.encoding:read_audio",
     "beginning": "engine.runs.run:Run.begin",
     "loading": "engine.loader:BatchLoader._collate",
     "worker": "engine.loader:BatchLoader._collate",

@@ -152,7 +152,7 @@ def make(root, files):
 
 def read_corpus(path, purpose="train", reporter=None, **config):
     part = Corpus(path, CorpusConfig(**config), reporter or Reporter()).part_for(purpose)
-    return part.clips, part.skipped
+    return list(part.clips), list(part.skipped)
 
 
 def listing(folder):

@@ -10,6 +10,7 @@ MAX_DOCUMENT_BYTES = 256 * MIB  # of XML, HTML, subtitles or one JSON document
 MAX_EXPANSION = 1000  # times a compressed file's size, once it is past EXPANSION_FLOOR_BYTES
 EXPANSION_FLOOR_BYTES = 64 * MIB
 MAX_UNZIPPED_BYTES = 1 * GIB  # of a spreadsheet or a .docx
+MAX_MEMBER_BYTES = 2 * GIB  # of one recording in a tar shard
 MAX_SHEET_CELLS = 20_000_000  # in the rectangle around a sheet's filled cells
 MAX_CONFIG_BYTES = 1 * MIB
 MAX_CONFIG_DEPTH = 16

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,16 +10,11 @@ from typing import Any
 from rich.console import Console
 
 from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_metrics
-from trainloom.errors import ExitReason
+from trainloom.errors import ExitReason, printable
 from trainloom.storage.files import to_json
 
 LINE_SECONDS = 10  # between plain progress lines
 OUTLIERS_SHOWN = 5
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that users' text cannot send commands to the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def print_result(as_json: bool, record: Mapping[str, Any], text: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from trainloom.engine.config.schema import Positive, Purpose, setting
+from trainloom.engine.config.schema import NonNegative, Positive, Purpose, setting
 
 NO_TEXT = "-"  # as the text column: transcripts are not needed
 _READING_FIELDS = (
@@ -20,12 +20,15 @@ _READING_FIELDS = (
     "rejected",
 )
 READING_SETTINGS = tuple(f"corpus.{name}" for name in _READING_FIELDS)
-SCORING_SETTINGS = (*READING_SETTINGS, "corpus.score_on")
+SCORING_SETTINGS = (*READING_SETTINGS, "corpus.score_on", "corpus.cache_gb")
 
 
 @dataclass(frozen=True)
 class CorpusConfig:
     max_seconds: Positive = setting(30.0, "Longer clips are reported and skipped in training.")
+    cache_gb: NonNegative | None = setting(
+        None, "Disk for each corpus's prepared audio. The rest is decoded when needed.", free=True
+    )
     text_column: str | None = setting(None, "The column that holds the text, by name or number.")
     encoding: str | None = setting(None, "The listing's encoding, if it is not Unicode.")
     score_on: Purpose | None = setting(

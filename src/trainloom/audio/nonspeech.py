@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainloom.audio.corpus import Clip
+from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.decode import audio_files, header_seconds
 from trainloom.audio.features import RATE, Waveform
 from trainloom.audio.noise import coloured_noise
@@ -24,11 +24,12 @@ class NonSpeech(Examples):
     def __init__(self, noises: int, folder: str | None, max_clips: int, reporter: Reporter) -> None:
         self._noises = noises
         self._clips = _background_segments(Path(folder), max_clips) if folder else []
-        self._store = store = ClipStore(self._clips, Waveform(), reporter)
-        self._rows = [row for row in range(len(self._clips)) if row not in store.errors]
-        self.skipped = [Skipped(self._clips[row].audio, why) for row, why in store.errors.items()]
+        self._store = store = ClipStore(Part(self._clips), Waveform(), reporter)
+        records, errors = store.measurements(reporter)
+        self._rows = [row for row in range(len(self._clips)) if row not in errors]
+        self.skipped = [Skipped(self._clips[row].audio, why) for row, why in errors.items()]
         seconds = np.random.default_rng(0).uniform(*NOISE_SECONDS, noises)
-        self.lengths = np.append(seconds, store.facts["seconds"][self._rows]).astype(np.float32)
+        self.lengths = np.append(seconds, records["seconds"][self._rows]).astype(np.float32)
         noise_digests = np.array([digest("noise", index) for index in range(noises)], np.uint64)
         self.digests = self.groups = np.append(noise_digests, store.digests[self._rows])
 

@@ -1,144 +1,136 @@
-"""A corpus's splits as the engine's examples, and `trainloom check` on them, for any recipe."""
+"""A split of a corpus as the engine's examples, indexed in the cache and not in Python objects."""
 
-import typing
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import array
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from trainloom.audio.corpus import Clip, Corpus, Part
-from trainloom.audio.corpus.clip import BadRow
-from trainloom.audio.corpus.hub_files import files_to_download
-from trainloom.audio.corpus_checks import Entry, audit, find_unlisted
-from trainloom.audio.store import ClipStore, Encoder, audio_digests
-from trainloom.engine.config.schema import Purpose
-from trainloom.engine.data.examples import Examples, Skipped
-from trainloom.engine.data.prepare import C, Reader
-from trainloom.engine.reporter import Findings, Reporter
-from trainloom.errors import pluralize
-from trainloom.storage.cache import digest
-from trainloom.text.splits import split_from_names
+from trainloom.audio.corpus import Clip, Part
+from trainloom.audio.corpus.clip import BadRow, SkippedRows
+from trainloom.audio.encoding import Encoder
+from trainloom.audio.store import ClipStore
+from trainloom.engine.config.schema import Config
+from trainloom.engine.data.examples import Examples, Skipped, Split
+from trainloom.engine.reporter import Reporter
+from trainloom.storage.arrays import Appender, Build, Versions
+from trainloom.storage.cache import digest, entry
+from trainloom.storage.records import Records, Subset
 
 # (clip, encoded length, seconds) -> label. Raises BadRow for an unusable clip.
 Label = Callable[[Clip, int, float], str]
+_NO_AUDIO = np.zeros(0)
 
 
 class Recordings(Examples):
     """Each example is a clip's encoded audio. Its label, such as its transcript, is in `texts`."""
 
-    def __init__(self, part: Part, encoder: Encoder, label: Label, reporter: Reporter) -> None:
-        self._store = store = ClipStore(part.clips, encoder, reporter)
-        self.clips: list[Clip] = []
-        self.texts: list[str] = []
-        self._rows, self.skipped = [], list(part.skipped)
-        sizes = store.facts[["rows", "seconds"]].tolist()
-        for row, (clip, size) in enumerate(zip(part.clips, sizes, strict=True)):
-            try:
-                if row in store.errors:
-                    raise BadRow(store.errors[row])
-                self.texts.append(label(clip, *size))
-            except BadRow as error:
-                self.skipped.append(Skipped(clip.where, str(error)))
-            else:
-                self._rows.append(row)
-                self.clips.append(clip)
-        self.facts, self.groups = store.facts[self._rows], store.digests[self._rows]
-        self.lengths = self.facts["seconds"]
-        self.digests = np.array(list(map(digest, self.groups.tolist(), self.texts)), np.uint64)
+    def __init__(
+        self, part: Part, encoder: Encoder, label: Label, config: Any, reporter: Reporter, *key: Any
+    ) -> None:
+        """The index is kept for this `config`. `key` is whatever else its values depend on."""
+        self._store = store = ClipStore(part, encoder, reporter, config.corpus.cache_gb)
+        shared = {field.name for field in dataclasses.fields(Config)}
+        own = {name: v for name, v in dataclasses.asdict(config).items() if name not in shared}
+        index = entry("listings", part.name, type(self).__qualname__, own, key)
+        versions = Versions(index, lambda arrays: arrays.index["store"] == store.version)
+        arrays = versions.find() or versions.build(lambda: self._index(part, label, reporter))
+        self._arrays, self._part = arrays, part
+        self.clips = Subset(part.clips, arrays, "rows")
+        self.texts = Records[str].stored(arrays, "texts")
+        self.skipped = SkippedRows.stored(arrays, "skipped")
+        self.lengths, self.digests = arrays["lengths"], arrays["digests"]
+        self.groups = store.digests[arrays["rows"]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader worker opens the index itself."""
+        unused = "lengths", "digests", "groups", "reserved"
+        return {name: value for name, value in vars(self).items() if name not in unused}
+
+    def __len__(self) -> int:
+        return len(self.texts)
 
     def __getitem__(self, index: int) -> Any:
-        return self._store[self._rows[index]]
+        return self.example(index, self._store[int(self._arrays["rows"][index])])
+
+    def example(self, index: int, audio: np.ndarray) -> Any:
+        return audio
 
     def name(self, index: int) -> str:
         return self.clips[index].where
 
+    def prefetch(self, indices: Sequence[int]) -> None:
+        self._store.prefetch(self._arrays["rows"][indices].tolist())
 
-class SpeechReader(Reader[C]):
-    """A subclass's settings have a `corpus` section."""
+    def usable_part(self) -> Part:
+        """For another encoding of the same clips."""
+        stem = self._arrays.path.stem
+        name = stem.partition("-")[0]
+        return dataclasses.replace(self._part, clips=self.clips, name=name, version=stem)
 
-    unit = "seconds"
+    def measurements(self, reporter: Reporter) -> np.ndarray:
+        """Each example's `clip_pieces.RECORD`."""
+        return self._store.measurements(reporter)[0][self._arrays["rows"]]
 
-    @classmethod
-    def corpus(cls, config: Any, path: Path, reporter: Reporter) -> Corpus:
-        return Corpus(path, config.corpus, reporter)
+    def characters(self, chosen: np.ndarray | None = None) -> Counter[str]:
+        """Of all labels, or of the `chosen` ones. Only those that are left out are read."""
+        left_out = [] if chosen is None else np.flatnonzero(~chosen).tolist()
+        total = Counter[str](self._arrays.index["characters"])
+        return total - Counter(itertools.chain.from_iterable(map(self.texts.__getitem__, left_out)))
 
-    @classmethod
-    @abstractmethod
-    def recordings(
-        cls, config: C, path: Path, part: Part, purpose: Purpose, reporter: Reporter
-    ) -> Recordings:
-        """One split of the corpus at `path`."""
+    def written_characters(self) -> Counter[str]:
+        """Of the transcripts, before they became labels."""
+        return Counter(self._arrays.index["written characters"])
 
-    @classmethod
-    def read(cls, config: C, path: Path, purpose: Purpose, reporter: Reporter) -> Recordings:
-        corpus = cls.corpus(config, path, reporter)
-        examples = cls.recordings(config, path, corpus.part_for(purpose), purpose, reporter)
-        if purpose != "train":
-            return examples
-        examples.reserved = audio_digests(corpus.held_out())
-        if not config.valid and (valid_part := corpus.part("valid")):
-            if len(valid := cls.recordings(config, path, valid_part, "valid", reporter)):
-                examples.valid = valid
-            else:
-                examples.skipped = [*examples.skipped, *valid.skipped]
-        return examples
+    def _length(self, rows: int, seconds: float, text: str) -> float:
+        return seconds
 
-    @classmethod
-    def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
-        return files_to_download(name, files)
+    def _digest(self, audio_digest: int, text: str, clip: Clip) -> int:
+        return digest(audio_digest, text)
 
-    @classmethod
-    def check_data(cls, config: C, reporter: Reporter, transcribed: bool = True) -> Findings:
-        layouts, parts = cls.all_splits(config, reporter)
-        datasets = [
-            (split, cls.recordings(config, path, part, split, reporter))
-            for split, path, part in parts
-        ]
-        fields = list(Entry._fields[3:])
-        entries = [
-            Entry(split, clip, text, *facts)
-            for split, examples in datasets
-            for clip, text, facts in zip(
-                examples.clips, examples.texts, examples.facts[fields].tolist(), strict=True
-            )
-        ]
-        skipped = [vars(skip) for _, examples in datasets for skip in examples.skipped]
-        findings = Findings({"usable": len(entries), "layouts": layouts})
-        findings.facts = {"layout": ", ".join(layouts), "usable": pluralize(len(entries), "clip")}
-        findings.add(
-            "skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped)
-        )
-        folders = [Path(name) for name in (*config.train, *config.valid) if Path(name).is_dir()]
-        find_unlisted(folders, [clip for *_, part in parts for clip in part.clips], findings)
-        if entries:
-            audit(entries, findings, transcribed)
-        return findings
-
-    @classmethod
-    def all_splits(
-        cls, config: C, reporter: Reporter
-    ) -> tuple[list[str], list[tuple[Purpose, Path, Part]]]:
-        """The layout names, and the (split, path, part) of each split of each corpus.
-
-        Among several corpora, one without splits belongs to the split that its name gives.
-        """
-        layouts: set[str] = set()
-        parts: list[tuple[Purpose, Path, Part]] = []
-        named_splits = {split_from_names([Path(name).name]) for name in config.train}
-        order = typing.get_args(Purpose)
-        for index, name in enumerate([*config.train, *config.valid]):
-            corpus = cls.corpus(config, path := cls.locate(name), reporter)
-            layouts.update(corpus.layouts)
-            if index >= len(config.train):
-                parts.append(("valid", path, corpus.part_for("valid")))
+    def _index(self, part: Part, label: Label, reporter: Reporter) -> Build:
+        records, errors = self._store.measurements(reporter)
+        texts, skipped = Records[str](), SkippedRows(part.skipped)
+        rows, lengths, digests = array.array("I"), array.array("f"), array.array("Q")
+        characters, written = Counter[str](), Counter[str]()
+        measured = map(np.void.item, records[["key", "rows", "seconds"]])
+        for row, (clip, (key, *size)) in enumerate(zip(part.clips, measured, strict=True)):
+            try:
+                if row in errors:
+                    raise BadRow(errors[row])
+                texts.append(text := label(clip, *size))
+            except BadRow as error:
+                skipped.append(Skipped(clip.where, str(error)))
                 continue
-            by_split = {split: part for split in order if (part := corpus.part(split))}
-            if list(by_split) == ["train"] and "train" in named_splits:
-                by_split = {split_from_names([Path(name).name]) or "train": by_split["train"]}
-            parts += [(split, path, part) for split, part in by_split.items()]
-        return sorted(layouts), sorted(parts, key=lambda split_part: order.index(split_part[0]))
+            rows.append(row)
+            lengths.append(self._length(size[0], size[1], text))
+            digests.append(self._digest(key, text, clip))
+            characters.update(text)
+            written.update(clip.text)
+
+        def write(out: Appender) -> dict[str, Any]:
+            out.add("rows", np.array(rows, np.uint32))
+            out.add("lengths", np.array(lengths, np.float32))
+            out.add("digests", np.array(digests, np.uint64))
+            texts.save(out, "texts")
+            skipped.save(out, "skipped")
+            counts = {"characters": characters, "written characters": written}
+            return counts | {"store": self._store.version}
+
+        return write
+
+
+def without_audio(split: Split) -> Iterator[Any]:
+    """A split's examples in order, for their text and speakers. Recordings have empty audio."""
+    for examples, chosen in zip(split.sets, split.chosen(), strict=True):
+        for index in map(int, np.flatnonzero(chosen)):
+            if isinstance(examples, Recordings):
+                yield examples.example(index, _NO_AUDIO)
+            else:
+                yield examples[index]
 
 
 def check_max_seconds(seconds: float, limit: float) -> None:

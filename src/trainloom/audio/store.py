@@ -1,166 +1,192 @@
-"""Clips decoded and encoded once, into memory-mapped shards in the cache.
+"""Reading encoded clips from the cache. Each read is verified, and damage is repaired."""
 
-A shard is keyed by the content of its audio and by the encoder. So a corpus that is moved, copied
-or retranscribed needs no new work, and a killed `prepare` loses one shard at most.
-"""
-
-import collections
 import contextlib
-import json
-import threading
-from collections.abc import Callable, Generator, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import xxhash
 
-from trainloom.audio.corpus import Clip
-from trainloom.audio.decode import Audio, BadAudio, Inaccessible, read_audio
+from trainloom.audio import clip_pieces
+from trainloom.audio.clip_pieces import CHECKSUM_BYTES, NOT_KEPT, Bound
+from trainloom.audio.corpus import Clip, Part
+from trainloom.audio.corpus.clip import Member
+from trainloom.audio.corpus.unpacking import Unpacker, is_seekable, read_member
+from trainloom.audio.decode import BadAudio
+from trainloom.audio.encoding import Encoder, encode_clips
+from trainloom.audio.formats.base import cached_per_file
 from trainloom.engine.reporter import Reporter
-from trainloom.storage import files
-from trainloom.storage.arrays import mapped, release
-from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
+from trainloom.errors import TrainloomError
+from trainloom.storage import files, holds, locks
+from trainloom.storage.arrays import Appender, Arrays, Versions
+from trainloom.storage.cache import digest, entry, file_digest, report_damage
+from trainloom.storage.hashes import statuses
+from trainloom.storage.pieces import TABLE, Found
 
-SHARD_CLIPS, RELEASE_EVERY = 512, 16
-_VERSION = 5  # raise it whenever decoding or an encoder gives other values
-# Per-clip metadata. All zero for a clip that cannot be read.
-CLIP_METADATA = np.dtype(
-    [
-        ("rows", np.int64),  # of its encoded form
-        ("seconds", np.float32),
-        ("rate", np.int32),
-        ("channels", np.int16),
-        ("peak", np.float32),
-        ("clipped", np.float32),  # the fraction of samples at full scale
-        ("sound", np.uint64),  # a hash of the samples, whatever file holds them
-        ("cancels", np.bool_),  # its channels do, so only one was used
-    ]
-)
+VERIFIED_BYTES = 1 << 26  # a store no larger is verified whole when it is opened
+REQUESTS = 32  # in flight at once, for the clips of a batch that are not cached
 
-
-class Encoder(Protocol):
-    """Samples to an array with time first. Its `repr` must hold all its settings."""
-
-    @property
-    def sample_rate(self) -> int: ...
-
-    def __call__(self, samples: np.ndarray) -> np.ndarray: ...
-
-
-@dataclass(frozen=True)
-class _Shard:
-    path: Path
-    dtype: str
-    row_shape: tuple[int, ...]
-    offsets: np.ndarray  # in rows, one more than there are clips
+_file_digest = cached_per_file(4096)(file_digest)
 
 
 class ClipStore:
-    """Each clip's encoded audio. `errors` has the reason for each clip that cannot be read."""
+    """Each clip's encoded audio. It holds no data, so a loader worker gets it cheaply."""
 
-    def __init__(self, clips: Sequence[Clip], encoder: Encoder, reporter: Reporter) -> None:
-        self.errors: dict[int, str] = {}
-        self.digests = np.zeros(len(clips), np.uint64)  # of the audio alone
-        self.facts = np.zeros(len(clips), CLIP_METADATA)
-        self._shards: list[_Shard] = []
-        with reporter.task("Preparing audio", len(clips)) as advance:
-            for first in range(0, len(clips), SHARD_CLIPS):
-                self._add(first, clips[first : first + SHARD_CLIPS], encoder)
-                advance(min(first + SHARD_CLIPS, len(clips)), "")
+    def __init__(
+        self, part: Part, encoder: Encoder, reporter: Reporter, cache_gb: float | None = None
+    ) -> None:
+        self._clips, self._encoder = part.clips, encoder
+        self._bound = Bound() if cache_gb is None else Bound(cache_gb, part.share)
+        self._fetched: dict[int, np.ndarray] = {}
+        name = part.name or digest(clip_pieces.audio_digests(part.clips).tolist())
+        version = part.version or name
+
+        def is_current(arrays: Arrays) -> bool:
+            if arrays.index["version"] != version or arrays.index["retry"]:
+                return False
+            holds.use(*(pieces := _pieces_in(arrays)))
+            return all(piece.with_suffix(TABLE).exists() for piece in pieces)
+
+        prefix = clip_pieces.pieces_of(encoder).prefix.name
+        versions = Versions(entry("listings", name, prefix, cache_gb), is_current)
+        if not (arrays := versions.find()):
+            keys = clip_pieces.audio_digests(part.clips, part.scope)
+            found = clip_pieces.encode_missing(part.clips, keys, encoder, self._bound, reporter)
+            arrays = versions.build(lambda: functools.partial(_write, found, version))
+        self._arrays = arrays
+        self._verify()
+
+    @property
+    def version(self) -> str:
+        """Changes whenever a clip or its encoding does."""
+        return self._arrays.path.stem
+
+    @property
+    def digests(self) -> np.ndarray:
+        """Of each clip's audio alone."""
+        return self._arrays.read("digests")
+
+    def measurements(self, reporter: Reporter) -> tuple[np.ndarray, dict[int, str]]:
+        """Each clip's `clip_pieces.RECORD`, and the reason for each that cannot be read."""
+        found = clip_pieces.pieces_of(self._encoder).find(self.digests)
+        if (found.piece_numbers < 0).any():  # a table has turned out to be damaged
+            found = clip_pieces.encode_missing(
+                self._clips, self.digests, self._encoder, self._bound, reporter
+            )
+        return found.records, clip_pieces.errors_of(found)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        shard, position = self._shards[index // SHARD_CLIPS], index % SHARD_CLIPS
-        rows = mapped(shard.path, shard.dtype)
-        if index % RELEASE_EVERY == 0:  # or the process would grow to the size of its corpus
-            release(rows)
-        return rows.reshape(-1, *shard.row_shape)[
-            shard.offsets[position] : shard.offsets[position + 1]
-        ]
+        if self._arrays["offsets"][index] == NOT_KEPT:
+            return (self._fetched if index in self._fetched else self._encode_now([index]))[index]
+        if (values := self._read(index)) is None:
+            self._repair(int(self._arrays["pieces"][index]))
+            if (values := self._read(index)) is None:
+                raise TrainloomError(
+                    f"{self._path(self._arrays['pieces'][index])} does not keep what is written "
+                    "to it. Point TRAINLOOM_CACHE at another disk."
+                )
+        return values
 
-    def _add(self, first: int, clips: Sequence[Clip], encoder: Encoder) -> None:
-        digests = audio_digests(clips)
-        path = cache_folder() / "clips" / f"{digest(_VERSION, repr(encoder), digests):016x}.bin"
-        index = built_once(path, lambda: _write_shard(clips, encoder, path))
-        span = slice(first, first + len(clips))
-        self.digests[span], self.facts[span] = digests, list(map(tuple, index["facts"]))
-        self.errors |= {first + int(position): why for position, why in index["faults"].items()}
-        offsets = np.cumsum([0, *self.facts["rows"][span]])
-        self._shards.append(_Shard(path, index["dtype"], tuple(index["row_shape"]), offsets))
+    def prefetch(self, indices: Sequence[int]) -> None:
+        """Fetches and encodes together the clips of a batch that the cache has no room for."""
+        if self._arrays.index["is_partial"]:
+            offsets = self._arrays["offsets"]
+            self._fetched = self._encode_now([i for i in indices if offsets[i] == NOT_KEPT])
 
+    def _encode_now(self, indices: list[int]) -> dict[int, np.ndarray]:
+        clips = [self._clips[index] for index in indices]
+        members = {clip.member for clip in clips if clip.member and is_seekable(clip.member)}
+        with ThreadPoolExecutor(REQUESTS) as pool:
+            requests = {member: pool.submit(read_member, member) for member in members}
 
-def audio_digests(clips: Sequence[Clip]) -> list[int]:
-    """A hash of each clip's file content, time span and channel. Nothing is decoded."""
-    paths = list(dict.fromkeys(clip.audio for clip in clips))
-    contents = dict(zip(paths, content_digests(paths), strict=True))
-    channels = ([] if clip.channel is None else [clip.channel] for clip in clips)
-    return [
-        digest(contents[clip.audio], clip.start, clip.seconds, *channel)
-        for clip, channel in zip(clips, channels, strict=True)
-    ]
+            def read(member: Member) -> bytes:
+                return requests[member].result() if member in requests else read_member(member)
 
+            return dict(zip(indices, self._encode_again(indices, clips, read), strict=True))
 
-def _write_shard(clips: Sequence[Clip], encoder: Encoder, path: Path) -> dict[str, Any]:
-    def encode(clip: Clip) -> tuple[np.ndarray, tuple[float, ...]] | BadAudio:
-        cancelled = threading.Event()
+    def _encode_again(
+        self, indices: list[int], clips: list[Clip], read: Callable[[Member], bytes]
+    ) -> Iterator[np.ndarray]:
+        with contextlib.closing(encode_clips(clips, self._encoder, read)) as results:
+            for index, clip, result in zip(indices, clips, results, strict=True):
+                if isinstance(result, BadAudio):
+                    raise TrainloomError(f"{clip.where}: {result} Then run the command again.")
+                content = clip.member.content if clip.member else _file_digest(Path(clip.audio))
+                is_same = clip_pieces.audio_digest(clip, content) == self._arrays["digests"][index]
+                if not is_same or len(result.values) != self._arrays["rows"][index]:
+                    raise TrainloomError(
+                        f"{clip.where} has changed since it was prepared. Run the command again."
+                    )
+                yield result.values
+
+    def _path(self, piece: int) -> Path:
+        name = self._arrays.index["pieces"][piece]
+        return self._arrays.path.parent.with_name("clips") / f"{name}.bin"
+
+    def _read(self, index: int) -> np.ndarray | None:
+        """Read, not mapped, so that memory does not grow to the size of the corpus."""
+        arrays, (dtype, shape) = self._arrays, self._arrays.index["row"]
+        size = int(arrays["rows"][index]) * np.dtype(dtype).itemsize * math.prod(shape)
         try:
-            audio = read_audio(
-                Path(clip.audio), clip.start, clip.seconds, clip.channel, cancelled.set
-            )
-        except BadAudio as error:
-            return error
-        samples = audio.resampled(encoder.sample_rate)
-        encoded = encoder(samples)
-        seconds = max(len(samples), 1) / encoder.sample_rate
-        return encoded, (len(encoded), seconds, *_measure(audio), cancelled.is_set())
+            with open(self._path(arrays["pieces"][index]), "rb", buffering=0) as file:
+                file.seek(arrays["offsets"][index])
+                stored = file.read(CHECKSUM_BYTES + size)
+        except FileNotFoundError:
+            return None
+        if not clip_pieces.is_intact(stored, int(arrays["digests"][index])):
+            return None
+        return np.frombuffer(stored, dtype, offset=CHECKSUM_BYTES).reshape(-1, *shape)
 
-    index: dict[str, Any] = {"facts": [], "faults": {}, "dtype": "", "row_shape": []}
-    retry = False
-    with (
-        files.atomically(path) as draft,
-        draft.open("wb") as file,
-        contextlib.closing(_parallel_map(encode, clips)) as results,
-    ):
-        for position, result in enumerate(results):
-            if isinstance(result, BadAudio):
-                index["faults"][position] = str(result)
-                index["facts"].append([0] * len(CLIP_METADATA.descr))
-                retry |= isinstance(result, Inaccessible)
-            else:
-                encoded, facts = result
-                file.write(encoded.tobytes())
-                index |= {"dtype": encoded.dtype.str, "row_shape": encoded.shape[1:]}
-                index["facts"].append(facts)
-        index["bytes"] = file.tell()
-    if not retry:  # without its index, the shard is made again next time
-        files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
-    return index
+    def _verify(self) -> None:
+        sizes = self._arrays.index["sizes"]
+        on_disk = statuses(str(self._path(piece)) for piece in range(len(sizes)))[:, 0]
+        suspects = (on_disk < sizes) | (sum(sizes) <= VERIFIED_BYTES)
+        for piece in np.flatnonzero(suspects).tolist():
+            if self._damaged(piece):
+                self._repair(piece)
+
+    def _damaged(self, piece: int) -> list[int]:
+        indices = np.flatnonzero(self._arrays["pieces"] == piece)
+        indices = indices[np.sort(np.unique(self._arrays["offsets"][indices], True)[1])]
+        kept = indices[self._arrays["offsets"][indices] != NOT_KEPT].tolist()
+        return [index for index in kept if self._read(index) is None]
+
+    def _repair(self, piece: int) -> None:
+        """In place. A reader that meets a half-written clip comes here too, and waits."""
+        with locks.acquire((path := self._path(piece)).with_suffix(".lock")):
+            if not (indices := self._damaged(piece)):
+                return
+            report_damage(path)
+            clips = [self._clips[index] for index in indices]
+            with files.writing(path), Unpacker() as unpacker:
+                path.touch()
+                with path.open("r+b") as file:
+                    encoded = self._encode_again(indices, clips, unpacker.read)
+                    for index, values in zip(indices, encoded, strict=True):
+                        file.seek(self._arrays["offsets"][index])
+                        file.write(clip_pieces.sealed(values, int(self._arrays["digests"][index])))
 
 
-def _measure(audio: Audio) -> tuple[int, int, float, float, int]:
-    amplitudes = np.abs(audio.samples)
-    clipped = np.count_nonzero(amplitudes >= 0.999) / len(amplitudes)
-    samples_hash = xxhash.xxh3_64_intdigest(audio.samples.tobytes())
-    return audio.rate, audio.channels, float(amplitudes.max()), float(clipped), samples_hash
+def _pieces_in(arrays: Arrays) -> list[Path]:
+    folder = arrays.path.parent.with_name("clips")
+    return [folder / name for name in arrays.index["pieces"]]
 
 
-def _parallel_map(work: Callable[[Clip], Any], clips: Sequence[Clip]) -> Generator[Any, None, None]:
-    """Results in order, with a bounded queue.
-
-    Each clip runs on one thread, so the number of threads changes no value.
-    """
-    import torch  # only now, since a command whose data is cached may not need it
-
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        pending = collections.deque(pool.submit(work, clip) for clip in clips[: 4 * threads])
-        for clip in clips[4 * threads :]:
-            yield pending.popleft().result()
-            pending.append(pool.submit(work, clip))
-        yield from (future.result() for future in pending)
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+def _write(found: Found, version: object, out: Appender) -> dict[str, Any]:
+    records = found.records
+    is_readable = records["rate"] > 0
+    out.add("digests", records["key"])
+    out.add("offsets", np.where(is_readable, records["offset"], NOT_KEPT))
+    out.add("rows", records["rows"].astype(np.int32))
+    out.add("pieces", found.piece_numbers.astype(np.min_scalar_type(len(found.pieces))))
+    return {
+        "version": version,
+        "pieces": [piece.name for piece in found.pieces],
+        "sizes": [metadata["bytes"] for metadata in found.metadata],
+        "row": clip_pieces.row_format(found),
+        "is_partial": bool((records["offset"] == NOT_KEPT).any()),
+        "retry": bool(clip_pieces.worth_retrying(found).any()),
+    }

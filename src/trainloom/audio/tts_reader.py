@@ -2,14 +2,16 @@
 
 import os
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trainloom.audio.corpus import Part
-from trainloom.audio.corpus.clip import BadRow
-from trainloom.audio.recordings import Recordings, SpeechReader
+from trainloom.audio.corpus.clip import BadRow, Clips
+from trainloom.audio.recordings import Recordings
+from trainloom.audio.speech_reader import SpeechReader
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.examples import Split
@@ -39,17 +41,19 @@ class TtsReader(SpeechReader[C]):
         unnamed = cls.default_speaker(config, path)
         if config.speakers and part.clips:
             names = sorted({clip.speaker or unnamed for clip in part.clips})
-            chosen = [clip for clip in part.clips if (clip.speaker or unnamed) in config.speakers]
+            chosen = Clips(c for c in part.clips if (c.speaker or unnamed) in config.speakers)
             missing = [name for name in config.speakers if name not in names]
             if missing and (not chosen or (purpose == "train" and len(config.train) == 1)):
                 message = f"{path} has no speaker {missing[0]}. {suggest(missing[0], names)}"
                 if len(config.train + config.valid) > 1:
                     message += " Or leave that corpus out."
                 raise TrainloomError(message)
-            part = Part(chosen, part.skipped)
+            part = replace(part, clips=chosen, name=f"{part.name} {config.speakers} {unnamed}")
         examples = cls.utterances(config, part, unnamed, purpose, reporter)
-        unspelt = [clip.where for clip in examples.clips if DIGITS_OR_SIGNS.search(clip.text)]
-        if purpose == "train" and unspelt and not config.text.phonemes:
+        unspelt = []
+        if purpose == "train" and DIGITS_OR_SIGNS.search(" ".join(examples.written_characters())):
+            unspelt = [clip.where for clip in examples.clips if DIGITS_OR_SIGNS.search(clip.text)]
+        if unspelt and not config.text.phonemes:
             reporter.warn(
                 f"Digits or signs, which a TTS model cannot learn to read, are in "
                 f"{pluralize(len(unspelt), 'transcript')}: {abridge(unspelt, 3)}. "

@@ -10,11 +10,10 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, printable
 from trainloom.recipes import registry
 from trainloom.recipes.spec import force
 from trainloom.storage.outputs import require_unowned
-from trainloom.terminal import printable
 
 
 def add_arguments(parser: Parser) -> None:

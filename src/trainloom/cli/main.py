@@ -15,9 +15,9 @@ from trainloom.cli.launch import launch
 from trainloom.cli.parser import COMMANDS, parse
 from trainloom.engine.distributed import processes
 from trainloom.engine.distributed.stop import Stop
-from trainloom.errors import ExitReason, Stopped, TrainloomError
-from trainloom.storage import files
-from trainloom.terminal import Terminal, printable
+from trainloom.errors import ExitReason, Stopped, TrainloomError, printable
+from trainloom.storage import files, holds
+from trainloom.terminal import Terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,7 +34,7 @@ def _run(argv: Sequence[str], report_exit: Callable[[ExitReason], None]) -> int:
     try:
         with _stop_on_signals(stop), files.path_errors():
             args = parse(argv)
-            if args.command == "train" and args.processes > 1 and not is_rank:
+            if args.command in ("train", "prepare") and args.processes > 1 and not is_rank:
                 launch(_run, argv, args.processes, stop)
                 return 0
             _execute(args, Terminal(report_exit), stop)
@@ -57,7 +57,9 @@ def _execute(args: Namespace, terminal: Terminal, stop: Stop) -> None:
             importlib.import_module("torch")
         if stop.requested:
             stop.request()
-    command.run(args, Context(terminal, stop, lambda argv: _execute(parse(argv), terminal, stop)))
+    context = Context(terminal, stop, lambda argv: _execute(parse(argv), terminal, stop))
+    with holds.holding(getattr(args, "data", None) or f"trainloom {args.command}"):
+        command.run(args, context)
 
 
 def _print_exit_reason(reason: ExitReason) -> None:

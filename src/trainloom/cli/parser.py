@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from trainloom.cli import (
     average,
+    cache,
     check,
     demo,
     eval,
@@ -43,6 +44,7 @@ COMMANDS = {
     "report": report.COMMAND,
     "serve": serve.COMMAND,
     "lm": lm.COMMAND,
+    "cache": cache.COMMAND,
 }
 
 

@@ -11,9 +11,9 @@ from trainloom.cli.arguments import (
 )
 from trainloom.cli.command import Command, Context
 from trainloom.cli.inputs import outputs_of
-from trainloom.errors import TrainloomError
+from trainloom.errors import TrainloomError, printable
 from trainloom.storage.outputs import distinct
-from trainloom.terminal import print_result, printable
+from trainloom.terminal import print_result
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 

@@ -67,6 +67,7 @@ class BatchLoader(Dataset[RankBatch]):
 
     def _collate(self, step: int, positions: Iterable[int], indices: list[int]) -> Batch:
         rngs = [generator(self.plan.seed, Stream.EXAMPLE, step, position) for position in positions]
+        self.split.prefetch(indices)
         items = [
             self.recipe.load(self.split, i, rng, True) for i, rng in zip(indices, rngs, strict=True)
         ]

@@ -82,6 +82,7 @@ def _records(
         world.report_progress("validating", order=3 + first)
         rank_indices = by_length[first + size * world.rank : first + size * (world.rank + 1)]
         indices = rank_indices or by_length[:1]  # a sharded model needs every rank in every pass
+        split.prefetch(indices)
         items = [recipe.load(split, i, generator(0, Stream.VALIDATION, i), False) for i in indices]
         with out_of_memory(f"Run the same command with a --validation.batch-size below {size}."):
             batch_records = predict(recipe.collate(items))

@@ -20,7 +20,8 @@ from trainloom.robot.lerobot import Episode, Metadata
 from trainloom.robot.space import Channel, RobotLayout
 from trainloom.robot.video import UnreadableMedia, frame_times
 from trainloom.storage.arrays import Appender, Arrays
-from trainloom.storage.cache import cache_folder, content_digests, digest
+from trainloom.storage.cache import digest, entry
+from trainloom.storage.hashes import content_digests
 
 VERSION = 1
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)  # spreads the hashes of an episode's frames
@@ -148,7 +149,8 @@ def read_frames(
         for episode in episodes
     ]
     unique_paths = list(dict.fromkeys(itertools.chain(*paths)))
-    digests = dict(zip(unique_paths, content_digests(list(map(str, unique_paths))), strict=True))
+    hashes = content_digests(list(map(str, unique_paths))).tolist()
+    digests = dict(zip(unique_paths, hashes, strict=True))
     episode_keys = []
     for episode, episode_paths in zip(episodes, paths, strict=True):
         video_starts = [start for _, start in episode.videos.values()]
@@ -156,7 +158,7 @@ def read_frames(
             (episode.index, [digests[path] for path in episode_paths], video_starts)
         )
     dataset_key = str(meta.root.absolute()), meta.info.fps, meta.tasks, msgspec.to_builtins(layout)
-    cache_key = digest(VERSION, dataset_key, cameras, episode_keys)
+    cached = entry("episodes", VERSION, dataset_key, cameras, episode_keys)
 
     def build(out: Appender) -> dict[str, Any]:
         reader = _EpisodeReader(meta, layout, cameras)
@@ -180,7 +182,7 @@ def read_frames(
         out.add("numbers", np.concatenate([np.zeros(0, np.int64), *image_ids]))
         return {"kept": msgspec.to_builtins(kept), "faults": skipped}
 
-    arrays = Arrays.cached(cache_folder() / "episodes" / f"{cache_key:016x}.bin", build)
+    arrays = Arrays.cached(cached, build)
     return Frames(meta, layout, cameras, arrays)
 
 

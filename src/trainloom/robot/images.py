@@ -4,7 +4,6 @@ import functools
 import io
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,9 @@ from PIL import Image
 from trainloom.engine.reporter import Reporter
 from trainloom.robot.video import UnreadableMedia, frames_at, resize_with_padding
 from trainloom.storage.arrays import Appender, Arrays
-from trainloom.storage.cache import cache_folder, content_digests, digest
+from trainloom.storage.cache import entry
+from trainloom.storage.hashes import content_digests
+from trainloom.storage.jobs import divided
 
 VERSION = 1
 
@@ -76,9 +77,10 @@ class ImageCache:
             if (needed := len(image_ids) * self._image_bytes) <= cache_bytes:
                 cache_bytes -= needed
                 to_cache.append(source)
-        hashes = content_digests([str(source.path) for source in to_cache])
+        hashes = content_digests([str(source.path) for source in to_cache]).tolist()
 
-        def decode(source: ImageSource, file_digest: int | str) -> Arrays:
+        def decode(task: tuple[ImageSource, int]) -> Arrays:
+            source, file_digest = task
             image_ids = ids_by_source[source].tolist()
 
             def build(out: Appender) -> dict[str, Any]:
@@ -86,19 +88,16 @@ class ImageCache:
                     out.add("pixels", resize_with_padding(image, size).ravel())
                 return {}
 
-            cache_key = digest(VERSION, file_digest, source.column, size, image_ids)
-            return Arrays.cached(cache_folder() / "pictures" / f"{cache_key:016x}.bin", build)
+            key = VERSION, file_digest, source.column, size, image_ids
+            return Arrays.cached(entry("pictures", *key), build)
 
-        self._cached: dict[ImageSource, tuple[np.ndarray, Arrays]] = {}
-        pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
-        try:
-            with reporter.task("Decoding images", len(to_cache)) as advance:
-                decoded = pool.map(decode, to_cache, hashes)
-                for source, arrays in zip(to_cache, decoded, strict=True):
-                    self._cached[source] = ids_by_source[source], arrays
-                    advance(len(self._cached), "")
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with reporter.task("Decoding images", len(to_cache)) as advance:
+            tasks = list(zip(to_cache, hashes, strict=True))
+            decoded = divided(decode, tasks, advance, min(16, os.cpu_count() or 1))
+        self._cached = {
+            source: (ids_by_source[source], arrays)
+            for source, arrays in zip(to_cache, decoded, strict=True)
+        }
         uncached = ids_by_source.keys() - self._cached.keys()
         if num_uncached := sum(len(ids_by_source[source]) for source in uncached):
             reporter.note(

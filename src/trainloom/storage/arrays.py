@@ -1,10 +1,11 @@
 """Named arrays in one file of the cache, written as a stream and read through a memory map."""
 
+import contextlib
 import functools
 import io
 import json
-import mmap
 import threading
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,19 +13,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from trainloom.storage import files
-from trainloom.storage.cache import built_once
+from trainloom.storage import files, holds, locks
+from trainloom.storage.cache import file_digest, read_checked, report_damage, write_memo
+from trainloom.storage.hashes import content_digests
+
+REREAD_BYTES = 1 << 28  # a larger file is verified again only once it has been written to
 
 
 @functools.lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
 def mapped(path: Path, dtype: str) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, mode="r"))
-
-
-def release(array: np.ndarray) -> None:
-    """Hand a `mapped` array's pages back to the system's cache. They return when they are read."""
-    if hasattr(mmap, "MADV_DONTNEED"):
-        array.base.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
 
 
 class _Reader(io.FileIO):
@@ -52,6 +50,9 @@ class Appender:
         self.locations[name][2] += len(part)
 
 
+Build = Callable[[Appender], dict[str, Any]]  # writes the arrays, and returns their metadata
+
+
 @dataclass(frozen=True)
 class Arrays:
     """Holds no data, so a loader worker gets it cheaply."""
@@ -60,15 +61,42 @@ class Arrays:
     index: dict[str, Any]  # the builder's metadata, and the arrays' locations
 
     @classmethod
-    def cached(cls, path: Path, build: Callable[[Appender], dict[str, Any]]) -> "Arrays":
-        def write() -> dict[str, Any]:
-            with files.atomically(path) as draft, draft.open("wb") as file:
-                metadata = build(out := Appender(file))
-                index = metadata | {"arrays": out.locations, "bytes": file.tell()}
-            files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
-            return index
+    def cached(cls, entry: Path, build: Build) -> "Arrays":
+        """A cache entry's arrays, which `build` writes if they are missing or damaged."""
+        holds.use(entry)
+        if arrays := cls._open(entry):
+            return arrays
+        with locks.acquire(entry.with_suffix(".lock")):  # another process may be making it
+            files.remove_temporaries(entry.parent, entry.name)
+            return cls._open(entry) or cls._write(entry, build)
 
-        return cls(path, built_once(path, write))
+    @classmethod
+    def _open(cls, entry: Path) -> "Arrays | None":
+        path = entry.with_suffix(".bin")
+        if not ((memo := read_checked(entry.with_suffix(".memo"))) and path.is_file()):
+            return None
+        index = json.loads(memo)
+        is_large = path.stat().st_size > REREAD_BYTES
+        if index["checksum"] == (
+            content_digests([str(path)])[0] if is_large else file_digest(path)
+        ):
+            return cls(path, index)
+        report_damage(path)
+        files.delete(path)
+        return None
+
+    @classmethod
+    def _write(cls, entry: Path, build: Build) -> "Arrays":
+        holds.use(entry)
+        files.delete(entry.with_suffix(".memo"))
+        with files.atomically(path := entry.with_suffix(".bin"), synced=False) as draft:
+            with draft.open("wb") as file:
+                metadata = build(out := Appender(file))
+            index = metadata | {"arrays": out.locations, "checksum": file_digest(draft)}
+        write_memo(entry, index)
+        mapped.cache_clear()  # they may hold the file that this one replaces
+        _opened.cache_clear()
+        return cls(path, index)
 
     def __getitem__(self, name: str) -> np.ndarray:
         dtype, offset, count = self.index["arrays"][name]
@@ -83,3 +111,38 @@ class Arrays:
         file = _opened(self.path, threading.get_ident())
         file.seek(self.index["arrays"][name][1] + start)
         return file.read(end - start)
+
+
+class Versions:
+    """An entry whose arrays go out of date. Each version has a name of its own, so that a live
+    command keeps the one that it has opened."""
+
+    def __init__(self, entry: Path, is_current: Callable[[Arrays], bool]) -> None:
+        self._entry, self._is_current = entry, is_current
+        self._outdated: list[Path] = []
+
+    def find(self) -> Arrays | None:
+        for memo in self._entry.parent.glob(f"{self._entry.name}-*.memo"):
+            if (version := memo.with_suffix("")) not in self._outdated:
+                with contextlib.suppress(FileNotFoundError):  # another process has replaced it
+                    if (arrays := Arrays._open(version)) and self._is_current(arrays):
+                        holds.use(version)
+                        if arrays.path.exists():
+                            return arrays
+                self._outdated.append(version)
+        return None
+
+    def build(self, compute: Callable[[], Build]) -> Arrays:
+        """A current version. Outdated ones are deleted, unless a live command holds them."""
+        with locks.acquire(self._entry.with_suffix(".lock")):
+            if arrays := self.find():  # another process has just made it
+                return arrays
+            files.remove_temporaries(self._entry.parent, f"{self._entry.name}-*")
+            version = self._entry.with_name(f"{self._entry.name}-{uuid.uuid4().hex[:16]}")
+            arrays = Arrays._write(version, compute())
+        live = holds.LiveCommands(self._entry.parent.parent)
+        for version in self._outdated:
+            if not live.hold(holds.name_of(version)):
+                files.delete(version.with_suffix(".memo"))
+                files.delete(version.with_suffix(".bin"))
+        return arrays

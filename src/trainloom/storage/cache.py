@@ -1,16 +1,37 @@
-"""Where prepared data lives, and the hashes that name it."""
+"""Where prepared data lives, the hashes that name it, and its small checksummed files."""
 
+import functools
 import json
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import shutil
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import platformdirs
 import xxhash
 
-from trainloom.storage import files, locks
+from trainloom.errors import TrainloomError, format_bytes, printable
+from trainloom.storage import files, holds
+
+# The cache's folders. `trainloom cache` touches nothing else, since the place is the user's choice.
+Kind = Literal[
+    "clips",
+    "codecs",
+    "durations",
+    "episodes",
+    "hashes",
+    "heard",
+    "hub",
+    "listings",
+    "pictures",
+    "remote",
+    "shards",
+    "text",
+    "tokens",
+    "unpacked",  # which only earlier versions write
+]
+_CHECKSUM_BYTES = 8
 
 
 def cache_folder() -> Path:
@@ -18,64 +39,83 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("trainloom")
 
 
+def entry(kind: Kind, *key: Any) -> Path:
+    """The path of a cache entry, without a suffix. All files with this stem belong to it."""
+    return cache_folder().absolute() / kind / f"{digest(*key):016x}"
+
+
 def digest(*values: Any) -> int:
     """A 64-bit hash of JSON values, the same on every machine."""
     return xxhash.xxh3_64_intdigest(json.dumps(values).encode())
 
 
-def file_digest(path: Path) -> int:
+def file_digest(path: str | Path) -> int:
     state = xxhash.xxh3_64()
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
             state.update(block)
     return state.intdigest()
 
 
+@functools.cache
+def source_digest() -> int:
+    """Of Trainloom's own code, for entries that depend on too much of it to carry a version."""
+    return digest(*map(file_digest, sorted(Path(__file__).parents[1].rglob("*.py"))))
+
+
+def write_checked(path: Path, content: bytes) -> None:
+    """It is not synced, since the checksum shows what a power cut has done."""
+    with files.atomically(path, synced=False) as draft:
+        draft.write_bytes(xxhash.xxh3_64_digest(content) + content)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or None. A damaged file is reported and deleted."""
+    try:
+        stored = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stored[:_CHECKSUM_BYTES] == xxhash.xxh3_64_digest(content := stored[_CHECKSUM_BYTES:]):
+        return content
+    report_damage(path)
+    files.delete(path)
+    return None
+
+
+def write_memo(entry: Path, value: Any) -> None:
+    holds.use(entry)
+    write_checked(entry.with_suffix(".memo"), json.dumps(value).encode())
+
+
+def read_memo(entry: Path) -> Any:
+    """The JSON value that `write_memo` stored, or None."""
+    holds.use(entry)
+    content = read_checked(entry.with_suffix(".memo"))
+    return json.loads(content) if content else None
+
+
+def report_damage(path: Path) -> None:
+    """Printed directly, since it is often a loader worker that finds it."""
+    text = f"warning: {path} is damaged, and is being made again from your data."
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def require_room(num_bytes: float, what: str, advice: str = "") -> str:
+    """Refuses work that would fill the cache's disk. Returns a sentence that states the need."""
+    folder = cache_folder().absolute()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    need = f"{what} needs about {format_bytes(num_bytes)} in {folder}"
+    if num_bytes > free:
+        raise TrainloomError(
+            f"{need}, which has {format_bytes(free)} free. Make room, as with "
+            f"`trainloom cache --clean`, or point TRAINLOOM_CACHE at a larger disk.{advice}"
+        )
+    return f"{need}, of {format_bytes(free)} free."
+
+
 def read_cached_json(path: Path) -> Any:
-    """JSON from the cache, or None if it is absent or damaged."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-
-
-def built_once(path: Path, build: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """A cached file's index. If it is missing, `build` writes both, with the size as "bytes"."""
-
-    def valid_index() -> dict[str, Any] | None:
-        index: dict[str, Any] | None = read_cached_json(path.with_suffix(".json"))
-        return index if index and path.is_file() and path.stat().st_size == index["bytes"] else None
-
-    if index := valid_index():
-        return index
-    with locks.acquire(path.with_suffix(".lock")):  # another process may be making it
-        files.remove_temporaries(path.parent, path.stem)
-        return valid_index() or build()
-
-
-def content_digests(paths: Sequence[str]) -> list[int | str]:
-    """Each file's hash, or why it cannot be read. Untouched files are not read again."""
-    cache_file = cache_folder() / "hashes" / f"{digest(*map(_signature, paths)):016x}.json"
-    if not (hashes := read_cached_json(cache_file)):
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            hashes = list(pool.map(_content, paths))
-        if "unreadable" not in hashes:
-            files.write_bytes(cache_file, json.dumps(hashes).encode())
-    return hashes
-
-
-def _signature(path: str) -> tuple[str | int, ...]:
-    try:
-        stat = os.stat(path)
-    except (OSError, ValueError):
-        return (path,)
-    return os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
-def _content(path: str) -> int | str:
-    if not os.path.isfile(path):
-        return "absent"
-    try:
-        return file_digest(Path(path))
-    except OSError:
-        return "unreadable"

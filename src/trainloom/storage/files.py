@@ -61,16 +61,22 @@ def sync_tree(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yield a temporary path for a file or folder, which then replaces `path`."""
+def atomically(path: Path, synced: bool = True) -> Iterator[Path]:
+    """Yield a temporary path for a file or folder, which then replaces `path`.
+
+    A file that is not `synced` is safe from a kill, but not from a power cut.
+    """
     path = path if path.name not in ("", "..") else path.resolve()
     draft = temporary(path)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield draft
-            sync_tree(draft)
-            publish(draft, path)
+            if synced:
+                sync_tree(draft)
+                publish(draft, path)
+            else:
+                draft.replace(path)
     finally:
         delete(draft)
 

@@ -8,6 +8,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import filelock
@@ -15,6 +16,7 @@ import filelock
 from trainloom.storage import files
 
 LEASE_SECONDS, RENEW_SECONDS = 15.0, 0.5
+_may_wait = ContextVar("may_wait", default=True)
 
 
 class LockHeld(Exception):
@@ -29,12 +31,27 @@ def _lease(path: Path) -> filelock.SoftFileLease:
 
 @contextlib.contextmanager
 def acquire(path: Path) -> Iterator[None]:
-    """Take the lock, however long its holder needs."""
-    with contextlib.ExitStack() as stack:
-        with files.writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_lease(path))
+    """Take the lock, however long its holder needs. Within `without_waiting`, raises `LockHeld`."""
+    lease = _lease(path)
+    with files.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lease.acquire(blocking=_may_wait.get())
+        except filelock.Timeout:
+            raise LockHeld from None
+    try:
         yield
+    finally:
+        lease.release()
+
+
+@contextlib.contextmanager
+def without_waiting() -> Iterator[None]:
+    token = _may_wait.set(False)
+    try:
+        yield
+    finally:
+        _may_wait.reset(token)
 
 
 @contextlib.contextmanager

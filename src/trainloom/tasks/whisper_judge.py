@@ -11,7 +11,8 @@ from trainloom.audio.decode import Audio
 from trainloom.engine.hardware import Hardware
 from trainloom.errors import TrainloomError, import_optional
 from trainloom.storage import files
-from trainloom.storage.cache import cache_folder, content_digests, digest, read_cached_json
+from trainloom.storage.cache import cache_folder, digest, read_cached_json
+from trainloom.storage.hashes import content_digests
 
 RATE, MAX_SECONDS = 16_000, 30
 
@@ -39,7 +40,7 @@ class Whisper:
             ) from None
         self.model.to(hardware.device)
         self.name, self.language = name, language
-        contents = content_digests(sorted(map(str, Path(name).glob("*"))))
+        contents = content_digests(sorted(map(str, Path(name).glob("*")))).tolist()
         self._identity = name, getattr(self.model.config, "_commit_hash", ""), contents, language
 
     def __call__(self, sounds: Sequence[Audio]) -> list[str]:

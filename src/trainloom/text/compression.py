@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from trainloom import limits
 from trainloom.errors import TrainloomError
+from trainloom.storage import watch
 
 BUFFER_BYTES = 1 << 16
 _ORDINARY_EXPANSION = 10
@@ -35,6 +36,7 @@ COMPRESSED: dict[str, tuple[str, Callable[[BinaryIO], Any]]] = {
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """The decompressed content. `peek()` gives its first `BUFFER_BYTES`."""
     format_name, decompress = COMPRESSED.get(path.suffix.lower(), ("text", None))
+    watch.file(path)
     try:
         with path.open("rb", BUFFER_BYTES) as file:
             if decompress is None:

@@ -45,6 +45,16 @@ def read_lines(path: Path, encoding: str | None, encoding_flag: str) -> list[str
     return _split_lines(read_text(path, encoding, encoding_flag), path)
 
 
+def stream_lines(path: Path, encoding: str | None, encoding_flag: str) -> Iterator[str]:
+    """As `read_lines`, without holding the file."""
+    size, limit = 0, limits.MAX_LISTING_BYTES
+    for number, line in stream_parts(path, encoding, encoding_flag):
+        size += len(line) + 1
+        if size > limit or (number == 1 and path.stat().st_size > limit):
+            raise limits.exceeded(path, "the text", _in_units(limit), "Split it into smaller files")
+        yield line
+
+
 def decode_lines(raw: bytes, path: object, encoding: str | None, encoding_flag: str) -> list[str]:
     return _split_lines(_decode(raw, path, encoding, encoding_flag), path)
 

@@ -19,7 +19,9 @@ from trainloom.engine.data.examples import Examples, Skipped, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.storage.arrays import Appender, Arrays
-from trainloom.storage.cache import cache_folder, content_digests, digest
+from trainloom.storage.cache import entry
+from trainloom.storage.hashes import content_digests
+from trainloom.storage.jobs import divided
 from trainloom.text import sentences
 from trainloom.text.decoding import encoding_advice
 from trainloom.text.documents import (
@@ -41,11 +43,9 @@ class Documents(Examples):
     """Lengths are in bytes. Copies of a document fall on the same side of a split."""
 
     def __init__(self, paths: Sequence[Path], config: DocumentsConfig, reporter: Reporter) -> None:
-        self.files, self.shards = list(_shard_groups(paths)), []
+        self.files = list(_shard_groups(paths))
         with reporter.task("Reading text", len(self.files)) as advance:
-            for done, group in enumerate(self.files, 1):
-                self.shards.append(_load_shard(group, config))
-                advance(done, "")
+            self.shards = divided(lambda group: _load_shard(group, config), self.files, advance)
         sizes = [np.diff(shard.read("starts")).astype(np.float32) for shard in self.shards]
         self.shard_offsets = np.cumsum([0, *map(len, sizes)])
         self.lengths = np.concatenate([np.zeros(0, np.float32), *sizes])
@@ -134,11 +134,10 @@ def _shard_groups(paths: Sequence[Path]) -> Iterator[list[Path]]:
 
 
 def _load_shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
-    contents = content_digests(list(map(str, paths)))
+    contents = content_digests(list(map(str, paths))).tolist()
     suffixes = [path.suffixes for path in paths]
-    key = digest(_VERSION, contents, suffixes, asdict(replace(config, drop_duplicates=False)))
-    path = cache_folder() / "text" / f"{key:016x}.bin"
-    return Arrays.cached(path, functools.partial(_write_shard, paths, config))
+    key = _VERSION, contents, suffixes, asdict(replace(config, drop_duplicates=False))
+    return Arrays.cached(entry("text", *key), functools.partial(_write_shard, paths, config))
 
 
 def _write_shard(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str, Any]:

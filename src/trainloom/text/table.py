@@ -15,7 +15,7 @@ _FORMULA_PREFIXES = "=+-@"  # a spreadsheet runs a cell that starts with one of 
 
 @dataclass(frozen=True)
 class Table:
-    lines: list[str]
+    lines: Sequence[str]
     header: list[str]  # in the form that `column_name` gives
     width: int  # of the header, with any unnamed cells at its end
     header_line: int  # counting from 1; the rows follow it
@@ -25,7 +25,7 @@ class Table:
     @classmethod
     def find(
         cls,
-        lines: list[str],
+        lines: Sequence[str],
         columns: Collection[str],
         quoted: bool = True,
         within: int = MAX_HEADER_LINE,
@@ -63,11 +63,16 @@ class Table:
                 position = position if cells is None else end + 1
             if cells is None:
                 cells = line.split(self.delimiter)
-            if _trimmed([column_name(cell) for cell in cells]) not in ([], self.header):
+            if not self._is_blank_or_header(cells):
                 yield (
                     start + 1,
                     [_unescape_formula(cell) for cell in cells] if "'" in line else cells,
                 )
+
+    def _is_blank_or_header(self, cells: list[str]) -> bool:
+        if cells and column_name(cells[0]) not in ("", *self.header[:1]):  # nearly every row
+            return False
+        return _trimmed([column_name(cell) for cell in cells]) in ([], self.header)
 
 
 def column_name(cell: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from trainloom import limits
 from trainloom.errors import TrainloomError
+from trainloom.storage import watch
 
 _NOTES = ("/footnotes", "/endnotes")
 # Tracked deletions, phonetic guides, and the second copy of a text box for older readers.
@@ -20,6 +21,7 @@ def read_docx(path: Path) -> list[str] | None:
     import docx
     from docx.oxml.parser import parse_xml
 
+    watch.file(path)
     try:
         _check_limits(path)
         document = docx.Document(str(path))

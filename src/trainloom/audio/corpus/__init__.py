@@ -1,31 +1,43 @@
 """Speech corpora in common layouts, detected from their files."""
 
+import itertools
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import Clip, Note
+from trainloom.audio.corpus import tar_files
+from trainloom.audio.corpus.clip import Clip, Clips, MixedRows, Note, SkippedRows
 from trainloom.audio.corpus.layouts import find_contents, is_corpus, unread_splits, unread_workbooks
 from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.examples import Skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.storage import watch
+from trainloom.storage.jobs import divided
 from trainloom.text.noise_tags import remove_noise_tags
 from trainloom.text.splits import split_from_names, without_splits
 
 __all__ = ["Clip", "Corpus", "Part", "is_corpus"]
+SCANNING_THREADS = 4  # one waits for the store while another hashes
 
 
-@dataclass
+@dataclass(frozen=True)
 class Part:
     """The rows of one split."""
 
-    clips: list[Clip] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    clips: Sequence[Clip] = ()
+    skipped: Sequence[Skipped] = ()
+    # Set for a part of a cached listing, so that what is derived from it can be cached too.
+    name: str = ""  # stays the same when the corpus is edited
+    version: str = ""  # does not
+    scope: str = ""  # the same for any settings, since the files' hashes depend on none
+    share: float = 1  # of the corpus's clips
 
     def __bool__(self) -> bool:
         return bool(self.clips or self.skipped)
@@ -38,6 +50,11 @@ class Corpus:
         self.path, self._config, self._reporter = path, config, reporter
         self._sources, unread_annotations = find_contents(path, config)
         self._parts: dict[Source, dict[Purpose, Part]] = {}
+        self._collected: dict[Purpose, Part] = {}
+        for source in self._sources:
+            if not source.path.is_dir():
+                watch.file(source.path)
+                watch.folder(source.path.parent)
         self._shown_notes = set[str]()
         self._removed_tags, self._bracketed = Counter[str](), Counter[str]()  # not yet reported
         self.layouts = sorted({source.layout for source in self._sources})
@@ -97,64 +114,71 @@ class Corpus:
         self._report_tags()
         return part
 
-    def held_out(self) -> list[Clip]:
-        return [*self._collect("valid").clips, *self._collect("test").clips]
+    def scan_shards(self, purpose: Purpose | None) -> None:
+        """Lists the tar shards that `purpose` needs, together with other processes that do."""
+        sources = [source for source in self._sources if source.split == purpose != "train"]
+        if shards := [source.shard for source in sources or self._sources if source.shard]:
+            with self._reporter.task("Reading shards", len(shards)) as advance:
+                divided(tar_files.scan, shards, advance, SCANNING_THREADS)
 
     def _collect(self, split: Purpose) -> Part:
+        if split in self._collected:
+            return self._collected[split]
         named = [source for source in self._sources if source.split == split]
         unnamed = [source for source in self._sources if source.split is None]
         training = [source for source in self._sources if source.split == "train"]
         if named and unnamed and split == "train":
             ignored = abridge(self._name(source) for source in unnamed)
             self._note_once(f"{self.path} has a training split, so these are not read: {ignored}")
-        part = Part()
-        seen = set[object]()
-        for source in named or unnamed or training:
-            source_part = self._read(source).get(split, Part())
-            part.clips += [
-                clip for clip in source_part.clips if (clip.audio_key, clip.text) not in seen
-            ]
-            part.skipped += source_part.skipped
-            seen.update((clip.audio_key, clip.text) for clip in source_part.clips)
-        if split == "train":
-            self._drop_held_out(part)
-        return part
+        by_source = (self._read(source).get(split) for source in named or unnamed or training)
+        part = _merged(list(filter(None, by_source)))
+        self._collected[split] = self._without_held_out(part) if split == "train" else part
+        return self._collected[split]
 
-    def _drop_held_out(self, train: Part) -> None:
+    def _without_held_out(self, train: Part) -> Part:
         held_out_by_file = defaultdict(list)
-        for clip in self.held_out():
+        for clip in itertools.chain(self._collect("valid").clips, self._collect("test").clips):
             held_out_by_file[clip.audio_key[0]].append(clip)
-        kept = [
+        if not held_out_by_file:
+            return train
+        kept = Clips(
             clip
             for clip in train.clips
-            if not (
-                held_out_by_file
-                and any(map(clip.overlaps, held_out_by_file.get(clip.audio_key[0], ())))
-            )
-        ]
+            if not any(map(clip.overlaps, held_out_by_file.get(clip.audio_key[0], ())))
+        )
         if leaked := len(train.clips) - len(kept):
             self._reporter.warn(
                 f"{self.path} lists {leaked:,} training clips for validation or testing too. "
                 "They are not trained on."
             )
-        train.clips = kept
+        return Part(kept, train.skipped)
 
     def _read(self, source: Source) -> dict[Purpose, Part]:
         if source not in self._parts:
-            rows = list(source.read(source.path, self._config))
-            parts: dict[Purpose, Part] = defaultdict(Part)
-            split_of = _splitter([row for row in rows if isinstance(row, Clip)], source)
+            rows, split_names, folders = MixedRows(), set[str](), set[str]()
+            for row in source.read(source.path, self._config):
+                rows.append(row)
+                if isinstance(row, Clip):
+                    split_names.add(row.split)
+                    folders.add(os.path.dirname(row.audio))
+            split_of = _splitter(split_names, folders, source)
+            clips, skipped = (
+                defaultdict[Purpose, Clips](Clips),
+                defaultdict[Purpose, SkippedRows](SkippedRows),
+            )
             for row in rows:
                 if isinstance(row, Note):
                     self._note_once(row.text)
                 elif isinstance(row, Skipped):
-                    parts[source.split or "train"].skipped.append(row)
+                    skipped[source.split or "train"].append(row)
                 elif split := split_of(row):
-                    parts[split].clips.append(self._without_tags(row))
+                    clips[split].append(self._without_tags(row))
                 else:
                     why = f"the split {row.split!r} is unknown. Write train, valid or test."
-                    parts["train"].skipped.append(Skipped(row.where, why))
-            self._parts[source] = dict(parts)
+                    skipped["train"].append(Skipped(row.where, why))
+            self._parts[source] = {
+                split: Part(clips[split], skipped[split]) for split in {*clips, *skipped}
+            }
         return self._parts[source]
 
     def _without_tags(self, clip: Clip) -> Clip:
@@ -195,6 +219,21 @@ class Corpus:
         return os.path.relpath(source.path, self.path)
 
 
+def _merged(parts: Sequence[Part]) -> Part:
+    """Leaves out the clips that an earlier part has too."""
+    if len(parts) < 2:
+        return parts[0] if parts else Part()
+
+    def clips() -> Iterator[Clip]:
+        return itertools.chain.from_iterable(part.clips for part in parts)
+
+    keys = np.fromiter((hash((clip.audio_key, clip.text)) for clip in clips()), np.int64)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    numbers = np.repeat(np.arange(len(parts)), [len(part.clips) for part in parts])
+    kept = Clips(itertools.compress(clips(), numbers[first][inverse] == numbers))
+    return Part(kept, SkippedRows(row for part in parts for row in part.skipped))
+
+
 def _tally(counts: Counter[str]) -> str:
     return abridge((f"{name} ×{count:,}" for name, count in counts.most_common()), 12)
 
@@ -204,13 +243,15 @@ def _is_test_split(path: Path) -> bool:
     return path.stem == "test" or (split_from_names([path.name]) == "test" and "train" in siblings)
 
 
-def _splitter(clips: Sequence[Clip], source: Source) -> Callable[[Clip], Purpose | None]:
+def _splitter(
+    split_names: set[str], audio_folders: set[str], source: Source
+) -> Callable[[Clip], Purpose | None]:
     """Assigns splits: by a held-out listing's name, else by a row's column, else by its folder."""
-    columns = {name: split_from_names([name]) for name in {clip.split for clip in clips}}
+    columns = {name: split_from_names([name]) for name in split_names}
     listing_dir = os.path.join(source.path.parent, "")
     folders = {}
     if source.layout in ("table", "manifest") and not split_from_names([source.path.name]):
-        for folder in {os.path.dirname(clip.audio) for clip in clips}:
+        for folder in audio_folders:
             relative = os.path.join(folder, "").removeprefix(listing_dir)
             folders[folder] = (
                 None if os.path.isabs(relative) else split_from_names(relative.split(os.sep))

@@ -1,26 +1,37 @@
 """One row of a corpus, and what a reader of a layout yields."""
 
 import math
+import operator
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.engine.data.examples import Skipped
-from trainloom.text.decoding import read_lines
+from trainloom.storage.records import Records
+from trainloom.text.decoding import read_lines, stream_lines
 
 # Digits in threes, where another mark before the fraction shows that the first only groups them.
 _GROUPED = re.compile(r"\d{1,3}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 _CLOCK = re.compile(r"((?P<h>\d+):(?=[0-5]?\d:))?(?P<m>\d+):(?P<s>[0-5]?\d)(?P<fraction>\.\d*)?")
 
 
+class Member(NamedTuple):
+    """An audio file inside a tar shard, or a row's audio inside a parquet or Arrow file."""
+
+    archive: str
+    position: int  # of its first byte, or of its row
+    size: int
+    content: int  # the hash that it would have as a file
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
-    audio: str  # a path, or empty for pre-tokenized audio
+    audio: str  # a path, or a member's name for messages, or empty for pre-tokenized audio
     text: str
     row: str  # the listing and the line
     start: float = 0.0
@@ -28,6 +39,7 @@ class Clip:
     speaker: str = ""
     channel: int | None = None  # None: all of them, mixed
     split: str = ""  # as the row itself names it
+    member: Member | None = None
 
     @property
     def where(self) -> str:
@@ -45,6 +57,29 @@ class Clip:
         return share_channel and end - max(self.start, other.start) > 0.1
 
 
+_clip_values = operator.attrgetter(*(field.name for field in fields(Clip)))
+
+
+class Clips(Records[Clip]):
+    @staticmethod
+    def pack(row: Clip) -> Any:
+        return _clip_values(row)
+
+    @staticmethod
+    def unpack(value: list[Any]) -> Clip:
+        return Clip(*value[:-1], value[-1] and Member(*value[-1]))  # type: ignore[call-arg]
+
+
+class SkippedRows(Records[Skipped]):
+    @staticmethod
+    def pack(row: Skipped) -> Any:
+        return row.where, row.why
+
+    @staticmethod
+    def unpack(value: list[str]) -> Skipped:
+        return Skipped(*value)
+
+
 class Note(NamedTuple):
     """A choice that a reader made, to be reported to the user."""
 
@@ -55,6 +90,22 @@ Rows = Iterator[Clip | Skipped | Note]
 Reader = Callable[[Path, CorpusConfig], Rows]
 
 
+class MixedRows(Records[Clip | Skipped | Note]):
+    """A reader's rows, for a second pass over them."""
+
+    @staticmethod
+    def pack(row: Clip | Skipped | Note) -> Any:
+        if isinstance(row, Note):
+            return row
+        return Clips.pack(row) if isinstance(row, Clip) else SkippedRows.pack(row)
+
+    @staticmethod
+    def unpack(value: list[Any]) -> Clip | Skipped | Note:
+        if len(value) == 1:
+            return Note(*value)
+        return Skipped(*value) if len(value) == 2 else Clips.unpack(value)
+
+
 class BadRow(Exception):
     """An unusable row. The message gives the cause and the fix."""
 
@@ -63,9 +114,14 @@ def read_listing_lines(path: Path, config: CorpusConfig) -> list[str]:
     return read_lines(path, config.encoding, "--corpus.encoding")
 
 
+def read_long_listing(path: Path, config: CorpusConfig) -> Records[str]:
+    """The lines of a file that may have millions."""
+    return Records(stream_lines(path, config.encoding, "--corpus.encoding"))
+
+
 def numbered_lines(path: Path, config: CorpusConfig) -> Iterator[tuple[str, str]]:
     """("path:line", text) for each line that is not blank."""
-    for number, line in enumerate(read_listing_lines(path, config), 1):
+    for number, line in enumerate(read_long_listing(path, config), 1):
         if line.strip():
             yield f"{path}:{number}", line.strip()
 

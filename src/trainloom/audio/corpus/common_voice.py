@@ -1,20 +1,26 @@
 """Common Voice: `clips/`, with `validated.tsv`, `train.tsv`, `dev.tsv` and `test.tsv`."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, read_listing_lines
+from trainloom.audio.corpus.clip import (
+    BadRow,
+    Clip,
+    Clips,
+    Note,
+    Rows,
+    read_listing_lines,
+    read_long_listing,
+)
 from trainloom.audio.corpus.fields import text_field, to_clip
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.decode import AUDIO_EXTENSION, header_seconds
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, pluralize
-from trainloom.storage import files
-from trainloom.storage.cache import cache_folder, digest, read_cached_json
+from trainloom.storage.cache import entry, read_memo, write_memo
 from trainloom.text.normalize import normalize
 from trainloom.text.table import Table
 
@@ -60,7 +66,7 @@ def _reasons_reported(path: Path, config: CorpusConfig) -> dict[str, str]:
 
 
 def _all_rows(listing: Path, config: CorpusConfig) -> Iterator[Clip | Skipped]:
-    table = Table.find(read_listing_lines(listing, config), ["path"], quoted=False)
+    table = Table.find(read_long_listing(listing, config), ["path"], quoted=False)
     if table is None:
         raise TrainloomError(f"{listing} has no header with a path column. Restore its first line.")
     try:
@@ -85,7 +91,7 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
     paths = {clip.audio for clip in held_out}
     speakers = {clip.speaker for clip in held_out} - {""}
     sentences = {normalize(clip.text) for clip in held_out}
-    groups: dict[str, list[Clip]] = {key: [] for key in ("clips", *config.keep_apart, "kept")}
+    groups = {key: Clips() for key in ("clips", *config.keep_apart, "kept")}
     for row in _all_rows(listing, config):
         if isinstance(row, Skipped):
             yield row
@@ -97,9 +103,11 @@ def read_validated(listing: Path, config: CorpusConfig) -> Rows:
             groups["sentences"].append(row)
         else:
             groups["kept"].append(row)
-    rows = list(without_reported(groups["kept"], listing.with_name("reported.tsv"), config))
-    groups["kept"] = [row for row in rows if isinstance(row, Clip)]
-    yield from rows
+    candidates, groups["kept"] = groups["kept"], Clips()
+    for kept in without_reported(candidates, listing.with_name("reported.tsv"), config):
+        if isinstance(kept, Clip):
+            groups["kept"].append(kept)
+        yield kept
 
     listed = _listed_seconds(listing.with_name("clip_durations.tsv"), config)
     sizes = {key: _describe_size(clips, listed) for key, clips in groups.items()}
@@ -120,12 +128,9 @@ def _listed_seconds(path: Path, config: CorpusConfig) -> dict[str, float]:
 def _describe_size(clips: Sequence[Clip], listed: dict[str, float]) -> str:
     seconds = sum(listed.get(os.path.basename(clip.audio), 0) for clip in clips)
     if unlisted := [clip.audio for clip in clips if os.path.basename(clip.audio) not in listed]:
-        cache_path = (
-            cache_folder() / "durations" / f"{digest(*map(os.path.abspath, unlisted)):016x}.json"
-        )
-        if (measured := read_cached_json(cache_path)) is None:
+        memo = entry("durations", *map(os.path.abspath, unlisted))
+        if (measured := read_memo(memo)) is None:
             with ThreadPoolExecutor() as pool:
-                measured = sum(pool.map(header_seconds, unlisted))
-            files.write_bytes(cache_path, json.dumps(measured).encode())
+                write_memo(memo, measured := sum(pool.map(header_seconds, unlisted)))
         seconds += measured
     return f"{seconds / 3600:,.2f} hours in {pluralize(len(clips), 'clip')}"

@@ -13,6 +13,7 @@ from trainloom.audio.corpus import (
     folders,
     lhotse,
     published,
+    shards,
     spontaneous,
     spreadsheets,
 )
@@ -60,6 +61,9 @@ def source_of(path: Path) -> Source | None:
         validated = path.name == "validated.tsv"
         read = common_voice.read_validated if validated else common_voice.read_listing
         return Source(path, "Common Voice", read)
+    for find_shards in (shards.shar_sources, shards.webdataset_sources):
+        for source in find_shards(path.parent, [path.name]):
+            return replace(source, split=None)
     return _published_listing(path) or _supervisions(path) or source_by_suffix(path)
 
 
@@ -86,6 +90,8 @@ def known_layout(folder: Path, names: Sequence[str], config: CorpusConfig) -> li
             path = folder / "validated.tsv"
             held_out = [source for source in sources if source.split != "train"]
             return [Source(path, "Common Voice", common_voice.read_validated, "train"), *held_out]
+        return sources
+    if sources := shards.shar_sources(folder, names):
         return sources
     if (folder / "Meta").is_dir() and (folder / "Transcriptions").is_dir():
         return [
@@ -122,16 +128,18 @@ def listings(folder: Path, names: Sequence[str]) -> list[Source]:
 
 
 def exports(folder: Path, names: Sequence[str]) -> list[Source]:
-    """Forms that often lie beside another of the same corpus: Arrow, Lhotse, JSON, workbooks."""
-    if "state.json" in names and (shards := _arrow_shards(folder / "state.json")):
-        return [Source(folder / name, "Arrow", _read_columnar) for name in shards]
+    """Forms that often lie beside another of the same corpus: Arrow, JSON, workbooks, tars."""
+    if "state.json" in names and (arrow_files := _arrow_shards(folder / "state.json")):
+        return [Source(folder / name, "Arrow", _read_columnar) for name in arrow_files]
     supervisions = [
         replace(source, split=split_from_names([name]))
         for name in names
         if "supervisions" in name and (source := _supervisions(folder / name))
     ]
-    return supervisions or _without_rivals(
-        folder, workbooks(folder, names) or _documents(folder, names)
+    return (
+        supervisions
+        or _without_rivals(folder, workbooks(folder, names) or _documents(folder, names))
+        or shards.webdataset_sources(folder, names)
     )
 
 

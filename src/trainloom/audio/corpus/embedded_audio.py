@@ -1,23 +1,29 @@
-"""Audio inside a parquet or Arrow file, encoded or as samples. It is unpacked into the cache."""
+"""Audio inside a parquet or Arrow file, encoded or as samples."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import soundfile
+import xxhash
 
-from trainloom.audio.corpus.clip import BadRow
+from trainloom.audio.corpus.clip import BadRow, Member
+from trainloom.audio.corpus.columnar import open_columnar
 from trainloom.audio.corpus.fields import AUDIO_COLUMNS
-from trainloom.storage import files, locks
-from trainloom.storage.cache import cache_folder, content_digests
+from trainloom.storage.arrays import Appender, Arrays
+from trainloom.storage.cache import entry
+from trainloom.storage.hashes import content_digests
+from trainloom.storage.records import Records
 from trainloom.text.table import column_name
 
 _SAMPLE_COLUMNS = (*AUDIO_COLUMNS, "array", "audio_array", "speech", "waveform", "samples")
 _RATE_COLUMNS = ("sampling_rate", "sample_rate", "samplerate", "sr")
 _MAX_RATE, _MAX_CHANNELS = 768_000, 64
+_MAX_SKIPPED_ROWS = 100  # to go further, the file is opened again at the row
+_VERSION = 1
 
 
 class AudioColumn(NamedTuple):
@@ -50,32 +56,57 @@ def has_field(data_type: pa.DataType, name: str) -> bool:
     return bool(pa.types.is_struct(data_type) and data_type.get_field_index(name) >= 0)
 
 
-def unpack(path: Path, column: AudioColumn, batches: Iterable[pa.RecordBatch]) -> Path:
-    """The folder that has `row-N` for each row with audio, and `row-N.error` for a bad one."""
-    (content,) = content_digests([str(path)])
-    folder = cache_folder().absolute() / "unpacked" / f"{content}.rows"
-    if not folder.exists():
-        with locks.acquire(folder.with_suffix(".lock")):
-            files.remove_temporaries(folder.parent, folder.stem)
-            if not folder.exists():
-                with files.atomically(folder) as draft:
-                    draft.mkdir()
-                    _write_rows(draft, column, batches)
-    return folder
+def members_of(path: Path) -> Iterator[Member | str | None]:
+    """For each row its audio, or what is wrong with that, or None if it has none."""
+
+    def build(out: Appender) -> dict[str, Any]:
+        Records(
+            [len(audio), xxhash.xxh3_64_intdigest(audio)] if isinstance(audio, bytes) else audio
+            for _, audio in _audio_from(path, 0)
+        ).save(out, "members")
+        return {}
+
+    scanned = Arrays.cached(entry("shards", _VERSION, content_digests([str(path)]).tolist()), build)
+    for row, audio in enumerate(Records[Any].stored(scanned, "members")):
+        yield Member(str(path), row, *audio) if isinstance(audio, list) else audio
 
 
-def _write_rows(folder: Path, column: AudioColumn, batches: Iterable[pa.RecordBatch]) -> None:
-    for number, (cell, rate) in enumerate(_cells(column, batches), 1):
-        try:
-            if column.decoded:
-                audio_bytes = _encode(cell, rate)
-            else:
-                audio_bytes = (cell["bytes"] if has_field(cell.type, "bytes") else cell).as_py()
-        except BadRow as error:
-            (folder / f"row-{number}.error").write_text(str(error), encoding="utf-8")
-        else:
-            if audio_bytes:
-                (folder / f"row-{number}").write_bytes(audio_bytes)
+class RowReader:
+    """Reads rows' audio. It is quick when they come in order."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._next_row = path, 0
+        self._rows: Generator[tuple[int, bytes | str | None], None, None] | None = None
+
+    def read(self, member: Member) -> bytes:
+        if not (self._rows and 0 <= member.position - self._next_row < _MAX_SKIPPED_ROWS):
+            self.close()
+            self._rows = _audio_from(self._path, member.position)
+        self._next_row = member.position + 1
+        audio = next((audio for row, audio in self._rows if row == member.position), None)
+        return audio if isinstance(audio, bytes) else b""
+
+    def close(self) -> None:
+        if self._rows:
+            self._rows.close()
+
+
+def _audio_from(path: Path, first: int) -> Generator[tuple[int, bytes | str | None], None, None]:
+    """From row `first` on: each row's number, and its audio as a file's bytes or its fault."""
+    with open_columnar(path) as table:
+        if not (column := find_audio_column(table.schema)):
+            return
+        for row, (cell, rate) in enumerate(
+            _cells(column, table.batches(column.names, first)), first
+        ):
+            try:
+                if column.decoded:
+                    yield row, _encode(cell, rate)
+                else:
+                    file = cell["bytes"] if has_field(cell.type, "bytes") else cell
+                    yield row, file.as_py() or None
+            except BadRow as error:
+                yield row, str(error)
 
 
 def _cells(column: AudioColumn, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, Any]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, read_listing_lines
+from trainloom.audio.corpus.clip import BadRow, Clip, Member, Note, read_listing_lines
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.times import span_of, time_columns
 from trainloom.audio.decode import is_audio
@@ -91,6 +91,7 @@ def to_clip(
     row: str,
     find: AudioFinder,
     config: CorpusConfig,
+    member: Member | None = None,
 ) -> Clip | Skipped:
     name = fields.get(audio)
     if isinstance(name, dict) and "file" in name:  # SpeechBrain's part of a file
@@ -107,10 +108,10 @@ def to_clip(
                 raise BadRow(
                     f"a spreadsheet has replaced the {label} with {cell}. Type it again, as text."
                 )
-        start, seconds = span_of(fields, path := find(name), config)
+        start, seconds = span_of(fields, path := name if member else find(name), config)
     except (BadRow, TrainloomError) as error:
         return Skipped(row, str(error))
-    return Clip(path, words, row, start, seconds, speaker, split=split)
+    return Clip(path, words, row, start, seconds, speaker, split=split, member=member)
 
 
 def speaker_of(fields: Mapping[str, Any]) -> str:

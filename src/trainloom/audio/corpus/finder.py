@@ -6,6 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from trainloom.audio.decode import is_audio
+from trainloom.storage import watch
 
 _COMMON_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -47,7 +48,10 @@ class AudioFinder:
             candidates += [(self._root, [folder, *parts]) for folder in self._subfolders]
             candidates += [(folder, parts) for folder in self._ancestors if len(parts) > 1]
         matches = (self._descend(folder, rest) for folder, rest in candidates)
-        return next(filter(None, matches), os.path.join(self._root, name))
+        if path := next(filter(None, matches), ""):
+            return path
+        watch.file(name)  # from another working directory, it may exist
+        return os.path.join(self._root, name)
 
     def _descend(self, path: str, parts: list[str]) -> str | None:
         for part in parts:
@@ -59,6 +63,7 @@ class AudioFinder:
     def _index(self, folder: str) -> dict[str, str | None]:
         """Entries by case-folded name, and audio files by stem too. Ambiguous names map to None."""
         if folder not in self._indexes:
+            watch.folder(folder)
             try:
                 names = sorted(os.listdir(folder))
             except OSError:

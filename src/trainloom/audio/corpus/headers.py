@@ -34,7 +34,7 @@ class _FirstRow(NamedTuple):
     column: int  # of the audio
 
 
-def find_listing(lines: list[str], find: AudioFinder) -> Listing | None:
+def find_listing(lines: Sequence[str], find: AudioFinder) -> Listing | None:
     first = first_row(lines, find)
     if table := Table.find(lines, AUDIO_COLUMNS, within=first.line if first else MAX_HEADER_LINE):
         columns = sampled_columns(table)
@@ -44,7 +44,7 @@ def find_listing(lines: list[str], find: AudioFinder) -> Listing | None:
     return _infer_listing(lines, first) if first else None
 
 
-def first_row(lines: list[str], find: AudioFinder) -> _FirstRow | None:
+def first_row(lines: Sequence[str], find: AudioFinder) -> _FirstRow | None:
     """The first line with a cell that names audio, and another cell."""
     # "7" for 007.wav is the last resort, since it may as well be a row's number.
     return _first_row(lines, find, unpadded=False) or _first_row(lines, find, unpadded=True)
@@ -65,7 +65,7 @@ def holds_paths(cells: Column) -> bool:
     return len(paths) > 0.6 * len(cells)
 
 
-def _first_row(lines: list[str], find: AudioFinder, unpadded: bool) -> _FirstRow | None:
+def _first_row(lines: Sequence[str], find: AudioFinder, unpadded: bool) -> _FirstRow | None:
     def names_audio(cell: str) -> bool:
         if is_audio(name := cell.strip()):
             return True
@@ -82,7 +82,7 @@ def _first_row(lines: list[str], find: AudioFinder, unpadded: bool) -> _FirstRow
     return None
 
 
-def _infer_listing(lines: list[str], row: _FirstRow) -> Listing | None:
+def _infer_listing(lines: Sequence[str], row: _FirstRow) -> Listing | None:
     first, delimiter, column = row
     while first and _is_row(lines[first - 1].split(delimiter), column):
         first -= 1  # over rows whose audio is missing

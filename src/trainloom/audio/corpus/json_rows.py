@@ -1,5 +1,6 @@
 """The rows of a JSON listing, whether it has one object a line or is one document."""
 
+import itertools
 import json
 import re
 from collections import Counter
@@ -9,7 +10,7 @@ from typing import Any
 
 from trainloom import limits
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import read_listing_lines
+from trainloom.audio.corpus.clip import read_long_listing
 from trainloom.audio.corpus.fields import AUDIO_COLUMNS
 from trainloom.errors import TrainloomError
 from trainloom.text.table import column_name
@@ -24,18 +25,19 @@ def read_json_rows(listing: Path, config: CorpusConfig) -> Iterator[tuple[str, A
 
     In a document, a row is named by its key or by its position.
     """
-    lines = read_listing_lines(listing, config)
-    filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
-    if filled and _DOCUMENT_START.match(filled[0][1]):
+    lines = read_long_listing(listing, config)
+    filled = ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip())
+    first = list(itertools.islice(filled, 2))
+    if first and _DOCUMENT_START.match(first[0][1]):
         values = _parse_document("\n".join(lines), listing)
         yield from _entries(values[0] if len(values) == 1 else values, listing)
         return
-    for number, line in filled:
+    for number, line in itertools.chain(first, filled):
         try:
             value = json.loads(line.removesuffix(","))
         except (ValueError, RecursionError):
             value = None
-        if len(filled) == 1 and _members(value) is not None:
+        if len(first) == 1 and _members(value) is not None:
             yield from _entries(_parse_document(line, listing)[0], listing)
         else:
             yield f"{listing}:{number}", value

@@ -15,6 +15,7 @@ from trainloom.audio.corpus.clip import Clip
 from trainloom.audio.corpus.source import Source
 from trainloom.audio.decode import is_audio
 from trainloom.errors import TrainloomError, abridge
+from trainloom.storage import watch
 from trainloom.storage.outputs import is_run_or_model
 from trainloom.text.splits import split_from_names
 
@@ -151,6 +152,7 @@ def _walk(
     if subpath and is_run_or_model(folder):
         return
     visited.add(real)
+    watch.folder(folder)
     try:
         entries = [
             entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))

@@ -1,7 +1,7 @@
 """Lhotse's cuts, and its recordings with supervisions. Each supervision becomes a clip."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +25,15 @@ class CutReader:
     and whole, since its text is.
     """
 
-    def __init__(self, find: AudioFinder) -> None:
+    def __init__(self, find: Callable[[str], str]) -> None:
         self._find = find
-        self._crossed_a_border: dict[tuple[str, int | None, str, int], bool] = {}
+        self._crossed_a_border: dict[int, bool] = {}
 
-    def read(self, cut: dict[str, Any], row: str) -> list[Clip | Skipped]:
+    def read(self, cut: dict[str, Any], row: str, member: str = "") -> list[Clip | Skipped]:
+        """`member` names the audio of a cut in Lhotse Shar, whose source has no path."""
         with _naming_faults("cut"):
+            for source in cut["recording"]["sources"] if member else ():
+                source |= {"type": "file", "source": member}
             return list(self._rows(cut, row))
 
     def _rows(self, cut: dict[str, Any], row: str) -> Iterator[Clip | Skipped]:
@@ -53,7 +56,9 @@ class CutReader:
 
     def _repeats(self, clip: Clip, crosses_border: bool) -> bool:
         tick = round(clip.start / _ROUNDING_SECONDS)
-        keys = [(clip.audio, clip.channel, clip.text, tick + step) for step in (0, -1, 1)]
+        keys = [
+            hash((clip.audio, clip.channel, clip.text, str(tick + step))) for step in (0, -1, 1)
+        ]
         earlier = [self._crossed_a_border[key] for key in keys if key in self._crossed_a_border]
         if earlier and (crosses_border or any(earlier)):
             return True
@@ -109,7 +114,7 @@ def _to_clip(
     recording: dict[str, Any],
     offset: float,
     row: str,
-    find: AudioFinder,
+    find: Callable[[str], str],
 ) -> Clip | Skipped:
     for transform in recording.get("transforms") or []:
         if transform["name"] not in _HARMLESS_TRANSFORMS:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus.clip import BadRow, Rows
+from trainloom.audio.corpus.clip import BadRow, MixedRows, Rows
 from trainloom.audio.corpus.fields import AUDIO_COLUMNS, text_field, to_clip, unused_note
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.json_rows import read_json_rows
@@ -17,7 +17,7 @@ _SKIP_FIELD = "_skipme"  # NeMo's: true, 1, or the reason as text
 
 
 def read_manifest(listing: Path, config: CorpusConfig) -> Rows:
-    yield from skip_open_spans(list(_rows(listing, config)), read_json_rows(listing, config))
+    yield from skip_open_spans(MixedRows(_rows(listing, config)), read_json_rows(listing, config))
 
 
 def _rows(listing: Path, config: CorpusConfig) -> Rows:
@@ -32,7 +32,7 @@ def _rows(listing: Path, config: CorpusConfig) -> Rows:
         fields = {column_name(key): cell for key, cell in value.items()}
         try:
             if config.rejected == "skip":
-                _refuse_rejected(fields)
+                refuse_rejected(fields)
             if str(fields.get("type")).endswith("Cut"):
                 yield from cuts.read(fields, row)
             elif audio := next((name for name in AUDIO_COLUMNS if name in fields), None):
@@ -52,7 +52,7 @@ def _rows(listing: Path, config: CorpusConfig) -> Rows:
         yield note
 
 
-def _refuse_rejected(fields: dict[str, Any]) -> None:
+def refuse_rejected(fields: dict[str, Any]) -> None:
     """Raises for a row that is marked to be skipped, and takes the mark out of `fields`."""
     custom = fields.get("custom")  # where a Lhotse cut has it
     mark = fields.pop(_SKIP_FIELD, custom.get(_SKIP_FIELD) if isinstance(custom, dict) else None)

@@ -1,9 +1,12 @@
 """Rows that share a recording and all run to its end, because their times were not read."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from trainloom.audio.corpus.clip import Clip, Note, Rows
 from trainloom.audio.corpus.fields import SPEAKER_COLUMNS
@@ -23,10 +26,12 @@ def skip_open_spans(
     results: Sequence[Clip | Skipped | Note], records: Iterable[tuple[str, Any]]
 ) -> Rows:
     """Refuses the listing if most rows are such. `records`, (row, fields), is read on demand."""
+    hashes = np.fromiter((hash(clip.audio) for clip in _open_clips(results)), np.int64)
+    values, counts = np.unique(hashes, return_counts=True)
     by_audio = defaultdict(list)
-    for row in results:
-        if isinstance(row, Clip) and row.seconds is None:
-            by_audio[row.audio].append(row)
+    if (is_shared := np.isin(hashes, values[counts > 1])).any():
+        for clip in itertools.compress(_open_clips(results), is_shared):
+            by_audio[clip.audio].append(clip)
     causes: dict[str, str] = {}
     retold = []
     for clips in by_audio.values():
@@ -44,13 +49,17 @@ def skip_open_spans(
                 "end (or start_ms and end_ms, start_sample and end_sample). If not, remove them."
             )
             causes |= {clip.row: cause for clip in clips}
-    if 2 * len(causes) > sum(not isinstance(row, Note) for row in results):
+    if causes and 2 * len(causes) > sum(not isinstance(row, Note) for row in results):
         raise TrainloomError(": ".join(next(iter(causes.items()))))
     for row in results:
         if isinstance(row, Clip) and row.row in causes:
             yield Skipped(row.row, causes[row.row])
         else:
             yield row
+
+
+def _open_clips(results: Iterable[Clip | Skipped | Note]) -> Iterator[Clip]:
+    return (row for row in results if isinstance(row, Clip) and row.seconds is None)
 
 
 def _varying_numbers(records: Sequence[Mapping[str, Any]], first_text: str) -> list[str]:

@@ -12,6 +12,7 @@ from trainloom.audio.corpus.fields import text_field
 from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
+from trainloom.storage import watch
 from trainloom.text.decoding import read_head
 from trainloom.text.table import split_cells
 
@@ -61,6 +62,7 @@ def is_fleurs(listing: Path) -> bool:
 def read_fleurs(listing: Path, config: CorpusConfig) -> Rows:
     """One `SPLIT.tsv`. Its ids number the sentences: FLEURS does not name its speakers."""
     audio_folder = listing.with_name("audio") / listing.stem
+    watch.folder(audio_folder)
     find = AudioFinder(listing, audio_folder if audio_folder.is_dir() else None)
     rows = [
         replace(row, audio=find(row.audio)) if isinstance(row, Clip) else row

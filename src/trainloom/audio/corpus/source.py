@@ -13,3 +13,4 @@ class Source:
     layout: str
     read: Reader
     split: Purpose | None = None
+    shard: Path | None = None  # the tar file that holds its audio

@@ -13,6 +13,7 @@ from trainloom.audio.corpus.finder import AudioFinder
 from trainloom.audio.corpus.headers import first_row
 from trainloom.audio.corpus.sheet_scan import SheetMarks, check_text_size, scan_workbook
 from trainloom.errors import TrainloomError
+from trainloom.storage import watch
 
 SUFFIXES = (".xlsx", ".xlsm", ".ods")
 _ISO_DURATION = re.compile(r"PT(\d+)H(\d+)M([\d.]+)S")  # calamine leaves ODS times over 24 h so
@@ -36,6 +37,7 @@ def lists_clips(path: Path) -> bool:
 def read_sheets(path: Path) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    watch.file(path)
     if not path.is_file():
         raise TrainloomError(f"{path} is not a file. Check the path.")
     damaged = (

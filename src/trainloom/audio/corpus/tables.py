@@ -1,13 +1,14 @@
 """Tables with a row for each clip: audio folders, LJSpeech, Piper, and anyone's CSV or workbook."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus import spreadsheets
-from trainloom.audio.corpus.clip import BadRow, Clip, Note, Rows, read_listing_lines
+from trainloom.audio.corpus.clip import BadRow, Clip, MixedRows, Note, Rows, read_long_listing
 from trainloom.audio.corpus.fields import (
     AUDIO_COLUMNS,
     TEXT_COLUMNS,
@@ -31,6 +32,7 @@ from trainloom.audio.corpus.times import MAX_PLAUSIBLE_SECONDS, UNIT_ADVICE, tim
 from trainloom.audio.decode import AUDIO_EXTENSION
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.storage.records import Records
 from trainloom.text.splits import split_from_names
 from trainloom.text.table import Table
 
@@ -42,7 +44,7 @@ def read_table(path: Path, config: CorpusConfig) -> Rows:
     find = AudioFinder(path)
     if path.suffix.lower() in spreadsheets.SUFFIXES:
         yield from _read_workbook(path, find, config)
-    elif listing := find_listing(read_listing_lines(path, config), find):
+    elif listing := find_listing(read_long_listing(path, config), find):
         yield from _read_listing(listing, str(path), find, config)
     else:
         raise _no_listing(path)
@@ -87,7 +89,7 @@ def _read_listing(listing: Listing, where: str, find: AudioFinder, config: Corpu
     starts_a_row = AUDIO_EXTENSION.pattern
     if not has_header or audio not in AUDIO_COLUMNS:  # then a row may start with a bare id
         starts_a_row += rf"|^\S*\d{re.escape(table.delimiter)}|^[^\s|]+\|[^|]*\|"
-    rows = list(table.rows(re.compile(starts_a_row).search))
+    rows = Records(table.rows(re.compile(starts_a_row).search))
     names = _column_names(table, rows)
     if not has_header and not config.text_column and (summary := _inferred_columns(names, text)):
         yield Note(f"{where} has no header, so {summary}. --corpus.text-column chooses another.")
@@ -95,7 +97,7 @@ def _read_listing(listing: Listing, where: str, find: AudioFinder, config: Corpu
     labels = [label for label in labels if label != RAW_TEXT]
     if note := unused_note(where, labels, text, config, audio):
         yield note
-    results = list(_clips(listing, names, text, rows, where, find, config))
+    results = MixedRows(_clips(listing, names, text, rows, where, find, config))
     _check_time_unit(results)
     records = ((f"{where}:{n}", dict(zip(names, cells, strict=False))) for n, cells in rows)
     yield from skip_open_spans(results, records)
@@ -128,6 +130,8 @@ def _column_names(table: Table, rows: NumberedRows) -> list[str]:
     header = table.header
     if table.delimiter not in _PROSE_DELIMITERS:  # else such cells may be pieces of the text
         header = header + [""] * (table.width - len(header))
+    if all(header) and len(set(header)) == len(header):
+        return header
     filled = {i for _, cells in rows for i, cell in enumerate(cells) if cell.strip()}
     last_use = {name: i for i, name in enumerate(header)}
     return [
@@ -196,16 +200,16 @@ def _clips(
 
 def _shifted_rows(rows: NumberedRows, text: int) -> dict[int, str]:
     """Rows such as `a.wav,well, two`, where the text has run into a column that the row omits."""
-    following = {number: cells[text + 1] for number, cells in rows if len(cells) > text + 1}
-    known = set(following.values())
-    spaced = {number for number, cell in following.items() if cell.startswith(" ")}
-    if len(spaced) > max(len(following) / 2, 1):  # then it is how the listing is written
+    spaced = Counter(cells[text + 1].startswith(" ") for _, cells in rows if len(cells) > text + 1)
+    if not 0 < spaced[True] <= max(spaced.total() / 2, 1):  # more is how the listing is written
         return {}
+    known = {cells[text + 1] for _, cells in rows if len(cells) > text + 1}
     return {
         number: cell
         for number, cells in rows
-        if number in spaced and not cells[text].startswith(" ")
-        if (cell := following[number].strip()) and cell not in known and not NUMBER.fullmatch(cell)
+        if len(cells) > text + 1 and cells[text + 1].startswith(" ")
+        if not cells[text].startswith(" ")
+        if (cell := cells[text + 1].strip()) and cell not in known and not NUMBER.fullmatch(cell)
     }
 
 

@@ -14,6 +14,7 @@ from trainloom.audio.corpus.clip import BadRow, as_seconds
 from trainloom.audio.decode import MAX_CLIP_SECONDS
 from trainloom.audio.formats.source import open_source
 from trainloom.errors import TrainloomError
+from trainloom.storage import watch
 
 # A longer span may be in another unit: few clips last 100 s, and none lasts under 100 ms.
 MAX_PLAUSIBLE_SECONDS = 100
@@ -187,6 +188,7 @@ def _require_seconds(start: float, seconds: float, audio: str) -> None:
 
 
 def _header(audio: str) -> _Header | None:
+    watch.file(audio)
     if not os.path.isfile(audio):
         return None
     status = os.stat(audio)

@@ -9,6 +9,7 @@ from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus.clip import Clip, Note, Rows
 from trainloom.audio.corpus.folders import clip_with_transcript, pair_transcripts
 from trainloom.engine.data.examples import Skipped
+from trainloom.storage import watch
 
 _AUDIO_FOLDERS = ("wav48_silence_trimmed", "wav48")
 
@@ -22,6 +23,7 @@ def read_speaker(folder: Path, config: CorpusConfig) -> Rows:
     """One speaker's folder. Version 0.92 has most utterances twice, from two microphones."""
     speaker = os.path.basename(os.path.abspath(folder))
     text_folder = Path(os.path.normpath(folder / "../../txt" / speaker))
+    watch.folder(text_folder)
     names = list(pair_transcripts(os.listdir(folder)))
     audio_by_utterance: dict[str, str] = {}
     for name in names:

@@ -36,6 +36,10 @@ class Examples(ABC):
     def name(self, index: int) -> str:
         """The example's location, for messages."""
 
+    def prefetch(self, indices: Sequence[int]) -> None:
+        """These examples are loaded next. Ones that come over a network can be fetched together."""
+        return
+
 
 class Split:
     """A subset of the examples of several data sets, indexed as one."""
@@ -58,6 +62,11 @@ class Split:
     def name(self, index: int) -> str:
         examples, row = self._locate(index)
         return examples.name(row)
+
+    def prefetch(self, indices: Sequence[int]) -> None:
+        located = list(map(self._locate, indices))
+        for examples in {id(owner): owner for owner, _ in located}.values():
+            examples.prefetch([row for owner, row in located if owner is examples])
 
     def column(self, name: str) -> np.ndarray:
         """One of the arrays of `Examples`, for this split."""

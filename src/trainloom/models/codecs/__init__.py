@@ -6,7 +6,7 @@ from typing import Annotated, Protocol
 import numpy as np
 from msgspec import Meta
 
-from trainloom.audio.store import Encoder
+from trainloom.audio.encoding import Encoder
 from trainloom.engine.config.schema import setting
 
 FITTED = "fitted"

@@ -14,7 +14,8 @@ import numpy as np
 
 from trainloom.errors import TrainloomError, import_optional
 from trainloom.storage import hub
-from trainloom.storage.cache import content_digests, digest
+from trainloom.storage.cache import digest
+from trainloom.storage.hashes import content_digests
 
 _MULTI_CODEBOOK_TYPES = ("encodec", "dac", "mimi", "xcodec", "higgs_audio_v2_tokenizer")
 _SUPPORTED_HINT = (
@@ -50,7 +51,7 @@ class PretrainedCodec:
             raise TrainloomError(f"--codec.name {name} is not a codec. {_SUPPORTED_HINT}") from None
         if not (weights := sorted(map(str, folder.glob("*.safetensors")))):
             raise TrainloomError(f"{name} has no model.safetensors. Copy the whole folder.")
-        return cls(model_type, digest(content_digests(weights)), size, rate, folder)
+        return cls(model_type, digest(content_digests(weights).tolist()), size, rate, folder)
 
     @property
     def encoder(self) -> "PretrainedCodec":

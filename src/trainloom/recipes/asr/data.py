@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.features import LogMel, Waveform, encoder_for
 from trainloom.audio.nonspeech import NonSpeech
-from trainloom.audio.recordings import Recordings, SpeechReader, check_max_seconds
+from trainloom.audio.recordings import Recordings, check_max_seconds
+from trainloom.audio.speech_reader import SpeechReader
 from trainloom.engine.config.schema import Purpose
+from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
@@ -28,13 +31,12 @@ class Utterance(NamedTuple):
 
 
 class Utterances(Recordings):
-    def __getitem__(self, index: int) -> Utterance:
-        return Utterance(super().__getitem__(index), self.texts[index])
+    def example(self, index: int, audio: np.ndarray) -> Utterance:
+        return Utterance(audio, self.texts[index])
 
     def removed_punctuation(self) -> str:
         """The marks that some transcript has lost, though others may keep them inside a word."""
-        written = Counter(fold_apostrophes("".join(clip.text for clip in self.clips)))
-        removed = written - Counter(fold_apostrophes("".join(self.texts)))
+        removed = _folded(self.written_characters()) - _folded(self.characters())
         return " ".join(sorted(char for char in removed if unicodedata.category(char)[0] == "P"))
 
 
@@ -64,7 +66,7 @@ class AsrReader(SpeechReader[AsrConfig]):
                 _require_trainable(config, text, frames, seconds)
             return text
 
-        examples = Utterances(part, cache_encoder, label, reporter)
+        examples = Utterances(part, cache_encoder, label, config, reporter, training)
         if training and (removed := examples.removed_punctuation()):
             reporter.note(f"Punctuation left out of transcripts (see --text.keep): {removed}")
         return examples
@@ -81,6 +83,19 @@ class AsrReader(SpeechReader[AsrConfig]):
         return NonSpeechUtterances(
             num_noise_clips, augment.backgrounds, MAX_BACKGROUND_CLIPS, reporter
         )
+
+
+def characters_of(split: Split) -> Iterator[str]:
+    for examples, chosen in zip(split.sets, split.chosen(), strict=True):
+        if isinstance(examples, Utterances):
+            yield from examples.characters(chosen)
+
+
+def _folded(characters: Counter[str]) -> Counter[str]:
+    folded = Counter[str]()
+    for char, count in characters.items():
+        folded[fold_apostrophes(char)] += count
+    return folded
 
 
 def _require_trainable(config: AsrConfig, text: str, frames: int, seconds: float) -> None:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
+from trainloom.audio.recordings import without_audio
 from trainloom.engine.data.assets import Assets, Statistic, from_asset, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
@@ -19,7 +20,7 @@ from trainloom.errors import abridge
 from trainloom.ops.ctc import ctc_loss
 from trainloom.recipes.asr import augment, scoring
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.data import AsrReader, Utterance
+from trainloom.recipes.asr.data import AsrReader, Utterance, characters_of
 from trainloom.recipes.asr.decode import Decoder
 from trainloom.recipes.asr.ensemble import Ensemble, member_paths
 from trainloom.recipes.asr.frames import frames_needed, output_length, output_times
@@ -27,6 +28,7 @@ from trainloom.recipes.asr.model import ARCHITECTURES, PER_CLASS_TENSORS
 from trainloom.recipes.asr.output import Output
 from trainloom.recipes.asr.scoring import Record
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
+from trainloom.storage.records import Records
 from trainloom.text.alphabet import Alphabet, describe_symbols
 from trainloom.text.bpe import BpeAlphabet
 
@@ -66,10 +68,10 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
 
     @classmethod
     def fit(cls, config: AsrConfig, train: Split, reporter: Reporter) -> Assets:
-        texts = [train[index].text for index in range(len(train))]
         clips = {"usual_seconds": round(float(np.quantile(train.lengths, 0.9)), 2)}
-        assets = {**Alphabet.fit(texts).to_assets(), CLIPS: to_asset(clips)}
+        assets = {**Alphabet.fit(characters_of(train)).to_assets(), CLIPS: to_asset(clips)}
         if config.text.pieces:
+            texts = Records(example.text for example in without_audio(train))
             pieces = BpeAlphabet.learn(texts, config.text.pieces)
             assets |= {**pieces.to_assets(), TOKENIZER: pieces.tokenizer_json()}
         return assets

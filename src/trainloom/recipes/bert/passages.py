@@ -9,7 +9,6 @@ import functools
 import itertools
 from array import array
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,8 @@ import numpy as np
 from trainloom.engine.data.examples import Examples
 from trainloom.engine.reporter import Reporter
 from trainloom.storage.arrays import Appender, Arrays
-from trainloom.storage.cache import cache_folder, digest
+from trainloom.storage.cache import entry
+from trainloom.storage.jobs import divided
 from trainloom.text import sentences
 from trainloom.text.store import Documents
 from trainloom.text.tokenizer import Subwords, TokenizerConfig
@@ -65,23 +65,15 @@ class Passages(Examples):
 
         def load_block(task: tuple[Arrays, int, tuple[int, int]]) -> Block:
             shard, first, bounds = task
-            key = digest(_VERSION, shard.path.stem, bounds, subwords.digest, splitting)
-            folder = cache_folder() / "text"
+            key = _VERSION, shard.path.stem, bounds, subwords.digest, splitting
             build = functools.partial(_tokenize, shard, bounds, subwords, text_config)
-            store = Arrays.cached(folder / f"{key:016x}.bin", build)
+            store = Arrays.cached(entry("text", *key), build)
             cut = functools.partial(_cut, store, max_tokens)
-            cuts = Arrays.cached(folder / f"{digest(key, max_tokens):016x}.bin", cut)
+            cuts = Arrays.cached(entry("text", *key, max_tokens), cut)
             return Block(store, cuts, first + store.index["first"])
 
-        self.blocks: list[Block] = []
-        pool = ThreadPoolExecutor(THREADS)
-        try:
-            with reporter.task("Tokenizing", len(tasks)) as advance:
-                for block in pool.map(load_block, tasks):
-                    self.blocks.append(block)
-                    advance(len(self.blocks), "")
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        with reporter.task("Tokenizing", len(tasks)) as advance:
+            self.blocks = divided(load_block, tasks, advance, THREADS)
         dtype = np.min_scalar_type(max_tokens)
         sizes = [np.diff(block.cuts.read("starts")).astype(dtype) for block in self.blocks]
         self._block_starts = np.cumsum([0, *map(len, sizes)])

@@ -42,23 +42,24 @@ class Utterances(Recordings):
                 )
             return symbols
 
-        super().__init__(part, config.mels, label, reporter)
-        self.speakers = [clip.speaker or unnamed for clip in self.clips]
-        self._embeddings, encoder = None, None
+        self._unnamed, self._embeddings, encoder = unnamed, None, None
         if config.speaker_encoder and purpose != "test":
             from trainloom.models.speaker_encoder import SpeakerEncoder
 
             encoder = SpeakerEncoder.open(config.speaker_encoder, reporter)
-            self._embeddings = ClipStore(self.clips, encoder, reporter)
-        pairs = zip(self.digests.tolist(), self.speakers, strict=True)
-        self.digests = np.array([digest(*pair, repr(encoder)) for pair in pairs], np.uint64)
+        self._encoder_name = repr(encoder)
+        super().__init__(part, config.mels, label, config, reporter, unnamed, self._encoder_name)
+        if encoder:
+            self._embeddings = ClipStore(self.usable_part(), encoder, reporter)
 
-    def __getitem__(self, index: int) -> Utterance:
+    def example(self, index: int, audio: np.ndarray) -> Utterance:
+        clip = self.clips[index]
         embedding = self._embeddings[index][0] if self._embeddings else None
-        mels = super().__getitem__(index)
-        return Utterance(
-            mels, self.texts[index], self.speakers[index], embedding, self.clips[index]
-        )
+        return Utterance(audio, self.texts[index], clip.speaker or self._unnamed, embedding, clip)
+
+    def _digest(self, audio_digest: int, text: str, clip: Clip) -> int:
+        speaker = clip.speaker or self._unnamed
+        return digest(super()._digest(audio_digest, text, clip), speaker, self._encoder_name)
 
 
 class FlowTtsReader(TtsReader[FlowTtsConfig]):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from trainloom.audio import plots
-from trainloom.audio.decode import read_audio, wav_bytes
+from trainloom.audio.corpus.unpacking import read_clip
+from trainloom.audio.decode import wav_bytes
 from trainloom.audio.features import to_float32
 from trainloom.audio.mel import griffin_lim
+from trainloom.audio.recordings import without_audio
 from trainloom.audio.tts_reader import sample_indices
 from trainloom.engine.data.assets import Assets, from_asset, to_asset
 from trainloom.engine.data.examples import Split
@@ -137,8 +138,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         if utterance.embedding is not None:
             return utterance.embedding
         if self.encoder:
-            clip = utterance.clip
-            audio = read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+            audio = read_clip(utterance.clip)
             return self.encoder(audio.resampled(self.encoder.sample_rate))[0]
         known = self.stats.speakers
         return self.stats.speaker_vector(
@@ -193,8 +193,8 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
     ) -> Utterance:
         """A random clip by the same named speaker, so that the model ignores per-clip variation."""
         if not self._clips_by_speaker:
-            for index in range(len(split)):
-                self._clips_by_speaker[split[index].clip.speaker].append(index)
+            for index, example in enumerate(without_audio(split)):
+                self._clips_by_speaker[example.clip.speaker].append(index)
         candidates = self._clips_by_speaker[utterance.clip.speaker]
         return (
             split[candidates[rng.integers(len(candidates))]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainloom.audio.recordings import without_audio
 from trainloom.engine.data.assets import Count, Statistic
 from trainloom.engine.data.examples import Split
 
@@ -27,7 +28,7 @@ class CorpusStats:
         symbols: set[str] = set()
         text_lengths = []
         embedding_sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(()))
-        for utterance in map(train.__getitem__, range(len(train))):
+        for utterance in without_audio(train):
             symbols.update(utterance.symbols)
             text_lengths.append(len(utterance.clip.text))
             embedding = np.zeros(0) if utterance.embedding is None else utterance.embedding

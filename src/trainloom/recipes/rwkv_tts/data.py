@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainloom.audio.config import NO_TEXT
-from trainloom.audio.corpus import Clip, Corpus, Part
+from trainloom.audio.config import NO_TEXT, CorpusConfig
+from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.mel import Mel
 from trainloom.audio.recordings import Recordings, check_max_seconds
@@ -21,8 +21,8 @@ from trainloom.models.codecs import ASSET, DEFAULT_SIZE, FITTED
 from trainloom.models.codecs.pretrained import PretrainedCodec
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
 from trainloom.recipes.rwkv_tts.token_files import convert, token_files
-from trainloom.storage.arrays import Appender, Arrays, mapped
-from trainloom.storage.cache import cache_folder, digest
+from trainloom.storage.arrays import Appender, Arrays
+from trainloom.storage.cache import digest, entry
 
 CODEC_VERSION = 1  # increment whenever fitting gives different values
 
@@ -60,22 +60,26 @@ class EncodedClips(Recordings):
 
         fitted = config.codec.name == FITTED
         encoder = Mel() if fitted else pretrained_codec(config)
-        rows_per_token = config.codec.frames if fitted else 1
-        super().__init__(part, encoder, label, reporter)
-        self.speakers = [clip.speaker or unnamed for clip in self.clips]
-        self.lengths = -(-self.facts["rows"] // rows_per_token) + list(map(len, self.texts))
-        pairs = zip(self.digests.tolist(), self.speakers, strict=True)
-        self.digests = np.array([digest(*pair, repr(encoder)) for pair in pairs], np.uint64)
+        self._rows_per_token = rows_per_token = config.codec.frames if fitted else 1
+        self._unnamed, self._encoder_name = unnamed, repr(encoder)
+        super().__init__(part, encoder, label, config, reporter, unnamed)
 
-    def __getitem__(self, index: int) -> Utterance:
-        encoded = super().__getitem__(index)
-        return Utterance(encoded, self.texts[index], self.speakers[index], self.clips[index])
+    def example(self, index: int, audio: np.ndarray) -> Utterance:
+        clip = self.clips[index]
+        return Utterance(audio, self.texts[index], clip.speaker or self._unnamed, clip)
+
+    def _length(self, rows: int, seconds: float, text: str) -> float:
+        return -(-rows // self._rows_per_token) + len(text)
+
+    def _digest(self, audio_digest: int, text: str, clip: Clip) -> int:
+        speaker = clip.speaker or self._unnamed
+        return digest(super()._digest(audio_digest, text, clip), speaker, self._encoder_name)
 
 
 class TokenExamples(Examples):
     def __init__(self, config: RwkvTtsConfig, paths: Sequence[Path], unnamed: str) -> None:
         size = config.codec.size or pretrained_codec(config).size
-        self._rows: list[tuple[Path, slice, str, str, Clip]] = []
+        self._rows: list[tuple[Arrays, slice, str, str, Clip]] = []
         self.skipped = []
         groups = []
         for path in paths:
@@ -106,8 +110,8 @@ class TokenExamples(Examples):
         self.digests = np.array([digest(group, *row[2:4]) for group, row in pairs], np.uint64)
 
     def __getitem__(self, index: int) -> Utterance:
-        path, span, symbols, speaker, clip = self._rows[index]
-        return Utterance(mapped(path, "int32")[span], symbols, speaker, clip)
+        arrays, span, symbols, speaker, clip = self._rows[index]
+        return Utterance(arrays["tokens"][span], symbols, speaker, clip)
 
     def name(self, index: int) -> str:
         return self._rows[index][-1].where
@@ -126,8 +130,8 @@ def fitted_codec(config: RwkvTtsConfig, train: Split, reporter: Reporter) -> byt
         out.add("codec", np.frombuffer(codec.to_bytes(), np.uint8))
         return {}
 
-    name = digest(CODEC_VERSION, shape, train.column("digests").tolist())
-    stored = Arrays.cached(cache_folder() / "codecs" / f"{name:016x}.bin", build)
+    key = CODEC_VERSION, shape, train.column("digests").tolist()
+    stored = Arrays.cached(entry("codecs", *key), build)
     return stored.read("codec").tobytes()
 
 
@@ -135,9 +139,9 @@ class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
     unit = "tokens"
 
     @classmethod
-    def corpus(cls, config: RwkvTtsConfig, path: Path, reporter: Reporter) -> Corpus:
+    def corpus_config(cls, config: RwkvTtsConfig) -> CorpusConfig:
         column = NO_TEXT if config.stage == "pretrain" else config.corpus.text_column
-        return Corpus(path, replace(config.corpus, text_column=column), reporter)
+        return replace(config.corpus, text_column=column)
 
     @classmethod
     def utterances(

@@ -1,6 +1,7 @@
 """Precomputed tokens in parquet or JSON lines, cached once as memory-mapped arrays."""
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -15,8 +16,10 @@ from trainloom.audio.corpus.fields import speaker_of
 from trainloom.engine.config.schema import Purpose
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.rwkv_tts.config import TokenCorpusConfig
-from trainloom.storage import files
-from trainloom.storage.cache import built_once, cache_folder, content_digests, digest
+from trainloom.storage.arrays import Appender, Arrays
+from trainloom.storage.cache import digest, entry
+from trainloom.storage.hashes import content_digests
+from trainloom.storage.records import Records
 from trainloom.text.decoding import read_head
 from trainloom.text.documents import list_files
 from trainloom.text.records import is_records, read_records
@@ -39,7 +42,7 @@ class Row(NamedTuple):
 
 
 class Converted(NamedTuple):
-    tokens: Path  # all rows' int32 tokens, concatenated
+    arrays: Arrays  # "tokens" has all rows' tokens, concatenated
     rows: list[Row]
     bad_rows: list[tuple[int, str]]  # row number and reason
 
@@ -75,37 +78,32 @@ def _has_tokens(file: Path, config: TokenCorpusConfig) -> bool:
 
 def convert(file: Path, config: TokenCorpusConfig, size: int) -> Converted:
     columns = config.token_column, config.text_column, config.encoding
-    key = digest(_VERSION, content_digests([str(file)]), columns, size)
-    path = cache_folder() / "tokens" / f"{key:016x}.bin"
-    index = built_once(path, lambda: _write(file, config, size, path))
-    return Converted(path, [Row(*row) for row in index["rows"]], index["faults"])
+    key = _VERSION, content_digests([str(file)]).tolist(), columns, size
+    arrays = Arrays.cached(entry("tokens", *key), functools.partial(_write, file, config, size))
+    rows = [Row(*row) for row in Records[list[Any]].stored(arrays, "rows")]
+    return Converted(arrays, rows, list(arrays.index["faults"]))
 
 
-def _write(file: Path, config: TokenCorpusConfig, size: int, path: Path) -> dict[str, Any]:
-    index: dict[str, Any] = {"rows": [], "faults": []}
+def _write(file: Path, config: TokenCorpusConfig, size: int, out: Appender) -> dict[str, Any]:
+    rows, faults, end = Records[Row](), [], 0
     text_columns = [column_name(config.text_column)] if config.text_column else TEXT_COLUMNS
-    with files.atomically(path) as draft, draft.open("wb") as out:
-        for number, fields in read_records(file, config.encoding):
-            try:
-                if fields is None:
-                    raise BadRow("not a JSON object. Check its quotes, commas and backslashes.")
-                if (column := column_name(config.token_column)) not in fields:
-                    raise BadRow(f"it has no {column}, only {abridge(fields, 8)}. Add the tokens.")
-                tokens = parse_tokens(fields[column], size)
-            except BadRow as error:
-                index["faults"].append((number, str(error)))
-                continue
-            cell = next((fields[name] for name in text_columns if name in fields), None)
-            text = str(cell) if isinstance(cell, str | int) else None
-            start = out.tell() // tokens.itemsize
-            out.write(tokens.tobytes())
-            end = out.tell() // tokens.itemsize
-            index["rows"].append(
-                (number, start, end, digest(tokens.tolist()), text, speaker_of(fields))
-            )
-        index["bytes"] = out.tell()
-    files.write_bytes(path.with_suffix(".json"), json.dumps(index).encode())
-    return index
+    for number, fields in read_records(file, config.encoding):
+        try:
+            if fields is None:
+                raise BadRow("not a JSON object. Check its quotes, commas and backslashes.")
+            if (column := column_name(config.token_column)) not in fields:
+                raise BadRow(f"it has no {column}, only {abridge(fields, 8)}. Add the tokens.")
+            tokens = parse_tokens(fields[column], size)
+        except BadRow as error:
+            faults.append((number, str(error)))
+            continue
+        cell = next((fields[name] for name in text_columns if name in fields), None)
+        text = str(cell) if isinstance(cell, str | int) else None
+        out.add("tokens", tokens)
+        start, end = end, end + len(tokens)
+        rows.append(Row(number, start, end, digest(tokens.tolist()), text, speaker_of(fields)))
+    rows.save(out, "rows")
+    return {"faults": faults}
 
 
 def parse_tokens(cell: Any, size: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainloom.audio.recordings import without_audio
 from trainloom.engine.data.assets import Count, Statistic
 from trainloom.engine.data.examples import Split
 
@@ -33,7 +34,7 @@ class Vocabulary:
         """Extends `previous`, if any, keeping its ids."""
         previous = previous or cls(codebook, [BEGIN, END, " "], [], None, 0)
         seen, names, sizes = set[str](), set[str](), []
-        for utterance in map(train.__getitem__, range(len(train))):
+        for utterance in without_audio(train):
             seen.update(utterance.symbols)
             names.add(utterance.speaker)
             sizes.append((len(utterance.symbols), len(utterance.clip.text)))

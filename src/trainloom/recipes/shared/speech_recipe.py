@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from trainloom.audio.recordings import without_audio
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import C
 from trainloom.engine.recipe import Recipe
@@ -16,8 +17,8 @@ class SpeechRecipe(Recipe[C]):
         """Why the assets cannot represent this example, or None if they can."""
 
     def unsupported_examples(self, split: Split) -> Iterator[dict[str, str]]:
-        for index in range(len(split)):
-            if reason := self.why_unsupported(split[index]):
+        for index, example in enumerate(without_audio(split)):
+            if reason := self.why_unsupported(example):
                 yield {"where": split.name(index), "why": f"{reason}."}
 
     def check_fork(self, train: Split) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from trainloom.audio.corpus import Clip
-from trainloom.audio.decode import Audio, BadAudio, read_audio, stream_audio
+from trainloom.audio.corpus.unpacking import read_clip
+from trainloom.audio.decode import Audio, BadAudio, stream_audio
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.errors import TrainloomError, abridge
 from trainloom.tasks.base import M, R
@@ -76,7 +77,7 @@ def recording_of(clip: Clip) -> Audio | None:
     """The clip's original audio, or None for a pre-tokenized example."""
     if not clip.audio:
         return None
-    return read_audio(Path(clip.audio), clip.start, clip.seconds, clip.channel)
+    return read_clip(clip)
 
 
 def read_reference(path: Path, rate: int, seconds: float) -> np.ndarray:

@@ -5,25 +5,26 @@ from pathlib import Path
 
 import numpy as np
 
-from trainloom.audio.config import NO_TEXT
-from trainloom.audio.corpus import Clip, Corpus, Part
+from trainloom.audio.config import NO_TEXT, CorpusConfig
+from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.fbank import Fbank
-from trainloom.audio.recordings import Recordings, SpeechReader, check_max_seconds
+from trainloom.audio.recordings import Recordings, check_max_seconds
+from trainloom.audio.speech_reader import SpeechReader
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.speaker.config import SpeakerConfig
 
 
 class SpeakerClips(Recordings):
-    def __getitem__(self, index: int) -> tuple[np.ndarray, str]:
-        return super().__getitem__(index), self.texts[index]
+    def example(self, index: int, audio: np.ndarray) -> tuple[np.ndarray, str]:
+        return audio, self.texts[index]
 
 
 class SpeakerReader(SpeechReader[SpeakerConfig]):
     @classmethod
-    def corpus(cls, config: SpeakerConfig, path: Path, reporter: Reporter) -> Corpus:
-        return Corpus(path, replace(config.corpus, text_column=NO_TEXT), reporter)
+    def corpus_config(cls, config: SpeakerConfig) -> CorpusConfig:
+        return replace(config.corpus, text_column=NO_TEXT)
 
     @classmethod
     def recordings(
@@ -35,7 +36,7 @@ class SpeakerReader(SpeechReader[SpeakerConfig]):
             check_max_seconds(seconds, config.corpus.max_seconds)
             return clip.speaker
 
-        return SpeakerClips(part, Fbank(), label, reporter)
+        return SpeakerClips(part, Fbank(), label, config, reporter)
 
 
 def check(config: SpeakerConfig, reporter: Reporter) -> Findings:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.audio.fbank import HOP, RATE, crop_features
+from trainloom.audio.recordings import without_audio
 from trainloom.engine.data.assets import Assets, from_asset, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch
@@ -130,4 +131,4 @@ def equal_error_rate(scores: np.ndarray, same: np.ndarray) -> float:
 
 
 def _speaker_names(split: Split) -> list[str]:
-    return sorted({split[index][1] for index in range(len(split))})
+    return sorted({name for _, name in without_audio(split)})

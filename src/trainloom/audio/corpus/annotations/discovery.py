@@ -19,6 +19,7 @@ from trainloom.audio.corpus.clip import BadRow, Clip, Note, Reader, Rows
 from trainloom.audio.corpus.source import Source
 from trainloom.engine.config.schema import Purpose
 from trainloom.errors import TrainloomError
+from trainloom.storage import watch
 from trainloom.storage.outputs import is_run_or_model
 from trainloom.text.splits import split_from_names
 
@@ -117,6 +118,7 @@ def _walk(
     if (real := os.path.realpath(folder)) in visited or depth < 0:
         return
     visited.add(real)
+    watch.folder(folder)
     _, subfolders, names = next(os.walk(folder), ("", [], []))
     yield folder, sorted(name for name in names if not name.startswith("."))
     for name in sorted(subfolders):

@@ -13,6 +13,7 @@ from trainloom.audio.corpus.annotations.document import Document
 from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.decode import AUDIO_EXTENSION, is_audio
 from trainloom.errors import abridge
+from trainloom.storage import watch
 
 _VIDEO = r"\.(?i:mov|m4v|mkv|avi|mpg|mpeg|wmv|mts)"
 MEDIA_EXTENSION = re.compile(rf"{AUDIO_EXTENSION.pattern}|{_VIDEO}\b")
@@ -85,6 +86,7 @@ class MediaIndex:
         for spelling in dict.fromkeys((_as_path(url), unquote(_as_path(url)))):
             written = Path(spelling)
             exact = Path(os.path.normpath(folder / written))
+            watch.file(exact)
             exists = is_media(exact.name) and os.path.isfile(exact)
             if exists and is_audio(exact.name) and not written.is_absolute():
                 return exact
@@ -128,6 +130,7 @@ def media_beside(folder: Path) -> Iterator[Path]:
 
 
 def _entries(folder: Path) -> list[Path]:
+    watch.folder(folder)
     try:
         return [path for path in folder.iterdir() if not path.name.startswith(".")]
     except OSError:

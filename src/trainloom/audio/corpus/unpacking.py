@@ -1,0 +1,83 @@
+"""Decoding a clip, whether its audio is a file or lies inside a shard or a parquet file."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import xxhash
+
+from trainloom.audio.corpus import tar_files
+from trainloom.audio.corpus.clip import Clip, Member
+from trainloom.audio.decode import Audio, is_audio, read_audio
+from trainloom.errors import TrainloomError
+from trainloom.storage import files
+
+
+def is_seekable(member: Member) -> bool:
+    """Whether it can be read without the members before it."""
+    return tar_files.is_tar(member.archive) and not tar_files.is_compressed(member.archive)
+
+
+class Unpacker(contextlib.ExitStack):
+    """Reads members in their order, and keeps the last archive open for the next one."""
+
+    _archive = ""
+    _read: Callable[[Member], bytes] | None = None
+
+    def read(self, member: Member) -> bytes:
+        if member.archive != self._archive or not self._read:
+            self.close()
+            self._archive, self._read = member.archive, self._open(Path(member.archive))
+        return _verified(member, self._read(member))
+
+    def _open(self, path: Path) -> Callable[[Member], bytes]:
+        if not tar_files.is_tar(path.name):
+            from trainloom.audio.corpus.embedded_audio import RowReader  # pyarrow is slow to import
+
+            return self.enter_context(contextlib.closing(RowReader(path))).read
+        file = self.enter_context(tar_files.open_tar(path))
+
+        def read(member: Member) -> bytes:
+            file.seek(member.position)
+            return file.read(member.size)
+
+        return read
+
+
+def read_member(member: Member) -> bytes:
+    if is_seekable(member):
+        return _verified(member, tar_files.read_one(member))
+    with Unpacker() as unpacker:
+        return unpacker.read(member)
+
+
+@contextlib.contextmanager
+def audio_file(clip: Clip, content: bytes | None = None) -> Iterator[Path]:
+    """The clip's file. A member's `content`, which is read if not given, gets a temporary one."""
+    if not clip.member:
+        yield Path(clip.audio)
+        return
+    suffix = os.path.splitext(clip.audio)[1] if is_audio(clip.audio) else ""
+    content = read_member(clip.member) if content is None else content
+    with files.writing(Path(tempfile.gettempdir())):
+        descriptor, name = tempfile.mkstemp(suffix, "trainloom-")
+        with open(descriptor, "wb") as file:
+            file.write(content)
+    try:
+        yield Path(name)
+    finally:
+        os.unlink(name)
+
+
+def read_clip(clip: Clip) -> Audio:
+    with audio_file(clip) as path:
+        return read_audio(path, clip.start, clip.seconds, clip.channel)
+
+
+def _verified(member: Member, content: bytes) -> bytes:
+    if xxhash.xxh3_64_intdigest(content) != member.content:
+        location = tar_files.location_of(Path(member.archive))
+        raise TrainloomError(f"{location} has changed since it was listed. Run the command again.")
+    return content
