@@ -6,10 +6,12 @@ import torch
 from hypothesis import settings
 
 from tests import support, tone_recogniser
+from tests.mock_hub import MockHub
 from tests.s3 import s3, s3_server  # noqa: F401 (fixtures)
 from tests.support import make_corpus, make_prose, make_voices
 from trainloom.cli.main import main
 from trainloom.recipes.registry import BUILT_IN
+from trainloom.storage.hub import client, pins
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -142,6 +144,31 @@ def cli(capsys):
         return out, err
 
     return run
+
+
+@pytest.fixture
+def mock_hub(tmp_path_factory, monkeypatch):
+    """An empty Hub and empty caches, for this process and those that it starts."""
+    from huggingface_hub import constants, hf_api
+
+    hub, home = MockHub(), tmp_path_factory.mktemp("home")
+    hub.cache = home / "hub"
+    variables = {"HF_ENDPOINT": hub.url, "HF_HOME": home, "HF_HUB_CACHE": hub.cache}
+    for name, value in {**variables, "TRAINLOOM_CACHE": home / "trainloom"}.items():
+        monkeypatch.setenv(name, str(value))
+    # The client has read its environment when it was imported.
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(hf_api.api, "endpoint", hub.url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    pins.begin(pins.Pins())
+    client.warn_once.cache_clear()
+    yield hub
+    hub.stop()
+    pins.begin(pins.Pins())
 
 
 @pytest.fixture

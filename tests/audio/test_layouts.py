@@ -398,23 +398,13 @@ def test_parquet(tmp_path):
         read_corpus(tmp_path, "test")
 
 
-def test_a_hub_name_is_downloaded_once_and_one_language_at_a_time(cli, tmp_path, monkeypatch):
-    import huggingface_hub
-
-    names = [
-        f"{language}/{split}-0.parquet" for language in ("ko", "mn") for split in ("train", "test")
-    ]
-    calls = []
-
-    def download(repository, repo_type, allow_patterns):
-        calls.append((repository, repo_type, allow_patterns))
-        for name in names[2:]:
-            write_parquet(tmp_path / name, ["a", "ab", "ba"] if "train" in name else ["c"])
-        return tmp_path
-
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *_, **__: ["README.md", *names])
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+def test_a_hub_name_is_downloaded_once_and_one_language_at_a_time(cli, tmp_path, mock_hub):
+    for language in ("ko", "mn"):
+        write_parquet(tmp_path / language / "train-0.parquet", ["a", "ab", "ba"])
+        write_parquet(tmp_path / language / "test-0.parquet", ["c"])
+    write_parquet(tmp_path / "mn/other-0.parquet", ["b"])
+    mock_hub.push("dataset", "lab/voices", tmp_path)
     assert "lab/voices/ko, lab/voices/mn" in cli("prepare", "asr", "lab/voices", status=2)[1]
     for name in ("lab/voices/mn", "hf://datasets/lab/voices/mn"):
         assert json.loads(cli("prepare", "asr", name, "--json")[0])["usable"] == 3
-    assert calls == [("lab/voices", "dataset", ["mn/*"])]
+    assert sorted(mock_hub.downloaded) == ["mn/test-0.parquet", "mn/train-0.parquet"]

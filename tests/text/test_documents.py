@@ -98,6 +98,17 @@ def test_short_posts_are_not_taken_for_wrapped_lines(tmp_path):
         ),
         (["a.txt"], ["test/a.txt", "dev.txt", "validation-01.jsonl"]),
         (["wiki.train.raw", "c4-train.0-of-2.json.gz"], ["wiki.test.raw", "c4-val.0-of-1.json.gz"]),
+        (
+            ["data/train-00000-of-00001-ab12cd.parquet"],
+            [
+                f"data/test-00000-of-00001-{end}.parquet"
+                for end in ("fe98ba", "1234", "bad", "1A2b")
+            ],
+        ),
+        (
+            ["part-0.jsonl", "test-face.txt"],
+            ["test-00000-of-00002.jsonl", "dev_9f3a.jsonl.gz", "val-deadbeef/a.txt"],
+        ),
     ],
 )
 def test_only_the_names_of_splits_hold_files_out(train, held):

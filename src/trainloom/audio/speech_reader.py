@@ -10,7 +10,8 @@ import numpy as np
 
 from trainloom.audio.clip_pieces import audio_digests
 from trainloom.audio.config import CorpusConfig
-from trainloom.audio.corpus import Part
+from trainloom.audio.corpus import Part, tar_files
+from trainloom.audio.corpus.detection import source_by_suffix
 from trainloom.audio.corpus.hub_files import files_to_download
 from trainloom.audio.corpus_checks import Entries, audit, find_unlisted
 from trainloom.audio.listing import read_listing
@@ -18,7 +19,8 @@ from trainloom.audio.recordings import Recordings
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.data.prepare import C, Reader
 from trainloom.engine.reporter import Findings, Reporter
-from trainloom.errors import pluralize
+from trainloom.errors import TrainloomError, pluralize
+from trainloom.storage import hub, remote
 from trainloom.text.splits import split_from_names
 
 
@@ -58,6 +60,22 @@ class SpeechReader(Reader[C]):
     @classmethod
     def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
         return files_to_download(name, files)
+
+    @classmethod
+    def is_streamed(cls, file: str) -> bool:
+        return tar_files.is_tar(file)
+
+    @classmethod
+    def locate(cls, name: str) -> Path:
+        """A listing in a store comes with the folder around it, which has its audio."""
+        folder, _, file = name.rpartition("/")
+        source = source_by_suffix(Path(file)) if remote.is_url(folder) else None
+        if not source or source.layout in ("parquet", "Arrow") or hub.is_hub_name(name):
+            return super().locate(name)
+        remote.check_url(name)
+        if not (path := super().locate(folder) / file).exists():
+            raise TrainloomError(f"{name} does not exist. Check the URL.")
+        return path
 
     @classmethod
     def check_data(cls, config: C, reporter: Reporter, transcribed: bool = True) -> Findings:

@@ -66,7 +66,7 @@ class TtsReader(SpeechReader[C]):
         """The speaker name for a corpus that gives none, from its position in the command."""
         for names in (config.train, config.valid):
             for number, name in enumerate(names, 1):
-                if len(names) == len(config.train) and os.path.samefile(cls.locate(name), path):
+                if len(names) == len(config.train) > 1 and os.path.samefile(cls.locate(name), path):
                     return f"corpus{number}"
         return config.speakers[0] if config.speakers and not config.train else "corpus1"
 

@@ -1,13 +1,14 @@
 """Reading checkpoints in the transformers format. No code from them is ever run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from trainloom.errors import TrainloomError, abridge
+from trainloom.models.weight_files import weight_files, with_index
 from trainloom.storage import hub, tensors
 
 Weights = dict[str, Tensor]
@@ -17,27 +18,27 @@ class UnsupportedModel(TrainloomError):
     """This recipe cannot import the model type. Another recipe may."""
 
 
-def locate(name: str, model_types: Sequence[str]) -> Path | None:
-    """The local folder for a Hub name or a path, or None if it is no transformers checkpoint."""
-    folder = hub.model_path(name, _model_files)
-    if (model_type := hub.read_json(folder / "config.json").get("model_type")) is None:
+def locate(
+    name: str, model_types: Sequence[str], extras: Callable[[hub.ModelFiles], Iterable[str]]
+) -> Path | None:
+    """The local folder for a Hub name or a path, or None if it is no transformers checkpoint.
+
+    `extras` gives the files to download besides the config and the weights.
+    """
+    model = hub.model_files(name)
+    if (model_type := model.read_json("config.json").get("model_type")) is None:
         return None
     if model_type not in model_types:
         raise UnsupportedModel(f"{name} is a {model_type}. Supported: {abridge(model_types)}.")
-    return folder
+    return model.fetch([*with_index(_required_weights(model)), *extras(model)])
 
 
-def _model_files(files: list[str]) -> list[str]:
-    top_level = [file for file in files if "/" not in file]
-    weights = [
-        file for file in top_level if file.startswith("model") and file.endswith(".safetensors")
-    ]
-    weights = weights or [
-        f for f in top_level if f.startswith("pytorch_model") and f.endswith(".bin")
-    ]
-    return weights and weights + [
-        file for file in top_level if file.endswith((".json", "vocab.txt"))
-    ]
+def _required_weights(model: hub.ModelFiles) -> list[str]:
+    if not (weights := weight_files(model)):
+        raise TrainloomError(
+            f"{model.name} has no model.safetensors. Copy the model's whole folder."
+        )
+    return weights
 
 
 def require(config: Mapping[str, Any], fixed: Mapping[str, Any], folder: Path) -> None:
@@ -48,14 +49,14 @@ def require(config: Mapping[str, Any], fixed: Mapping[str, Any], folder: Path) -
 
 
 def read_weights(folder: Path) -> Weights:
+    return load_files(folder / name for name in _required_weights(hub.ModelFiles(str(folder))))
+
+
+def load_files(paths: Iterable[Path]) -> Weights:
     weights: Weights = {}
-    for name in _model_files(sorted(path.name for path in folder.iterdir())):
-        if name.endswith(".safetensors"):
-            weights |= tensors.load(folder / name)
-        elif name.endswith(".bin"):
-            weights |= tensors.load_state_dict(folder / name, folder / name)
-    if not weights:
-        raise TrainloomError(f"{folder} has no model.safetensors. Copy the model's whole folder.")
+    for path in paths:
+        is_safetensors = path.suffix == ".safetensors"
+        weights |= tensors.load(path) if is_safetensors else tensors.load_state_dict(path, path)
     return weights
 
 

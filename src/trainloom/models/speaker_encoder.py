@@ -14,10 +14,10 @@ import xxhash
 from trainloom.audio.fbank import BINS, RATE, Fbank, crop_features
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved_model import open_model
-from trainloom.errors import TrainloomError, import_optional
+from trainloom.engine.runs.saved_model import find_model, open_model
+from trainloom.errors import TrainloomError, abridge, import_optional
 from trainloom.models.campplus import CamPlusPlus
-from trainloom.storage import tensors
+from trainloom.storage import hub, tensors
 
 WEIGHTS_ASSET = "speaker-encoder.safetensors"
 ONNX_ASSET = "speaker-encoder.onnx"
@@ -42,7 +42,7 @@ class SpeakerEncoder:
     @classmethod
     def open(cls, name: str, reporter: Reporter) -> "SpeakerEncoder":
         """Open a weights file, an ONNX file, a speaker run, or a model with an encoder asset."""
-        path = Path(name)
+        path = _download(name) if hub.is_hub_name(name) else Path(name)
         if not path.exists():
             raise TrainloomError(
                 f"--speaker-encoder {path} does not exist. {_SUPPORTED_HINT} "
@@ -70,11 +70,25 @@ class SpeakerEncoder:
             raise
         except Exception:  # onnxruntime's errors share no other class
             pass
-        raise TrainloomError(f"{path} is not a speaker encoder. {_SUPPORTED_HINT}")
+        raise TrainloomError(f"{name} is not a speaker encoder. {_SUPPORTED_HINT}")
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         embedding = _load_network(self)(crop_features(Fbank()(samples[: MAX_SECONDS * RATE]))[None])
         return embedding.reshape(1, -1) / max(float(np.linalg.norm(embedding)), 1e-9)
+
+
+def _download(name: str) -> Path:
+    """A model of Trainloom's, or the one file of weights that the name stands for."""
+    if folder := find_model(name):
+        return folder
+    model = hub.model_files(name)
+    files = [file for file in model.top_level() if file.endswith((".onnx", ".bin", ".pt", ".ckpt"))]
+    if len(files) != 1:
+        advice = (
+            f"Name its file, as in {name}/FILE: {abridge(files)}." if files else _SUPPORTED_HINT
+        )
+        raise TrainloomError(f"{name} is not one speaker encoder. {advice}")
+    return model.fetch(files) / files[0]
 
 
 def _to_safetensors(weights: dict[str, torch.Tensor]) -> bytes:

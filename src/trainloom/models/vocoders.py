@@ -22,8 +22,7 @@ _CLASSES = {
 
 
 def vocos_folder(name: str) -> Path:
-    names = (VOCOS_CONFIG, VOCOS_WEIGHTS)
-    return hub.model_path(name, lambda files: [file for file in files if file in names])
+    return hub.model_files(name).fetch([VOCOS_CONFIG, VOCOS_WEIGHTS])
 
 
 def vocos_mel(name: str) -> Mel:

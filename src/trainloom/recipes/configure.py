@@ -10,21 +10,33 @@ from trainloom.engine.runs.run import Run
 from trainloom.engine.start.resolve import resolve
 from trainloom.errors import TrainloomError
 from trainloom.recipes.registry import get_spec
+from trainloom.storage import hub
 from trainloom.text.decoding import decode_lines
 
 
 def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run | None) -> Config:
     """The settings of a training command."""
-    spec = get_spec(name)
+    spec, opened = get_spec(name), False
 
     def init_settings(asked: Config) -> Mapping[str, Any]:
         from trainloom.engine.start.initial_weights import open_initial, require_usable
 
+        nonlocal opened
+        opened = True
         saved = open_initial(spec.loaded_importers(), asked, Reporter())
         require_usable(saved, spec.recipe_class(), asked)
         return saved.settings
 
-    return resolve(name, spec.loaded_presets(), flags, file, run, init_settings, _decode)
+    config = resolve(name, spec.loaded_presets(), flags, file, run, init_settings, _decode)
+    # With a preset, nothing has opened the model yet, and `prepare` must leave nothing to download.
+    if (
+        config.init
+        and hub.is_hub_name(config.init)
+        and not opened
+        and not (run and run.stored_settings())
+    ):
+        init_settings(config)
+    return config
 
 
 def _decode(raw: bytes, path: Path) -> str:

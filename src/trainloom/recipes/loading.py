@@ -10,12 +10,14 @@ from trainloom.engine.config import settings
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved_model import SavedModel, is_trainloom_model, open_model
+from trainloom.engine.runs.saved_model import SavedModel, find_model, open_named
 from trainloom.engine.start.resolve import saved_config
 from trainloom.errors import TrainloomError, suggest
 from trainloom.models.pretrained import UnsupportedModel
 from trainloom.recipes.registry import BUILT_IN, get_spec, known_specs
 from trainloom.recipes.spec import AnySpec, Lazy, TaskName, force
+from trainloom.storage import hub
+from trainloom.storage.hub import pins
 from trainloom.storage.outputs import Outputs
 from trainloom.tasks.base import Task
 from trainloom.tasks.encoder import Encoder
@@ -83,8 +85,10 @@ def load_model(
     ignore_unknown_flags: bool = False,
 ) -> LoadedModel:
     """Refuses a model that does none of the given `tasks`, or is not of `recipe_name`."""
+    if hub.is_hub_name(path):  # it may have been uploaded again since this process last used it
+        pins.release(hub.HubName.parse(path), "model")
     candidates = [recipe_name] if recipe_name else _recipes_for(tasks)
-    saved = _import(path, candidates) or open_model(Path(path), reporter)
+    saved = _import(path, candidates) or open_named(path, reporter)
     if saved.unfit:
         raise TrainloomError(f"{path} {saved.unfit}. Train from it first, with --init {path}.")
     name = saved.settings["recipe"]
@@ -123,7 +127,7 @@ def _cannot(recipe: str, tasks: Sequence[TaskName]) -> str:
 
 def _import(path: str, recipes: Sequence[str]) -> SavedModel | None:
     """Another toolkit's model, from the first of these recipes that reads it."""
-    if is_trainloom_model(Path(path)):
+    if find_model(path):
         return None
     refusals = []
     for name in recipes:

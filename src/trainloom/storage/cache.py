@@ -4,15 +4,14 @@ import functools
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Any, Literal
 
 import platformdirs
 import xxhash
 
-from trainloom.errors import TrainloomError, format_bytes, printable
-from trainloom.storage import files, holds
+from trainloom.errors import TrainloomError, format_bytes
+from trainloom.storage import files, holds, messages
 
 # The cache's folders. `trainloom cache` touches nothing else, since the place is the user's choice.
 Kind = Literal[
@@ -95,9 +94,7 @@ def read_memo(entry: Path) -> Any:
 
 
 def report_damage(path: Path) -> None:
-    """Printed directly, since it is often a loader worker that finds it."""
-    text = f"warning: {path} is damaged, and is being made again from your data."
-    print(printable(text), file=sys.stderr, flush=True)
+    messages.warn(f"{path} is damaged, and is being made again from your data.")
 
 
 def require_room(num_bytes: float, what: str, advice: str = "") -> str:
@@ -112,10 +109,3 @@ def require_room(num_bytes: float, what: str, advice: str = "") -> str:
             f"`trainloom cache --clean`, or point TRAINLOOM_CACHE at a larger disk.{advice}"
         )
     return f"{need}, of {format_bytes(free)} free."
-
-
-def read_cached_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None

@@ -3,34 +3,45 @@
 Files that a reader streams are not downloaded. A small pointer file stands in for each.
 """
 
-import dataclasses
 import json
 import posixpath
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
+
+import msgspec
 
 from trainloom.errors import TrainloomError, pluralize
-from trainloom.storage import files, holds, locks, remote, watch
+from trainloom.storage import files, holds, locks, messages, remote, watch
 from trainloom.storage.cache import entry, read_memo, report_damage, require_room, write_memo
 from trainloom.storage.hashes import statuses
 from trainloom.storage.remote import RemoteFile
 
 DOWNLOADS = 16  # at once
+_SAVE_SECONDS = 20  # the downloading that a killed command loses
+_Version = tuple[int, str, bool]  # the size, the store's version, and whether it is streamed
 _POINTER = b"Trainloom streams this file from a store.\n"
-
-
-class Messages(Protocol):
-    def note(self, text: str) -> None: ...
-    def warn(self, text: str) -> None: ...
 
 
 class Pointer(NamedTuple):
     url: str
     size: int
     version: str
+
+
+class _Copy(NamedTuple):
+    version: _Version
+    status: tuple[int, ...]  # of the local file when it was written
+
+
+@dataclass
+class _State:
+    copies: dict[str, _Copy] = field(default_factory=dict)
+    is_complete: bool = False
+    file: str = ""  # if the URL names one
 
 
 def read_pointer(path: Path) -> Pointer | None:
@@ -41,87 +52,88 @@ def read_pointer(path: Path) -> Pointer | None:
         return None
 
 
-def local_folder(url: str) -> Path:
-    """It has the URL's own name, which may be that of a split."""
-    name = posixpath.basename(url := url.rstrip("/"))
-    return entry("remote", url) / (name if remote.stays_inside(name) else "data")
+def write_pointer(path: Path, pointer: Pointer) -> None:
+    files.write_bytes(path, _POINTER + json.dumps(pointer).encode())
 
 
-def copy_of(
-    url: str,
-    list_files: Callable[[], Mapping[str, RemoteFile]],
-    is_streamed: Callable[[str], bool],
-    messages: Messages,
-) -> Path:
-    """The folder, brought up to date. If the store is down, a complete earlier copy serves."""
-    folder = local_folder(url)
-    holds.use(memo := folder.parent)
+def local_copy(url: str, is_streamed: Callable[[str], bool]) -> Path:
+    """The folder or file, up to date. If the store is down, a complete earlier copy serves."""
+    remote.check_url(url := url.rstrip("/"))
+    holds.use(memo := entry("remote", url))
+    name = posixpath.basename(url)  # which may be that of a split
+    folder = memo / (name if remote.stays_inside(name) else "data")
     with locks.acquire(memo.with_suffix(".lock")):
-        earlier = read_memo(memo) or {"files": {}, "is_complete": False}
-        copied: dict[str, Any] = earlier["files"]  # by name: the remote and the local version
-        on_disk = statuses(str(folder / name) for name in copied).tolist()
-        altered = [
-            name for name, now in zip(copied, on_disk, strict=True) if copied[name][1] != now
-        ]
+        state = msgspec.convert(read_memo(memo) or {}, _State)
+        altered = _altered(folder, state)
         try:
-            listed = list_files()
+            listed = remote.list_files(url)
         except remote.Unreachable as error:
-            if altered or not earlier["is_complete"]:
+            if altered or not state.is_complete:
                 raise
             messages.warn(f"Using the copy of {url} that is in the cache. {error}")
-            return folder
+            return folder / state.file
         if not listed:
             raise TrainloomError(f"{url} does not exist, or is empty. Check the URL.")
+        state.file = name if name in listed and listed[name].url == url else ""
         versions = {
-            name: [file.size, file.version, is_streamed(name)] for name, file in listed.items()
+            key: (file.size, file.version, is_streamed(key)) for key, file in listed.items()
         }
-        for name in altered:
-            if (folder / name).exists():
-                report_damage(folder / name)
-            del copied[name]
-        for name in [name for name in copied if copied[name][0] != versions.get(name)]:
-            files.delete(folder / name)
-            del copied[name]
-        if wanted := {name: file for name, file in listed.items() if name not in copied}:
-            _state_need(url, [wanted[name] for name in wanted if not is_streamed(name)], messages)
-        if wanted or len(copied) != len(on_disk) or not earlier["is_complete"]:
-            _update(folder, wanted, versions, copied)
-    return folder
+        current = {
+            key: copy
+            for key, copy in state.copies.items()
+            if key not in altered and copy.version == versions.get(key)
+        }
+        if not (state.is_complete and len(current) == len(state.copies) == len(listed)):
+            for key in sorted(altered):
+                report_damage(folder / key)
+            state.copies, state.is_complete = current, False
+            _update(url, folder, listed, versions, state)
+    return folder / state.file
 
 
-def _state_need(url: str, downloads: list[RemoteFile], messages: Messages) -> None:
-    if downloads:
-        what = f"Downloading {pluralize(len(downloads), 'file')} of {url}"
-        advice = " Speech in tar shards is streamed, and needs no copy."
-        messages.note(require_room(sum(file.size for file in downloads), what, advice))
+def _altered(folder: Path, state: _State) -> set[str]:
+    now = map(tuple, statuses(str(folder / name) for name in state.copies).tolist())
+    copies = zip(state.copies.items(), now, strict=True)
+    return {name for (name, copy), status in copies if copy.status != status}
 
 
 def _update(
-    folder: Path, wanted: Mapping[str, RemoteFile], versions: dict[str, Any], copied: dict[str, Any]
+    url: str,
+    folder: Path,
+    listed: Mapping[str, RemoteFile],
+    versions: Mapping[str, _Version],
+    state: _State,
 ) -> None:
-    """Progress is saved now and then, so that a killed command does not start again."""
-
-    def fetch(name: str) -> list[int]:
-        if versions[name][2]:
-            files.write_bytes(
-                folder / name, _POINTER + json.dumps(dataclasses.astuple(wanted[name])).encode()
-            )
+    def fetch(name: str) -> _Copy:
+        size, version, is_streamed = versions[name]
+        if is_streamed:
+            write_pointer(folder / name, Pointer(listed[name].url, size, version))
         else:
-            remote.download(wanted[name].url, folder / name)
-        return statuses([str(folder / name)])[0].tolist()
+            remote.download(listed[name].url, folder / name)
+        return _Copy(versions[name], tuple(statuses([str(folder / name)])[0].tolist()))
 
     def save() -> float:
-        write_memo(folder.parent, {"files": copied, "is_complete": len(copied) == len(versions)})
-        return time.monotonic()
+        write_memo(folder.parent, msgspec.to_builtins(state))
+        return time.monotonic() + _SAVE_SECONDS
 
-    for path in list(folder.rglob("*")):  # what a killed command left, and the store has not
-        if path.is_file() and path.relative_to(folder).as_posix() not in copied:
+    save_at = save()
+    for path in sorted(folder.rglob("*"), reverse=True):  # each folder after its files
+        is_listed = path.relative_to(folder).as_posix() in state.copies
+        if not (any(path.iterdir()) if path.is_dir() else is_listed):
             files.delete(path)
-    pool, saved_at = ThreadPoolExecutor(DOWNLOADS), save()
+    wanted = [name for name in listed if name not in state.copies]
+    if sizes := [
+        size for size, _, is_streamed in map(versions.__getitem__, wanted) if not is_streamed
+    ]:
+        what = f"Downloading {pluralize(len(sizes), 'file')} of {url}"
+        advice = " Speech in tar shards is streamed, and needs no copy."
+        messages.note(require_room(sum(sizes), what, advice))
+    pool = ThreadPoolExecutor(DOWNLOADS)
     try:
-        for name, status in zip(wanted, pool.map(fetch, wanted), strict=True):
-            copied[name] = versions[name], status
-            saved_at = save() if time.monotonic() > saved_at + 20 else saved_at
+        for name, copy in zip(wanted, pool.map(fetch, wanted), strict=True):
+            state.copies[name] = copy
+            save_at = save() if time.monotonic() > save_at else save_at
+        state.is_complete = True
     finally:
         pool.shutdown(cancel_futures=True)
         save()

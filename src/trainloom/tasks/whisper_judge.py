@@ -1,6 +1,5 @@
 """Whisper as a judge of generated speech. Transcripts are cached by the audio's content."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,18 +9,21 @@ import xxhash
 from trainloom.audio.decode import Audio
 from trainloom.engine.hardware import Hardware
 from trainloom.errors import TrainloomError, import_optional
-from trainloom.storage import files
-from trainloom.storage.cache import cache_folder, digest, read_cached_json
+from trainloom.models import pretrained
+from trainloom.storage import hub
+from trainloom.storage.cache import entry, read_memo, write_memo
 from trainloom.storage.hashes import content_digests
 
 RATE, MAX_SECONDS = 16_000, 30
+_FILES = (
+    *("generation_config.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "normalizer.json"),
+    *("added_tokens.json", "special_tokens_map.json"),
+)
 
 
 def is_whisper(name: str) -> bool:
-    try:
-        return bool(json.loads(Path(name, "config.json").read_bytes())["model_type"] == "whisper")
-    except (OSError, ValueError, KeyError, TypeError):
-        return "whisper" in name.lower() and not Path(name).exists()
+    return hub.model_files(name).read_json("config.json").get("model_type") == "whisper"
 
 
 class Whisper:
@@ -31,29 +33,30 @@ class Whisper:
         transformers = import_optional("transformers", "A Whisper judge")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        folder = pretrained.locate(name, ["whisper"], lambda _: _FILES)
         try:
-            self.processor = transformers.WhisperProcessor.from_pretrained(name)
-            self.model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+            self.processor = transformers.WhisperProcessor.from_pretrained(folder)
+            self.model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
         except OSError:
             raise TrainloomError(
-                f"{name} could not be loaded. Check the name and the network."
+                f"{name} could not be loaded. Copy the model's whole folder."
             ) from None
         self.model.to(hardware.device)
         self.name, self.language = name, language
-        contents = content_digests(sorted(map(str, Path(name).glob("*")))).tolist()
-        self._identity = name, getattr(self.model.config, "_commit_hash", ""), contents, language
+        contents = content_digests(sorted(map(str, Path(name).glob("*"))))
+        self._identity = str(folder), contents.tolist(), language
 
     def __call__(self, sounds: Sequence[Audio]) -> list[str]:
         clips = [sound.resampled(RATE)[: MAX_SECONDS * RATE].astype(np.float32) for sound in sounds]
-        keys = (digest(self._identity, xxhash.xxh3_64_intdigest(clip.tobytes())) for clip in clips)
-        cache_paths = [cache_folder() / "heard" / f"{key:016x}.json" for key in keys]
-        if uncached := [
-            index for index, path in enumerate(cache_paths) if read_cached_json(path) is None
-        ]:
-            texts = self._transcribe([clips[index] for index in uncached])
-            for index, text in zip(uncached, texts, strict=True):
-                files.write_bytes(cache_paths[index], json.dumps(text).encode())
-        return list(map(read_cached_json, cache_paths))
+        hashes = (xxhash.xxh3_64_intdigest(clip.tobytes()) for clip in clips)
+        memos = [entry("heard", self._identity, samples_hash) for samples_hash in hashes]
+        texts = list(map(read_memo, memos))
+        if uncached := [index for index, text in enumerate(texts) if text is None]:
+            heard = self._transcribe([clips[index] for index in uncached])
+            for index, text in zip(uncached, heard, strict=True):
+                write_memo(memos[index], text)
+                texts[index] = text
+        return texts
 
     def _transcribe(self, clips: list[np.ndarray]) -> list[str]:
         features = self.processor(clips, sampling_rate=RATE, return_tensors="pt")["input_features"]

@@ -15,7 +15,12 @@ from trainloom.storage.outputs import is_run_or_model
 from trainloom.text import html_pages, sentences, text_tables
 from trainloom.text.decoding import inner_suffix, stream_parts
 from trainloom.text.records import is_json_array, is_records, read_json_array, read_records
-from trainloom.text.splits import other_words, split_from_names
+from trainloom.text.splits import (
+    other_words,
+    split_from_names,
+    stem_and_suffix,
+    without_shard_marks,
+)
 from trainloom.text.table import column_name
 from trainloom.text.word_files import read_docx
 
@@ -46,6 +51,9 @@ class DocumentsConfig:
     encoding: str | None = setting(None, "The encoding, if not Unicode, such as cp1256.")
     formatted: bool = setting(
         True, "Also read CSV, TSV, HTML, Word files and JSON arrays.", legacy=False
+    )
+    hashed_names: bool = setting(
+        True, "Ignore shard numbers and hashes when a file's name gives its split.", legacy=False
     )
     drop_duplicates: bool = setting(False, "Train on only the first copy of a repeated document.")
 
@@ -101,13 +109,18 @@ def is_metadata(name: PurePath) -> bool:
     return len(name.parts) == 1 and (stem.lower() in METADATA_STEMS or stem == "SOURCE")
 
 
-def by_split(names: Sequence[PurePath]) -> dict[Purpose, list[PurePath]]:
+def by_split(names: Sequence[PurePath], hashed_names: bool = True) -> dict[Purpose, list[PurePath]]:
     """Groups files by split.
 
     A name counts if it is just a split's name, or differs from a training file's only in the split.
     So wiki.test.raw is held out beside wiki.train.raw, while "blood test.txt" is just an article.
     """
     components = {name: (*name.parts[:-1], name.name.removesuffix(name.suffix)) for name in names}
+    if hashed_names:
+        components = {
+            name: (*map(without_shard_marks, name.parts[:-1]), stem_and_suffix(name.name)[0])
+            for name in names
+        }
     parts = {part for name_parts in components.values() for part in name_parts}
     patterns = {(), *(other_words(part) for part in parts if split_from_names([part]) == "train")}
     splits: dict[Purpose, list[PurePath]] = {}

@@ -48,7 +48,6 @@ _FOLDS = {
     "digits": {f"[{chr(0x660 + n)}{chr(0x6F0 + n)}{chr(0x966 + n)}]": str(n) for n in range(10)},
     "forms": {"ـ": ""},
 }
-_FILES = (TOKENIZER, "tokenizer_config.json", "vocab.txt")
 
 
 @dataclass(frozen=True)
@@ -139,9 +138,16 @@ def train_tokenizer(texts: Sequence[str], config: TokenizerConfig) -> bytes:
     return _build(model, tokenizer.normalizer)
 
 
+def tokenizer_files(model: hub.ModelFiles) -> list[str]:
+    """Those that `open_tokenizer` reads."""
+    whole = [file for file in (f"model/{TOKENIZER}", TOKENIZER) if file in model]
+    return whole[:1] or ["vocab.txt", "tokenizer_config.json"]
+
+
 def open_tokenizer(name: str) -> bytes:
     """Loads a tokenizer.json from a Hub name, a folder or the file's path."""
-    path = hub.model_path(name, lambda files: [file for file in files if file in _FILES])
+    model = hub.model_files(name)
+    path = model.fetch(tokenizer_files(model))
     path = path / "model" if (path / "model" / TOKENIZER).is_file() else path  # a run
     if (file := path if path.is_file() else path / TOKENIZER).is_file():
         return _finalize(parse_tokenizer(file.read_bytes(), str(file)))

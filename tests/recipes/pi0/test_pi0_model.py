@@ -16,12 +16,11 @@ from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.pi0 import names
-from trainloom.recipes.pi0.config import PRESETS
+from trainloom.recipes.pi0.config import PALIGEMMA, PRESETS
 from trainloom.recipes.pi0.export import transformers_config
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.prompts import prompt
 from trainloom.robot.observation import Observation
-from trainloom.storage import hub
 
 IMAGE = 399
 VARIANTS = pytest.mark.parametrize("variant", ["pi0", "pi05"])
@@ -199,17 +198,23 @@ def test_a_missing_tensor_is_an_error_unless_its_module_is_not_chosen(arm, forei
     cli(*words, "--init-modules", "vision,language", "--batch.size", 2)
 
 
-def test_the_gated_tokenizer_is_explained_before_any_weights_come(arm, tmp_path, cli, monkeypatch):
-    fetched = []
+def test_a_checkpoint_on_the_hub_is_the_shards_of_its_index(arm, foreign, tmp_path, cli, mock_hub):
+    folder = foreign("lerobot")
+    (folder / "model.safetensors").rename(folder / "part.safetensors")
+    (folder / "model_old.safetensors").write_text("stale")
+    index = {"weight_map": {"a": "part.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    mock_hub.push("model", "somebody/pi0", folder)
+    words = "train", "pi0", arm, "--out", tmp_path / "run", "--init", "somebody/pi0"
+    assert re.search(r"Loaded (\d+) of \1", cli(*words, "--steps", 1, "--batch.size", 2)[1])
+    assert "model_old.safetensors" not in mock_hub.downloaded
 
-    def download(name, repository, folder, repo_type, choose):
-        if "paligemma" in name:
-            raise hub.TrainloomError("403")
-        fetched.extend(chosen := choose(["config.json", "model.safetensors"]))
-        (tmp_path / "config.json").write_text('{"type": "pi05"}')
-        return str(tmp_path), chosen
 
-    monkeypatch.setattr(hub, "_download", download)
+def test_the_gated_tokenizer_is_explained_before_any_weights_come(arm, tmp_path, cli, mock_hub):
+    files = {"config.json": '{"type": "pi05"}', "model.safetensors": "weights"}
+    mock_hub.push("model", "somebody/pi05_base", files)
+    mock_hub.push("model", PALIGEMMA, {"tokenizer.json": "{}"})
+    mock_hub.gated.add(PALIGEMMA)
     words = "train", "pi0", arm, "--out", tmp_path / "run", "--init", "somebody/pi05_base"
     assert "which is gated" in cli(*words, status=2)[1]
-    assert fetched == ["config.json"]
+    assert mock_hub.downloaded == ["config.json"]

@@ -113,8 +113,6 @@ def test_a_broken_file_is_refused(cli, tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["sft", "pretrain"])
-def test_a_data_set_on_the_hub(stage, tmp_path, monkeypatch):
-    make(tmp_path, {"train.jsonl": lines(ROWS)})
-    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *_, **__: ["train.jsonl"])
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path)
+def test_a_data_set_on_the_hub(stage, mock_hub):
+    mock_hub.push("dataset", f"someone/{stage}", {"train.jsonl": lines(ROWS)})
     assert read(f"someone/{stage}", stage=stage)[0][0] == ("да a" * (stage == "sft"), [1, 9, 1])

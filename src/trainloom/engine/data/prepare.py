@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -12,7 +12,9 @@ from trainloom.engine.config.schema import Config, Purpose
 from trainloom.engine.data.examples import Examples, Skipped, Split, hold_out
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, pluralize
-from trainloom.storage import hub
+from trainloom.storage import hub, remote
+from trainloom.storage.hub.datasets import PlacedFiles, download_dataset, resolve_dataset
+from trainloom.storage.remote_copy import local_copy
 
 C = TypeVar("C", bound=Config)
 Splits = Mapping[Purpose, Split]
@@ -23,6 +25,7 @@ class Reader(ABC, Generic[C]):
     """The part of a recipe that reads data."""
 
     unit: ClassVar[str] = "examples"  # what `Examples.lengths` and `--batch.length` count
+    hub_tags: ClassVar[tuple[str, ...]] = ()  # preferred to a Hub data set's main branch, in order
 
     @classmethod
     @abstractmethod
@@ -52,9 +55,25 @@ class Reader(ABC, Generic[C]):
         return files
 
     @classmethod
+    def hub_snapshot(cls, name: str) -> hub.Snapshot:
+        """The commit and the files that are read for a Hub name. No data is downloaded."""
+        snapshot = resolve_dataset(name, cls.hub_tags)
+        if not (chosen := cls.hub_files(name, list(snapshot.files))):
+            raise TrainloomError(f"{name} has no files that can be used. Check the name.")
+        places = chosen.places if isinstance(chosen, PlacedFiles) else {}
+        return replace(snapshot.only(chosen), places=places)
+
+    @classmethod
+    def is_streamed(cls, file: str) -> bool:
+        """Whether `read` takes a pointer in place of this file of a remote data set."""
+        return False
+
+    @classmethod
     def locate(cls, name: str) -> Path:
         if hub.is_hub_name(name):
-            return hub.fetch(name, "dataset", lambda files: cls.hub_files(name, files))
+            return download_dataset(cls.hub_snapshot(name))
+        if remote.is_url(name):
+            return local_copy(name, cls.is_streamed)
         if not Path(name).exists():
             raise TrainloomError(f"{name} does not exist. Check the path.")
         return Path(name)
@@ -92,6 +111,8 @@ class Prepared:
 
 def prepare(recipe_class: type[Reader[Any]], config: Config, reporter: Reporter) -> Prepared:
     """Validation is --valid, else each set's own split, else a part held out of it."""
+    for name in filter(hub.is_hub_name, config.train):
+        recipe_class.hub_snapshot(name)  # no refusal should come after another name's download
     for name in config.valid:
         recipe_class.locate(name)  # a misspelt name should not wait for the training data
     sets = read_sets(recipe_class, config, config.train, "train", reporter)

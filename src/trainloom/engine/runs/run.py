@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+import msgspec
 import numpy as np
 
 from trainloom.engine.config import settings
@@ -16,7 +17,8 @@ from trainloom.engine.config.schema import Config, PositiveInt
 from trainloom.engine.data.assets import Assets, StoredAssets
 from trainloom.engine.data.examples import Skipped
 from trainloom.errors import TrainloomError
-from trainloom.storage import files, locks, outputs
+from trainloom.storage import files, hub, locks, outputs
+from trainloom.storage.hub import pins
 from trainloom.version import __version__
 
 
@@ -28,6 +30,7 @@ class _Settings(TypedDict):
 
 class _Record(TypedDict, total=False):
     settings: _Settings
+    hub: pins.Pins
 
 
 class Run:
@@ -76,6 +79,15 @@ class Run:
         if "settings" not in record and not record.get("starting"):
             raise files.CorruptFile(f"{self.record} is damaged or not Trainloom's.")
         return record.get("settings")
+
+    def stored_pins(self) -> pins.Pins:
+        """The commits of the Hub names that the run has begun with."""
+        record = files.read_record(self.record, _Record)
+        if "hub" in record:
+            return msgspec.convert(record["hub"], pins.Pins)
+        values = settings.as_flags(record["settings"]).values()
+        names = filter(hub.is_hub_name, (item for value in values for item in value.split(",")))
+        return pins.Pins(legacy=sorted({str(hub.HubName.parse(name)) for name in names}))
 
     def stored_assets(self) -> Assets:
         paths = sorted(self.assets.glob("*"))
@@ -161,6 +173,8 @@ class Run:
 
     def store_settings(self, config: Config) -> None:
         record = {"trainloom": __version__, "settings": dataclasses.asdict(config)}
+        if pins.current().commits:
+            record["hub"] = dataclasses.asdict(pins.current())
         files.write_record(self.record, record)
         files.write_bytes(self.config, settings.to_yaml(config).encode())
 

@@ -15,6 +15,7 @@ from trainloom.engine.data.assets import Assets, StoredAssets
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import checkpoint, model_card
+from trainloom.engine.runs.hub_models import download_model
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 from trainloom.storage import files, hub, tensors
@@ -42,8 +43,8 @@ class SavedModel:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "SavedModel":
-        """A run, its `model/` or a checkpoint, of any recipe. No code of that recipe is needed."""
-        return open_model(Path(path), Reporter())
+        """A run, its `model/` or a checkpoint, here or on the Hub. It needs no recipe's code."""
+        return open_named(os.fspath(path), Reporter())
 
     def of_recipe(self, recipe: str) -> "SavedModel":
         """A copy with `recipe` and `preset` filled in, which an importer may leave out."""
@@ -93,10 +94,24 @@ def model_step(folder: Path) -> int | None:
     return files.read_record(folder / CONFIG, _Record)["step"] if complete else None
 
 
-def is_trainloom_model(path: Path) -> bool:
-    """Whether it is a run, a checkpoint or a model of Trainloom's, and no other toolkit's."""
-    markers = Run(path).record, path / "state.json"
-    return any(map(Path.is_file, markers)) or "settings" in hub.read_json(path / CONFIG)
+def find_model(name: str) -> Path | None:
+    """The folder of a path or Hub name, if it is a run, a checkpoint or a model of Trainloom's."""
+    if (source := hub.model_files(name)).snapshot:
+        return download_model(source)
+    is_ours = (
+        "run.json" in source or "state.json" in source or "settings" in source.read_json(CONFIG)
+    )
+    return Path(name) if is_ours else None
+
+
+def open_named(name: str, reporter: Reporter) -> SavedModel:
+    """`open_model`, for a path or a Hub name."""
+    if (folder := find_model(name)) is None and hub.is_hub_name(name):
+        raise TrainloomError(
+            f"{name} is not a model of Trainloom's, or of a kind that it imports here. "
+            "Give a repository that holds a run, or the files of its model/."
+        )
+    return open_model(folder or Path(name), reporter)
 
 
 def open_model(path: Path, reporter: Reporter) -> SavedModel:

@@ -1,7 +1,6 @@
 """`--init`: loading another model's weights into a new one."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ from trainloom.engine.config.schema import Config
 from trainloom.engine.optim.module_paths import longest_prefix, require_paths
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved_model import Importer, SavedModel, is_trainloom_model, open_model
+from trainloom.engine.runs.saved_model import Importer, SavedModel, find_model, open_named
 from trainloom.engine.start.changes import model_differences
 from trainloom.errors import TrainloomError, abridge
 
@@ -23,11 +22,11 @@ def open_initial(
 ) -> SavedModel:
     """The --init model: another toolkit's, or one of any Trainloom recipe."""
     assert config.init
-    if not is_trainloom_model(path := Path(config.init)):
+    if not find_model(config.init):
         for importer in importers:
             if imported := importer(config.init, config):
                 return imported.of_recipe(config.recipe)
-    return open_model(path, reporter)
+    return open_named(config.init, reporter)
 
 
 def initial_of_same_recipe(importers: Sequence[Importer[Any]], config: Config) -> SavedModel | None:

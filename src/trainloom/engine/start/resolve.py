@@ -11,7 +11,8 @@ from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.engine.config.yaml_file import Decode, read_yaml
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, suggest
-from trainloom.storage import hub
+from trainloom.storage import hub, remote
+from trainloom.storage.hub import pins
 
 
 def resolve(
@@ -26,6 +27,7 @@ def resolve(
     """A run that has begun stands in for the preset, so a new release's presets cannot alter it.
 
     So does the --init model where no preset is named, given a way to read its `init_settings`.
+    From here on, Hub names stand for the commits that the run, or its parent, began with.
     """
     layers: list[tuple[Mapping[str, Any], Path | None]] = [(flags, None)]
     if file:
@@ -33,8 +35,10 @@ def resolve(
     blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
     requested = _apply(blank, layers)
     settings.require_recipe(requested.recipe, recipe, file)
+    pins.begin(pins.Pins())
     if run and (stored := run.stored_settings()):
         settings.require_recipe(stored["recipe"], recipe, run.folder)
+        pins.begin(run.stored_pins())
         base = settings.from_stored(type(blank), stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, read_yaml(run.config, decode), run.config)
@@ -42,6 +46,7 @@ def resolve(
         parent = Run.to_fork(Path(requested.parent))
         stored = parent.stored_settings() or {}
         settings.require_recipe(stored["recipe"], recipe, parent.folder)
+        pins.begin(parent.stored_pins())
         stored = {**stored, "init": None, "init_modules": ()}
         base = settings.from_stored(type(blank), stored, parent.record)
         if requested.preset not in ("", base.preset):
@@ -107,4 +112,7 @@ def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) 
 
 
 def _absolute(path: str) -> str:
+    if remote.is_url(path):
+        remote.check_url(path)
+        return path
     return path if hub.is_hub_name(path) else str(Path(os.path.expanduser(path)).absolute())

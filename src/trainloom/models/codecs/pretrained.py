@@ -1,7 +1,6 @@
 """Pretrained single-codebook codecs, from transformers or FocalCodec. They run on the CPU."""
 
 import functools
-import json
 import math
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trainloom.errors import TrainloomError, import_optional
+from trainloom.models.weight_files import SAFETENSORS, weight_files, with_index
 from trainloom.storage import hub
 from trainloom.storage.cache import digest
 from trainloom.storage.hashes import content_digests
@@ -37,9 +37,9 @@ class PretrainedCodec:
 
     @classmethod
     def open(cls, name: str) -> "PretrainedCodec":
-        folder = hub.model_path(name, _files_to_download)
+        model = hub.model_files(name)
+        config = model.read_json("config.json")
         try:
-            config = json.loads((folder / "config.json").read_bytes())
             model_type = "focalcodec" if "quantizer_name" in config else config["model_type"]
             if model_type in _MULTI_CODEBOOK_TYPES:
                 raise TrainloomError(
@@ -47,11 +47,13 @@ class PretrainedCodec:
                     f"token per step. {_SUPPORTED_HINT}"
                 )
             size, rate = _size_and_rate(model_type, config)
-        except (OSError, ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError):
             raise TrainloomError(f"--codec.name {name} is not a codec. {_SUPPORTED_HINT}") from None
-        if not (weights := sorted(map(str, folder.glob("*.safetensors")))):
+        if not (weights := weight_files(model, (SAFETENSORS,))):
             raise TrainloomError(f"{name} has no model.safetensors. Copy the whole folder.")
-        return cls(model_type, digest(content_digests(weights).tolist()), size, rate, folder)
+        folder = model.fetch([*with_index(weights), "preprocessor_config.json"])
+        contents = content_digests([str(folder / file) for file in weights])
+        return cls(model_type, digest(contents.tolist()), size, rate, folder)
 
     @property
     def encoder(self) -> "PretrainedCodec":
@@ -94,10 +96,6 @@ class PretrainedCodec:
             else:
                 samples = self.network.decode(audio_codes=codes[None]).audio_values.flatten()
         return samples[: len(samples) * len(tokens) // codes.shape[1]].numpy()
-
-
-def _files_to_download(files: list[str]) -> list[str]:
-    return [file for file in files if "/" not in file and file.endswith((".json", ".safetensors"))]
 
 
 def _size_and_rate(model_type: str, config: dict[str, Any]) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """Reading a corpus as documents, fitting its tokenizer, and encoding it as passages."""
 
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
@@ -14,10 +13,13 @@ from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.recipes.bert.config import BertConfig
 from trainloom.recipes.bert.passages import Passages
-from trainloom.storage import files
-from trainloom.storage.cache import cache_folder, digest, read_cached_json
+from trainloom.storage import hub
+from trainloom.storage.cache import digest, entry, read_memo, write_memo
+from trainloom.storage.hub import pins
+from trainloom.storage.hub.datasets import resolve_dataset
 from trainloom.text import documents
 from trainloom.text.store import Documents, sample, without_duplicates
+from trainloom.text.subsets import listed_subset, self_contained_files
 from trainloom.text.tokenizer import (
     TOKENIZER,
     TRAINABLE_TOKENIZERS,
@@ -42,13 +44,14 @@ class BertReader(Reader[BertConfig]):
         data_files = data_files or [
             file for file in visible if _is_content(PurePath(file), formatted=True)
         ]
-        folders = sorted({file.split("/")[0] for file in data_files if "/" in file})
-        if len(folders) > 10:  # one for each language, most likely
-            raise TrainloomError(
-                f"{name} has {len(folders):,} parts: {abridge(folders)}. "
-                f"Name one, as in {name}/{folders[0]}."
-            )
-        return data_files
+        if pins.is_legacy(hub.HubName.parse(name)):
+            return data_files
+        snapshot = resolve_dataset(name)
+        if listed := listed_subset(snapshot, visible):  # whatever their kind
+            data_files = [
+                file for file in sorted(listed.files) if _is_content(PurePath(file), True)
+            ]
+        return self_contained_files(snapshot, data_files)
 
     @classmethod
     def read(
@@ -62,7 +65,7 @@ class BertReader(Reader[BertConfig]):
             if left_out:
                 reporter.note(f"Left out as runs or models: {abridge(map(str, left_out), 3)}.")
             content = [name for name in names if _is_content(name, config.corpus.formatted)]
-        splits = documents.by_split(content)
+        splits = documents.by_split(content, config.corpus.hashed_names)
 
         def read_split(split: Purpose) -> Documents:
             paths = [root / name for name in splits.get(split, [])]
@@ -112,12 +115,11 @@ class BertReader(Reader[BertConfig]):
         if config.corpus.drop_duplicates:
             train = without_duplicates(train)
         texts = sample(train, SAMPLE_BYTES_PER_TOKEN * max(config.text.size, 1000))
-        key = digest(_VERSION, dataclasses.asdict(config.text), list(map(digest, texts)))
-        cache_path = cache_folder() / "text" / f"{key:016x}.json"
-        if not (content := read_cached_json(cache_path)):
+        memo = entry("text", _VERSION, dataclasses.asdict(config.text), list(map(digest, texts)))
+        if not (content := read_memo(memo)):
             reporter.note(f"Training the tokenizer on {sum(map(len, texts)):,} characters.")
             content = train_tokenizer(texts, config.text).decode()
-            files.write_bytes(cache_path, json.dumps(content).encode())
+            write_memo(memo, content)
         return {TOKENIZER: content.encode()}
 
     @classmethod

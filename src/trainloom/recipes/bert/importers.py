@@ -14,7 +14,7 @@ from trainloom.models.pretrained import Weights
 from trainloom.recipes.bert.config import PRESETS, BertConfig, ModelConfig
 from trainloom.recipes.bert.model import EPS, Bert
 from trainloom.storage import hub
-from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer
+from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer, tokenizer_files
 
 PRESET = "continue"
 MODEL_TYPES = {"bert": "classic", "modernbert": "modern"}
@@ -103,7 +103,7 @@ def _layer_types(model: ModelConfig) -> list[str]:
 
 
 def import_model(name: str, config: BertConfig) -> SavedModel | None:
-    if not (folder := pretrained.locate(name, list(MODEL_TYPES))):
+    if not (folder := pretrained.locate(name, list(MODEL_TYPES), tokenizer_files)):
         return None
     model = _model_config(hub.read_json(folder / "config.json"), folder)
     tokenizer = open_tokenizer(str(folder))

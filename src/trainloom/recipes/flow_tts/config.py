@@ -1,7 +1,6 @@
 """Settings and presets of the flow-tts recipe."""
 
 import dataclasses
-import os
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -133,7 +132,7 @@ class FlowTtsConfig(Config):
             self,
             mel=MelConfig(**dataclasses.asdict(mel)),
             vocoder=hub.absolute_if_path(self.vocoder, GRIFFIN_LIM),
-            speaker_encoder=self.speaker_encoder and os.path.abspath(self.speaker_encoder),
+            speaker_encoder=self.speaker_encoder and hub.absolute_if_path(self.speaker_encoder),
         )
 
 

@@ -35,6 +35,11 @@ def frame_sets(split: Split) -> list[tuple[Frames, np.ndarray]]:
 
 class Pi0Reader(Reader[Pi0Config]):
     unit = "frames"
+    hub_tags = (
+        "v3.0",
+        "v2.1",
+        "v2.0",
+    )  # LeRobot reads the tag of its format, never the main branch
 
     @classmethod
     def read(cls, config: Pi0Config, path: Path, purpose: Purpose, reporter: Reporter) -> Frames:

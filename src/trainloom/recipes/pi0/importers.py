@@ -10,15 +10,16 @@ from torch import Tensor
 
 from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved_model import SavedModel, is_trainloom_model, open_model
+from trainloom.engine.runs.saved_model import SavedModel, find_model, open_named
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models import pretrained
 from trainloom.models.lora import merge_adapters
 from trainloom.models.pretrained import UnsupportedModel
+from trainloom.models.weight_files import weight_files
 from trainloom.recipes.pi0.config import PALIGEMMA, PRESETS, TRAINED, Pi0Config
 from trainloom.recipes.pi0.names import rename_imported
 from trainloom.recipes.pi0.prompts import TOKENIZER, read_tokenizer
-from trainloom.storage import hub, tensors
+from trainloom.storage import hub
 
 _TOKENIZER_FILES = (TOKENIZER, f"tokenizer/{TOKENIZER}")
 _PICKLE_FILES = ("pytorch_model.pt", "final_model/pytorch_model.pt")
@@ -32,47 +33,22 @@ ROBOT_AXES = {
 }
 
 
-def _weight_files(files: list[str]) -> list[str]:
-    shards = [
-        file
-        for file in files
-        if file.startswith("model") and file.endswith(".safetensors") and "/" not in file
-    ]
-    return shards or [file for file in _PICKLE_FILES if file in files][:1]
-
-
-def _config_files(files: list[str]) -> list[str]:
-    """The config and tokenizer files of a repository, or nothing if it has no weights.
-
-    Without those, its .md and .yaml files stand in, so that there is something to fetch.
-    """
-    configs = [file for file in ("config.json", *_TOKENIZER_FILES) if file in files]
-    return _weight_files(files) and (
-        configs or [file for file in files if file.endswith((".md", ".yaml"))]
-    )
+def _weight_files(model: hub.ModelFiles) -> list[str]:
+    return weight_files(model) or [file for file in _PICKLE_FILES if file in model][:1]
 
 
 def _locate(name: str) -> tuple[Path, dict[str, Any]] | None:
     """Another toolkit's folder and its config.json. From the Hub, no weights are fetched yet."""
-    path = Path(name)
-    if hub.is_hub_name(name):
-        path = hub.fetch(name, "model", _config_files, "settings")
-    elif path.is_file():
+    if (path := Path(name)).is_file():
         return (path.parent, {}) if path.suffix in (".pt", ".safetensors") else None
-    elif is_trainloom_model(path) or not _local_weight_files(path):
+    if find_model(name) or not _weight_files(model := hub.model_files(name)):
         return None
-    raw_config = hub.read_json(path / "config.json")
+    raw_config = model.read_json("config.json")
     if (
         model_type := raw_config.get("model_type", raw_config.get("type", "pi0"))
     ) not in _MODEL_TYPES:
         raise UnsupportedModel(f"{name} is a {model_type}. Supported: {abridge(_MODEL_TYPES)}.")
-    return path, raw_config
-
-
-def _local_weight_files(folder: Path) -> list[Path]:
-    names = [path.name for path in sorted(folder.glob("*.safetensors"))]
-    names += [name for name in _PICKLE_FILES if (folder / name).is_file()]
-    return [folder / name for name in _weight_files(names)]
+    return model.fetch(_TOKENIZER_FILES), raw_config
 
 
 def _tokenizer_source(folder: Path, config: Pi0Config) -> str:
@@ -89,7 +65,7 @@ def initial_tokenizer(config: Pi0Config) -> bytes | None:
     if located := _locate(config.init):
         folder, _ = located
         return read_tokenizer(_tokenizer_source(folder, config), config.prompt.words)
-    saved = open_model(Path(config.init), Reporter())
+    saved = open_named(config.init, Reporter())
     return saved.assets[TOKENIZER] if saved.settings["recipe"] == config.recipe else None
 
 
@@ -99,13 +75,13 @@ def import_model(name: str, config: Pi0Config) -> SavedModel | None:
     folder, raw_config = located
     if hub.is_hub_name(name):  # fail on a gated tokenizer before downloading 14 GB
         read_tokenizer(_tokenizer_source(folder, config), PRESETS["pi0"].prompt.words)
-        folder = hub.fetch(name, "model", _weight_files, "weights")
-    stored: dict[str, Tensor] = {}
-    for path in [Path(name)] if Path(name).is_file() else _local_weight_files(folder):
-        stored |= (
-            tensors.load_state_dict(path, path) if path.suffix == ".pt" else tensors.load(path)
-        )
-    weights = rename_imported(stored)
+    if Path(name).is_file():
+        paths = [Path(name)]
+    else:
+        files = _weight_files(model := hub.model_files(name))
+        folder = model.fetch(files)
+        paths = [folder / file for file in files]
+    weights = rename_imported(pretrained.load_files(paths))
     if not any(key.startswith("expert.blocks.") for key in weights):
         raise UnsupportedModel(f"{name} has no action expert. Give a checkpoint of π0 or π0.5.")
     try:

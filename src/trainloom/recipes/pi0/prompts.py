@@ -87,12 +87,7 @@ def read_tokenizer(name: str, vocab_size: int) -> bytes:
     path = Path(name)
     if hub.is_hub_name(name):
         try:
-            path = hub.fetch(
-                name,
-                "model",
-                lambda files: [file for file in files if file == TOKENIZER],
-                TOKENIZER,
-            )
+            path = hub.model_files(name).fetch([TOKENIZER]) / TOKENIZER
         except TrainloomError as error:
             if name != PALIGEMMA:
                 raise

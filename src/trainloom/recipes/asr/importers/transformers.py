@@ -12,6 +12,7 @@ from trainloom.recipes.asr.importers.convert import to_saved_model
 from trainloom.storage.hub import read_json
 from trainloom.text.alphabet import Alphabet
 
+FILES = ("preprocessor_config.json", "processor_config.json", "tokenizer_config.json", "vocab.json")
 MODEL_TYPES = ("wav2vec2", "hubert", "unispeech", "unispeech-sat")
 _FIXED = {  # the only supported values, which are also the library's defaults
     "conv_kernel": [kernel_size for kernel_size, _ in WAV2VEC2_STEM],
