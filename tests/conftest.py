@@ -58,6 +58,13 @@ def isolated(tmp_path_factory):
     torch.set_num_threads(1)
 
 
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache."""
+    monkeypatch.setenv("TRAINLOOM_CACHE", str(folder := tmp_path_factory.mktemp("empty")))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     return make_corpus(tmp_path_factory.mktemp("corpus"), 40)

@@ -183,6 +183,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def bytes_in(folder, pattern="*"):
+    return sum(path.stat().st_size for path in folder.rglob(pattern) if path.is_file())
+
+
 def distance(run, other):
     """The norm of the difference of all weights, over their norm."""
     a, b = (open_model(path, Reporter()).weights() for path in (run, other))

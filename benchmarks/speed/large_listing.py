@@ -59,9 +59,7 @@ def main():
             _, seconds, megabytes = measured("train", "asr", corpus, "--out", run, *flags)
             # The run's settings are the last thing that is written before the first step.
             first_step = (run / "config.yaml").stat().st_mtime - started
-            print(
-                f"first step after {first_step:.1f} s, exit after {seconds:.1f} s, {megabytes:,.0f} MB"
-            )
+            print(f"first step: {first_step:.1f} s, exit: {seconds:.1f} s, {megabytes:,.0f} MB")
             shutil.rmtree(run)
 
 

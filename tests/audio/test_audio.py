@@ -1,19 +1,14 @@
-import shutil
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import soundfile
 import torch
 
-from tests.support import contents, make_corpus, read_corpus, tones
-from trainloom.audio import store
+from tests.support import make_corpus, read_corpus, tones
 from trainloom.audio.config import FeatureConfig
 from trainloom.audio.corpus_checks import find_unlisted
-from trainloom.audio.decode import BadAudio, Inaccessible, read_audio, stream_audio
+from trainloom.audio.decode import BadAudio, read_audio, stream_audio
 from trainloom.audio.features import LogMel, standardize
-from trainloom.engine.reporter import Findings, Reporter
+from trainloom.engine.reporter import Findings
 
 ENCODER = LogMel(64, 2**-24)
 
@@ -103,26 +98,6 @@ def test_a_compressed_file_that_is_cut_off(tmp_path, name):
         read_samples(path, 16000)
 
 
-def test_a_transient_disk_error_is_not_cached(tmp_path, monkeypatch):
-    def failing(*_):
-        raise Inaccessible("Stale file handle.")
-
-    clips = read_corpus(make_corpus(tmp_path, 2, seed=7))[0]
-    with monkeypatch.context() as patch:
-        patch.setattr(store, "read_audio", failing)
-        assert len(store.ClipStore(clips, ENCODER, Reporter()).errors) == 2
-    assert not store.ClipStore(clips, ENCODER, Reporter()).errors
-
-
-def test_the_store_notes_cancellation_and_absurd_samples(tmp_path):
-    clips = read_corpus(make_corpus(tmp_path, 3))[0]
-    soundfile.write(clips[0].audio, np.stack([tones("abc"), -tones("abc")], 1), 16000)
-    soundfile.write(clips[1].audio, np.append(tones("abc"), 1e30), 16000, "FLOAT")
-    clip_store = store.ClipStore(clips, ENCODER, Reporter())
-    assert clip_store.facts["cancels"].tolist() == [True, False, False]
-    assert list(clip_store.errors) == [1]
-
-
 def test_a_used_recording_in_a_second_format_is_not_unused(tmp_path):
     clips = read_corpus(make_corpus(tmp_path, 2))[0]
     for name in ("0.mp4", "other.wav"):
@@ -162,48 +137,3 @@ def test_standardising():
         assert not standardize(
             ENCODER(np.zeros(3, np.float32)), FeatureConfig(normalize=mode)
         ).any()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_clips_that_were_read_do_not_stay_resident(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
-    clip_store = store.ClipStore(
-        read_corpus(make_corpus(tmp_path / "c", 20))[0], ENCODER, Reporter()
-    )
-
-    def resident():
-        mapping = Path("/proc/self/smaps").read_text("utf-8").partition(str(tmp_path))[2]
-        return int(mapping.partition("Rss:")[2].split()[0])
-
-    first = clip_store[1].copy()
-    assert resident() > 0
-    assert len(clip_store[store.RELEASE_EVERY])
-    assert resident() == 0
-    np.testing.assert_array_equal(clip_store[1], first)
-
-
-def test_the_cache_is_keyed_by_content_and_rebuilds_missing_shards(tmp_path, monkeypatch):
-    decoded = []
-    monkeypatch.setenv("TRAINLOOM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "SHARD_CLIPS", 4)
-    monkeypatch.setattr(store, "read_audio", lambda *a: decoded.append(a) or read_audio(*a))
-
-    def decodes(folder):
-        decoded.clear()
-        clips = read_corpus(folder)[0]
-        clip_store = store.ClipStore(clips, ENCODER, Reporter())
-        for index in range(len(clips)):
-            expected = ENCODER(read_samples(folder / f"{index}.wav", 16000))
-            np.testing.assert_array_equal(clip_store[index], expected)
-        return len(decoded)
-
-    first = make_corpus(tmp_path / "first", 12)
-    before = contents(first)
-    assert [decodes(first), decodes(first)] == [12, 0]
-    assert contents(first) == before
-    copy = shutil.copytree(first, tmp_path / "copy", copy_function=shutil.copyfile)
-    assert decodes(copy) == 0
-    next((tmp_path / "cache" / "clips").glob("*.bin")).unlink()
-    assert decodes(copy) == 4
-    soundfile.write(copy / "5.wav", tones("cab"), 16000)
-    assert decodes(copy) == 4

@@ -11,6 +11,7 @@ import soundfile
 
 from tests.support import RecordingReporter, contents, make, read_corpus, tones
 from trainloom import TrainloomError
+from trainloom.audio.corpus.unpacking import read_clip
 from trainloom.audio.decode import read_audio
 
 
@@ -389,9 +390,7 @@ def test_parquet(tmp_path):
         ("b", "0"),
     ]
     for clip in clips:
-        np.testing.assert_allclose(
-            read_audio(Path(clip.audio)).samples, tones(clip.text), atol=1e-4
-        )
+        np.testing.assert_allclose(read_clip(clip).samples, tones(clip.text), atol=1e-4)
     assert contents(tmp_path) == before
     make(tmp_path, {"data/test-00000-of-00001.parquet": "version https://git-lfs"})
     with pytest.raises(TrainloomError, match="not a complete parquet file"):

@@ -13,7 +13,8 @@ from tests.support import RecordingReporter, make, read_corpus, tones
 from trainloom import TrainloomError
 from trainloom.audio.config import NO_TEXT, CorpusConfig
 from trainloom.audio.corpus import Corpus, is_corpus
-from trainloom.audio.decode import read_audio, wav_bytes
+from trainloom.audio.corpus.unpacking import read_clip
+from trainloom.audio.decode import wav_bytes
 
 
 def audio(*names):
@@ -294,7 +295,7 @@ def test_save_to_disk(tmp_path):
     write_arrow(tmp_path / "train/cache-1f.arrow", ["cc"])
     clips, _ = read_corpus(tmp_path, reporter=(listener := RecordingReporter()))
     assert [(clip.text, clip.speaker) for clip in clips] == [("a", "a"), ("ab", "ab"), ("b", "b")]
-    np.testing.assert_allclose(read_audio(Path(clips[1].audio)).samples, tones("ab"), atol=1e-4)
+    np.testing.assert_allclose(read_clip(clips[1]).samples, tones("ab"), atol=1e-4)
     assert listener.text.count("train has columns that are not used: age.") == 1
     shard = tmp_path / "test/data-00000-of-00001.arrow"
     shard.write_bytes(shard.read_bytes()[:2000])
@@ -317,7 +318,7 @@ SAMPLES = [0.5, -0.25, 0.0, 0.125]
 def test_parquet_with_decoded_arrays(tmp_path, columns):
     pq.write_table(pa.table({**columns, "үг": ["a"]}), tmp_path / "train.parquet")
     (clip,), _ = read_corpus(tmp_path)
-    sound = read_audio(Path(clip.audio))
+    sound = read_clip(clip)
     assert (clip.text, sound.rate, sound.samples.tolist()) == ("a", 8000, SAMPLES)
 
 
