@@ -41,8 +41,8 @@ def chosen(reader, name="lab/a"):
     return set(map(snapshot.path_in_repository, snapshot.files))
 
 
-def choices(reader):
-    with pytest.raises(TrainloomError, match="2 subsets") as refusal:
+def choices(reader, count=2):
+    with pytest.raises(TrainloomError, match=f"{count} subsets") as refusal:
         reader.hub_snapshot("lab/a")
     return str(refusal.value).rpartition(": ")[2].removesuffix(".").split(", ")
 
@@ -107,6 +107,14 @@ def test_the_readme_names_the_subsets_and_their_splits(push, reader, capsys):
     local = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.parquet"))
     assert local == ["test/data/x-2.parquet", "train/data/x-0.parquet", "train/data/x-1.parquet"]
     assert "split: noisy" in capsys.readouterr().err
+
+
+def test_subsets_that_share_a_name_are_offered_with_their_folders(push):
+    files = [
+        f"{version}/train.{language}.txt" for version in ("a", "b") for language in ("ko", "mn")
+    ]
+    push(" ".join(files))
+    assert [chosen(BertReader, name) for name in choices(BertReader, 4)] == [{f} for f in files]
 
 
 def test_one_config_may_span_folders(push):

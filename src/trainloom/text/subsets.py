@@ -159,7 +159,7 @@ def _names_of(subsets: Collection[tuple[str, ...]], snapshot: Snapshot) -> list[
     if len(set(last_words)) < len(last_words):
         return paths
     return [
-        path if homes[word] == {path} else word
+        path if snapshot.folder or homes[word] == {path} else word
         for word, path in zip(last_words, paths, strict=True)
     ]
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trainloom.storage.hub import ModelFiles
 
-CONFIG, WEIGHTS, _RUN_RECORD = "config.json", "model.safetensors", "run.json"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"  # of a `model/` folder
+_RUN_RECORD = "run.json"
 
 
 def download_model(source: ModelFiles) -> Path | None:

@@ -15,12 +15,10 @@ from trainloom.engine.data.assets import Assets, StoredAssets
 from trainloom.engine.recipe import Recipe
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import checkpoint, model_card
-from trainloom.engine.runs.hub_models import download_model
+from trainloom.engine.runs.hub_models import CONFIG, WEIGHTS, download_model
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 from trainloom.storage import files, hub, tensors
-
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 class _Settings(TypedDict):

@@ -49,7 +49,7 @@ def find_commit(name: HubName, repo_type: RepoType, revisions: Sequence[str]) ->
         try:
             for revision in revisions:
                 with contextlib.suppress(errors.RevisionNotFoundError):
-                    return look_up(revision=revision).resolved
+                    return look_up(revision=revision, local_files_only=is_offline()).resolved
         except Exception:  # no network, a proxy that refuses, or no token on this machine
             for revision in revisions:
                 with contextlib.suppress(errors.RevisionResolutionError):

@@ -1,6 +1,7 @@
 """A data set's name as its files, and a local folder that holds those files alone."""
 
 import os
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,7 +38,8 @@ def resolve_dataset(name: str, tags: Sequence[str] = ()) -> Snapshot:
     if snapshot.files:
         return snapshot
     # As `mn` in audio/mn/ and transcript/mn/, or in train.mn.jsonl.
-    in_path = re.compile(rf"(^|/){re.escape(subset)}/|(^|[/_.-]){re.escape(subset)}[_.-][^/]*$")
+    folder, word = map(re.escape, posixpath.split(subset))
+    in_path = re.compile(rf"(^|/){folder and folder + '/'}({word}/|([^/]*[_.-])?{word}[_.-][^/]*$)")
     if named := list(filter(in_path.search, whole.files)):
         return whole.only(named)
     known = [*configs, *sorted({path.rpartition("/")[0] for path in whole.files} - {""})]
