@@ -11,14 +11,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
-from trainloom import limits
-from trainloom.engine import loop
+from trainloom import limits, training
 from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 from trainloom.recipes import registry
-from trainloom.recipes.configure import configure
 from trainloom.recipes.loading import LoadedModel, load_model
 from trainloom.recipes.scoring import JudgeOptions, score_model
 from trainloom.storage import files
@@ -56,10 +54,9 @@ def train(
     if not flags["train"]:
         raise TrainloomError("There is no data to train on. Give a path, or a list of them.")
     name, run = registry.register(recipe), Run(Path(_path(out)))
-    spec, terminal = registry.get_spec(name), Terminal(quiet=quiet)
+    file = Path(_path(config)) if config else None
     with _restoring_global_state():
-        resolved = configure(name, flags, Path(_path(config)) if config else None, run)
-        loop.train(spec.recipe_class(), resolved, run, terminal, Stop(), spec.loaded_importers())
+        training.train(name, flags, file, run, Terminal(quiet=quiet), Stop())
     return run.model
 
 

@@ -7,8 +7,9 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
-from trainloom.cli.training_arguments import add_training_arguments, spec_and_config
+from trainloom.cli.training_arguments import add_training_arguments, flags_of
 from trainloom.errors import TrainloomError
+from trainloom.recipes import registry
 from trainloom.terminal import print_result
 
 
@@ -17,15 +18,15 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace, context: Context) -> None:
-    from trainloom.engine import loop
+    from trainloom import training
     from trainloom.engine.distributed.rendezvous import RankInfo
     from trainloom.engine.runs.run import Run
 
     rank_info, out = RankInfo.from_environment(), Run(args.out)
     if "RANK" in os.environ and args.processes not in (1, rank_info.size):
         raise TrainloomError("A launcher has started the ranks already. Drop --processes.")
-    (spec, config), terminal = spec_and_config(args), context.terminal
-    loop.train(spec.recipe_class(), config, out, terminal, context.stop, spec.loaded_importers())
+    name, terminal = registry.register(args.recipe), context.terminal
+    training.train(name, flags_of(args), args.config, out, terminal, context.stop)
     if rank_info.rank == 0:
         terminal.note(f"Curves and samples are in {out.report}")
         print_result(args.json, {"model": str(out.model)}, f"The model is in {out.model}")

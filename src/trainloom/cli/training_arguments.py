@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from trainloom.cli.arguments import (
     Parser,
@@ -36,10 +37,13 @@ def add_training_arguments(parser: Parser, needs_out: bool = False) -> None:
         parser.epilog = "Name a recipe before --help to list its settings."
 
 
+def flags_of(args: Namespace) -> dict[str, Any]:
+    return {**args.flags, "train": args.data, **({"valid": args.valid} if args.valid else {})}
+
+
 def spec_and_config(args: Namespace) -> tuple[AnySpec, Config]:
     from trainloom.engine.runs.run import Run
     from trainloom.recipes.configure import configure
 
     name, run = registry.register(args.recipe), Run(args.out) if args.out else None
-    flags = {**args.flags, "train": args.data, **({"valid": args.valid} if args.valid else {})}
-    return registry.get_spec(name), configure(name, flags, args.config, run)
+    return registry.get_spec(name), configure(name, flags_of(args), args.config, run)

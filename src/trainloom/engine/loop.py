@@ -20,6 +20,8 @@ from trainloom.engine.report.trackers import tracking
 from trainloom.engine.reporter import Reporter, Scores, format_throughput
 from trainloom.engine.runs import state
 from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
+from trainloom.engine.runs.mirror import Mirror
+from trainloom.engine.runs.mirror_restore import Resolve
 from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.saved_model import Importer, write_model
 from trainloom.engine.runs.writer import CheckpointWriter
@@ -36,23 +38,37 @@ def train(
     reporter: Reporter,
     stop: Stop,
     importers: Sequence[Importer[Any]] = (),
+    resolve: Resolve | None = None,
 ) -> None:
-    """Start or resume `run`, and train it to its last step."""
+    """Start or resume `run`, and train it to its last step.
+
+    Settings depend on the run, which may first come from its mirror. So with `resolve`, `config`
+    only names the mirror and the device, and `resolve` gives the settings after the restore.
+    """
     rank_info = RankInfo.from_environment()
     hardware = set_up(config.hardware, rank_info.local_rank)
     timeout = config.hardware.timeout_seconds
     with (
         process_group(rank_info, hardware.device, timeout, reporter) as world,
         run.locked() if world.is_main else contextlib.nullcontext(),
+        Mirror(config if world.is_main else Config(), run, reporter) as mirror,
     ):
         reporter = reporter if world.is_main else Reporter()
+        mirror.restore(resolve or (lambda _: config))
+        if resolve:
+            if world.run_on_main(run.record.exists):
+                run.await_record(timeout)
+            config = resolve(run)
+            hardware = set_up(config.hardware, rank_info.local_rank)
         with out_of_memory(_memory_advice(config.batch)):
             job = Starter(recipe_class, run, hardware, world, reporter, importers).start(config)
+        mirror.start()
         if job is None:
             reporter.note(f"{run.folder} is finished already.")
+            mirror.finish(config.checkpoint.mirror_wait_seconds)
             return
         with stop.deferred(), out_of_memory(_memory_advice(job.loader.plan.config)):
-            _Loop(job, run, reporter, stop).run_to_end()
+            _Loop(job, run, mirror, reporter, stop).run_to_end()
 
 
 def _memory_advice(batch: BatchConfig) -> str:
@@ -69,15 +85,16 @@ def _memory_advice(batch: BatchConfig) -> str:
 
 
 class _Loop:
-    def __init__(self, job: Job, run: Run, reporter: Reporter, stop: Stop) -> None:
+    def __init__(self, job: Job, run: Run, mirror: Mirror, reporter: Reporter, stop: Stop) -> None:
         self.job, self.run, self.reporter, self.stop = job, run, reporter, stop
+        self.mirror = mirror
         self.recipe, self.learner, self.world = job.loader.recipe, job.learner, job.learner.world
         self.config = self.recipe.config
         self.step: int = job.state.get("step", 0)  # updates done
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
         totals = RunningTotals(**job.state.get("tally", {}))
         self.metrics_log = MetricsLog(run.metrics, job.loader, totals, reporter)
-        self.writer = CheckpointWriter(run, job.learner)
+        self.writer = CheckpointWriter(run, job.learner, mirror.offer)
         self.history = History(run.metrics)
         self.saved_at = time.monotonic()
 
@@ -96,7 +113,9 @@ class _Loop:
             self.writer.wait()
             if self.step == self.config.steps:
                 self._write_model()
-            self.world.report_progress("closing the trackers", no_timeout=True)
+                self.mirror.offer()
+            self.world.report_progress("closing the mirror and the trackers", no_timeout=True)
+            self.mirror.finish(self.config.checkpoint.mirror_wait_seconds)
         self.world.any(True)  # a rank that exited now would have rank 0 killed
         if self.step < self.config.steps:
             raise Stopped(

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from msgspec import Meta
 
 from trainloom.errors import TrainloomError
+from trainloom.storage import remote
 
 # Every number has an upper bound, far above real use, past which arithmetic would overflow.
 PositiveInt = Annotated[int, Meta(gt=0, le=10**15)]
@@ -108,6 +109,12 @@ class CheckpointConfig:
     every_steps: PositiveInt | None = setting(None, "Save after this many updates.", free=True)
     every_minutes: Positive | None = setting(2.0, "Save after this much time.", free=True)
     keep: PositiveInt = setting(2, "Newest checkpoints to keep, besides the best.", free=True)
+    mirror: str | None = setting(
+        None, "A URL or folder to copy checkpoints to, and to resume from.", free=True
+    )
+    mirror_wait_seconds: Annotated[float, Meta(ge=0, le=10**6)] = setting(
+        300.0, "How long a run that stops or ends waits for its last upload.", free=True
+    )
 
 
 @dataclass(frozen=True)
@@ -197,6 +204,8 @@ class Config:
         """Refuse settings that are each valid but do not fit together."""
         if self.budget is not None:
             parse_seconds(self.budget)
+        if self.checkpoint.mirror:
+            remote.check_url(self.checkpoint.mirror)
         if self.steps is None and self.epochs is None and self.budget is None:
             raise TrainloomError("The run has no length. Give --steps, --epochs or --budget.")
         if self.batch.size is None and self.batch.length is None:

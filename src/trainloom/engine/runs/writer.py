@@ -24,8 +24,12 @@ Copies = dict[str, dict[str, Tensor]]  # by the stem of their file
 
 
 class CheckpointWriter:
-    def __init__(self, run: Run, learner: Learner) -> None:
+    def __init__(
+        self, run: Run, learner: Learner, on_saved: Callable[[], None] = lambda: None
+    ) -> None:
+        """Rank 0 calls `on_saved` after each checkpoint, before the next can prune it."""
         self.run, self.learner, self.world = run, learner, learner.world
+        self._on_saved = on_saved
         self._buffers = state.host_buffers(learner, self._entries()[0], self.world.size)
         # The first write to new memory is slow, so its pages are faulted in during the first steps.
         self._prefault_thread = threading.Thread(target=self._prefault, daemon=True)
@@ -149,3 +153,4 @@ class CheckpointWriter:
             files.sync(self.run.folder)
             keep = self.learner.config.checkpoint.keep
             checkpoint.prune(self.run.checkpoints, keep, record["best"].get("step"))
+            self._on_saved()
