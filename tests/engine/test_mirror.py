@@ -153,6 +153,13 @@ def test_a_damaged_or_half_uploaded_step_is_passed_over_and_repaired(
     assert run_fingerprint(tmp_path / "third") == unbroken
 
 
+def test_a_torn_manifest_is_pruned(train, drive):
+    train("first", drive, stop_after=2)
+    manifest(drive, 4).write_bytes(b"{")
+    assert "step-00000004.json is damaged" in train("second", drive, stop_after=1)
+    assert snapshots(drive) == ["02", "03"]
+
+
 def test_with_no_intact_step_nothing_is_changed(train, drive, every_upload, tmp_path):
     train("first", drive, stop_after=6)
     for step in 3, 6:

@@ -114,6 +114,17 @@ def test_dropped_connections_are_retried(s3, url, tmp_path):
     assert s3.get("copy") == CONTENT
 
 
+@pytest.mark.full
+def test_a_large_upload_repeats_only_the_parts_that_were_dropped(s3, tmp_path):
+    content = random.Random(0).randbytes(110 << 20)
+    s3.proxy.drops = 2
+    remote.upload(make(tmp_path, {"a": content}) / "a", f"{s3.url}/a")
+    assert (s3.proxy.count("POST", "?uploads"), s3.proxy.count("PUT", "partNumber")) == (1, 5)
+    s3.proxy.drops = 2
+    remote.download(f"{s3.url}/a", tmp_path / "b")
+    assert (tmp_path / "b").read_bytes() == content
+
+
 def test_a_failed_download_leaves_the_old_file(s3, url, tmp_path):
     make(tmp_path, {"a": "old"})
     s3.proxy.drops = 100

@@ -120,8 +120,10 @@ class MirrorStore:
         older = [other for other in earlier if other.step < snapshot.step]
         whole = [other for other in older if not self.missing(other, listing)]
         kept = [snapshot, *whole[: KEEP - 1], *(other for other in earlier if other not in older)]
-        for key in {other.key for other in older if other not in kept}:
-            remote.delete(listing[key].url)
+        # With an older snapshot of this run beside them, damaged manifests are this run's too.
+        for key in listing.keys() - {other.key for other in kept} if older else ():
+            if _MANIFEST.fullmatch(key):
+                remote.delete(listing[key].url)
         in_use = {other.content_key(name) for other in kept for name in other.files}
         for key in listing.keys() - in_use:
             if _CONTENT.fullmatch(key):
