@@ -11,7 +11,8 @@ from tests.s3 import s3, s3_server  # noqa: F401 (fixtures)
 from tests.support import make_corpus, make_prose, make_voices
 from trainloom.cli.main import main
 from trainloom.recipes.registry import BUILT_IN
-from trainloom.storage.hub import client, pins
+from trainloom.storage import messages
+from trainloom.storage.hub import pins
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -172,7 +173,7 @@ def mock_hub(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     pins.begin(pins.Pins())
-    client.warn_once.cache_clear()
+    messages.warn_once.cache_clear()
     yield hub
     hub.stop()
     pins.begin(pins.Pins())

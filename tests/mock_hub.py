@@ -5,9 +5,9 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
-_API = re.compile(r"/api/(model|dataset)s/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
+_API = re.compile(r"/api/(model|dataset)s/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/([^/]+))?")
 _FILE = re.compile(r"/(dataset)?(?:s/)?([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
 
@@ -64,16 +64,24 @@ class _Handler(BaseHTTPRequestHandler):
                 for path, x in files.items()
             ]
             answer = tree if call == "tree" else {"id": repository, "sha": commit}
+            if call == "paths-info":
+                form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+                answer = [file for file in tree if file["path"] in form["paths"]]
             return self._send(200, json.dumps(answer).encode(), {})
         if repository in hub.gated:
             return self._refuse(403, "GatedRepo")
         if (content := files.get(path := unquote(path))) is None:
             return self._refuse(404, "EntryNotFound")
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            return self._send(206, content[int(span[1]) : int(span[2]) + 1], {})
         if self.command == "GET":
             hub.downloaded.append(path)
         return self._send(200, content, {"X-Repo-Commit": commit, "ETag": f'"{_hash(content)}"'})
 
     def do_HEAD(self):
+        self.do_GET()
+
+    def do_POST(self):
         self.do_GET()
 
     def _refuse(self, status, code):
@@ -84,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
     def log_message(self, *_):

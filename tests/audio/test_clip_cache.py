@@ -160,7 +160,7 @@ def test_the_need_is_stated_and_too_little_room_is_refused(corpus, cache, decode
     usage = shutil.disk_usage(corpus)
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100_000))
-        with pytest.raises(TrainloomError, match=r"has 100 kB free.*--corpus.cache-gb"):
+        with pytest.raises(TrainloomError, match=r"has 100.0 kB free.*--corpus.cache-gb"):
             open_store(corpus)
     assert not decoded
     open_store(corpus, reporter=(reporter := RecordingReporter()))

@@ -9,6 +9,7 @@ from tests.processes import Command
 from tests.s3 import CREDENTIALS
 from tests.shards import as_shar, as_webdataset
 from tests.support import bytes_in, contents, distance, run_fingerprint, train
+from trainloom.storage.hub import client
 
 pytestmark = pytest.mark.usefixtures("cache")
 BOUND = "--corpus.cache-gb=0.0001"  # a third of the corpus
@@ -98,3 +99,16 @@ def test_a_streamed_run_resumes_exactly_and_splits_freely(corpus, s3, tmp_path, 
     start("whole", corpus).finish()
     assert run_fingerprint(tmp_path / "killed") == run_fingerprint(tmp_path / "whole")
     assert distance(tmp_path / "split", tmp_path / "whole") < 1e-3
+
+
+def test_shards_on_the_hub_are_streamed_by_url(corpus, mock_hub, tmp_path, cli, monkeypatch):
+    commit = mock_hub.push("dataset", "ann/speech", as_webdataset(corpus, tmp_path / "shards"))
+    url = "hf://datasets/ann/speech"
+    streamed = train("asr", url, tmp_path / "streamed", 2, BOUND)
+    assert commit in (streamed / "run.json").read_text("utf-8")
+    assert run_fingerprint(streamed) == run_fingerprint(train("asr", corpus, tmp_path / "local", 2))
+    cli("prepare", "asr", url, "--preset=tiny")
+    assert not mock_hub.downloaded
+    client.list_files.cache_clear()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert run_fingerprint(train("asr", url, tmp_path / "offline", 2)) == run_fingerprint(streamed)

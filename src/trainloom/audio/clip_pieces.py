@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
+from rich.filesize import decimal
 
 from trainloom.audio.corpus.clip import Clip
 from trainloom.audio.corpus.unpacking import Unpacker, is_seekable
 from trainloom.audio.decode import BadAudio, Inaccessible
 from trainloom.audio.encoding import Encoder, encode_clips, estimate_bytes
 from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError, format_bytes, pluralize
+from trainloom.errors import TrainloomError, pluralize
 from trainloom.storage import files
 from trainloom.storage.cache import digest, entry, require_room
 from trainloom.storage.hashes import content_digests
@@ -143,7 +144,7 @@ def _state_need(
     if needed > max_bytes:
         _require_seekable(clips[row] for row in rows[::PIECE_CLIPS].tolist())
         note += (
-            f" Another {format_bytes(needed - max_bytes)} exceed --corpus.cache-gb, and are read "
+            f" Another {decimal(int(needed - max_bytes))} exceed --corpus.cache-gb, and are read "
             "and decoded on the fly. Add --hardware.workers if that slows training."
         )
     reporter.note(note)

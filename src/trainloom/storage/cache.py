@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 import platformdirs
 import xxhash
+from rich.filesize import decimal
 
-from trainloom.errors import TrainloomError, format_bytes
+from trainloom.errors import TrainloomError
 from trainloom.storage import files, holds, messages
 
 # The cache's folders. `trainloom cache` touches nothing else, since the place is the user's choice.
@@ -102,10 +103,10 @@ def require_room(num_bytes: float, what: str, advice: str = "") -> str:
     folder = cache_folder().absolute()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     free = shutil.disk_usage(existing).free
-    need = f"{what} needs about {format_bytes(num_bytes)} in {folder}"
+    need = f"{what} needs about {decimal(int(num_bytes))} in {folder}"
     if num_bytes > free:
         raise TrainloomError(
-            f"{need}, which has {format_bytes(free)} free. Make room, as with "
+            f"{need}, which has {decimal(free)} free. Make room, as with "
             f"`trainloom cache --clean`, or point TRAINLOOM_CACHE at a larger disk.{advice}"
         )
-    return f"{need}, of {format_bytes(free)} free."
+    return f"{need}, of {decimal(free)} free."

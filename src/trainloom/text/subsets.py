@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, NoReturn
 
 from trainloom.errors import TrainloomError, abridge
-from trainloom.storage.hub import HubName, Snapshot, client
+from trainloom.storage import messages
+from trainloom.storage.hub import HubName, Snapshot
 from trainloom.storage.hub.cards import read_configs
 from trainloom.storage.hub.datasets import PlacedFiles
 from trainloom.text.splits import other_words, split_from_names, stem_and_suffix
@@ -191,7 +192,7 @@ def _shards_of_other_splits(files: Iterable[str]) -> dict[str, list[str]]:
 
 def _report_left_out(name: HubName, parts: Sequence[str]) -> None:
     if parts:
-        client.warn_once(
+        messages.warn_once(
             f"Left out of {name}, as not its training, validation or test split: "
             f"{abridge(parts, 12)}. To use one, give its own path as more DATA."
         )

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 from trainloom.audio.decode import is_audio
 from trainloom.errors import abridge
-from trainloom.storage import hub
-from trainloom.storage.hub import client, pins
+from trainloom.storage import hub, messages
+from trainloom.storage.hub import pins
 from trainloom.storage.hub.datasets import resolve_dataset
 from trainloom.text import subsets
 from trainloom.text.splits import split_from_names
@@ -77,7 +77,7 @@ def _with_companions(snapshot: hub.Snapshot, listed: subsets.Listed, files: list
             if purpose != "train" and split_from_names(file.split("/")) in (None, "train")
         ]
         if unmarked:
-            client.warn_once(
+            messages.warn_once(
                 f"Left out of {snapshot.name}: {abridge(unmarked, 3)}. Its README holds them out, "
                 "and their paths do not say so."
             )

@@ -71,7 +71,9 @@ class Reader(ABC, Generic[C]):
     @classmethod
     def locate(cls, name: str) -> Path:
         if hub.is_hub_name(name):
-            return download_dataset(cls.hub_snapshot(name))
+            snapshot = cls.hub_snapshot(name)
+            streamed = list(filter(cls.is_streamed, snapshot.files)) if remote.is_url(name) else []
+            return download_dataset(snapshot, streamed)
         if remote.is_url(name):
             return local_copy(name, cls.is_streamed)
         if not Path(name).exists():

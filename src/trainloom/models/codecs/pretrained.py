@@ -52,7 +52,13 @@ class PretrainedCodec:
         if not (weights := weight_files(model, (SAFETENSORS,))):
             raise TrainloomError(f"{name} has no model.safetensors. Copy the whole folder.")
         folder = model.fetch([*with_index(weights), "preprocessor_config.json"])
-        contents = content_digests([str(folder / file) for file in weights])
+        # Stored runs have digests of all such files in a user's folder.
+        hashed = (
+            weights
+            if hub.is_hub_name(name)
+            else sorted(f.name for f in folder.glob("*.safetensors"))
+        )
+        contents = content_digests([str(folder / file) for file in hashed])
         return cls(model_type, digest(contents.tolist()), size, rate, folder)
 
     @property

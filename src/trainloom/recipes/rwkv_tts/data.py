@@ -186,6 +186,8 @@ class RwkvTtsReader(TtsReader[RwkvTtsConfig]):
     @classmethod
     def fit(cls, config: RwkvTtsConfig, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
         """For `prepare`: only the codec, which is the slow asset to fit."""
+        if config.codec.name != FITTED:
+            pretrained_codec(config)  # downloads it, so that `train` needs no network
         needs_fitting = config.codec.name == FITTED and not config.init
         return {ASSET: fitted_codec(config, train, reporter)} if needs_fitting else {}
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
+from trainloom.storage import messages
 from trainloom.storage.hub import client
 from trainloom.storage.hub.snapshots import Snapshot
 
@@ -49,7 +50,7 @@ def read_configs(snapshot: Snapshot) -> Configs:
     if README not in snapshot.tree:
         return {}
     if client.is_offline() and not (snapshot.root / README).is_file():
-        client.warn_once(f"The {README} of {snapshot.repository} is not cached, and is not used.")
+        messages.warn_once(f"The {README} of {snapshot.repository} is not cached, and is not used.")
         return {}
     configs: Configs = {}
     paths = sorted(snapshot.tree)
@@ -74,7 +75,7 @@ def _parse(readme: Path, repository: str) -> list[_Config]:
         configs = header.get("configs") if isinstance(header, dict) else None
         return msgspec.convert(configs or [], list[_Config])
     except (yaml.YAMLError, ValueError, RecursionError):
-        client.warn_once(
+        messages.warn_once(
             f"The configs in the {README} of {repository} are malformed, and not used."
         )
         return []

@@ -3,28 +3,18 @@
 import contextlib
 import functools
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from trainloom.errors import TrainloomError
+from trainloom.storage import messages
 from trainloom.storage.hub.names import HubName, RepoType
 
 
 class RemoteFile(NamedTuple):
     size: int  # bytes
     blob: str  # its name in the cache, which commits with the same content share
-
-
-def say(text: str) -> None:
-    """A line on stderr. Names from a repository cannot send commands to the terminal."""
-    print("".join(char if char.isprintable() else "?" for char in text), file=sys.stderr)
-
-
-@functools.cache
-def warn_once(text: str) -> None:
-    say(f"warning: {text}")
 
 
 def is_offline() -> bool:
@@ -81,7 +71,9 @@ def list_files(
                 if not (cached := _cached_files(cache / "snapshots" / commit)):
                     raise
                 if repo_type == "dataset":
-                    warn_once(f"Using the cached files of {repository}. The Hub may have more.")
+                    messages.warn_once(
+                        f"Using the cached files of {repository}. The Hub may have more."
+                    )
                 return cached
     return {
         file.path: RemoteFile(file.size, file.lfs.sha256 if file.lfs else file.blob_id)

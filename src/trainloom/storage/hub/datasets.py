@@ -3,14 +3,16 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from trainloom.errors import TrainloomError, suggest
 from trainloom.storage import files, holds, locks
 from trainloom.storage.cache import entry
+from trainloom.storage.hub import client
 from trainloom.storage.hub.cards import read_configs
 from trainloom.storage.hub.snapshots import Snapshot, resolve
+from trainloom.storage.remote_copy import Pointer, read_pointer, write_pointer
 
 
 class PlacedFiles(list[str]):
@@ -47,21 +49,36 @@ def resolve_dataset(name: str, tags: Sequence[str] = ()) -> Snapshot:
     raise TrainloomError(f"{snapshot.repository} has no subset or folder {subset}. {advice}")
 
 
-def download_dataset(snapshot: Snapshot) -> Path:
-    """A folder of links to the snapshot's files.
+def download_dataset(snapshot: Snapshot, streamed: Collection[str] = ()) -> Path:
+    """A folder of links to the snapshot's files, with pointers for `streamed` ones not at hand.
 
     Readers take all that a folder holds, and the Hub's cache may hold other subsets too.
     """
-    source = snapshot.download()
+    source = snapshot.root / snapshot.folder
+    pointers = {
+        file: _pointer(snapshot, file) for file in streamed if not (source / file).is_file()
+    }
+    snapshot.only(file for file in snapshot.files if file not in pointers).download()
     links = {snapshot.places.get(file, file): file for file in snapshot.files}
-    holds.use(parent := entry("hub", str(source), links))
+    holds.use(parent := entry("hub", str(source), links, sorted(pointers)))
     folder = parent / (snapshot.name.folder or snapshot.repository).rpartition("/")[2]
     with locks.acquire(parent.with_suffix(".lock")), files.writing(folder):
+        if pointers and not folder.exists():  # nothing, but the client then keeps the listing
+            client.download(snapshot.name, "dataset", snapshot.commit, [])
         for place, file in links.items():
-            if not (link := folder / place).exists():
+            if file in pointers:
+                if read_pointer(folder / place) != pointers[file]:
+                    write_pointer(folder / place, pointers[file])
+            elif not (link := folder / place).exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
                 if os.name == "nt":  # where symbolic links need a privilege
                     files.link((source / file).resolve(), link)
                 else:
                     link.symlink_to(source / file)
     return folder
+
+
+def _pointer(snapshot: Snapshot, file: str) -> Pointer:
+    path = snapshot.path_in_repository(file)
+    url = f"hf://datasets/{snapshot.repository}@{snapshot.commit}/{path}"
+    return Pointer(url, *snapshot.tree[path])

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from rich.filesize import decimal
 
 from trainloom.errors import TrainloomError, abridge, pluralize
+from trainloom.storage import messages
 from trainloom.storage.hub import client, pins
 from trainloom.storage.hub.client import RemoteFile
 from trainloom.storage.hub.names import HubName, RepoType
@@ -86,7 +87,7 @@ class Snapshot:
                 f"{self.name} needs {decimal(needed)}, and the disk of {cache.parent} has "
                 f"{decimal(free)} free. Make room, or set HF_HUB_CACHE to a folder on another disk."
             )
-        client.say(
+        messages.note(
             f"Downloading {decimal(needed)} in {pluralize(len(missing), 'file')} of {self.name}, "
             f"at commit {self.commit[:7]}."
         )
