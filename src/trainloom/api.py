@@ -19,7 +19,7 @@ from trainloom.errors import TrainloomError
 from trainloom.recipes import registry
 from trainloom.recipes.loading import LoadedModel, load_model
 from trainloom.recipes.scoring import JudgeOptions, score_model
-from trainloom.storage import files
+from trainloom.storage import files, holds
 from trainloom.storage.outputs import Outputs
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
@@ -55,7 +55,7 @@ def train(
         raise TrainloomError("There is no data to train on. Give a path, or a list of them.")
     name, run = registry.register(recipe), Run(Path(_path(out)))
     file = Path(_path(config)) if config else None
-    with _restoring_global_state():
+    with _restoring_global_state(), holds.holding(flags["train"]):
         training.train(name, flags, file, run, Terminal(quiet=quiet), Stop())
     return run.model
 
@@ -84,7 +84,7 @@ def evaluate(
     """Like `trainloom eval --json`: `count`, the recipe's metrics as fractions, and `skipped`."""
     encoder_path = _path(speaker_encoder) if speaker_encoder else None
     options = JudgeOptions(_path(judge), language, encoder_path) if judge else None
-    with _restoring_global_state():
+    with _restoring_global_state(), holds.holding(_path(data)):
         loaded, terminal = _load(model, recipe, settings), Terminal(quiet=True)
         return score_model(loaded, _path(data), terminal, options).record
 

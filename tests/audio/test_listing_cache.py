@@ -99,3 +99,23 @@ def test_new_code_reads_the_listing_again(corpus, monkeypatch):
     first = version(corpus)
     monkeypatch.setattr(listing, "source_digest", lambda: 0)
     assert version(corpus) != first
+
+
+def test_training_looks_at_a_sample_of_very_many_files_and_then_at_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "SAMPLED_MEDIA", 64)
+    rows = "".join(f"{number}.wav,a\n" for number in range(200))
+    files = {f"{number}.wav": "" for number in range(200)}
+    first = version(folder := make(tmp_path, files | {"metadata.csv": f"file,text\n{rows}"}))
+    make(folder, {"70.wav": "changed"})
+    with watch.deferring() as unchecked:
+        assert version(folder) == first
+    watch.check_in_background(unchecked, (warnings := []).append).join()
+    (warning,) = warnings
+    assert 70 - 64 < int(os.path.basename(warning.split(".wav,")[0])) <= 70
+    with watch.deferring():
+        second = version(folder)
+        make(folder, dict.fromkeys(files, "all changed"))
+        third = version(folder)
+    assert len({first, second, third}) == 3
+    make(folder, {"70.wav": "changed again"})
+    assert version(folder) != third

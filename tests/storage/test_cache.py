@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -113,3 +114,14 @@ def test_a_run_outlives_cleaning_and_a_killed_one_holds_nothing(corpus, tmp_path
     assert run_fingerprint(run) == run_fingerprint(whole)
     Command("asr", corpus, "--out", tmp_path / "b", flags, fault="0 step 2 SIGKILL").finish(-9)
     assert listed(cli, "--clean")[0]["bytes"] == 0
+
+
+def test_every_recipe_states_its_need_and_refuses_a_full_disk(
+    recipe, data, cache, cli, monkeypatch
+):
+    usage = shutil.disk_usage(cache)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+        assert "has 1.0 kB free" in cli("prepare", recipe, data, "--preset=tiny", status=2)[1]
+    stated = ["needs about" in cli("prepare", recipe, data, "--preset=tiny")[1] for _ in range(2)]
+    assert stated == [True, False]

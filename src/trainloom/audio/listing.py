@@ -31,7 +31,7 @@ def read_listing(
 
     def is_current(arrays: Arrays) -> bool:
         is_same_code = arrays.index["source"] == source_digest()
-        return is_same_code and watch.is_unchanged(arrays, arrays.index["fingerprint"])
+        return is_same_code and watch.is_unchanged(arrays)
 
     versions = Versions(listing, is_current)
     if not (arrays := versions.find()):
@@ -68,7 +68,7 @@ def _read(
         for split, part in parts.items():
             for clip in part.clips:
                 if not clip.member:
-                    watch.file(clip.audio)
+                    watch.media(clip.audio)
             Clips.of(part.clips).save(out, split)
             SkippedRows.of(part.skipped).save(out, f"{split} skipped")
         return {
@@ -76,7 +76,7 @@ def _read(
             "layouts": corpus.layouts,
             "messages": messages.held,
             "source": source_digest(),
-            "fingerprint": watched.save(out),
+            **watched.save(out),
         }
 
     return write

@@ -8,7 +8,8 @@ from trainloom.cli.arguments import (
 )
 from trainloom.cli.command import Command, Context
 from trainloom.cli.training_arguments import add_training_arguments, spec_and_config
-from trainloom.engine.reporter import Findings
+from trainloom.engine.distributed.ranks import RankInfo
+from trainloom.engine.reporter import Findings, Reporter
 from trainloom.terminal import print_findings
 
 
@@ -20,7 +21,8 @@ def run(args: Namespace, context: Context) -> None:
     from trainloom.engine.data.prepare import prepare
     from trainloom.engine.runs.run import Run
 
-    (spec, config), terminal = spec_and_config(args), context.terminal
+    is_main = RankInfo.from_environment().rank == 0  # the others share the work, and say nothing
+    (spec, config), terminal = spec_and_config(args), context.terminal if is_main else Reporter()
     reader = spec.reader_class()
     data = prepare(reader, config, terminal)
     earlier = Run.to_fork(Path(config.parent)) if config.parent else args.out and Run(args.out)
@@ -32,7 +34,8 @@ def run(args: Namespace, context: Context) -> None:
     skipped = [vars(example) for example in data.skipped]
     record = {"usable": len(data.train) + len(data.valid), "skipped": skipped}
     facts = {**data.summary(reader.unit), "skipped": f"{len(skipped):,}"}
-    print_findings(args.json, Findings(record, facts))
+    if is_main:
+        print_findings(args.json, Findings(record, facts))
 
 
 COMMAND = Command(

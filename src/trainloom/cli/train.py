@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Namespace, context: Context) -> None:
     from trainloom import training
-    from trainloom.engine.distributed.rendezvous import RankInfo
+    from trainloom.engine.distributed.ranks import RankInfo
     from trainloom.engine.runs.run import Run
 
     rank_info, out = RankInfo.from_environment(), Run(args.out)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainloom.engine.config.schema import BatchConfig, Config
-from trainloom.engine.distributed.rendezvous import RankInfo
+from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.distributed.world import process_group
 from trainloom.engine.hardware import set_up
@@ -29,6 +29,7 @@ from trainloom.engine.start.starter import Job, Starter
 from trainloom.engine.start.summary import describe_machine
 from trainloom.engine.validation import validate, validation_interval
 from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
+from trainloom.storage import watch
 
 
 def train(
@@ -60,8 +61,10 @@ def train(
                 run.await_record(timeout)
             config = resolve(run)
             hardware = set_up(config.hardware, rank_info.local_rank)
-        with out_of_memory(_memory_advice(config.batch)):
+        with out_of_memory(_memory_advice(config.batch)), watch.deferring() as unchecked:
             job = Starter(recipe_class, run, hardware, world, reporter, importers).start(config)
+        if world.is_main:
+            watch.check_in_background(unchecked, reporter.warn)
         mirror.start()
         if job is None:
             reporter.note(f"{run.folder} is finished already.")

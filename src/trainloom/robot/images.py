@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from trainloom.engine.reporter import Reporter
+from trainloom.errors import pluralize
 from trainloom.robot.video import UnreadableMedia, frames_at, resize_with_padding
 from trainloom.storage.arrays import Appender, Arrays
-from trainloom.storage.cache import entry
+from trainloom.storage.cache import entry, require_room
 from trainloom.storage.hashes import content_digests
 from trainloom.storage.jobs import divided
 
@@ -79,21 +80,31 @@ class ImageCache:
                 to_cache.append(source)
         hashes = content_digests([str(source.path) for source in to_cache]).tolist()
 
-        def decode(task: tuple[ImageSource, int]) -> Arrays:
-            source, file_digest = task
-            image_ids = ids_by_source[source].tolist()
+        entries = {
+            source: entry(
+                "pictures",
+                VERSION,
+                file_digest,
+                source.column,
+                size,
+                ids_by_source[source].tolist(),
+            )
+            for source, file_digest in zip(to_cache, hashes, strict=True)
+        }
+        if new := sum(len(ids_by_source[s]) for s in to_cache if not Arrays.exists(entries[s])):
+            what, advice = f"Decoding {pluralize(new, 'image')}", " Or lower --dataset.cache-gb."
+            reporter.note(require_room(new * self._image_bytes, what, advice))
 
+        def decode(source: ImageSource) -> Arrays:
             def build(out: Appender) -> dict[str, Any]:
-                for image in source.read(image_ids):
+                for image in source.read(ids_by_source[source].tolist()):
                     out.add("pixels", resize_with_padding(image, size).ravel())
                 return {}
 
-            key = VERSION, file_digest, source.column, size, image_ids
-            return Arrays.cached(entry("pictures", *key), build)
+            return Arrays.cached(entries[source], build)
 
         with reporter.task("Decoding images", len(to_cache)) as advance:
-            tasks = list(zip(to_cache, hashes, strict=True))
-            decoded = divided(decode, tasks, advance, min(16, os.cpu_count() or 1))
+            decoded = divided(decode, to_cache, advance, min(16, os.cpu_count() or 1))
         self._cached = {
             source: (ids_by_source[source], arrays)
             for source, arrays in zip(to_cache, decoded, strict=True)

@@ -70,6 +70,10 @@ class Arrays:
             files.remove_temporaries(entry.parent, entry.name)
             return cls._open(entry) or cls._write(entry, build)
 
+    @staticmethod
+    def exists(entry: Path) -> bool:
+        return entry.with_suffix(".memo").exists()
+
     @classmethod
     def _open(cls, entry: Path) -> "Arrays | None":
         path = entry.with_suffix(".bin")
@@ -97,6 +101,10 @@ class Arrays:
         mapped.cache_clear()  # they may hold the file that this one replaces
         _opened.cache_clear()
         return cls(path, index)
+
+    def retire(self) -> None:
+        """No later command will find it. Those that have it open are not disturbed."""
+        files.delete(self.path.with_suffix(".memo"))
 
     def __getitem__(self, name: str) -> np.ndarray:
         dtype, offset, count = self.index["arrays"][name]
@@ -133,16 +141,16 @@ class Versions:
         return None
 
     def build(self, compute: Callable[[], Build]) -> Arrays:
-        """A current version. Outdated ones are deleted, unless a live command holds them."""
+        """A current version. The others are deleted, unless a live command holds them."""
+        holds.use(self._entry)
         with locks.acquire(self._entry.with_suffix(".lock")):
             if arrays := self.find():  # another process has just made it
                 return arrays
-            files.remove_temporaries(self._entry.parent, f"{self._entry.name}-*")
-            version = self._entry.with_name(f"{self._entry.name}-{uuid.uuid4().hex[:16]}")
-            arrays = Arrays._write(version, compute())
-        live = holds.LiveCommands(self._entry.parent.parent)
-        for version in self._outdated:
-            if not live.hold(holds.name_of(version)):
-                files.delete(version.with_suffix(".memo"))
-                files.delete(version.with_suffix(".bin"))
+            folder, name = self._entry.parent, self._entry.name
+            files.remove_temporaries(folder, f"{name}-*")
+            others, live = list(folder.glob(f"{name}-*")), holds.LiveCommands(folder.parent)
+            arrays = Arrays._write(folder / f"{name}-{uuid.uuid4().hex[:16]}", compute())
+            for path in others:
+                if not live.hold(holds.name_of(path)):
+                    files.delete(path)
         return arrays

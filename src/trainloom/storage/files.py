@@ -206,6 +206,15 @@ def read_record(path: Path, fields: type = dict) -> dict[str, Any]:
     return record
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON settings file, or {} if it is absent or damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write a folder of files atomically."""
     with atomically(folder) as draft:

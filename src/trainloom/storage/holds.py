@@ -61,7 +61,7 @@ _active: list[_Hold] = []
 @contextlib.contextmanager
 def holding(data: str | Sequence[str]) -> Iterator[None]:
     """Entries that are used within this are held until its end. They are listed under `data`."""
-    names = [data] if isinstance(data, str) else data
+    names = map(str, data if isinstance(data, list | tuple) else [data])
     paths = (os.path.abspath(name) if os.path.exists(name) else name for name in names)
     _active.append(hold := _Hold(abridge(paths, 3)))
     try:

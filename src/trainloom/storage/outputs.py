@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trainloom.errors import TrainloomError
-from trainloom.storage import files, hub
+from trainloom.storage import files
+from trainloom.storage.files import read_json
 
 # Paths below a run's folder. Those that do not exist yet count too, since the run will write them
 # or, as with config.json, would be mistaken for something else. `model/` has its own pattern.
@@ -136,7 +137,7 @@ def is_run(folder: Path) -> bool:
     """The transcript of a run.wav is a run.json too, so the name is not enough."""
     record = folder / "run.json"
     return os.path.isfile(record) and (
-        (folder / "examples.npz").exists() or "format" in hub.read_json(record)
+        (folder / "examples.npz").exists() or "format" in read_json(record)
     )
 
 
@@ -148,7 +149,7 @@ def is_run_or_model(folder: Path) -> bool:
 def is_model_file(path: Path) -> bool:
     if not _is_model(path.parent):
         return False
-    assets = hub.read_json(path.with_name("config.json")).get("assets")
+    assets = read_json(path.with_name("config.json")).get("assets")
     names = [str(name).lower() for name in assets] if isinstance(assets, list) else []
     return path.name.lower() in names or bool(_MODEL_PATHS.fullmatch(path.name.lower()))
 

@@ -7,11 +7,14 @@ them, so that no file is read again.
 import array
 import contextlib
 import itertools
+import math
 import os
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
@@ -19,75 +22,129 @@ import xxhash
 from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.hashes import statuses
 from trainloom.storage.outputs import is_run_or_model
-from trainloom.storage.records import Records
+from trainloom.storage.records import BLOCK_ROWS, Records
 
+T = TypeVar("T")
 TICK_SECONDS = 0.02  # of the clock that stamps files, where it counts fractions of a second
 _COARSE_TICK_SECONDS = 2  # FAT's
 _LOGS = (".log", ".out", ".err")  # a batch job leaves one in the folder that it starts from
-_CHUNK_FILES = 1 << 16
+SAMPLED_MEDIA = 100_000
+_FILES, _MEDIA = "watched files", "watched media"
+
+
+class _Files:
+    def __init__(self) -> None:
+        self._paths, self._hashes = Records[str](), array.array("q")
+
+    def add(self, path: str) -> None:
+        self._paths.append(path)
+        self._hashes.append(hash(path))
+
+    def save(self, out: Appender, name: str, started: int) -> bool:
+        """False if one has been written since `started`, and so may have been read too early."""
+        first = np.zeros(len(self._hashes), bool)
+        first[np.unique(self._hashes, return_index=True)[1]] = True
+        (paths := Records(itertools.compress(self._paths, first))).save(out, name)
+        states, is_settled = [], True
+        for start in range(0, len(paths), BLOCK_ROWS):
+            block = statuses(paths[start : start + BLOCK_ROWS])
+            states.append(xxhash.xxh3_64_intdigest(block.tobytes()))
+            times = block[:, 1:]
+            tick = np.where(times % 10**9, int(TICK_SECONDS * 1e9), _COARSE_TICK_SECONDS * 10**9)
+            is_settled &= not ((times > started - tick) & (times < time.time_ns())).any()
+        out.add(f"{name} states", np.array(states, np.uint64))
+        return is_settled
 
 
 class Watch:
     def __init__(self) -> None:
         self._started = time.time_ns()
-        self._files, self._hashes = Records[str](), array.array("q")
-        self._folders: dict[str, int] = {}
+        self.files, self.media, self.folders = _Files(), _Files(), dict[str, int]()
 
-    def save(self, out: Appender) -> int | None:
-        """The fingerprint for `is_unchanged`. None if a file was written while it was read."""
-        first = np.zeros(len(self._hashes), bool)
-        first[np.unique(self._hashes, return_index=True)[1]] = True
-        files = Records(itertools.compress(self._files, first))
-        files.save(out, "watched files")
-        Records(self._folders).save(out, "watched folders")
-        state, is_settled = xxhash.xxh3_64(str(list(self._folders.values())).encode()), True
-        for chunk in _statuses(files):
-            state.update(chunk.tobytes())
-            times = chunk[:, 1:]
-            tick = np.where(times % 10**9, int(TICK_SECONDS * 1e9), _COARSE_TICK_SECONDS * 10**9)
-            is_settled &= not ((times > self._started - tick) & (times < time.time_ns())).any()
-        return state.intdigest() if is_settled else None
+    def save(self, out: Appender) -> dict[str, Any]:
+        """Returns metadata, which `is_unchanged` expects in the index."""
+        Records(self.folders.items()).save(out, "watched folders")
+        files_are_settled = self.files.save(out, _FILES, self._started)
+        return {"is_settled": self.media.save(out, _MEDIA, self._started) and files_are_settled}
 
 
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+_deferred: ContextVar[list[Arrays] | None] = ContextVar("deferred", default=None)
 
 
 @contextlib.contextmanager
-def watching(watch: Watch) -> Iterator[None]:
-    token = _current.set(watch)
+def _setting(variable: ContextVar[T | None], value: T) -> Iterator[T]:
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _current.reset(token)
+        variable.reset(token)
+
+
+def watching(watch: Watch) -> contextlib.AbstractContextManager[Watch]:
+    return _setting(_current, watch)
 
 
 def file(path: str | Path) -> None:
     """The result depends on this file, or on its absence."""
     if watch := _current.get():
-        watch._files.append(name := os.fspath(path))
-        watch._hashes.append(hash(name))
+        watch.files.add(os.fspath(path))
+
+
+def media(path: str) -> None:
+    """Like `file`, for a kind of which there may be millions. See `deferring`."""
+    if watch := _current.get():
+        watch.media.add(path)
 
 
 def folder(path: str | Path) -> None:
     """The result depends on which names this folder has. Call it before looking."""
-    if (watch := _current.get()) and (name := os.fspath(path)) not in watch._folders:
-        watch._folders[name] = _names_digest(name)
+    if (watch := _current.get()) and (name := os.fspath(path)) not in watch.folders:
+        watch.folders[name] = _names_digest(name)
 
 
-def is_unchanged(arrays: Arrays, fingerprint: int | None) -> bool:
-    if fingerprint is None:
+def is_unchanged(arrays: Arrays) -> bool:
+    folders = Records[tuple[str, int]].stored(arrays, "watched folders")
+    if not arrays.index["is_settled"] or _changed_near(arrays, _FILES):
         return False
-    folders = Records[str].stored(arrays, "watched folders")
-    state = xxhash.xxh3_64(str(list(map(_names_digest, folders))).encode())
-    for chunk in _statuses(Records[str].stored(arrays, "watched files")):
-        state.update(chunk.tobytes())
-    return state.intdigest() == fingerprint
+    deferred, blocks = _deferred.get(), len(arrays[f"{_MEDIA} states"])
+    stride = 1 if deferred is None else math.ceil(blocks * BLOCK_ROWS / SAMPLED_MEDIA) or 1
+    if _changed_near(arrays, _MEDIA, stride) or any(_names_digest(p) != was for p, was in folders):
+        return False
+    if deferred is not None and stride > 1:
+        deferred.append(arrays)
+    return True
 
 
-def _statuses(paths: Iterable[str]) -> Iterator[np.ndarray]:
-    remaining = iter(paths)
-    while len(chunk := statuses(itertools.islice(remaining, _CHUNK_FILES))):
-        yield chunk
+def deferring() -> contextlib.AbstractContextManager[list[Arrays]]:
+    """Within this, only a sample of very many media files is looked at, since each takes a call to
+    the file system. Yields the results that still need `check_in_background`."""
+    return _setting(_deferred, [])
+
+
+def check_in_background(deferred: list[Arrays], warn: Callable[[str], None]) -> threading.Thread:
+    def check() -> None:
+        for arrays in deferred:
+            if path := _changed_near(arrays, _MEDIA):
+                arrays.retire()
+                warn(
+                    f"{path}, or a file listed soon after it, has changed since it was prepared. "
+                    "This run uses it as it was. To use it as it is now, stop, and give a new "
+                    "--out, with --from to keep the progress."
+                )
+
+    (thread := threading.Thread(target=check, daemon=True)).start()
+    return thread
+
+
+def _changed_near(arrays: Arrays, name: str, stride: int = 1) -> str | None:
+    """The first file of a block in which one has changed, among every `stride` blocks."""
+    paths, states = Records[str].stored(arrays, name), arrays[f"{name} states"]
+    for number in range(0, len(states), stride):
+        block = paths[number * BLOCK_ROWS : (number + 1) * BLOCK_ROWS]
+        if xxhash.xxh3_64_intdigest(statuses(block).tobytes()) != int(states[number]):
+            return block[0]
+    return None
 
 
 def _names_digest(path: str) -> int:

@@ -19,10 +19,11 @@ from trainloom.engine.data.examples import Examples, Skipped, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.storage.arrays import Appender, Arrays
-from trainloom.storage.cache import entry
+from trainloom.storage.cache import entry, require_room
 from trainloom.storage.hashes import content_digests
 from trainloom.storage.jobs import divided
 from trainloom.text import sentences
+from trainloom.text.compression import COMPRESSED
 from trainloom.text.decoding import encoding_advice
 from trainloom.text.documents import (
     ENCODING_FLAG,
@@ -36,6 +37,7 @@ from trainloom.text.documents import (
 SHARD_BYTES, SHARD_FILES = 1 << 24, 1000
 BLOCK_BYTES = 1 << 24  # the text that one task tokenizes
 MAX_ERRORS_LISTED = 100  # per file
+_USUAL_EXPANSION = 2.5  # of compressed prose
 _VERSION = 3
 
 
@@ -44,8 +46,12 @@ class Documents(Examples):
 
     def __init__(self, paths: Sequence[Path], config: DocumentsConfig, reporter: Reporter) -> None:
         self.files = list(_shard_groups(paths))
-        with reporter.task("Reading text", len(self.files)) as advance:
-            self.shards = divided(lambda group: _load_shard(group, config), self.files, advance)
+        entries = divided(lambda group: _entry_of(group, config), self.files)
+        shards = list(zip(entries, self.files, strict=True))
+        if new := [path for cached, group in shards if not Arrays.exists(cached) for path in group]:
+            reporter.note(require_room(sum(map(_cache_bytes, new)), "Preparing the text"))
+        with reporter.task("Reading text", len(shards)) as advance:
+            self.shards = divided(lambda shard: _load_shard(*shard, config), shards, advance)
         sizes = [np.diff(shard.read("starts")).astype(np.float32) for shard in self.shards]
         self.shard_offsets = np.cumsum([0, *map(len, sizes)])
         self.lengths = np.concatenate([np.zeros(0, np.float32), *sizes])
@@ -133,11 +139,21 @@ def _shard_groups(paths: Sequence[Path]) -> Iterator[list[Path]]:
         yield group
 
 
-def _load_shard(paths: list[Path], config: DocumentsConfig) -> Arrays:
+def _cache_bytes(path: Path) -> float:
+    """For its text and its tokens."""
+    is_packed = path.suffix.lower() in (*COMPRESSED, ".parquet")
+    return 1.5 * path.stat().st_size * (_USUAL_EXPANSION if is_packed else 1)
+
+
+def _entry_of(paths: list[Path], config: DocumentsConfig) -> Path:
     contents = content_digests(list(map(str, paths))).tolist()
     suffixes = [path.suffixes for path in paths]
     key = _VERSION, contents, suffixes, asdict(replace(config, drop_duplicates=False))
-    return Arrays.cached(entry("text", *key), functools.partial(_write_shard, paths, config))
+    return entry("text", *key)
+
+
+def _load_shard(cached: Path, paths: list[Path], config: DocumentsConfig) -> Arrays:
+    return Arrays.cached(cached, functools.partial(_write_shard, paths, config))
 
 
 def _write_shard(paths: list[Path], config: DocumentsConfig, out: Appender) -> dict[str, Any]:

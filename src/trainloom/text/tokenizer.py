@@ -26,6 +26,7 @@ from tokenizers import (
 from trainloom.engine.config.schema import setting
 from trainloom.errors import TrainloomError
 from trainloom.storage import hub
+from trainloom.storage.files import read_json
 from trainloom.text.decoding import read_lines
 from trainloom.text.sentences import SPLITTER
 
@@ -157,7 +158,7 @@ def open_tokenizer(name: str) -> bytes:
             "Give --text.tokenizer wordpiece, bpe, a Hub name or a folder that has one."
         )
     pieces = read_lines(path / "vocab.txt", None, "--corpus.encoding")
-    hf_config = hub.read_json(path / "tokenizer_config.json")
+    hf_config = read_json(path / "tokenizer_config.json")
     normalizer = normalizers.BertNormalizer(
         handle_chinese_chars=hf_config.get("tokenize_chinese_chars", True),
         strip_accents=hf_config.get("strip_accents"),

@@ -50,7 +50,7 @@ class AudioFinder:
         matches = (self._descend(folder, rest) for folder, rest in candidates)
         if path := next(filter(None, matches), ""):
             return path
-        watch.file(name)  # from another working directory, it may exist
+        watch.media(name)  # from another working directory, it may exist
         return os.path.join(self._root, name)
 
     def _descend(self, path: str, parts: list[str]) -> str | None:

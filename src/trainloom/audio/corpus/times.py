@@ -188,7 +188,7 @@ def _require_seconds(start: float, seconds: float, audio: str) -> None:
 
 
 def _header(audio: str) -> _Header | None:
-    watch.file(audio)
+    watch.media(audio)
     if not os.path.isfile(audio):
         return None
     status = os.stat(audio)

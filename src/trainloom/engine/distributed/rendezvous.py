@@ -5,27 +5,11 @@ import os
 import sys
 import time
 import uuid
-from typing import NamedTuple
 
 import torch.distributed as dist
 
+from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.errors import ProcessFailure, TrainloomError, abridge
-
-
-class RankInfo(NamedTuple):
-    rank: int = 0
-    size: int = 1
-    local_rank: int = 0  # among the ranks of this machine
-
-    @classmethod
-    def from_environment(cls) -> "RankInfo":
-        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
-        # Without MASTER_ADDR, Slurm's tasks are separate commands and not ranks of one.
-        if "RANK" not in os.environ and "MASTER_ADDR" in os.environ:
-            names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
-        if not all(name in os.environ for name in names[:2]):
-            return cls()
-        return cls(*(int(os.environ.get(name, 0)) for name in names))
 
 
 def rendezvous(rank_info: RankInfo, timeout: float) -> dist.Store:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from trainloom.engine.distributed.rendezvous import RankInfo, rendezvous
+from trainloom.engine.distributed.ranks import RankInfo
+from trainloom.engine.distributed.rendezvous import rendezvous
 from trainloom.engine.distributed.watchdog import Watchdog
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import ProcessFailure, Stopped, TrainloomError

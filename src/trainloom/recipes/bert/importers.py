@@ -14,6 +14,7 @@ from trainloom.models.pretrained import Weights
 from trainloom.recipes.bert.config import PRESETS, BertConfig, ModelConfig
 from trainloom.recipes.bert.model import EPS, Bert
 from trainloom.storage import hub
+from trainloom.storage.files import read_json
 from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer, tokenizer_files
 
 PRESET = "continue"
@@ -105,7 +106,7 @@ def _layer_types(model: ModelConfig) -> list[str]:
 def import_model(name: str, config: BertConfig) -> SavedModel | None:
     if not (folder := pretrained.locate(name, list(MODEL_TYPES), tokenizer_files)):
         return None
-    model = _model_config(hub.read_json(folder / "config.json"), folder)
+    model = _model_config(read_json(folder / "config.json"), folder)
     tokenizer = open_tokenizer(str(folder))
     state_dict = pretrained.rename_weights(pretrained.read_weights(folder), _RENAMES)
     with torch.device("meta"):

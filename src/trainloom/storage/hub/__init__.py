@@ -1,6 +1,6 @@
 """Data sets and models that are given by their name on the Hugging Face Hub."""
 
-from trainloom.storage.hub.models import ModelFiles, model_files, read_json
+from trainloom.storage.hub.models import ModelFiles, model_files
 from trainloom.storage.hub.names import HubName, absolute_if_path, is_hub_name
 from trainloom.storage.hub.snapshots import Snapshot, resolve
 
@@ -11,6 +11,5 @@ __all__ = [
     "absolute_if_path",
     "is_hub_name",
     "model_files",
-    "read_json",
     "resolve",
 ]

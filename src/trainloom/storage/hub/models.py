@@ -1,12 +1,12 @@
 """A model's files, looked at alike in a local folder and on the Hub."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainloom.errors import TrainloomError
+from trainloom.storage.files import read_json
 from trainloom.storage.hub.names import is_hub_name
 from trainloom.storage.hub.snapshots import Snapshot, resolve
 
@@ -43,12 +43,3 @@ def model_files(name: str) -> ModelFiles:
     if not (snapshot := resolve(name, "model")).files:
         raise TrainloomError(f"{name} has no files on the Hub. Check the name of its folder.")
     return ModelFiles(name, snapshot)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """A repository's JSON settings file, or {} if it is absent or damaged."""
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return {}
-    return content if isinstance(content, dict) else {}

@@ -9,7 +9,7 @@ from trainloom.models.pretrained import read_weights, rename_weights, require
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.frames import WAV2VEC2_STEM
 from trainloom.recipes.asr.importers.convert import to_saved_model
-from trainloom.storage.hub import read_json
+from trainloom.storage.files import read_json
 from trainloom.text.alphabet import Alphabet
 
 FILES = ("preprocessor_config.json", "processor_config.json", "tokenizer_config.json", "vocab.json")
