@@ -15,7 +15,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError
 from trainloom.recipes import registry
-from trainloom.recipes.configure import _decode, configure
+from trainloom.recipes.configure import configure, decode_config
 from trainloom.storage import remote
 
 
@@ -55,7 +55,7 @@ def _requested(
     def layered(config: Config, *paths: Path | None) -> Config:
         for path in paths:
             if path and path.is_file():  # a pipe can be read only once
-                config = settings.override(config, read_yaml(path, _decode), path)
+                config = settings.override(config, read_yaml(path, decode_config), path)
         return settings.override(config, flags)
 
     default = presets[DEFAULT_PRESET]

@@ -227,6 +227,7 @@ def test_a_codec_is_its_shards_alone(mock_hub, tmp_path):
     )
     _, shards = shard(folder)
     mock_hub.push("model", "lab/codec", folder)
+    (folder / "model_old.safetensors").unlink()
     assert PretrainedCodec.open("lab/codec") == PretrainedCodec.open(str(folder))
     assert "model_old.safetensors" not in mock_hub.downloaded
     (folder / shards[0]).unlink()

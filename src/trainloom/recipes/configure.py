@@ -27,7 +27,7 @@ def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run |
         require_usable(saved, spec.recipe_class(), asked)
         return saved.settings
 
-    config = resolve(name, spec.loaded_presets(), flags, file, run, init_settings, _decode)
+    config = resolve(name, spec.loaded_presets(), flags, file, run, init_settings, decode_config)
     # With a preset, nothing has opened the model yet, and `prepare` must leave nothing to download.
     if (
         config.init
@@ -39,7 +39,7 @@ def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run |
     return config
 
 
-def _decode(raw: bytes, path: Path) -> str:
+def decode_config(raw: bytes, path: Path) -> str:
     try:
         return "\n".join(decode_lines(raw, path, None, ""))
     except TrainloomError:  # whose advice is to name an encoding, which --config has no flag for

@@ -43,6 +43,9 @@ class Records(Sequence[T]):
             self._blocks.append(_compress(self._tail))
             self._tail = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_read": (-1, [])}
+
     def __len__(self) -> int:
         return len(self._blocks) * BLOCK_ROWS + len(self._tail)
 
