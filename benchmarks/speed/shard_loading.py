@@ -88,7 +88,8 @@ def main():
             low, median, high = ratio(a, b)
             print(
                 f"epoch {epoch + 1}, {ours} against {peer}: {median:.2f}x "
-                f"({low:.2f} to {high:.2f}), {statistics.median(a):,.0f} against {statistics.median(b):,.0f}"
+                f"({low:.2f} to {high:.2f}), "
+                f"{statistics.median(a):,.0f} against {statistics.median(b):,.0f}"
             )
 
 

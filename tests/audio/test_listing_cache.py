@@ -54,7 +54,8 @@ def other_layouts(root):
 
 
 @pytest.mark.parametrize(
-    "write", [seeds.tables, seeds.manifests, seeds.kaldi, seeds.annotations, other_layouts]
+    "write",
+    [seeds.tables, seeds.manifests, seeds.shards, seeds.kaldi, seeds.annotations, other_layouts],
 )
 def test_each_file_may_change_go_and_come_back(write, tmp_path, monkeypatch):
     """With no tick, nothing is read again merely for being new. Each change alters a size."""

@@ -16,6 +16,7 @@ import soundfile
 
 from tests import support
 from tests.audio.annotated import eaf, grid, srt
+from tests.shards import shar_cut, write_shar, write_tar
 from tests.support import make
 from trainloom.cli.main import main
 from trainloom.engine.config.settings import to_yaml
@@ -116,6 +117,13 @@ def workbooks(root):
     }
     xlsx = _without(saved, "theme", "docProps")
     _corpora(root, {"excel/metadata.xlsx": xlsx, "calc/metadata.ods": _zipped(ods)})
+
+
+def shards(root):
+    sample = {"a.wav": "RIFF", "a.txt": "one", "b.x.flac": "fLaC", "b.json": '{"text": "two"}'}
+    write_tar(root / "plain/train-0.tar", sample)
+    write_tar(root / "gzip/0.tar.gz", sample)
+    write_shar(root / "shar", 0, [shar_cut("a", 2, (0, 1, "one"), (1, 1, "two"))], sample)
 
 
 def kaldi(root):

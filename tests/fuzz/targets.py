@@ -121,6 +121,7 @@ TARGETS = {
     "tables": Target(read_corpus, _CORPUS),
     "manifests": Target(read_corpus, _CORPUS),
     "workbooks": Target(read_corpus, _CORPUS),
+    "shards": Target(read_corpus, _CORPUS),
     "kaldi": Target(read_corpus, _CORPUS),
     "annotations": Target(read_corpus, _CORPUS),
     "arpa": Target(read_arpa, ("text/arpa", *_DECODING)),
