@@ -1,5 +1,6 @@
 """A cached listing is what reading the corpus again would give."""
 
+import itertools
 import os
 import time
 
@@ -58,15 +59,17 @@ def other_layouts(root):
     [seeds.tables, seeds.manifests, seeds.shards, seeds.kaldi, seeds.annotations, other_layouts],
 )
 def test_each_file_may_change_go_and_come_back(write, tmp_path, monkeypatch):
-    """With no tick, nothing is read again merely for being new. Each change alters a size."""
+    """With no tick, nothing is read again merely for being new. Each change alters a status."""
     monkeypatch.setattr(watch, "TICK_SECONDS", 0)
     write(root := tmp_path / "corpora")
+    ticks = itertools.count(1)
     for folder in sorted(root.iterdir()):
         assert outcome(cached, folder) == outcome(afresh, folder)
         for file in sorted(path for path in folder.rglob("*") if path.is_file()):
             content = file.read_bytes()
             for changed in (content.replace(b"one", b"seven") + b"\n", None, content):
                 file.unlink() if changed is None else file.write_bytes(changed)
+                os.utime(file.parent, (0, next(ticks)))
                 assert outcome(cached, folder) == outcome(afresh, folder), file
 
 

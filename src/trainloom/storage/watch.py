@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
@@ -29,6 +29,7 @@ TICK_SECONDS = 0.02  # of the clock that stamps files, where it counts fractions
 _COARSE_TICK_SECONDS = 2  # FAT's
 _LOGS = (".log", ".out", ".err")  # a batch job leaves one in the folder that it starts from
 SAMPLED_MEDIA = 100_000
+_BACKGROUND_REST = 20  # times the CPU time of the work, which competes with training for the GIL
 _FILES, _MEDIA = "watched files", "watched media"
 
 
@@ -49,21 +50,36 @@ class _Files:
         for start in range(0, len(paths), BLOCK_ROWS):
             block = statuses(paths[start : start + BLOCK_ROWS])
             states.append(xxhash.xxh3_64_intdigest(block.tobytes()))
-            times = block[:, 1:]
-            tick = np.where(times % 10**9, int(TICK_SECONDS * 1e9), _COARSE_TICK_SECONDS * 10**9)
-            is_settled &= not ((times > started - tick) & (times < time.time_ns())).any()
+            is_settled &= not _written_since(started, block)
         out.add(f"{name} states", np.array(states, np.uint64))
         return is_settled
+
+
+class _Folder(NamedTuple):
+    path: str
+    names: int  # a hash
+    status: list[int] | None  # while it is the same, so are the names
+
+    @classmethod
+    def of(cls, path: str) -> "_Folder":
+        now, status = time.time_ns(), statuses([path or "."])
+        return cls(
+            path, _names_digest(path), None if _written_since(now, status) else status[0].tolist()
+        )
+
+    def is_unchanged(self) -> bool:
+        is_untouched = self.status == statuses([self.path or "."])[0].tolist()
+        return is_untouched or self.names == _names_digest(self.path)
 
 
 class Watch:
     def __init__(self) -> None:
         self._started = time.time_ns()
-        self.files, self.media, self.folders = _Files(), _Files(), dict[str, int]()
+        self.files, self.media, self.folders = _Files(), _Files(), dict[str, _Folder]()
 
     def save(self, out: Appender) -> dict[str, Any]:
         """Returns metadata, which `is_unchanged` expects in the index."""
-        Records(self.folders.items()).save(out, "watched folders")
+        Records(self.folders.values()).save(out, "watched folders")
         files_are_settled = self.files.save(out, _FILES, self._started)
         return {"is_settled": self.media.save(out, _MEDIA, self._started) and files_are_settled}
 
@@ -100,16 +116,16 @@ def media(path: str) -> None:
 def folder(path: str | Path) -> None:
     """The result depends on which names this folder has. Call it before looking."""
     if (watch := _current.get()) and (name := os.fspath(path)) not in watch.folders:
-        watch.folders[name] = _names_digest(name)
+        watch.folders[name] = _Folder.of(name)
 
 
 def is_unchanged(arrays: Arrays) -> bool:
-    folders = Records[tuple[str, int]].stored(arrays, "watched folders")
+    folders = itertools.starmap(_Folder, Records[Any].stored(arrays, "watched folders"))
     if not arrays.index["is_settled"] or _changed_near(arrays, _FILES):
         return False
     deferred, blocks = _deferred.get(), len(arrays[f"{_MEDIA} states"])
     stride = 1 if deferred is None else math.ceil(blocks * BLOCK_ROWS / SAMPLED_MEDIA) or 1
-    if _changed_near(arrays, _MEDIA, stride) or any(_names_digest(p) != was for p, was in folders):
+    if _changed_near(arrays, _MEDIA, stride) or not all(map(_Folder.is_unchanged, folders)):
         return False
     if deferred is not None and stride > 1:
         deferred.append(arrays)
@@ -125,7 +141,7 @@ def deferring() -> contextlib.AbstractContextManager[list[Arrays]]:
 def check_in_background(deferred: list[Arrays], warn: Callable[[str], None]) -> threading.Thread:
     def check() -> None:
         for arrays in deferred:
-            if path := _changed_near(arrays, _MEDIA):
+            if path := _changed_near(arrays, _MEDIA, rest=_BACKGROUND_REST):
                 arrays.retire()
                 warn(
                     f"{path}, or a file listed soon after it, has changed since it was prepared. "
@@ -137,14 +153,23 @@ def check_in_background(deferred: list[Arrays], warn: Callable[[str], None]) -> 
     return thread
 
 
-def _changed_near(arrays: Arrays, name: str, stride: int = 1) -> str | None:
+def _changed_near(arrays: Arrays, name: str, stride: int = 1, rest: float = 0) -> str | None:
     """The first file of a block in which one has changed, among every `stride` blocks."""
     paths, states = Records[str].stored(arrays, name), arrays[f"{name} states"]
     for number in range(0, len(states), stride):
+        began = time.thread_time()
         block = paths[number * BLOCK_ROWS : (number + 1) * BLOCK_ROWS]
         if xxhash.xxh3_64_intdigest(statuses(block).tobytes()) != int(states[number]):
             return block[0]
+        if rest:
+            time.sleep(rest * (time.thread_time() - began))
     return None
+
+
+def _written_since(moment: int, statuses: np.ndarray) -> bool:
+    times = statuses[:, 1:]
+    tick = np.where(times % 10**9, int(TICK_SECONDS * 1e9), _COARSE_TICK_SECONDS * 10**9)
+    return bool(((times > moment - tick) & (times < time.time_ns())).any())
 
 
 def _names_digest(path: str) -> int:
