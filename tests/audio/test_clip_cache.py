@@ -1,9 +1,12 @@
 """The cache of encoded clips: edits, damage, its bound, and sharing the work."""
 
+import contextlib
 import pickle
+import pkgutil
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +19,7 @@ from tests.support import (
     bytes_in,
     contents,
     listing,
+    make,
     make_corpus,
     run_fingerprint,
     tones,
@@ -31,6 +35,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.recipes.asr.data import AsrReader
 from trainloom.recipes.configure import configure
+from trainloom.storage import watch
 
 ENCODER = LogMel(64, 2**-24)
 pytestmark = pytest.mark.usefixtures("cache")
@@ -53,7 +58,7 @@ def edit_rows(folder, change):
 
 def flip(path, position):
     content = bytearray(path.read_bytes())
-    content[int(position * (len(content) - 1))] ^= 0x10
+    content[int(position * (len(content) - 1))] ^= 0x90
     with path.open("r+b") as file:
         file.write(content)
 
@@ -124,9 +129,54 @@ def test_a_repair_never_takes_other_audio_for_the_clip(tmp_path, cache):
         clip_store[0]
 
 
+@pytest.mark.parametrize("moment", ["storage.hashes.content_of", "audio.clip_pieces._state_need"])
+@pytest.mark.parametrize("arrives", [False, True])
+def test_a_file_that_moves_while_it_is_prepared_spoils_nothing(
+    tmp_path, monkeypatch, moment, arrives
+):
+    """Its folder is moved, which leaves its own times as they were."""
+    folder = make_corpus(tmp_path / "corpus", 2)
+    (here := folder / "wavs").mkdir()
+    (folder / "0.wav").rename(here / "0.wav")
+    edit_rows(folder, lambda rows: [f"wavs/{rows[0]}", rows[1]])
+    source, target = (tmp_path / "away", here) if arrives else (here, tmp_path / "away")
+    if arrives:
+        here.rename(source)
+    step = pkgutil.resolve_name(f"trainloom.{moment}")
+
+    def move_first(*arguments):
+        with contextlib.suppress(FileNotFoundError):
+            source.rename(target)
+        return step(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(f"trainloom.{moment}", move_first)
+        with pytest.raises(TrainloomError, match=r"0.wav\) has changed"):
+            open_store(folder)
+    if not arrives:
+        target.rename(here)
+    assert_right(open_store(folder), folder)
+    edit_rows(folder, lambda rows: ["gone.wav,ab", *rows])
+    assert list(open_store(folder).measurements(Reporter())[1]) == [0]
+
+
+def test_headerless_audio_is_read_once_it_has_the_right_name(tmp_path):
+    pcm = (tones("ab") * 32767).astype("<i2").tobytes()
+    for name, errors in ("raw.wav", 1), ("raw.pcm", 0):
+        make(tmp_path, {name: pcm, "metadata.csv": f"file,text\n{name},ab\n"})
+        assert len(open_store(tmp_path).measurements(Reporter())[1]) == errors
+
+
+def test_training_after_a_check_writes_nothing(corpus, cache, cli, monkeypatch):
+    time.sleep(watch.TICK_SECONDS)
+    cli("check", "asr", corpus)
+    monkeypatch.setattr("trainloom.storage.locks.acquire", pytest.fail)
+    cli("prepare", "asr", corpus)
+
+
 def test_damage_to_any_cache_file_changes_no_result(recipe, data, tmp_path, cache, capsys):
     whole = run_fingerprint(train(recipe, data, tmp_path / "whole", 2))
-    for number, suffixes in enumerate([(".bin",), (".memo", ".table")]):
+    for number, suffixes in enumerate([(".bin",), (".memo", ".table", ".entries")]):
         for path in cache.rglob("*"):
             if path.suffix in suffixes and path.stat().st_size:
                 flip(path, 0.6)
@@ -142,8 +192,9 @@ def test_a_transient_disk_error_is_not_cached(tmp_path, monkeypatch):
     folder = make_corpus(tmp_path / "corpus", 2)
     with monkeypatch.context() as patch:
         patch.setattr(encoding, "read_audio", failing)
-        for _ in range(2):
-            assert len(open_store(folder).measurements(Reporter())[1]) == 2
+        time.sleep(watch.TICK_SECONDS)
+        assert open_store(folder).version == open_store(folder).version
+        assert len(open_store(folder).measurements(Reporter())[1]) == 2
     assert not open_store(folder).measurements(Reporter())[1]
 
 

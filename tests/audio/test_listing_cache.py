@@ -123,3 +123,12 @@ def test_training_looks_at_a_sample_of_very_many_files_and_then_at_all(tmp_path,
     assert len({first, second, third}) == 3
     make(folder, {"70.wav": "changed again"})
     assert version(folder) != third
+
+
+def test_folders_that_appear_later_are_read(tmp_path):
+    folder = make(tmp_path / "corpus", {"ann/1.wav": "", "ann/1.txt": "one"})
+    (folder / "bo").symlink_to(tmp_path / "disk", target_is_directory=True)
+    for count, added in enumerate([folder / "ann", tmp_path / "disk", folder / "take.log"], 1):
+        make(added, {"1.wav": "", "1.txt": "one"})
+        version(folder)
+        assert len(cached(folder, RecordingReporter()).clips) == count

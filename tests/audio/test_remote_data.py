@@ -9,7 +9,9 @@ from tests.processes import Command
 from tests.s3 import CREDENTIALS
 from tests.shards import as_shar, as_webdataset
 from tests.support import bytes_in, contents, distance, run_fingerprint, train
+from trainloom.storage import remote
 from trainloom.storage.hub import client
+from trainloom.storage.remote_copy import local_copy
 
 pytestmark = pytest.mark.usefixtures("cache")
 BOUND = "--corpus.cache-gb=0.0001"  # a third of the corpus
@@ -112,3 +114,21 @@ def test_shards_on_the_hub_are_streamed_by_url(corpus, mock_hub, tmp_path, cli, 
     client.list_files.cache_clear()
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert run_fingerprint(train("asr", url, tmp_path / "offline", 2)) == run_fingerprint(streamed)
+
+
+def test_a_file_without_a_version_is_not_trusted(s3, monkeypatch):
+    monkeypatch.setattr(remote, "_VERSION_KEYS", ())
+    for content in (b"one", b"six"):
+        s3.put({"a.txt": content})
+        assert local_copy(f"{s3.url}/a.txt", lambda name: False).read_bytes() == content
+
+
+def test_a_language_model_comes_from_shards_in_a_bucket(corpus, s3, tmp_path, cli, trained):
+    url = s3.put_folder(as_webdataset(corpus, tmp_path / "shards"), "shards")
+    for name, data in ("remote", url), ("local", corpus):
+        cli("lm", data, "--out", tmp_path / f"{name}.arpa")
+    assert (tmp_path / "remote.arpa").read_bytes() == (tmp_path / "local.arpa").read_bytes()
+    heard = (
+        cli("transcribe", trained, corpus / "0.wav", "--decode.lm", lm) for lm in (url, corpus)
+    )
+    assert next(heard)[0] == next(heard)[0]

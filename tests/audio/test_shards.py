@@ -107,6 +107,8 @@ def test_a_shar_cut_gives_a_clip_for_each_supervision(tmp_path):
     clips, (skipped,) = read_corpus(tmp_path)
     np.testing.assert_allclose(read_clip(clips[1]).samples, tones("ab")[2560:], atol=1e-4)
     assert "has no audio for its cut" in skipped.why
+    for name in ("recording.000000.tar", "cuts.000000.jsonl.gz"):
+        assert read_corpus(tmp_path / name)[0] == clips
     write_shar(tmp_path, 1, cuts, {})
     (tmp_path / "recording.000001.tar").unlink()
     with pytest.raises(TrainloomError, match=r"recording.000001.tar: No such file"):
@@ -137,5 +139,7 @@ def test_other_archives_are_refused(tmp_path, members, cause):
 
 def test_a_bound_is_refused_where_clips_cannot_be_read_alone(corpus, tmp_path, cli, cache):
     shards = as_webdataset(corpus, tmp_path / "shards", suffix=".tar.gz")
-    _, err = cli("prepare", "asr", shards, "--corpus.cache-gb=0.0001", status=2)
-    assert "uncompressed tar shards" in err
+    for _ in range(2):  # also once the same clips have been measured as files
+        _, err = cli("prepare", "asr", shards, "--corpus.cache-gb=0.0001", status=2)
+        assert "uncompressed tar shards" in err
+        cli("prepare", "asr", corpus, "--corpus.cache-gb=0.0001")

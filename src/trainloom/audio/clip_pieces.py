@@ -19,11 +19,13 @@ from trainloom.audio.corpus.clip import Clip
 from trainloom.audio.corpus.unpacking import Unpacker, is_seekable
 from trainloom.audio.decode import BadAudio, Inaccessible
 from trainloom.audio.encoding import Encoder, encode_clips, estimate_bytes
+from trainloom.audio.formats.base import cached_per_file
+from trainloom.audio.formats.sndfile import is_headerless
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, pluralize
 from trainloom.storage import files
 from trainloom.storage.cache import digest, entry, require_room
-from trainloom.storage.hashes import content_digests
+from trainloom.storage.hashes import ABSENT, content_digests, content_of
 from trainloom.storage.pieces import Found, Pieces, groups_of
 from trainloom.storage.records import Records
 
@@ -45,6 +47,9 @@ RECORD = np.dtype(
         ("cancels", np.bool_),
     ]
 )
+
+
+_content_of = cached_per_file(4096)(content_of)
 
 
 class Bound(NamedTuple):
@@ -75,6 +80,19 @@ def audio_digests(clips: Sequence[Clip], scope: str = "") -> np.ndarray:
         for clip, number in zip(clips, numbers, strict=True)
     )
     return np.fromiter(digests, np.uint64, len(clips))
+
+
+def require_unchanged(clip: Clip, key: int) -> None:
+    """After decoding a file, which was hashed earlier. A member is verified as it is read."""
+    if not clip.member:
+        try:
+            content = _content_of(Path(clip.audio))
+        except (OSError, ValueError):
+            content = ABSENT
+        if audio_digest(clip, content) != key:
+            raise TrainloomError(
+                f"{clip.where} has changed since this command began. Run the command again."
+            )
 
 
 def sealed(values: np.ndarray, key: int) -> bytes:
@@ -114,6 +132,8 @@ def encode_missing(
     is_kept = (found.records["offset"] != NOT_KEPT) & (found.records["rate"] > 0)
     has_room_now = (found.records["offset"] == NOT_KEPT) & (bounds < bound.gigabytes)
     wanted = (found.piece_numbers < 0) | has_room_now | worth_retrying(found)
+    for row in np.flatnonzero(~(wanted | is_kept)).tolist():
+        wanted[row] = _needs_another_record(clips[row], found, row)
     if not (groups := groups_of(keys, wanted, range(0, len(keys) + PIECE_CLIPS, PIECE_CLIPS))):
         return found
     max_bytes = bound.gigabytes * bound.share * 1e9
@@ -135,6 +155,18 @@ def encode_missing(
     return pieces.find(keys)
 
 
+def _must_be_kept(clip: Clip) -> bool:
+    return clip.member is not None and not is_seekable(clip.member)
+
+
+def _needs_another_record(clip: Clip, found: Found, row: int) -> bool:
+    """The same audio may have come in another archive, or under a name that decodes otherwise."""
+    if found.records["offset"][row] == NOT_KEPT:
+        return _must_be_kept(clip)
+    failed_headerless = found.metadata[found.piece_numbers[row]]["headerless"]
+    return is_headerless(Path(clip.audio)) != (int(found.records["key"][row]) in failed_headerless)
+
+
 def _state_need(
     clips: Sequence[Clip], rows: np.ndarray, encoder: Encoder, max_bytes: float, reporter: Reporter
 ) -> None:
@@ -152,7 +184,7 @@ def _state_need(
 
 def _require_seekable(clips: Iterable[Clip]) -> None:
     for clip in clips:
-        if clip.member and not is_seekable(clip.member):
+        if _must_be_kept(clip):
             raise TrainloomError(
                 f"{clip.where}: one clip of this file cannot be read alone, so all must be cached. "
                 "Raise --corpus.cache-gb, or write the corpus as uncompressed tar shards."
@@ -169,19 +201,23 @@ def _write_piece(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Its `.bin` counts only once its table exists, so it needs no temporary name."""
     records = np.zeros(len(clips), RECORD)
-    metadata: dict[str, Any] = {"errors": {}, "transient": []}
+    metadata: dict[str, Any] = {"errors": {}, "headerless": [], "transient": []}
     with (
         files.writing(path := piece.with_suffix(".bin")),
         path.open("wb") as file,
         contextlib.closing(encode_clips(clips, encoder, unpacker.read)) as results,
     ):
-        for position, (key, result) in enumerate(zip(keys.tolist(), results, strict=True)):
+        for position, (clip, key, result) in enumerate(
+            zip(clips, keys.tolist(), results, strict=True)
+        ):
+            require_unchanged(clip, key)
             if isinstance(result, BadAudio):
                 metadata["errors"][key] = str(result)
+                metadata["headerless"] += [key] * is_headerless(Path(clip.audio))
                 metadata["transient"] += [key] * isinstance(result, Inaccessible)
                 continue
             values, offset = result.values, NOT_KEPT
-            if file.tell() + CHECKSUM_BYTES + values.nbytes <= room:
+            if file.tell() + CHECKSUM_BYTES + values.nbytes <= room or _must_be_kept(clip):
                 offset = file.tell()
                 file.write(sealed(values, key))
             records[position] = key, offset, len(values), *result[1:]

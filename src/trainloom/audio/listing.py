@@ -12,6 +12,7 @@ from trainloom.audio.corpus import Corpus, Part
 from trainloom.audio.corpus.clip import Clips, SkippedRows
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Advance, Reporter
+from trainloom.errors import TrainloomError
 from trainloom.storage import watch
 from trainloom.storage.arrays import Appender, Arrays, Build, Versions
 from trainloom.storage.cache import entry, source_digest
@@ -27,7 +28,8 @@ def read_listing(
 ) -> Listing:
     """The part to use for `purpose`, and with training data the held-out splits. None gives all."""
     settings = dataclasses.asdict(dataclasses.replace(config, cache_gb=None, max_seconds=1))
-    listing = entry("listings", os.path.abspath(path), str(path), settings, purpose)
+    only = None if purpose == "train" else purpose  # `train` reads what `check` does
+    listing = entry("listings", os.path.abspath(path), str(path), settings, only)
 
     def is_current(arrays: Arrays) -> bool:
         is_same_code = arrays.index["source"] == source_digest()
@@ -38,9 +40,13 @@ def read_listing(
         watched, messages = watch.Watch(), _Messages(reporter)
         with watch.watching(watched), messages.shown_on_error():
             corpus = Corpus(path, config, messages)
-            corpus.scan_shards(purpose)  # before the lock is taken, so that all ranks take part
-            arrays = versions.build(lambda: _read(corpus, purpose, watched, messages))
+            corpus.scan_shards(only)  # before the lock is taken, so that all ranks take part
+            arrays = versions.build(lambda: _read(corpus, only, watched, messages))
     _show(arrays.index["messages"], reporter)
+    if purpose == "train":
+        _show(arrays.index["training messages"], reporter)
+        if refusal := arrays.index["training refusal"]:
+            raise TrainloomError(refusal)
     clips = {split: Clips.stored(arrays, split) for split in arrays.index["splits"]}
     total = sum(map(len, clips.values()))
     parts = {
@@ -58,11 +64,16 @@ def read_listing(
 
 
 def _read(
-    corpus: Corpus, purpose: Purpose | None, watched: watch.Watch, messages: "_Messages"
+    corpus: Corpus, only: Purpose | None, watched: watch.Watch, messages: "_Messages"
 ) -> Build:
-    parts = {purpose: corpus.part_for(purpose)} if purpose else {}
-    if purpose in ("train", None):
-        parts |= {split: corpus.part(split) for split in get_args(Purpose) if split != purpose}
+    parts = {only: corpus.part_for(only)} if only else {}
+    parts = parts or {split: corpus.part(split) for split in get_args(Purpose)}
+    common, refusal = len(messages.held), ""
+    if not only:
+        try:
+            corpus.part_for("train")
+        except TrainloomError as error:
+            refusal = str(error)
 
     def write(out: Appender) -> dict[str, Any]:
         for split, part in parts.items():
@@ -74,7 +85,9 @@ def _read(
         return {
             "splits": list(parts),
             "layouts": corpus.layouts,
-            "messages": messages.held,
+            "messages": messages.held[:common],
+            "training messages": messages.held[common:],
+            "training refusal": refusal,
             "source": source_digest(),
             **watched.save(out),
         }

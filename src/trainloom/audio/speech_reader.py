@@ -91,7 +91,7 @@ class SpeechReader(Reader[C]):
         findings.add(
             "skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}", len(skipped)
         )
-        folders = [Path(name) for name in (*config.train, *config.valid) if Path(name).is_dir()]
+        folders = list(dict.fromkeys(path for _, path, _ in parts if path.is_dir()))
         find_unlisted(folders, (clip for *_, part in parts for clip in part.clips), findings)
         if usable:
             audit(Entries(datasets, reporter), findings, transcribed)

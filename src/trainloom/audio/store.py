@@ -15,21 +15,18 @@ from trainloom.audio.clip_pieces import CHECKSUM_BYTES, NOT_KEPT, Bound
 from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.corpus.clip import Member
 from trainloom.audio.corpus.unpacking import Unpacker, is_seekable, read_member
-from trainloom.audio.decode import BadAudio
+from trainloom.audio.decode import BadAudio, Inaccessible
 from trainloom.audio.encoding import Encoder, encode_clips
-from trainloom.audio.formats.base import cached_per_file
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.storage import files, holds, locks
 from trainloom.storage.arrays import Appender, Arrays, Versions
-from trainloom.storage.cache import digest, entry, file_digest, report_damage
+from trainloom.storage.cache import digest, entry, report_damage
 from trainloom.storage.hashes import statuses
 from trainloom.storage.pieces import TABLE, Found
 
 VERIFIED_BYTES = 1 << 26  # a store no larger is verified whole when it is opened
 REQUESTS = 32  # in flight at once, for the clips of a batch that are not cached
-
-_file_digest = cached_per_file(4096)(file_digest)
 
 
 class ClipStore:
@@ -45,7 +42,7 @@ class ClipStore:
         version = part.version or name
 
         def is_current(arrays: Arrays) -> bool:
-            if arrays.index["version"] != version or arrays.index["retry"]:
+            if arrays.index["version"] != version or not self._still_fail(arrays.index["retry"]):
                 return False
             holds.use(*(pieces := _pieces_in(arrays)))
             return all(piece.with_suffix(TABLE).exists() for piece in pieces)
@@ -96,6 +93,17 @@ class ClipStore:
             offsets = self._arrays["offsets"]
             self._fetched = self._encode_now([i for i in indices if offsets[i] == NOT_KEPT])
 
+    def _still_fail(self, rows: list[int]) -> bool:
+        """Of clips whose failure may pass, as when a disk or a decoder was missing."""
+        if not rows:
+            return True
+        clips = map(self._clips.__getitem__, rows)
+        with (
+            Unpacker() as unpacker,
+            contextlib.closing(encode_clips(clips, self._encoder, unpacker.read)) as results,
+        ):
+            return all(isinstance(result, Inaccessible) for result in results)
+
     def _encode_now(self, indices: list[int]) -> dict[int, np.ndarray]:
         clips = [self._clips[index] for index in indices]
         members = {clip.member for clip in clips if clip.member and is_seekable(clip.member)}
@@ -114,11 +122,10 @@ class ClipStore:
             for index, clip, result in zip(indices, clips, results, strict=True):
                 if isinstance(result, BadAudio):
                     raise TrainloomError(f"{clip.where}: {result} Then run the command again.")
-                content = clip.member.content if clip.member else _file_digest(Path(clip.audio))
-                is_same = clip_pieces.audio_digest(clip, content) == self._arrays["digests"][index]
-                if not is_same or len(result.values) != self._arrays["rows"][index]:
+                clip_pieces.require_unchanged(clip, int(self._arrays["digests"][index]))
+                if len(result.values) != self._arrays["rows"][index]:
                     raise TrainloomError(
-                        f"{clip.where} has changed since it was prepared. Run the command again."
+                        f"{clip.where} no longer decodes as it did. Run `trainloom cache --clean`."
                     )
                 yield result.values
 
@@ -188,5 +195,5 @@ def _write(found: Found, version: object, out: Appender) -> dict[str, Any]:
         "sizes": [metadata["bytes"] for metadata in found.metadata],
         "row": clip_pieces.row_format(found),
         "is_partial": bool((records["offset"] == NOT_KEPT).any()),
-        "retry": bool(clip_pieces.worth_retrying(found).any()),
+        "retry": np.flatnonzero(clip_pieces.worth_retrying(found)).tolist(),
     }

@@ -14,7 +14,7 @@ from trainloom.terminal import print_result
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("text", metavar="TEXT", type=Path, nargs="+", help="text files, or corpora")
+    add("text", metavar="TEXT", nargs="+", help="text files, or corpora")
     add("--out", metavar="FILE", type=Path, required=True, help="an .arpa or .arpa.gz")
     add("--order", type=int, choices=range(1, 7), default=3, help="[3]")
     parser.add_json()
@@ -23,16 +23,17 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Namespace, context: Context) -> None:
     from trainloom.recipes.asr.config import AsrConfig
-    from trainloom.recipes.asr.language_model import build_model
+    from trainloom.recipes.asr.language_model import build_model, local_path
     from trainloom.text.arpa import is_arpa, write_arpa
 
     # An earlier ARPA file in a folder of texts is not among them.
     rebuilt = args.out.is_file() and is_arpa(args.out)
-    texts = [path for path in args.text if not (rebuilt and path.is_dir())]
+    paths = list(map(local_path, args.text))
+    texts = [path for path in paths if not (rebuilt and path.is_dir())]
     outputs = outputs_of(args, context.terminal, *texts)
     outputs.check_file(args.out)
     config = settings.override(AsrConfig(), args.flags)
-    model = build_model(args.text, args.order, config.text, config.corpus, context.terminal)
+    model = build_model(paths, args.order, config.text, config.corpus, context.terminal)
     with outputs.staged(args.out) as draft:
         write_arpa(model, draft)
     counts = [len(level.word) for level in model.levels]

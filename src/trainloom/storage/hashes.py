@@ -39,13 +39,24 @@ def content_digests(paths: Sequence[str], scope: object = None) -> np.ndarray:
         names = [paths[row] for row in rows.tolist()]
         size = -(-len(names) // 64)  # a task for each file would cost more than a short clip's hash
         chunks = (names[first : first + size] for first in range(0, len(names), size))
-        hashed = pool.map(lambda chunk: list(map(_content, chunk)), chunks)
+        hashed = pool.map(lambda chunk: list(map(content_of, chunk)), chunks)
         records["content"] = np.fromiter(itertools.chain.from_iterable(hashed), np.uint64)
+        has_changed = np.fromiter(map(_signature, names), np.uint64) != keys[rows]
+        records["content"][has_changed] = UNREADABLE  # so that it is tried again
         return records, {}
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         pieces.add(keys, found, groups, build)
     return pieces.find(keys).records["content"].copy()
+
+
+def content_of(path: str | Path) -> int:
+    if not os.path.isfile(path):
+        return ABSENT
+    try:
+        return file_digest(path)
+    except OSError:
+        return UNREADABLE
 
 
 def _status(path: str) -> tuple[int, int, int]:
@@ -59,12 +70,3 @@ def _status(path: str) -> tuple[int, int, int]:
 def _signature(path: str) -> int:
     absolute = path if os.path.isabs(path) else os.path.abspath(path)
     return xxhash.xxh3_64_intdigest(f"{absolute}{_status(path)}".encode(errors="surrogatepass"))
-
-
-def _content(path: str) -> int:
-    if not os.path.isfile(path):
-        return ABSENT
-    try:
-        return file_digest(path)
-    except OSError:
-        return UNREADABLE

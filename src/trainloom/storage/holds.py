@@ -134,7 +134,7 @@ def _retire(folder: Path, killed: bool = False) -> None:
 
 def _write(path: Path, label: str, entries: set[str]) -> None:
     with files.atomically(path, synced=False) as draft:
-        draft.write_text("\n".join([json.dumps(label), *entries, ""]), encoding="ascii")
+        draft.write_text("\n".join([json.dumps(label), *entries, ""]), "ascii", "replace")
 
 
 def _read(path: Path) -> Usage:

@@ -25,7 +25,10 @@ BUFFER_BYTES, MAX_REQUEST_BYTES = 4 << 20, 32 << 20
 
 # A secret key may hold slashes. A port is no password, and abfs://container@account has none.
 _PASSWORD = re.compile(r"://[^/@:\[]*:(?!\d+/)[^@]*@|https?://[^/]*@", re.IGNORECASE)
-_VERSION_KEYS = ("ETag", "etag", "blob_id", "mtime", "LastModified", "last_modified", "created")
+_VERSION_KEYS = (
+    *("ETag", "etag", "blob_id"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "created"),
+)
 
 
 @dataclass(frozen=True)

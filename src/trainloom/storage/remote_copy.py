@@ -6,6 +6,7 @@ Files that a reader streams are not downloaded. A small pointer file stands in f
 import json
 import posixpath
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -62,33 +63,45 @@ def local_copy(url: str, is_streamed: Callable[[str], bool]) -> Path:
     holds.use(memo := entry("remote", url))
     name = posixpath.basename(url)  # which may be that of a split
     folder = memo / (name if remote.stays_inside(name) else "data")
-    with locks.acquire(memo.with_suffix(".lock")):
-        state = msgspec.convert(read_memo(memo) or {}, _State)
-        altered = _altered(folder, state)
-        try:
-            listed = remote.list_files(url)
-        except remote.Unreachable as error:
-            if altered or not state.is_complete:
-                raise
-            messages.warn(f"Using the copy of {url} that is in the cache. {error}")
-            return folder / state.file
-        if not listed:
-            raise TrainloomError(f"{url} does not exist, or is empty. Check the URL.")
-        state.file = name if name in listed and listed[name].url == url else ""
-        versions = {
-            key: (file.size, file.version, is_streamed(key)) for key, file in listed.items()
-        }
-        current = {
-            key: copy
-            for key, copy in state.copies.items()
-            if key not in altered and copy.version == versions.get(key)
-        }
-        if not (state.is_complete and len(current) == len(state.copies) == len(listed)):
-            for key in sorted(altered):
-                report_damage(folder / key)
-            state.copies, state.is_complete = current, False
-            _update(url, folder, listed, versions, state)
+    try:
+        listed = remote.list_files(url)
+    except remote.Unreachable as error:
+        if not (state := _read_state(folder)).is_complete or _altered(folder, state):
+            raise
+        messages.warn(f"Using the copy of {url} that is in the cache. {error}")
+        return folder / state.file
+    if not listed:
+        raise TrainloomError(f"{url} does not exist, or is empty. Check the URL.")
+    versions = {
+        key: (file.size, file.version or uuid.uuid4().hex, is_streamed(key))
+        for key, file in listed.items()
+    }
+
+    def is_current(state: _State) -> bool:
+        copied = {key: copy.version for key, copy in state.copies.items()}
+        return state.is_complete and copied == versions and not _altered(folder, state)
+
+    if not is_current(state := _read_state(folder)):
+        with locks.acquire(memo.with_suffix(".lock")):
+            if not is_current(state := _read_state(folder)):  # as another process may have made it
+                file = name if name in listed and listed[name].url == url else ""
+                state = _State(_still_good(folder, state, versions), file=file)
+                _update(url, folder, listed, versions, state)
     return folder / state.file
+
+
+def _read_state(folder: Path) -> _State:
+    return msgspec.convert(read_memo(folder.parent) or {}, _State)
+
+
+def _still_good(folder: Path, state: _State, versions: Mapping[str, _Version]) -> dict[str, _Copy]:
+    for name in sorted(altered := _altered(folder, state)):
+        report_damage(folder / name)
+    return {
+        name: copy
+        for name, copy in state.copies.items()
+        if name not in altered and copy.version == versions.get(name)
+    }
 
 
 def _altered(folder: Path, state: _State) -> set[str]:

@@ -181,7 +181,7 @@ def _data_names(path: str) -> Iterator[str]:
     """Leaves out what training itself puts beside its data: logs, runs and folders of runs."""
     with contextlib.suppress(OSError, ValueError), os.scandir(path or ".") as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name.endswith(_LOGS):
+            if entry.name.startswith(".") or (entry.name.endswith(_LOGS) and entry.is_file()):
                 continue
             if not entry.is_dir(follow_symlinks=False) or (
                 not is_run_or_model(Path(entry)) and any(_data_names(entry.path))

@@ -114,9 +114,9 @@ class Corpus:
         self._report_tags()
         return part
 
-    def scan_shards(self, purpose: Purpose | None) -> None:
-        """Lists the tar shards that `purpose` needs, together with other processes that do."""
-        sources = [source for source in self._sources if source.split == purpose != "train"]
+    def scan_shards(self, split: Purpose | None) -> None:
+        """Lists the tar shards of one split or of all, together with other processes that do."""
+        sources = [source for source in self._sources if split and source.split == split]
         if shards := [source.shard for source in sources or self._sources if source.shard]:
             with self._reporter.task("Reading shards", len(shards)) as advance:
                 divided(tar_files.scan, shards, advance, SCANNING_THREADS)

@@ -61,10 +61,12 @@ def source_of(path: Path) -> Source | None:
         validated = path.name == "validated.tsv"
         read = common_voice.read_validated if validated else common_voice.read_listing
         return Source(path, "Common Voice", read)
-    for find_shards in (shards.shar_sources, shards.webdataset_sources):
-        for source in find_shards(path.parent, [path.name]):
-            return replace(source, split=None)
-    return _published_listing(path) or _supervisions(path) or source_by_suffix(path)
+    return (
+        shards.source_of(path)
+        or _published_listing(path)
+        or _supervisions(path)
+        or source_by_suffix(path)
+    )
 
 
 def source_by_suffix(path: Path) -> Source | None:

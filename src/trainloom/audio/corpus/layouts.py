@@ -159,6 +159,9 @@ def _walk(
         ]
     except OSError as error:
         raise TrainloomError(f"{folder}: {error.strerror}. Make it readable.") from None
+    for entry in entries:
+        if not (entry.is_file() or entry.is_dir()):  # a link to a disk that is not mounted yet
+            watch.file(entry.path)
     names = sorted(entry.name for entry in entries if not entry.is_dir())
     sources = detect(folder, names)
     for source in sources:

@@ -43,6 +43,14 @@ def shar_sources(folder: Path, names: Sequence[str]) -> list[Source]:
     return [Source(path, "Lhotse Shar", _read_cuts, None, _recordings_of(path)) for path in cuts]
 
 
+def source_of(path: Path) -> Source | None:
+    """One shard. Either of a Shar shard's two files stands for both."""
+    cuts = re.sub(r"^recording(\.\d+)\.tar$", r"cuts\1.jsonl", path.name)
+    names = [name for name in (f"{cuts}.gz", cuts) if path.with_name(name).is_file()]
+    sources = shar_sources(path.parent, names) or webdataset_sources(path.parent, [path.name])
+    return replace(sources[0], split=None) if sources else None
+
+
 def _recordings_of(cuts: Path) -> Path:
     return cuts.with_name(_SHAR_CUTS.sub(r"recording\1.tar", cuts.name))
 

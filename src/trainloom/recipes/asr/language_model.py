@@ -17,10 +17,13 @@ import numpy as np
 
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import Corpus, is_corpus
+from trainloom.audio.corpus.tar_files import is_tar
 from trainloom.audio.decode import is_audio
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.asr.config import AsrConfig, TextConfig
+from trainloom.storage import remote
+from trainloom.storage.remote_copy import local_copy
 from trainloom.text.alphabet import Alphabet
 from trainloom.text.arpa import is_arpa, parse_arpa
 from trainloom.text.decoding import read_text, stream_parts
@@ -50,6 +53,11 @@ class LmScorer(NamedTuple):
     starts: np.ndarray  # where each class begins in `characters`
 
 
+def local_path(name: str) -> Path:
+    """Of a language model, a text or a corpus, which may be in a store."""
+    return local_copy(name, is_tar) if remote.is_url(name) else Path(name)
+
+
 def build_model(
     paths: Sequence[Path], order: int, text: TextConfig, corpus: CorpusConfig, reporter: Reporter
 ) -> NGrams:
@@ -77,7 +85,7 @@ def load_scorer(config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> Lm
     """None if there is no language model, or none of its words fits the alphabet."""
     if not config.decode.lm:
         return None
-    if is_arpa(path := Path(config.decode.lm)):
+    if is_arpa(path := local_path(config.decode.lm)):
         numbered = stream_parts(path, config.corpus.encoding, "--corpus.encoding")
         model = parse_arpa((line for _, line in numbered), path)
     else:
