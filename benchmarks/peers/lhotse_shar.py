@@ -5,12 +5,14 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from lhotse import CutSet, Fbank, FbankConfig, Recording, SupervisionSegment
-from lhotse.dataset import DynamicCutSampler, IterableDatasetWrapper, OnTheFlyFeatures
+from lhotse.dataset import DynamicCutSampler, IterableDatasetWrapper
 from torch.utils.data import DataLoader
 
-from trainloom.audio.features import LogMel
+from trainloom.audio.config import FeatureConfig
+from trainloom.audio.features import LogMel, standardize
 
 FBANK = Fbank(FbankConfig(num_filters=64, frame_length=0.02))
 LOG_MEL = LogMel(64, 2**-24)
@@ -22,11 +24,14 @@ class Batches(torch.utils.data.Dataset):
 
     def __getitem__(self, cuts):
         if self.features == "Lhotse's Fbank":
-            features = OnTheFlyFeatures(FBANK)(cuts)[0]
+            clips = [FBANK.extract(cut.load_audio(), cut.sampling_rate) for cut in cuts]
         elif self.features == "our log-mels":
-            features = torch.cat([torch.from_numpy(LOG_MEL(cut.load_audio()[0])) for cut in cuts])
+            clips = [LOG_MEL(cut.load_audio()[0]) for cut in cuts]
         else:
-            features = torch.cat([torch.from_numpy(cut.load_features()) for cut in cuts])
+            clips = [cut.load_features() for cut in cuts]
+        features = torch.from_numpy(
+            np.concatenate([standardize(x, FeatureConfig()) for x in clips])
+        )
         return features, [cut.supervisions[0].text for cut in cuts], sum(c.duration for c in cuts)
 
 

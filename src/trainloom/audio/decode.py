@@ -75,6 +75,8 @@ def read_audio(
         is_whole = not start and (seconds is None or 0 < source.seconds <= seconds + 0.01)
         mix = mixing.survey(decoded, source.is_float) if is_whole else _survey(path)
     blocks = list(_to_mono(decoded, mix, channel, on_cancellation))
+    if len(blocks) == 1 and blocks[0].samples.flags.contiguous:
+        return blocks[0]
     return blocks[0]._replace(samples=np.concatenate([block.samples for block in blocks]))
 
 

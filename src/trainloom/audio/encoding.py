@@ -97,10 +97,11 @@ def _encode(path: Path, clip: Clip, encoder: Encoder) -> Encoded | BadAudio:
 
 
 def _measure(audio: Audio) -> tuple[int, int, float, float, int]:
-    amplitudes = np.abs(audio.samples)
-    clipped = np.count_nonzero(amplitudes >= 0.999) / len(amplitudes)
-    samples_hash = xxhash.xxh3_64_intdigest(audio.samples.tobytes())
-    return audio.rate, audio.channels, float(amplitudes.max()), float(clipped), samples_hash
+    samples = np.ascontiguousarray(audio.samples)
+    peak = max(samples.max(), -samples.min())
+    clipped = np.count_nonzero(np.abs(samples) >= 0.999) if peak >= 0.999 else 0
+    samples_hash = xxhash.xxh3_64_intdigest(samples.data)
+    return audio.rate, audio.channels, float(peak), int(clipped) / len(samples), samples_hash
 
 
 def _parallel_map(work: Callable[[T], R], tasks: Iterable[T]) -> Generator[R, None, None]:
@@ -111,6 +112,9 @@ def _parallel_map(work: Callable[[T], R], tasks: Iterable[T]) -> Generator[R, No
     import torch  # only now, since a command whose data is cached may not need it
 
     threads = torch.get_num_threads()
+    if threads == 1:
+        yield from map(work, tasks)
+        return
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     pending = collections.deque[Future[R]]()
     try:

@@ -63,7 +63,7 @@ class LogMel:
         for first in range(0, self.frames(len(samples)), _CHUNK_FRAMES):
             power = self.power(samples, first, _CHUNK_FRAMES)
             power = distort(np.sqrt(power)) ** 2 if distort else power
-            parts.append((torch.from_numpy(power) @ filters + self.guard).log().half())
+            parts.append((torch.from_numpy(power) @ filters).add_(self.guard).log_().half())
         return torch.cat(parts).numpy()
 
     def power(self, samples: np.ndarray, first: int, max_frames: int) -> np.ndarray:
@@ -79,7 +79,8 @@ class LogMel:
         span[1:end] -= PREEMPHASIS * span[: end - 1]
         frames = torch.from_numpy(span[1:]).unfold(0, FFT, HOP)
         spectrum = torch.fft.rfft(frames * torch.from_numpy(self.window()))
-        return (spectrum.real.square() + spectrum.imag.square()).numpy()
+        squares = torch.view_as_real(spectrum).square_()
+        return (squares[..., 0] + squares[..., 1]).numpy()
 
 
 def encoder_for(config: FeatureConfig) -> LogMel | Waveform:

@@ -51,7 +51,7 @@ def survey(blocks: Iterable[Block], is_float: bool) -> Mix:
 
 def to_mono(samples: np.ndarray, mix: Mix, channel: int | None) -> tuple[np.ndarray, bool]:
     """The given channel or else the mean, and whether a channel had to replace the mean."""
-    peak = float(np.abs(samples).max())
+    peak = float(np.maximum(samples.max(), -samples.min()))
     if not np.isfinite(peak):
         raise BadAudio("it holds NaN or infinite samples. Export it again.")
     if peak * mix.scale > MAX_AMPLITUDE:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from trainloom.audio.corpus.clip import Clip, Member
 from trainloom.audio.decode import Audio, is_audio, read_audio
 from trainloom.errors import TrainloomError
 from trainloom.storage import files
+
+_TOLD_BY_SUFFIX = (".pcm", ".mp3")  # formats whose first bytes may not show what they are
 
 
 def is_seekable(member: Member) -> bool:
@@ -61,14 +64,16 @@ def audio_file(clip: Clip, content: bytes | None = None) -> Iterator[Path]:
         return
     suffix = os.path.splitext(clip.audio)[1] if is_audio(clip.audio) else ""
     content = read_member(clip.member) if content is None else content
-    with files.writing(Path(tempfile.gettempdir())):
-        descriptor, name = tempfile.mkstemp(suffix, "trainloom-")
-        with open(descriptor, "wb") as file:
+    if sys.platform == "linux" and suffix.lower() not in _TOLD_BY_SUFFIX:
+        with open(os.memfd_create("clip"), "wb") as file:  # a file on the disk costs 1 ms more
             file.write(content)
-    try:
-        yield Path(name)
-    finally:
-        os.unlink(name)
+            file.flush()
+            yield Path(f"/proc/self/fd/{file.fileno()}")
+        return
+    with tempfile.TemporaryDirectory(prefix="trainloom-") as folder:
+        with files.writing(path := Path(folder, f"clip{suffix}")):
+            path.write_bytes(content)
+        yield path
 
 
 def read_clip(clip: Clip) -> Audio:
