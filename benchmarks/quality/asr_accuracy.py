@@ -1,7 +1,11 @@
-"""Train a recogniser for a time budget and score it on a test set, with the usual commands."""
+"""Train a recogniser for a time budget and score it on a test set, with the usual commands.
+
+Every run starts with an empty cache. Flags that this script does not know go to `train`.
+"""
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -9,33 +13,35 @@ from pathlib import Path
 from benchmarks.common import machine, trainloom
 
 
+def train_and_score(data, test, run, *flags):
+    """Returns what `eval` gives."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TRAINLOOM_CACHE"], start = cache, time.perf_counter()
+        trainloom("train", "asr", data, "--out", run, *flags)
+        print(f"{run.name}: the train command took {time.perf_counter() - start:.0f} s")
+        scores = json.loads(trainloom("eval", run, test, "--json"))
+    low, high = scores["cer_interval"]
+    print(
+        f"  CER {scores['cer']:.2%} ({low:.2%} to {high:.2%}), WER {scores['wer']:.2%} "
+        f"on {scores['count']} clips\n"
+        f"  greedy: CER {scores['greedy_cer']:.2%}, WER {scores['greedy_wer']:.2%}\n"
+        f"  unseen words: {scores.get('unseen_words')}",
+        flush=True,
+    )
+    return scores
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("corpus", type=Path, help="a folder with train/ and test/")
-    parser.add_argument("--budget", required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--preset", default="small")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     print(machine())
-    trainloom("prepare", "asr", args.corpus)
     for seed in args.seeds:
         with tempfile.TemporaryDirectory() as scratch:
-            run, start = (args.keep or Path(scratch)) / f"seed-{seed}", time.perf_counter()
-            flags = "--preset", args.preset, "--budget", args.budget, "--seed", seed
-            trainloom("train", "asr", args.corpus, "--out", run, *flags)
-            print(f"seed {seed}: the train command took {time.perf_counter() - start:.0f} s")
-            for name, flags in {
-                "greedy": (),
-                "language model": ("--decode.lm", args.corpus),
-            }.items():
-                scores = json.loads(trainloom("eval", run, args.corpus, "--json", *flags))
-                low, high = scores["cer_interval"]
-                print(
-                    f"  {name}: WER {scores['wer']:.2%}, CER {scores['cer']:.2%} "
-                    f"({low:.2%} to {high:.2%}) on {scores['count']} clips",
-                    flush=True,
-                )
+            run = (args.keep or Path(scratch)) / f"seed-{seed}"
+            train_and_score(args.corpus, args.corpus, run, "--seed", seed, *flags)
 
 
 if __name__ == "__main__":

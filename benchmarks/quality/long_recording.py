@@ -32,7 +32,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         audio, text, out = Path(scratch, "a.wav"), Path(scratch, "a.txt"), Path(scratch, "out")
         _, ends = join(clips_of(args.corpus, "train"), audio, 3600)
-        for name, flags in {"greedy": (), "language model": ("--decode.lm", args.corpus)}.items():
+        for name, flags in {"greedy": ("--decode.lm", "none"), "language model": ()}.items():
             runs = [measured("transcribe", args.run, audio, *flags)[1:] for _ in range(3)]
             took, megabytes = np.median(runs, axis=0)
             print(f"{name}: {took:.1f} s, {ends[-1] / took:,.0f}x real time, {megabytes:,.0f} MB")

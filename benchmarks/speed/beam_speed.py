@@ -63,7 +63,7 @@ def main():
         }
         np.savez(saved, **log_probs)
         decoder = Decoder(
-            settings.override(config, {"decode.lm": str(arpa)}), recipe.alphabet, reporter
+            settings.override(config, {"decode.lm": str(arpa)}), recipe.alphabet, {}, reporter
         )
         script = PEER_SCRIPTS / "pyctcdecode_search.py"
         peer_command = [peer_python("pyctcdecode==0.5.0", "kenlm==0.3.0"), script, arpa, saved]

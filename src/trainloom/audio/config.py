@@ -63,6 +63,9 @@ class FeatureConfig:
         "plain", "Log-mels, log-mels with NeMo's framing, or the raw waveform."
     )
     mels: Annotated[int, Meta(ge=16, le=128)] = setting(64, "Mel bins between 0 and 8 kHz.")
+    level: Annotated[float, Meta(ge=1e-4, le=1)] | None = setting(
+        None, "Scale a clip to this RMS before its log-mels, unless normalize is no."
+    )
     log_guard: Positive = setting(2**-24, "Added to mel energies before the logarithm.")
     normalize: Literal["all_features", "per_feature", "no"] = setting(
         "all_features", "Standardise each clip as a whole, or each of its mel bins."

@@ -1,13 +1,17 @@
 """Speaker encoder features: Kaldi's log mel filter banks, of 25 ms windows every 10 ms."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from trainloom.audio.filters import mel_filters
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 RATE, WINDOW, FFT, HOP, BINS, PREEMPHASIS = 16_000, 400, 512, 160, 80, 0.97
+FLOOR = 2**-23  # of an energy
 MIN_FRAMES = 100  # a shorter clip is repeated
 
 
@@ -21,13 +25,19 @@ class Fbank:
         import torch
 
         padded = np.pad(samples, (0, max(WINDOW - len(samples), 0)))
-        frames = torch.from_numpy(padded).unfold(0, WINDOW, HOP)
-        frames = frames - frames.mean(1, keepdim=True)
-        frames = frames - PREEMPHASIS * torch.cat([frames[:, :1], frames[:, :-1]], 1)
-        window = torch.hann_window(WINDOW, periodic=False) ** 0.85
-        power = torch.fft.rfft(frames * window, FFT).abs().square()
+        frames = windowed(torch.from_numpy(padded).unfold(0, WINDOW, HOP))
+        power = torch.fft.rfft(frames, FFT).abs().square()
         energies = power @ torch.from_numpy(mel_filters("kaldi", BINS, RATE, FFT))
-        return energies.clamp(min=2**-23).log().half().numpy()
+        return energies.clamp(min=FLOOR).log().half().numpy()
+
+
+def windowed(frames: "Tensor") -> "Tensor":
+    """(frames, samples) without their means, pre-emphasised, and under Povey's window."""
+    import torch
+
+    frames = frames - frames.mean(1, keepdim=True)
+    frames = frames - PREEMPHASIS * torch.cat([frames[:, :1], frames[:, :-1]], 1)
+    return frames * torch.hann_window(WINDOW, periodic=False, device=frames.device) ** 0.85
 
 
 def crop_features(banks: np.ndarray, first: int = 0, frames: int | None = None) -> np.ndarray:

@@ -17,6 +17,7 @@ MIN_FRAMES = 4  # shorter clips are padded with silence, so that every model has
 RATE, WINDOW, FFT, HOP, PREEMPHASIS = 16_000, 320, 512, 160, 0.97
 MIN_SAMPLES = FFT + (MIN_FRAMES - 1) * HOP
 FULL_SCALE = 32768
+_SILENT_RMS = 1e-6
 _CHUNK_FRAMES = 4096  # frames transformed at once
 
 
@@ -38,6 +39,7 @@ class LogMel:
     mels: int
     guard: float
     centred: bool = False  # NeMo's framing, which also has a symmetric window
+    level: float | None = None  # the RMS that each clip is scaled to
     sample_rate: ClassVar[int] = RATE
 
     @property
@@ -58,6 +60,8 @@ class LogMel:
         """`distort` is an augmentation of the (frames, bins) magnitude spectrogram."""
         import torch
 
+        if self.level and len(samples):
+            samples = levelled(torch.tensor(samples), self.level).numpy()
         filters = torch.from_numpy(self.filters)
         parts = []
         for first in range(0, self.frames(len(samples)), _CHUNK_FRAMES):
@@ -83,10 +87,17 @@ class LogMel:
         return (squares[..., 0] + squares[..., 1]).numpy()
 
 
+def levelled(samples: Any, rms: float) -> Any:
+    """A tensor of samples with zero mean and this RMS. Digital silence stays silent."""
+    centred = samples - samples.mean()
+    return centred * (rms / centred.square().mean().sqrt().clamp(min=_SILENT_RMS))
+
+
 def encoder_for(config: FeatureConfig) -> LogMel | Waveform:
     if config.style == "waveform":
         return Waveform()
-    return LogMel(config.mels, config.log_guard, centred=config.style == "nemo")
+    level = None if config.normalize == "no" else config.level
+    return LogMel(config.mels, config.log_guard, config.style == "nemo", level)
 
 
 def to_float32(features: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Coloured noise."""
+"""Synthetic sounds that are not speech."""
 
 import functools
 
@@ -12,6 +12,23 @@ def coloured_noise(samples: int, rng: np.random.Generator) -> np.ndarray:
     """Noise of a random colour, with a standard deviation of 0.2."""
     loop = _loop(list(COLOURS)[rng.integers(len(COLOURS))])
     return loop.take(np.arange(samples) + rng.integers(_LOOP_SAMPLES), mode="wrap")
+
+
+def room_tone(samples: int, rng: np.random.Generator) -> np.ndarray:
+    """What a 16 kHz recording has in its pauses: hiss, rumble, mains hum, or digital silence."""
+    kind = rng.choice(["hiss", "hum", "silence"], p=[0.6, 0.3, 0.1])
+    if kind == "silence":
+        return np.zeros(samples, np.float32)
+    hertz = np.fft.rfftfreq(samples, 1 / 16_000)
+    gains = (hertz + 20) ** rng.uniform(-1, 0.5) / (1 + (hertz / rng.uniform(3000, 16_000)) ** 12)
+    sound = np.fft.irfft(np.fft.rfft(rng.standard_normal(samples)) * gains, samples)
+    if kind == "hum":
+        harmonics = np.arange(1, rng.integers(2, 16))[:, None]
+        cycles = harmonics * rng.choice([50, 60]) * np.arange(samples) / 16_000
+        waves = np.sin(2 * np.pi * (cycles + rng.random(harmonics.shape)))
+        hum = (waves * rng.random(harmonics.shape) / harmonics).sum(0)
+        sound = hum / hum.std() + sound / sound.std() * 10 ** rng.uniform(-4, -0.5)
+    return (sound / sound.std() * 10 ** rng.uniform(-4, -1)).astype(np.float32)
 
 
 @functools.cache

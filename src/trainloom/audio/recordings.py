@@ -81,6 +81,10 @@ class Recordings(Examples):
         total = Counter[str](self._arrays.index["characters"])
         return total - Counter(itertools.chain.from_iterable(map(self.texts.__getitem__, left_out)))
 
+    def speaker_index(self) -> tuple[Sequence[str], np.ndarray]:
+        """The speakers' names, and each example's place among them. The first is "", for none."""
+        return Records[str].stored(self._arrays, "speaker names"), self._arrays["speakers"]
+
     def written_characters(self) -> Counter[str]:
         """Of the transcripts, before they became labels."""
         return Counter(self._arrays.index["written characters"])
@@ -95,6 +99,7 @@ class Recordings(Examples):
         records, errors = self._store.measurements(reporter)
         texts, skipped = Records[str](), SkippedRows(part.skipped)
         rows, lengths, digests = array.array("I"), array.array("f"), array.array("Q")
+        speakers, speaker_numbers = array.array("I"), {"": 0}
         characters, written = Counter[str](), Counter[str]()
         measured = map(np.void.item, records[["key", "rows", "seconds"]])
         for row, (clip, (key, *size)) in enumerate(zip(part.clips, measured, strict=True)):
@@ -108,6 +113,7 @@ class Recordings(Examples):
             rows.append(row)
             lengths.append(self._length(size[0], size[1], text))
             digests.append(self._digest(key, text, clip))
+            speakers.append(speaker_numbers.setdefault(clip.speaker, len(speaker_numbers)))
             characters.update(text)
             written.update(clip.text)
 
@@ -115,6 +121,8 @@ class Recordings(Examples):
             out.add("rows", np.array(rows, np.uint32))
             out.add("lengths", np.array(lengths, np.float32))
             out.add("digests", np.array(digests, np.uint64))
+            out.add("speakers", np.array(speakers, np.min_scalar_type(len(speaker_numbers))))
+            Records(speaker_numbers).save(out, "speaker names")
             texts.save(out, "texts")
             skipped.save(out, "skipped")
             counts = {"characters": characters, "written characters": written}

@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
     add("--judge", metavar="MODEL", help="for a TTS model: an asr model or Whisper, to hear it")
     add("--language", metavar="CODE", help="for a Whisper judge, which otherwise guesses it")
     add("--speaker-encoder", metavar="PATH", help="for the judge [the model's own]")
-    add("--out", metavar="DIR", type=Path, help="for a robot policy: a new folder for plots")
+    add("--out", metavar="DIR", type=Path, help="a new folder for predictions, or a policy's plots")
     parser.add_json()
     parser.add_command_settings(SCORING_SETTINGS)
 

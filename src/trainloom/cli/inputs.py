@@ -8,7 +8,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.storage.outputs import Outputs
 
 # Any setting may name a file. That a value such as "cpu" or "." names a folder is chance.
-_FOLDER_SETTINGS = ("decode.lm", "vocoder", "codec.name")
+_FOLDER_SETTINGS = ("decode.lm", "decode.add_text", "vocoder", "codec.name")
 
 
 def outputs_of(args: Namespace, reporter: Reporter, *inputs: str | Path | None) -> Outputs:

@@ -16,8 +16,8 @@ from trainloom.terminal import print_findings
 def add_arguments(parser: Parser) -> None:
     parser.add_model()
     add = parser.add_argument
-    add("audio", metavar="AUDIO", type=Path, help="a recording")
-    add("text", metavar="TEXT", type=Path, nargs="?", help="without it, text is drafted")
+    add("audio", metavar="AUDIO", type=Path, help="a recording, or a folder of them")
+    add("text", metavar="TEXT", type=Path, nargs="?", help="or a folder of NAME.txt; else drafted")
     add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
     add("--min-score", metavar="X", type=fraction, default=0.7, help="of letters recognised [0.7]")
     add("--language", metavar="CODE", default="en", help="for its abbreviations [en]")
@@ -37,5 +37,5 @@ def run(args: Namespace, context: Context) -> None:
 
 
 COMMAND = Command(
-    "Cut a long recording, and its text, into a corpus of sentences.", add_arguments, run
+    "Cut long recordings, and their text, into a corpus of sentences.", add_arguments, run
 )

@@ -1,9 +1,10 @@
 """`trainloom transcribe`."""
 
+import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainloom.cli.arguments import (
     HARDWARE_SETTINGS,
@@ -12,42 +13,62 @@ from trainloom.cli.arguments import (
 from trainloom.cli.command import Command, Context
 from trainloom.cli.inputs import outputs_of
 from trainloom.errors import TrainloomError, printable
-from trainloom.storage.outputs import distinct
+from trainloom.storage import files
+from trainloom.storage.outputs import Outputs, distinct
 from trainloom.terminal import print_result
 
+if TYPE_CHECKING:
+    from trainloom.tasks.transcriber import Transcriber
+
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
+SUFFIXES |= {"eaf": ".eaf", "textgrid": ".TextGrid", "csv": ".csv"}
+DRAFT_FORMATS = ("eaf", "textgrid", "csv")
+STDIN, TABLE, REVIEW = Path("-"), "drafts.csv", "review.csv"
+Inputs = Sequence[tuple[Path, Path]]  # each recording, and its name below the folder that was given
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_model()
     add = parser.add_argument
-    add("audio", metavar="AUDIO", type=Path, nargs="+", help="files or folders")
-    add("--format", choices=list(SUFFIXES), help="[text, or as --out ends]")
+    add("audio", metavar="AUDIO", type=Path, nargs="+", help="files, folders, or - for a stream")
+    add("--format", type=_format_named, choices=list(SUFFIXES), help="[text, or as --out ends]")
     add("--out", metavar="PATH", type=Path, help="a folder, or a file for one recording")
+    add("--raw-rate", metavar="HZ", type=int, help="if the stream is headerless 16-bit mono")
     parser.add_json()
     parser.add_command_settings(HARDWARE_SETTINGS)
 
 
 def run(args: Namespace, context: Context) -> None:
+    if STDIN in args.audio:
+        _transcribe_live(args, context)
+        return
+    if args.raw_rate is not None:
+        raise TrainloomError("--raw-rate is for a stream. Give - as AUDIO, or drop it.")
+    out_format = _format_of(args.out)
+    format_name = args.format or out_format or "text"
+    inputs, errors = _inputs(args.audio)
+    needs_out = format_name in ("srt", "vtt") and not args.out
+    if len(inputs) > 1 and format_name != "csv" and (out_format or needs_out):
+        raise TrainloomError(f"{len(inputs):,} recordings need a file each. Give --out a folder.")
+    write = _write_drafts if format_name in DRAFT_FORMATS else _write_transcripts
+    if errors := errors + write(args, context, inputs, format_name, bool(out_format)):
+        raise TrainloomError("\n".join(errors))
+
+
+def _write_transcripts(
+    args: Namespace, context: Context, inputs: Inputs, format_name: str, one_file: bool
+) -> list[str]:
     """A file that cannot be read leaves an empty line, so that lines and files stay paired."""
-    from trainloom.recipes.loading import load_model
     from trainloom.tasks.transcripts import FORMATS, as_record
 
-    terminal, out_format = context.terminal, _format_of(args.out)
-    format_name = args.format or out_format or "text"
     as_json = args.json or (format_name == "json" and not args.out)
-    inputs, errors = _inputs(args.audio)
-    if len(inputs) > 1 and (out_format or (format_name in ("srt", "vtt") and not args.out)):
-        raise TrainloomError(f"{len(inputs):,} recordings need a file each. Give --out a folder.")
-    targets = _targets(inputs, args.out, SUFFIXES[format_name], one_file=bool(out_format))
-    outputs = outputs_of(args, terminal, *(path for path, _ in inputs))
-    for target in filter(None, targets):
-        outputs.check_file(target)
-    transcriber = load_model(args.model, args.flags, terminal, ["transcribe"]).transcriber(terminal)
+    targets = _targets(inputs, args.out, SUFFIXES[format_name], one_file)
+    outputs = _checked_outputs(args, context, inputs, filter(None, targets))
+    transcriber, errors = _transcriber(args, context), []
     results: list[dict[str, Any]] = []
     for (path, _), output in zip(inputs, targets, strict=True):
         if not (as_json or output or path in args.audio):
-            terminal.note(f"{path}:")
+            context.terminal.note(f"{path}:")
         try:
             words = transcriber.words(path)
         except TrainloomError as error:
@@ -65,22 +86,112 @@ def run(args: Namespace, context: Context) -> None:
             print(printable(f"{output}\n" if output else text), end="", flush=True)
     if as_json:
         print_result(True, {"transcripts": results}, "")
-    if errors:
-        raise TrainloomError("\n".join(errors))
+    return errors
+
+
+def _write_drafts(
+    args: Namespace, context: Context, inputs: Inputs, format_name: str, one_file: bool
+) -> list[str]:
+    from trainloom.tasks import drafts
+
+    if not args.out:
+        raise TrainloomError("Drafts link to their recordings. Give --out a folder, or a file.")
+    is_table, review = format_name == "csv", None
+    if is_table:
+        targets = [args.out if one_file else args.out / TABLE]
+    else:
+        targets = list(filter(None, _targets(inputs, args.out, SUFFIXES[format_name], one_file)))
+        review = None if one_file else args.out / REVIEW
+    outputs = _checked_outputs(args, context, inputs, filter(None, [*targets, review]))
+    transcriber, errors, done, written = _transcriber(args, context), [], [], []
+    with context.terminal.task("Recordings drafted", len(inputs)) as advance:
+        for number, (path, _) in enumerate(inputs):
+            try:
+                done.append(draft := drafts.draft_of(path, transcriber.phrases(path)))
+            except TrainloomError as error:
+                errors.append(str(error))
+                continue
+            if not is_table:
+                with outputs.staged(target := targets[number]) as staged:
+                    if format_name == "eaf":
+                        drafts.write_eaf(draft, target.parent, staged)
+                    else:
+                        drafts.write_textgrid(draft, staged)
+                        _link_recording(path, target, staged)
+                written.append(target)
+            advance(number + 1, "")
+    if is_table and done:
+        outputs.write(targets[0], drafts.as_table(done, targets[0].parent))
+        written = targets
+    elif review and done:
+        names = [target.relative_to(args.out).as_posix() for target in written]
+        outputs.write(review, drafts.review_list(done, names))
+        context.terminal.note(f"{review} lists what is most worth correcting.")
+    record: dict[str, Any] = {"drafts": list(map(str, written)), "errors": errors}
+    record |= {"review": str(review)} if review and done else {}
+    print_result(args.json, record, "\n".join(map(str, written)))
+    return errors
+
+
+def _link_recording(audio: Path, target: Path, staged: Path) -> None:
+    """A TextGrid does not name its recording, so that must lie beside it under the same name."""
+    beside = target.with_suffix(audio.suffix)
+    if not (beside.exists() and beside.samefile(audio)):
+        files.link(audio.resolve(), staged.with_suffix(audio.suffix))
+
+
+def _transcribe_live(args: Namespace, context: Context) -> None:
+    """One line for each utterance: its text, or its JSON."""
+    from trainloom.audio.live import stream_pipe
+    from trainloom.tasks.transcripts import as_record, as_text
+
+    if len(args.audio) > 1 or args.out or args.format not in (None, "text", "json"):
+        raise TrainloomError("A stream is printed as text or JSON. Give - alone, without --out.")
+    if args.raw_rate is not None and not 1000 <= args.raw_rate <= 768_000:
+        raise TrainloomError(f"--raw-rate {args.raw_rate} is no sample rate. Give one like 16000.")
+    if not sys.stdin or sys.stdin.isatty():
+        raise TrainloomError("Nothing is piped in. Try `arecord -f S16_LE -r 16000 |` before it.")
+    transcriber = _transcriber(args, context)
+    blocks = stream_pipe(sys.stdin.fileno(), transcriber.rate, args.raw_rate)
+    for start, end, words in transcriber.live_phrases(blocks):
+        if words:
+            record = {"start": round(start, 3), "end": round(end, 3), **as_record(words)}
+            print_result(args.json or args.format == "json", record, as_text(words))
+            sys.stdout.flush()
+
+
+def _transcriber(args: Namespace, context: Context) -> "Transcriber[Any, Any]":
+    from trainloom.recipes.loading import load_model
+
+    terminal = context.terminal
+    return load_model(args.model, args.flags, terminal, ["transcribe"]).transcriber(terminal)
+
+
+def _checked_outputs(
+    args: Namespace, context: Context, inputs: Inputs, targets: Iterable[Path]
+) -> Outputs:
+    outputs = outputs_of(args, context.terminal, *(path for path, _ in inputs))
+    for target in targets:
+        outputs.check_file(target)
+    return outputs
+
+
+def _format_named(name: str) -> str:
+    return "eaf" if name.lower() == "elan" else name.lower()
 
 
 def _format_of(out: Path | None) -> str | None:
     """None unless --out names a single file."""
     if not out or out.is_dir():
         return None
-    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    by_suffix = {suffix.lower(): name for name, suffix in SUFFIXES.items()}
     if out.suffix[1:].isalpha() and out.suffix.lower() not in by_suffix:
         raise TrainloomError(f"--out {out} must be a folder, or end in {', '.join(by_suffix)}.")
     return by_suffix.get(out.suffix.lower())
 
 
-def _inputs(paths: Sequence[Path]) -> tuple[list[tuple[Path, Path]], list[str]]:
-    """Each recording with its name below the folder that was given, and the folders' errors."""
+def _inputs(paths: Sequence[Path]) -> tuple[Inputs, list[str]]:
+    """With the folders' errors."""
     from trainloom.audio.decode import audio_files
 
     inputs, errors = [], []
@@ -95,7 +206,7 @@ def _inputs(paths: Sequence[Path]) -> tuple[list[tuple[Path, Path]], list[str]]:
 
 
 def _targets(
-    inputs: Sequence[tuple[Path, Path]], out: Path | None, suffix: str, one_file: bool
+    inputs: Inputs, out: Path | None, suffix: str, one_file: bool
 ) -> Sequence[Path | None]:
     if out is None or one_file:
         return [out] * len(inputs)
@@ -104,5 +215,7 @@ def _targets(
 
 
 COMMAND = Command(
-    "Write down what is said in recordings, as text or subtitles.", add_arguments, run
+    "Write down what is said in recordings, as text, subtitles or drafts to correct.",
+    add_arguments,
+    run,
 )

@@ -1,6 +1,7 @@
 """One update: forward and backward over the micro-batches, then clipping and the optimizers."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from trainloom.engine.config.schema import OptimConfig
 from trainloom.engine.data.randomness import Stream, seed_torch
 from trainloom.engine.distributed.parallel import (
     DataParallel,
@@ -60,7 +62,7 @@ class Learner:
         self.parallel = parallel = (FullySharded if sharded else DataParallel)(world, device)
         with torch.device("meta") if sharded else contextlib.nullcontext():
             self.model = model = recipe.build_model() if sharded else build()
-        self._frozen = recipe.frozen()
+        self._frozen = list(map(recipe.current_name, recipe.frozen()))
         freeze(model, self._frozen)
         self.objective = Objective(recipe, model)
         blocks = _blocks(recipe, model)
@@ -81,7 +83,7 @@ class Learner:
         self.optimizers = Optimizers(
             model,
             self.weights,
-            config.optim,
+            _with_current_names(config.optim, recipe),
             recipe.outer_modules,
             parallel,
             hardware.precision,
@@ -200,6 +202,14 @@ class Learner:
             self.model.eval()
             yield
         training_mode(self.model, self._frozen)
+
+
+def _with_current_names(optim: OptimConfig, recipe: Recipe[Any]) -> OptimConfig:
+    rates, decays = (
+        {recipe.current_name(path): value for path, value in by_module.items()}
+        for by_module in (optim.lr_by_module, optim.weight_decay_by_module)
+    )
+    return dataclasses.replace(optim, lr_by_module=rates, weight_decay_by_module=decays)
 
 
 def _blocks(recipe: Recipe[Any], model: nn.Module) -> list[nn.Module]:

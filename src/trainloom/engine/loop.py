@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from trainloom.engine.config.schema import BatchConfig, Config
 from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.distributed.stop import Stop
-from trainloom.engine.distributed.world import process_group
+from trainloom.engine.distributed.world import World, process_group
 from trainloom.engine.hardware import set_up
 from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.recipe import Recipe
@@ -18,6 +18,7 @@ from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.page import RunReport, write_page
 from trainloom.engine.report.trackers import tracking
 from trainloom.engine.reporter import Reporter, Scores, format_throughput
+from trainloom.engine.rounds import train_rounds
 from trainloom.engine.runs import state
 from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
 from trainloom.engine.runs.mirror import Mirror
@@ -27,7 +28,7 @@ from trainloom.engine.runs.saved_model import Importer, write_model
 from trainloom.engine.runs.writer import CheckpointWriter
 from trainloom.engine.start.starter import Job, Starter
 from trainloom.engine.start.summary import describe_machine
-from trainloom.engine.validation import validate, validation_interval
+from trainloom.engine.validation import calibrate, validate, validation_interval
 from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
 from trainloom.storage import watch
 
@@ -49,18 +50,8 @@ def train(
     rank_info = RankInfo.from_environment()
     hardware = set_up(config.hardware, rank_info.local_rank)
     timeout = config.hardware.timeout_seconds
-    with (
-        process_group(rank_info, hardware.device, timeout, reporter) as world,
-        run.locked() if world.is_main else contextlib.nullcontext(),
-        Mirror(config if world.is_main else Config(), run, reporter) as mirror,
-    ):
-        reporter = reporter if world.is_main else Reporter()
-        mirror.restore(resolve or (lambda _: config))
-        if resolve:
-            if world.run_on_main(run.record.exists):
-                run.await_record(timeout)
-            config = resolve(run)
-            hardware = set_up(config.hardware, rank_info.local_rank)
+
+    def train_run(config: Config, run: Run, mirror: Mirror) -> None:
         with out_of_memory(_memory_advice(config.batch)), watch.deferring() as unchecked:
             job = Starter(recipe_class, run, hardware, world, reporter, importers).start(config)
         if world.is_main:
@@ -72,6 +63,34 @@ def train(
             return
         with stop.deferred(), out_of_memory(_memory_advice(job.loader.plan.config)):
             _Loop(job, run, mirror, reporter, stop).run_to_end()
+
+    def train_round(config: Config, run: Run) -> None:
+        with _opened(config, run, world, reporter, lambda _: config) as mirror:
+            train_run(config, run, mirror)
+
+    with process_group(rank_info, hardware.device, timeout, reporter) as world:
+        reporter = reporter if world.is_main else Reporter()
+        with _opened(config, run, world, reporter, resolve or (lambda _: config)) as mirror:
+            if resolve:
+                if world.run_on_main(run.record.exists):
+                    run.await_record(timeout)
+                config = resolve(run)
+                hardware = set_up(config.hardware, rank_info.local_rank)
+            train_run(config, run, mirror)
+            train_rounds(recipe_class, config, run, world, reporter, train_round)
+
+
+@contextlib.contextmanager
+def _opened(
+    config: Config, run: Run, world: World, reporter: Reporter, resolve: Resolve
+) -> Iterator[Mirror]:
+    """Rank 0 locks the run, and restores it from its mirror."""
+    with (
+        run.locked() if world.is_main else contextlib.nullcontext(),
+        Mirror(config if world.is_main else Config(), run, reporter) as mirror,
+    ):
+        mirror.restore(resolve)
+        yield mirror
 
 
 def _memory_advice(batch: BatchConfig) -> str:
@@ -130,11 +149,14 @@ class _Loop:
         self.world.report_progress("writing the model", no_timeout=True)
         with self.learner.evaluating():
             weights = state.copy_out(self.learner, state.model_entries(self.learner), owners=1)
+            assets, tuned = calibrate(self.recipe, self.learner, self.job.data.valid, self.reporter)
         facts = {key: self.job.facts[key] for key in (*self.job.data.splits, "model", "hardware")}
         validation = self.history.update().validation if self.world.is_main else {}
         scores = scores_in(validation) if validation.get("step") == self.step else {}
         self.world.run_on_main(
-            lambda: write_model(self.run.model, self.recipe, weights, facts, scores)
+            lambda: write_model(
+                self.run.model, self.recipe, weights, facts, {**scores, **tuned}, assets
+            )
         )
 
     def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:

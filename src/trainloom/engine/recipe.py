@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -19,6 +19,11 @@ Batch = dict[str, Any]
 DEFAULT_BLOCK_LISTS = ("blocks",)
 
 
+class Calibration(NamedTuple):
+    assets: Assets  # more files for `model/`
+    metrics: Mapping[str, float]  # the validation scores that they change
+
+
 class Recipe(Reader[C]):
     """A model and its data. Loader workers get a pickled copy, so keep it light."""
 
@@ -31,12 +36,19 @@ class Recipe(Reader[C]):
     block_lists: Sequence[str] = DEFAULT_BLOCK_LISTS
     # The module that --init loads from another recipe's model.
     encoder_module: ClassVar[str | None] = "encoder"
+    # Assets that only training needs. They stay in the run, and out of `model/`.
+    training_assets: ClassVar[tuple[str, ...]] = ()
     # For the model card: the Hub's name of the task, and a command that uses the model.
     task: ClassVar[str] = ""
     usage: ClassVar[str] = "trainloom eval MODEL DATA --recipe {recipe}"
 
     def __init__(self, config: C, assets: Assets) -> None:
         self.config, self.assets = config, assets
+
+    @classmethod
+    def num_rounds(cls, config: C) -> int:
+        """Further runs to train after this one, each with --init the best model so far."""
+        return 0
 
     def check_fork(self, train: Split) -> None:
         """For `--from`: refuse data that the parent's assets cannot represent."""
@@ -56,8 +68,12 @@ class Recipe(Reader[C]):
     def restored(self, weights: Mapping[str, Tensor]) -> nn.Module:
         """A model with this state dict, for inference. A large one can skip initialisation."""
         model = self.build_model()
-        model.load_state_dict(weights)
+        model.load_state_dict({self.current_name(name): w for name, w in weights.items()})
         return model
+
+    def current_name(self, name: str) -> str:
+        """Of a tensor or a module that an earlier version of the recipe named otherwise."""
+        return name
 
     def largest(self, split: Split) -> int:
         """The example that takes the most memory, among the longest."""
@@ -99,6 +115,12 @@ class Recipe(Reader[C]):
     @abstractmethod
     def score(self, records: Sequence[Any], split: Split) -> Scores:
         """Metrics from the records of the whole split, given in its order."""
+
+    def calibrate(
+        self, model: nn.Module, split: Split, hardware: Hardware, reporter: Reporter
+    ) -> Calibration:
+        """Tune inference on the validation split, once training has ended. One rank does it."""
+        return Calibration({}, {})
 
     def illustrate(self, model: nn.Module, split: Split, hardware: Hardware) -> Mapping[str, bytes]:
         """Files, such as audio and images, that a validation saves. One rank makes them."""

@@ -14,8 +14,8 @@ from trainloom.engine.data.randomness import Stream, generator
 from trainloom.engine.distributed.world import World
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.learner import Learner
-from trainloom.engine.recipe import Batch, Recipe
-from trainloom.engine.reporter import Scores
+from trainloom.engine.recipe import Batch, Calibration, Recipe
+from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.runs import state
 from trainloom.errors import out_of_memory
 from trainloom.storage import files
@@ -28,12 +28,15 @@ def validation_interval(config: Config, steps: int) -> int:
 
 
 def evaluate(
-    recipe: Recipe[Any], model: torch.nn.Module, split: Split, hardware: Hardware
+    recipe: Recipe[Any],
+    model: torch.nn.Module,
+    split: Split,
+    hardware: Hardware,
+    method: Callable[[torch.nn.Module, Batch], Sequence[Any]] | None = None,
 ) -> list[Any]:
-    """The record of each example, from this process alone."""
-    return _records(
-        recipe, lambda batch: recipe.evaluate(model, hardware.move(batch)), split, World()
-    )
+    """The record of each example, from this process alone. `method` replaces `recipe.evaluate`."""
+    predict = method or recipe.evaluate
+    return _records(recipe, lambda batch: predict(model, hardware.move(batch)), split, World())
 
 
 def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) -> Scores:
@@ -61,13 +64,30 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
 
     records = _records(recipe, predict, split, learner.world)
     model, hardware = learner.model, learner.hardware
-    if learner.parallel.sharded and type(recipe).illustrate is not Recipe.illustrate:
-        # One rank cannot run a sharded model alone, so it takes a full copy on the host.
+    if type(recipe).illustrate is not Recipe.illustrate:
+        model, hardware = _whole_model(recipe, learner)
+    return learner.world.run_on_main(save_samples_and_score)
+
+
+@torch.no_grad()
+def calibrate(
+    recipe: Recipe[Any], learner: Learner, split: Split, reporter: Reporter
+) -> Calibration:
+    if not len(split) or type(recipe).calibrate is Recipe.calibrate:
+        return Calibration({}, {})
+    model, hardware = _whole_model(recipe, learner)
+    return learner.world.run_on_main(lambda: recipe.calibrate(model, split, hardware, reporter))
+
+
+def _whole_model(recipe: Recipe[Any], learner: Learner) -> tuple[torch.nn.Module, Hardware]:
+    """One rank cannot run a sharded model alone, so rank 0 takes a full copy on the host."""
+    if learner.parallel.sharded:
         weights = state.copy_out(learner, state.model_entries(learner), owners=1)
         if learner.world.is_main:
-            model, hardware = recipe.build_model().eval(), Hardware(torch.device("cpu"))
+            model = recipe.build_model().eval()
             model.load_state_dict(weights)
-    return learner.world.run_on_main(save_samples_and_score)
+            return model, Hardware(torch.device("cpu"))
+    return learner.model, learner.hardware
 
 
 @torch.no_grad()

@@ -18,9 +18,13 @@ MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
 def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], dynamic: Sequence[str]
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    dynamic: Sequence[str],
+    axis: int = 0,
 ) -> "onnx.ModelProto":
-    """The inputs and outputs named in `dynamic` may have any length along their first axis."""
+    """The inputs and outputs named in `dynamic` may have any length along `axis`."""
     onnx = import_optional("onnx", "Exporting")
     if (size := sum(x.nbytes for x in module.state_dict().values())) > MAX_BYTES:
         raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
@@ -33,7 +37,7 @@ def trace(
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: [0] for name in dynamic},
+            dynamic_axes={name: [axis] for name in dynamic},
             opset_version=OPSET,
             dynamo=False,
         )

@@ -24,6 +24,7 @@ Kind = Literal[
     "heard",
     "hub",
     "listings",
+    "phrases",
     "pictures",
     "remote",
     "shards",

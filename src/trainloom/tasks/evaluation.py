@@ -39,8 +39,9 @@ def score_data(
     findings.record |= {"skipped": skipped, "outliers": scores.outliers}
     findings.facts = {"count": count, **format_metrics(scores.metrics), **findings.facts}
     if plots_folder and not findings.files:
-        reporter.warn(f"The {recipe.config.recipe} recipe has no plots to put in --out.")
+        reporter.warn(f"The {recipe.config.recipe} recipe has no files to put in --out.")
     elif plots_folder:
         files.write_folder(plots_folder, {name: draw() for name, draw in findings.files.items()})
-        findings.record["plots"] = findings.facts["plots"] = str(plots_folder)
+        kind = "predictions" if "predictions.csv" in findings.files else "plots"
+        findings.record[kind] = findings.facts[kind] = str(plots_folder)
     return findings

@@ -1,4 +1,4 @@
-"""`trainloom segment`: cut a long recording, with or without its text, into scored clips."""
+"""`trainloom segment`: cut long recordings, with or without their text, into scored clips."""
 
 import bisect
 import itertools
@@ -11,7 +11,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from trainloom.audio.corpus.clip import read_listing_lines
-from trainloom.audio.decode import header_seconds, is_audio, stream_audio, wav_bytes
+from trainloom.audio.decode import audio_files, header_seconds, is_audio, stream_audio, wav_bytes
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
 from trainloom.storage import files
@@ -39,6 +39,13 @@ class Sentence(NamedTuple):
     letters: list[str]  # for each written word, normalised as the model would spell it
 
 
+class _Segmented(NamedTuple):
+    audio: Path
+    cuts: list[Cut]
+    skipped: list[dict[str, str]]
+    seconds: float  # up to the end of its last phrase
+
+
 def segment(
     transcriber: Transcriber[Any, Any],
     audio: Path,
@@ -47,6 +54,46 @@ def segment(
     language: str,
     min_score: float,
 ) -> Findings:
+    """`audio` is a recording with its `text`, or a folder of them with a folder of NAME.txt."""
+    is_folder, skipped = audio.is_dir(), []
+    if text and text.is_dir() != is_folder:
+        raise TrainloomError(f"Only one of {audio} and {text} is a folder. Give two, or two files.")
+    recordings = []
+    for path in audio_files(audio) if is_folder else [audio]:
+        script = text / path.relative_to(audio).with_suffix(".txt") if text and is_folder else text
+        try:
+            recordings.append(_cut_recording(transcriber, path, script, language, min_score))
+            skipped += recordings[-1].skipped
+        except TrainloomError as error:
+            if not is_folder:
+                raise
+            skipped.append({"where": str(path), "why": str(error), "text": ""})
+    if not recordings:
+        raise TrainloomError(f"No recording in {audio} could be cut. {skipped[0]['why']}")
+    _write_corpus(recordings, audio if is_folder else None, out)
+
+    cuts = [cut for recording in recordings for cut in recording.cuts]
+    seconds, scores = sum(cut.end - cut.start for cut in cuts), [cut.score for cut in cuts]
+    total = sum(recording.seconds for recording in recordings)
+    findings = Findings({"corpus": str(out), "clips": len(cuts), "seconds": round(seconds, 2)})
+    findings.facts = {
+        "corpus": str(out) + ("" if text else " (the model's predictions: correct them first)"),
+        "clips": f"{len(cuts):,}, with {seconds:,.0f} of the first {total:,.0f} s",
+        "scores": f"median {np.median(scores):.2f}, lowest {min(scores):.2f}",
+    }
+    findings.add(
+        "skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}\n    {text:.200}"
+    )
+    return findings
+
+
+def _cut_recording(
+    transcriber: Transcriber[Any, Any],
+    audio: Path,
+    text: Path | None,
+    language: str,
+    min_score: float,
+) -> _Segmented:
     written = _read_sentences(text, audio, transcriber, language) if text else []
     max_seconds = transcriber.corpus_config.max_seconds
     phrases = list(transcriber.phrases(audio, min(max_seconds, MAX_CLIP_SECONDS)))
@@ -79,20 +126,7 @@ def segment(
         raise TrainloomError(
             f"{cause} in {audio}. Check the files and the model's language, or lower --min-score."
         )
-    _write_corpus(audio, cuts, out)
-
-    seconds = sum(cut.end - cut.start for cut in cuts)
-    scores = [cut.score for cut in cuts]
-    findings = Findings({"corpus": str(out), "clips": len(cuts), "seconds": round(seconds, 2)})
-    findings.facts = {
-        "corpus": str(out) + ("" if text else " (the model's predictions: correct them first)"),
-        "clips": f"{len(cuts):,}, with {seconds:,.0f} of the first {phrases[-1].end:,.0f} s",
-        "scores": f"median {np.median(scores):.2f}, lowest {min(scores):.2f}",
-    }
-    findings.add(
-        "skipped", f"Skipped: {len(skipped):,}", skipped, "{where}: {why}\n    {text:.200}"
-    )
-    return findings
+    return _Segmented(audio, cuts, skipped, phrases[-1].end)
 
 
 def _confidence(prediction: Word) -> float:
@@ -247,15 +281,19 @@ class _Matcher:
         return self.phrases[bisect.bisect(self._starts, letter.start + 1e-3) - 1]
 
 
-def _write_corpus(audio: Path, cuts: Sequence[Cut], out: Path) -> None:
-    rows: list[Sequence[object]] = [("file_name", "text", "score", "source_start", "source_end")]
+def _write_corpus(recordings: Sequence[_Segmented], sources: Path | None, out: Path) -> None:
+    """The clips of a folder of `sources` get a column that names their recording."""
+    header = ["file_name", "text", "score", "source_start", "source_end"]
+    rows: list[Sequence[object]] = [header + ["source"] * bool(sources)]
     with files.atomically(out) as folder:
         (folder / "clips").mkdir(parents=True)
-        excerpts = zip(cuts, _excerpts(audio, cuts), strict=True)
-        for number, (cut, (samples, rate)) in enumerate(excerpts, 1):
-            name = f"clips/{number:05}.wav"
-            (folder / name).write_bytes(wav_bytes(samples, rate))
-            rows.append((name, cut.text, cut.score, f"{cut.start:.3f}", f"{cut.end:.3f}"))
+        for audio, cuts, *_ in recordings:
+            source = [audio.relative_to(sources).as_posix()] if sources else []
+            for cut, (samples, rate) in zip(cuts, _excerpts(audio, cuts), strict=True):
+                name = f"clips/{len(rows):05}.wav"
+                (folder / name).write_bytes(wav_bytes(samples, rate))
+                times = f"{cut.start:.3f}", f"{cut.end:.3f}"
+                rows.append((name, cut.text, cut.score, *times, *source))
         (folder / "metadata.csv").write_bytes(to_csv(rows))
 
 

@@ -14,7 +14,7 @@ import torch
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio, wav_bytes
 from trainloom.audio.mixing import CANCELLATION_NOTE
-from trainloom.audio.pauses import split_at_pauses
+from trainloom.audio.pauses import is_steady, split_at_pauses, split_live
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, out_of_memory
 from trainloom.tasks.base import M, R, Task
@@ -56,6 +56,7 @@ class Transcriber(Task[R, M], ABC):
 
     rate = 16_000  # of the samples that `recognize` gets
     clip_seconds = TYPICAL_CLIP_SECONDS  # long recordings are cut into clips of about this length
+    skips_noise = False  # if so, `recognize` gets no clip that is only silence, hiss or hum
     corpus_config = CorpusConfig()  # for `segment`: the text's encoding, and the longest clip
 
     @abstractmethod
@@ -87,11 +88,17 @@ class Transcriber(Task[R, M], ABC):
         reporter = self.reporter if total > BATCH_SECONDS else Reporter()
         try:
             with reporter.task("Seconds transcribed", total) as advance:
-                for batch in self._batches(self._clips(path, max_seconds)):
+                for batch in self._batches(self._with_speech(self._clips(path, max_seconds))):
                     yield from self._recognize_batch(batch)
                     advance(min(int(batch[-1][0]) + 1, total), "")
         except BadAudio as error:
             raise TrainloomError(f"{path}: {error}") from None
+
+    def live_phrases(self, blocks: Iterable[np.ndarray]) -> Iterator[Phrase]:
+        """Each phrase of a stream of samples at `rate`, as soon as it has ended."""
+        limit = min(UNCUT_RATIO * self.clip_seconds, MAX_CLIP_SECONDS)
+        for clip in self._with_speech(split_live(blocks, self.rate, limit)):
+            yield from self._recognize_batch([clip])
 
     def _clips(self, path: Path, max_seconds: float) -> Iterator[_Clip]:
         target = min(self.clip_seconds, max_seconds)
@@ -105,6 +112,9 @@ class Transcriber(Task[R, M], ABC):
                 stream = itertools.chain(head, blocks)
                 return split_at_pauses(stream, self.rate, target, max_seconds)
         return iter([(0.0, np.concatenate(head))])
+
+    def _with_speech(self, clips: Iterable[_Clip]) -> Iterator[_Clip]:
+        return (clip for clip in clips if not (self.skips_noise and is_steady(clip[1], self.rate)))
 
     def _batches(self, clips: Iterable[_Clip]) -> Iterator[list[_Clip]]:
         batch, num_samples = [], 0

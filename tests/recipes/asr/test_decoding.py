@@ -87,7 +87,7 @@ def test_greedy_decoding():
 def decoder(path, alphabet=ALPHABET):
     listener = RecordingReporter()
     return Decoder(
-        replace(AsrConfig(), decode=DecodeConfig(str(path))), alphabet, listener
+        replace(AsrConfig(), decode=DecodeConfig(str(path))), alphabet, {}, listener
     ), listener.text
 
 

@@ -4,9 +4,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import sherpa_onnx
 import torch
 
-from tests.support import listing
+import trainloom
+from tests.recipes.asr.models import FAMILIES, log_probs, save_random, save_whisper
+from tests.support import listing, train
 from trainloom.audio.decode import read_audio
 from trainloom.audio.features import standardize
 from trainloom.engine.config import settings
@@ -72,3 +75,46 @@ def test_the_file_alone_gives_the_same_transcripts(cli, trained, corpus, tmp_pat
     assert texts == list(listing(corpus).values())
     assert metadata["features"]["mels"] == 64
     assert "onnx" in cli("export", trained, "--format", "onxx", "--out", tmp_path, status=2)[1]
+
+
+def sherpa_results(folder, name, paths):
+    recognizer = sherpa_onnx.OfflineRecognizer.from_omnilingual_asr_ctc(
+        str(folder / name), str(folder / "tokens.txt")
+    )
+    streams = [recognizer.create_stream() for _ in paths]
+    for stream, path in zip(streams, paths, strict=True):
+        stream.accept_waveform(16000, read_audio(path).samples)
+        recognizer.decode_stream(stream)
+    return [stream.result for stream in streams]
+
+
+@pytest.mark.parametrize(
+    "name", ["tiny", "pieces", "frozen", "all", "w2v-bert-adapter", "omnilingual"]
+)
+def test_sherpa_onnx_hears_what_the_model_does(cli, corpus, tmp_path, name):
+    """With nearly random weights, which give many labels and forgive no difference in features."""
+    run, out, paths = tmp_path / "run", tmp_path / "out", list(listing(corpus))[:6]
+    if name in FAMILIES:
+        save_random(FAMILIES[name][0], run, **FAMILIES[name][1])
+    elif name in ("frozen", "all"):
+        save_whisper(tmp_path / "whisper")
+        settings = {"steps": 1, "model": {"width": 16, "depth": 2}, "encoder": {"tune": name}}
+        trainloom.train("asr", corpus, run, init=tmp_path / "whisper", **settings)
+    else:
+        train(
+            "asr", corpus, run, 1, "--optim.lr", 1e-9, *["--text.pieces", 12] * (name == "pieces")
+        )
+    cli("export", run, "--format", "sherpa", "--out", out)
+    session, alphabet = (
+        onnxruntime.InferenceSession(out / "model.onnx"),
+        trainloom.load(run).recipe.alphabet,
+    )
+    results = sherpa_results(out, "model.onnx", paths)
+    for path, expected, result in zip(paths, log_probs(run, paths), results, strict=True):
+        x = read_audio(path).samples
+        x = (x - x.mean()) / np.sqrt(x.var() + 1e-5)  # as the runtime does
+        got = session.run(None, {"samples": x[None]})[0][0]
+        np.testing.assert_allclose(got[:: len(got) // len(expected)], expected, atol=0.05)
+        assert result.text.split() == alphabet.decode(greedy(got)).split()
+    assert any(result.text for result in results)
+    assert len(sherpa_results(out, "model.int8.onnx", paths[:1])) == 1

@@ -4,31 +4,22 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
 from torch import nn
 
 from benchmarks.common import nemo_python
-from tests.support import CONVERGE, TRAIN_OVERRIDES, RecordingReporter, as_flags, listing, metrics
-from trainloom.audio.decode import read_audio
-from trainloom.audio.features import standardize
+from tests.recipes.asr.models import log_probs
+from tests.support import (
+    RecordingReporter,
+    listing,
+)
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.recipes.asr.config import PRESETS
 from trainloom.recipes.asr.crnn import Crnn
 from trainloom.recipes.asr.importers import nemo, pth
 from trainloom.recipes.asr.quartznet import STAGES, QuartzNet
-from trainloom.recipes.loading import load_model
-
-
-def log_probs(model_name, paths):
-    recipe, model, _ = load_model(str(model_name), {"hardware.device": "cpu"}, RecordingReporter())
-    clips = [
-        standardize(recipe.encoder(read_audio(p).samples), recipe.config.features) for p in paths
-    ]
-    output = model(torch.from_numpy(np.concatenate(clips)), np.array([len(clip) for clip in clips]))
-    return output.packing.split(output.logits.detach().log_softmax(-1))
 
 
 @pytest.mark.full
@@ -153,75 +144,3 @@ def test_a_pickle_is_never_run(cli, corpus, tmp_path):
     torch.save({"state_dict": Marker()}, tmp_path / "a.pth")
     assert "could run code" in cli("transcribe", tmp_path / "a.pth", corpus / "0.wav", status=2)[1]
     assert not (tmp_path / "ran").exists()
-
-
-SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 6}
-SIZES |= {"intermediate_size": 24, "conv_dim": [8] * 7, "num_conv_pos_embeddings": 6}
-XLSR = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
-
-
-def save_random(family, folder, head="ForCTC", **changes):
-    import transformers
-
-    torch.manual_seed(0)
-    model = getattr(transformers, family + head)(
-        getattr(transformers, family + "Config")(**SIZES, **changes)
-    )
-    for tensor in model.state_dict().values():
-        tensor += 0.2 * torch.randn_like(tensor)
-    model.save_pretrained(folder)
-    vocabulary = {"<pad>": 0, "<unk>": 1, "A": 2, "|": 3, "B": 4, "C": 5}
-    (folder / "vocab.json").write_text(json.dumps(vocabulary), encoding="utf-8")
-    return model.eval()
-
-
-@pytest.mark.parametrize(
-    ("family", "changes"),
-    [
-        ("Wav2Vec2", {}),
-        ("Wav2Vec2", XLSR | {"adapter_attn_dim": 4}),
-        ("Hubert", {"feat_proj_layer_norm": False}),
-        ("UniSpeech", XLSR),
-        ("UniSpeechSat", {}),
-    ],
-)
-def test_wav2vec2_equals_transformers(corpus, tmp_path, family, changes):
-    from transformers import Wav2Vec2FeatureExtractor
-
-    reference, paths = save_random(family, tmp_path, **changes), list(listing(corpus))[:3]
-    for path, got in zip(paths, log_probs(tmp_path, paths), strict=True):
-        x = Wav2Vec2FeatureExtractor()(
-            read_audio(path).samples, sampling_rate=16000, return_tensors="pt"
-        )
-        expected = reference(**x).logits[0, :, [0, 3, 2, 4, 5]].log_softmax(-1)
-        torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.learns
-def test_fine_tuning_a_bare_encoder(cli, corpus, tmp_path, check_score):
-    reference, run = save_random("Wav2Vec2", tmp_path / "base", "ForPreTraining"), tmp_path / "run"
-    assert "--init" in cli("transcribe", tmp_path / "base", corpus / "0.wav", status=2)[1]
-    flags = ("--init", tmp_path / "base", "--steps", 30, "--batch.size", 4, "--optim.lr", 3e-3)
-    cli("train", "asr", corpus, "--out", run, *flags, *as_flags(CONVERGE | TRAIN_OVERRIDES))
-    check_score(
-        "last loss / first loss", metrics(run)[-1]["loss"] / metrics(run)[0]["loss"], below=1
-    )
-    frozen = reference.wav2vec2.feature_extractor.conv_layers[0].conv.weight
-    assert torch.equal(open_model(run, RecordingReporter()).weights()["stem.0.conv.weight"], frozen)
-    assert cli("transcribe", run / "model", corpus / "0.wav")[0].count("\n") == 1
-
-
-@pytest.mark.full
-def test_the_published_wav2vec2(cli, tmp_path):
-    import soundfile
-    from transformers import pipeline
-
-    from trainloom.audio.espeak import speak
-
-    name, path = "facebook/wav2vec2-base-960h", tmp_path / "a.wav"
-    soundfile.write(path, *speak("the water is in the garden", "en-us", 140, 50))
-    expected = pipeline("automatic-speech-recognition", name)(read_audio(path).resampled(16000))[
-        "text"
-    ]
-    assert " IS IN " in expected
-    assert cli("transcribe", name, path)[0].strip() == expected.lower()

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from trainloom.recipes.asr.config import PRESETS
+from trainloom.recipes.asr.data import Utterance
 from trainloom.recipes.asr.frames import output_length
 from trainloom.recipes.asr.model import ARCHITECTURES
 from trainloom.recipes.asr.recipe import AsrRecipe
@@ -109,7 +110,7 @@ def test_the_consistency_term_compares_each_clip_with_its_own_other_view():
             AsrRecipe(replace(PRESETS["tiny"], augment=augmentation), assets),
             np.random.default_rng(0),
         )
-        split = [(rng.normal(size=(frames, 64)), "ab") for frames in (30, 77, 50)]
+        split = [Utterance(rng.normal(size=(frames, 64)), "ab") for frames in (30, 77, 50)]
         batch = recipe.collate([recipe.load(split, index, rng, True) for index in range(3)])
         return recipe.loss(recipe.build_model(), batch)["consistency"].item()
 

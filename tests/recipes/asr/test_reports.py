@@ -2,12 +2,14 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 
 from tests.support import add_rows, listing, make_corpus, tones
+from trainloom.audio.corpus import Clip
 from trainloom.recipes.asr.scoring import Record, confidence_interval, explain
 from trainloom.text.character_checks import count_characters, look_alikes
 
@@ -86,9 +88,12 @@ def test_the_interval_is_that_of_a_binomial_for_clips_of_one_word():
 def test_confusions_and_worst_clips():
     class Names:
         name = staticmethod(str)
+        sets = (SimpleNamespace(clips=[Clip("", "", "")] * 3),)
+        chosen = staticmethod(lambda: [np.ones(3, bool)])
 
     pairs = [("cat sat", "cot sot"), ("dog", "dog"), ("an", "n")]
-    report = explain([Record(*pair, 0, 1) for pair in pairs], Names).record
+    report = explain([Record(*pair, 0, 1) for pair in pairs], Names, {"cat", "an"}).record
     assert [tuple(row.values()) for row in report["confusions"]] == [("a", "o", 2), ("a", "", 1)]
     assert report["word_confusions"][0] == {"reference": "cat", "prediction": "cot", "count": 1}
     assert [(row["where"], row["cer"]) for row in report["worst"]] == [("2", 0.5), ("0", 2 / 7)]
+    assert report["unseen_words"] == {"count": 2, "wer": 0.5, "greedy_wer": 0.5}

@@ -187,6 +187,9 @@ class Config:
     parent: str | None = setting(
         None, "A checkpoint to fork, with its optimizer and data position."
     )
+    round: Annotated[int, Meta(ge=0, le=1000)] = setting(
+        0, "Set by Trainloom in the runs under RUN/rounds, such as those of self-training."
+    )
     freeze: tuple[str, ...] = setting((), "Module paths to freeze, batch statistics included.")
     batch: BatchConfig = BatchConfig()
     optim: OptimConfig = field(default_factory=OptimConfig)

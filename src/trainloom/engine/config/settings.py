@@ -161,6 +161,7 @@ def differences(old: Config, new: Config) -> dict[str, str]:
         key: f"{flag(key)} was {show(before[key])}, now {show(value)}"
         for key, value in values(new).items()
         if value != before[key] and not known[key].free
+        if not (key == "init" and new.round)  # a path inside the run, which may have moved
     }
 
 

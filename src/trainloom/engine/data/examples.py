@@ -85,6 +85,10 @@ class Split:
         mask[self._rows] = True
         return np.split(mask, self._starts[1:-1])
 
+    def subset(self, indices: np.ndarray) -> "Split":
+        """These examples, in the order that they have here."""
+        return Split(self.sets, self._rows[np.sort(indices)])
+
     def _locate(self, index: int) -> tuple[Examples, int]:
         row = int(self._rows[index])
         source = int(self._starts.searchsorted(row, side="right")) - 1

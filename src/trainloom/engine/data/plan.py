@@ -87,9 +87,9 @@ class _Groups:
         self.lengths, self.seed = lengths, seed
         by_length = config.bucket or config.length is not None
         keys = _buckets(lengths) if by_length else np.zeros(len(lengths), np.uint8)
-        if weights and (extras := np.count_nonzero(sources == len(weights))):
-            # A recipe's synthetic examples come last, and keep the share that they have by count.
-            weights = (*weights, sum(weights) * extras / (len(sources) - extras))
+        if weights and (extras := np.bincount(sources)[len(weights) :]).any():
+            # A recipe's own additions keep their share of the examples.
+            weights = (*weights, *(sum(weights) * extras / (len(sources) - extras.sum())).tolist())
         if weights:
             keys = _compact(keys.astype(np.int32) * len(weights) + sources)
         counts = np.bincount(keys)

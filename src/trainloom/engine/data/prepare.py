@@ -33,6 +33,11 @@ class Reader(ABC, Generic[C]):
         """A data set's split for `purpose`, through the cache. Scoring keeps all that it can."""
 
     @classmethod
+    def held_out(cls, config: C, sets: Sequence[Examples], reporter: Reporter) -> np.ndarray:
+        """A mask of the examples to validate on, when there is no --valid."""
+        return hold_out(sets, config.validation)
+
+    @classmethod
     def extras(cls, config: C, examples: int, reporter: Reporter) -> Examples | None:
         """Synthetic examples to add to `examples` real ones in training, never in validation."""
         return None
@@ -124,11 +129,11 @@ def prepare(recipe_class: type[Reader[Any]], config: Config, reporter: Reporter)
     else:
         valid_sets = [examples.valid for examples in sets if examples.valid is not None]
         for examples in valid_sets:
-            _warn_skipped(examples, reporter)
-        held = hold_out(sets, config.validation)
+            warn_skipped(examples, reporter)
+        held = recipe_class.held_out(config, sets, reporter)
     extras = recipe_class.extras(config, len(held), reporter)
     if extras is not None:
-        _warn_skipped(extras, reporter)
+        warn_skipped(extras, reporter)
 
     def split(chosen: np.ndarray, added_sets: list[Examples]) -> Split:
         return Split(
@@ -169,7 +174,7 @@ def read_sets(
     sets = []
     for name, path in [(name, recipe_class.locate(name)) for name in names]:
         examples = recipe_class.read(config, path, purpose, reporter)
-        _warn_skipped(examples, reporter)
+        warn_skipped(examples, reporter)
         if not len(examples):
             cause = "every example was skipped, as above" if examples.skipped else "it is empty"
             raise TrainloomError(f"{name} has no usable data: {cause}.")
@@ -177,7 +182,7 @@ def read_sets(
     return sets
 
 
-def _warn_skipped(examples: Examples, reporter: Reporter) -> None:
+def warn_skipped(examples: Examples, reporter: Reporter) -> None:
     for skipped in examples.skipped[:MAX_SKIPPED_SHOWN]:
         reporter.warn(f"Skipped {skipped.where}: {skipped.why}")
     if len(examples.skipped) > MAX_SKIPPED_SHOWN:

@@ -53,7 +53,8 @@ def write_mean(
     saved = open_model(folders[-1], reporter)
     step = checkpoint.read_state(folders[-1])["state"]["step"]
     recipe = recipe_class(dataclasses.replace(config, steps=step), saved.assets)
-    weights, frozen = saved.weights(), recipe.frozen()
+    weights = {recipe.current_name(name): tensor for name, tensor in saved.weights().items()}
+    frozen = list(map(recipe.current_name, recipe.frozen()))
     sums = {
         name: tensor.double()
         for name, tensor in weights.items()
@@ -61,7 +62,7 @@ def write_mean(
     }
     for folder in folders[:-1]:
         for name, tensor in open_model(folder, reporter).weights().items():
-            if name in sums:
+            if (name := recipe.current_name(name)) in sums:
                 sums[name] += tensor
     for name in list(sums):
         weights[name] = (sums.pop(name) / len(folders)).to(weights[name].dtype)

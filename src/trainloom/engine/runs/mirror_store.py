@@ -2,6 +2,7 @@
 
 URL/files/CHECKSUM-NAME             each content once, however many snapshots have it
 URL/snapshots/step-00000400.json    the run's files at that step; written last
+URL/rounds/1/                       the mirror of a further round
 """
 
 import dataclasses
@@ -23,6 +24,7 @@ from trainloom.storage.remote import RemoteFile
 KEEP = 2  # steps: the newest, and one to fall back on
 _CONTENT = re.compile(r"files/[0-9a-f]{16}-[\w.-]+")
 _MANIFEST = re.compile(r"snapshots/step-\d{8,}(-model)?\.json")
+_IN_ROUND = re.compile(r"rounds/\d+/(files|snapshots)/")
 Listing = Mapping[str, RemoteFile]
 
 
@@ -69,7 +71,11 @@ class MirrorStore:
         """The snapshots whose manifests are intact, newest first, and all files."""
         listing = remote.list_files(self.url)
         manifests = [file for key, file in listing.items() if _MANIFEST.fullmatch(key)]
-        others = [key for key in listing if not _CONTENT.fullmatch(key) and ".DS_Store" not in key]
+        others = [
+            key
+            for key in listing
+            if not (_CONTENT.fullmatch(key) or _IN_ROUND.match(key) or ".DS_Store" in key)
+        ]
         if others and not manifests:
             raise MirrorTaken(
                 f"{self.url} holds other files ({abridge(others, 3)}) and is not a mirror. "

@@ -44,6 +44,7 @@ class Run:
         self.metrics = folder / "metrics.jsonl"
         self.checkpoints = folder / "checkpoints"
         self.model = folder / "model"
+        self.rounds = folder / "rounds"
         self.samples = folder / "samples"
         self.parent = folder / "parent.json"
         self.summary = folder / "summary.json"

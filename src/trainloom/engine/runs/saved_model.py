@@ -1,12 +1,13 @@
 """Trained models on disk: a `model/` folder, or the run or checkpoint that stands for one."""
 
+import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from torch import Tensor
 
@@ -30,6 +31,8 @@ class _Record(TypedDict):
     step: int | None
     settings: _Settings
     assets: list[str]
+    round: NotRequired[int]
+    score: NotRequired[float | None]  # the recipe's `metric` on validation
 
 
 @dataclass(frozen=True)
@@ -70,26 +73,45 @@ def write_model(
     weights: dict[str, Tensor],
     facts: Mapping[str, str] | None = None,
     metrics: Mapping[str, float] | None = None,
+    more_assets: Assets | None = None,
 ) -> None:
     """Write a model folder atomically. `facts` and `metrics` go into its model card."""
-    config = recipe.config
+    config, metrics = recipe.config, metrics or {}
     values = dataclasses.asdict(config)
     chosen = {name: values[name] for name in ("recipe", "preset", *config.model_sections)}
-    record = {"step": config.steps, "settings": chosen, "assets": list(recipe.assets)}
-    with files.atomically(folder) as draft:
-        text = model_card.model_card(recipe, facts or {}, metrics or {}).encode(errors="replace")
-        files.write_files(draft, {model_card.NAME: text, **recipe.assets})
+    assets = {name: x for name, x in recipe.assets.items() if name not in recipe.training_assets}
+    assets |= more_assets or {}
+    record = {"step": config.steps, "settings": chosen, "assets": list(assets)}
+    record |= {"round": config.round, "score": metrics.get(recipe.metric)}
+    with _replacing(folder) as draft:
+        text = model_card.model_card(recipe, facts or {}, metrics).encode(errors="replace")
+        files.write_files(draft, {model_card.NAME: text, **assets})
         files.write_record(draft / CONFIG, record)
         tensors.save(weights, draft / WEIGHTS)
+
+
+def copy_model(source: Path, folder: Path) -> None:
+    with _replacing(folder) as draft:
+        shutil.copytree(source, draft)
+
+
+@contextlib.contextmanager
+def _replacing(folder: Path) -> Iterator[Path]:
+    with files.atomically(folder) as draft:
+        yield draft
         for path in folder.glob("*"):  # what users have put into the model of a run that goes on
             if path.exists() and not (draft / path.name).exists():
                 (shutil.copytree if path.is_dir() else files.link)(path, draft / path.name)
 
 
+def model_record(folder: Path) -> dict[str, Any]:
+    return files.read_record(folder / CONFIG, _Record)
+
+
 def model_step(folder: Path) -> int | None:
     """The step at which a run's `model/` was written, or None if it has none."""
     complete = (folder / CONFIG).exists() and (folder / WEIGHTS).exists()
-    return files.read_record(folder / CONFIG, _Record)["step"] if complete else None
+    return model_record(folder)["step"] if complete else None
 
 
 def find_model(name: str) -> Path | None:
@@ -130,7 +152,7 @@ def open_model(path: Path, reporter: Reporter) -> SavedModel:
 
 
 def _from_folder(folder: Path) -> SavedModel:
-    record = files.read_record(folder / CONFIG, _Record)
+    record = model_record(folder)
     paths = [folder / Path(name).name for name in record["assets"]]
     for path in paths:
         if not path.is_file():

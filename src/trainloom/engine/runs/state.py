@@ -85,6 +85,7 @@ def copy_out(learner: Learner, selected: Mapping[str, Entry], owners: int) -> di
 @torch.no_grad()
 def restore(learner: Learner, stored: Mapping[str, Tensor]) -> list[str]:
     """Load a checkpoint. Returns its unused names, as after a fork with another optimizer."""
+    stored = {_current_key(key, learner): tensor for key, tensor in stored.items()}
     model = model_entries(learner)
     shapes = {f"model/{name}": entry.shape for name, entry in model.items()}
     stored_shapes = {
@@ -107,3 +108,9 @@ def restore(learner: Learner, stored: Mapping[str, Tensor]) -> list[str]:
             entry.local.copy_(local_shard(source, entry.rows))
             used.add(source)
     return [name for name in stored if name not in used and not name.startswith("loss/")]
+
+
+def _current_key(key: str, learner: Learner) -> str:
+    kind, name, *rest = key.split("/")
+    name = name if kind == "loss" else learner.objective.recipe.current_name(name)
+    return "/".join([kind, name, *rest])

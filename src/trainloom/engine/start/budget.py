@@ -8,11 +8,17 @@ from trainloom.engine.loader import BatchLoader
 from trainloom.engine.validation import VALIDATIONS
 
 TARGET_FRACTION = 0.95  # of the budget, since a short trial overestimates the speed
+MIN_FRACTION = 0.25  # of the budget goes to training, however long encoding the data took
 WARM_UP_STEPS = 2  # these compile kernels
 
 
-def steps_within_budget(trial_learner: Learner, loader: BatchLoader, valid_length: float) -> int:
-    """Time real updates for a short while, which itself counts against the budget."""
+def steps_within_budget(
+    trial_learner: Learner, loader: BatchLoader, valid_length: float, spent_seconds: float
+) -> int:
+    """Time real updates for a short while, which itself counts against the budget.
+
+    What is left after `spent_seconds` is shared equally by the run and its further rounds.
+    """
     config, hardware = trial_learner.config, trial_learner.hardware
     assert config.budget is not None
     budget = parse_seconds(config.budget)
@@ -32,7 +38,8 @@ def steps_within_budget(trial_learner: Learner, loader: BatchLoader, valid_lengt
 
     late = ends[len(ends) // 3 :]  # early steps still meet new shapes, and build kernels for them
     per_step = (late[-1] - late[0]) / (len(late) - 1)
-    seconds_left = TARGET_FRACTION * budget - (ends[-1] - ends[0])
+    seconds_left = TARGET_FRACTION * max(budget - spent_seconds, MIN_FRACTION * budget)
+    seconds_left = (seconds_left - (ends[-1] - ends[0])) / (1 + loader.recipe.num_rounds(config))
     step_length = float(loader.split.lengths.sum()) / loader.plan.steps_per_epoch
     per_validation = per_step * valid_length / step_length / 2  # a forward pass, and its scoring
     if config.validation.every_steps:

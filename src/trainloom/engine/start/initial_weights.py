@@ -53,12 +53,15 @@ def load_initial(
     same_recipe = saved.settings["recipe"] == config.recipe
     modules = config.init_modules or (() if same_recipe else (str(recipe.encoder_module),))
     pairs = (module.partition("=") for module in modules)
-    sources = {path.strip(): source.strip() for path, _, source in pairs}
+    sources = {recipe.current_name(path.strip()): source.strip() for path, _, source in pairs}
     if same_recipe:
         for line in model_differences(saved.settings, config):
             reporter.warn(f"Unlike in the --init model: {line}")
-        weights = recipe.adapt(saved.weights(), saved.assets, fresh)
-        renamed = {path: source for path, source in sources.items() if source}
+        stored = {recipe.current_name(name): tensor for name, tensor in saved.weights().items()}
+        weights = recipe.adapt(stored, saved.assets, fresh)
+        if stored and not weights:  # the recipe's `fit` has made assets of them all
+            return
+        renamed = {path: recipe.current_name(source) for path, source in sources.items() if source}
     else:
         _warn_of_other_assets(recipe, saved, reporter)
         weights, renamed = saved.weights(), sources

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,11 @@ class Starter:
                 config = dataclasses.replace(config, steps=old.steps)
         raw_data = prepare(self.recipe_class, config, reporter)
         changes.check_ranks_agree(config, raw_data, world)
+        if self.recipe_class.num_rounds(config) and not len(raw_data.valid):
+            raise TrainloomError(
+                "A further round is kept only if validation improves, and there is no validation "
+                "data. Give --valid, or a --validation.share above 0."
+            )
         if old:
             world.run_on_main(lambda: changes.check_data(raw_data, config, run))
             if config.steps == old.steps == world.run_on_main(lambda: model_step(run.model)):
@@ -74,9 +80,13 @@ class Starter:
         origin, assets = world.run_on_main(
             lambda: self._origin(config, raw_data, resuming=bool(old))
         )
+        encoding_start = time.perf_counter()
         data = raw_data.encoded(self.recipe_class, config, assets, reporter)
+        encoding_seconds = time.perf_counter() - encoding_start
         done = origin.state["step"] if origin else 0
-        config = self._resolve_sizes(self.recipe_class(config, assets), data, 0 if old else done)
+        config = self._resolve_sizes(
+            self.recipe_class(config, assets), data, 0 if old else done, encoding_seconds
+        )
         if old:
             changes.check_extension(old, config, done, run)
         elif config.steps is not None and config.steps <= done:
@@ -120,7 +130,9 @@ class Starter:
         self.recipe_class(config, assets).check_fork(data.train)
         return parent_checkpoint, assets
 
-    def _resolve_sizes(self, recipe: Recipe[Any], data: Prepared, forked_at: int) -> Config:
+    def _resolve_sizes(
+        self, recipe: Recipe[Any], data: Prepared, forked_at: int, spent_seconds: float
+    ) -> Config:
         """Fill in the micro-batch and the steps, by trials on a throwaway model where needed."""
         config, batch = recipe.config, recipe.config.batch
         probe = self.hardware.can_probe and not (batch.micro_size or batch.micro_length)
@@ -139,7 +151,8 @@ class Starter:
         if config.steps is None:
             self.reporter.note(f"Timing a few steps to see how many fit in {config.budget}.")
             trial = self._loader(self.recipe_class(config, recipe.assets), data, trial_learner)
-            fit = steps_within_budget(trial_learner, trial, float(data.valid.lengths.sum()))
+            valid_length = float(data.valid.lengths.sum())
+            fit = steps_within_budget(trial_learner, trial, valid_length, spent_seconds)
             config = dataclasses.replace(config, steps=forked_at + fit)
         del trial_learner
         gc.collect()  # its hooks form cycles, and the real model needs the memory

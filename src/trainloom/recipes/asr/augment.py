@@ -7,7 +7,7 @@ import numpy as np
 
 from trainloom.audio.features import FFT, FRAMES_PER_SECOND, HOP, MIN_FRAMES, LogMel
 from trainloom.audio.noise import coloured_noise
-from trainloom.recipes.asr.config import AugmentConfig
+from trainloom.recipes.asr.sections import AugmentConfig
 
 NOISE_GAINS, MIX_GAINS = (1e-5, 1e-3), (0.05, 0.2)
 EQUALIZER_BANDS = 5
@@ -64,6 +64,22 @@ def augment(
     views = [spec_augment(x.copy(), config, rng) if apply_masks else x for _ in range(num_views)]
     frames = _random_shift(int(config.time_shift * len(x)), config.time_shift_probability, rng)
     return [shift(view, frames) for view in views]
+
+
+def augment_frozen(
+    x: np.ndarray, config: AugmentConfig, rng: Rng, fits: Callable[[int], bool], frame_rate: float
+) -> list[np.ndarray]:
+    """`augment`, for a frozen encoder's wide float16 features, on which NumPy computes slowly."""
+    frames = len(x)
+    if happens(config.stretch_probability, rng):
+        stretched = max(round(frames * rng.uniform(1 - config.stretch, 1 + config.stretch)), 1)
+        frames = stretched if fits(stretched) else frames
+    bits = x.view(np.uint16)[np.linspace(0, len(x) - 1, frames).round().astype(np.int64)]
+    views = []
+    for _ in range(2 if config.consistency else 1):
+        kept = np.uint16(0xFFFF) * (rng.random(x.shape[1]) >= config.channel_dropout)
+        views.append(spec_augment(bits & kept, config, rng, frame_rate).view(np.float16))
+    return views
 
 
 def mix_in(

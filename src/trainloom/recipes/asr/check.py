@@ -1,15 +1,28 @@
-"""`trainloom check asr --model`: the transcripts that are likeliest to be wrong."""
+"""`trainloom check asr`, and with --model the transcripts that are likeliest to be wrong."""
 
 import math
+import shlex
 from collections.abc import Callable, Sequence
 
 from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings, Reporter
+from trainloom.recipes.asr.advice import recommendation
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReader
 from trainloom.recipes.asr.scoring import Record
 
 SUSPECTS_SHOWN = 20
+
+
+def check_data(config: AsrConfig, reporter: Reporter) -> Findings:
+    findings = AsrReader.check_data(config, reporter)
+    splits = findings.record.get("splits", {})
+    if seconds := splits.get("train", {}).get("hours", 0) * 3600:
+        advice = findings.record["recommended"] = recommendation(seconds, config.hardware)
+        flags = [f"--{key} {advice[key]}" for key in ("init", "preset", "budget") if advice[key]]
+        command = f"trainloom train asr {shlex.join(config.train)} --out RUN {' '.join(flags)}"
+        findings.lists["Recommended on this machine"] = [command, advice["why"]]
+    return findings
 
 
 def rank_transcripts(

@@ -2,9 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from trainloom.audio.nonspeech import NonSpeech
 from trainloom.audio.recordings import Recordings, check_max_seconds
 from trainloom.audio.speech_reader import SpeechReader
 from trainloom.engine.config.schema import Purpose
-from trainloom.engine.data.examples import Split
+from trainloom.engine.data.examples import Examples, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
+from trainloom.recipes.asr.holdout import held_out_speakers
 from trainloom.text.normalize import fold_apostrophes
 
 LARGE_CORPUS, MANY_NOISE_CLIPS, FEW_NOISE_CLIPS = 20_000, 5000, 100
@@ -26,8 +27,9 @@ MAX_BACKGROUND_CLIPS = 1000
 
 
 class Utterance(NamedTuple):
-    audio: np.ndarray  # float16 (frames, mels), or int16 (samples, 1)
+    audio: np.ndarray  # float16 (frames, features), or int16 (samples, 1)
     text: str
+    copies: Sequence[Callable[[], np.ndarray]] = ()  # each reads an augmented form of `audio`
 
 
 class Utterances(Recordings):
@@ -72,6 +74,15 @@ class AsrReader(SpeechReader[AsrConfig]):
         return examples
 
     @classmethod
+    def held_out(
+        cls, config: AsrConfig, sets: Sequence[Examples], reporter: Reporter
+    ) -> np.ndarray:
+        recordings, held = cast(Sequence[Recordings], sets), None
+        if config.hold_out_speakers:
+            held = held_out_speakers(recordings, config.validation, reporter)
+        return super().held_out(config, sets, reporter) if held is None else held
+
+    @classmethod
     def extras(
         cls, config: AsrConfig, examples: int, reporter: Reporter
     ) -> NonSpeechUtterances | None:
@@ -89,6 +100,13 @@ def characters_of(split: Split) -> Iterator[str]:
     for examples, chosen in zip(split.sets, split.chosen(), strict=True):
         if isinstance(examples, Utterances):
             yield from examples.characters(chosen)
+
+
+def clips_of(split: Split) -> Iterator[Clip]:
+    """Of a split that is scored, whose sets all have `clips`."""
+    for examples, chosen in zip(split.sets, split.chosen(), strict=True):
+        clips = cast(Utterances, examples).clips
+        yield from map(clips.__getitem__, np.flatnonzero(chosen).tolist())
 
 
 def _folded(characters: Counter[str]) -> Counter[str]:

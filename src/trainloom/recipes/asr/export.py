@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from trainloom.audio import features
 from trainloom.audio.features import FFT, FULL_SCALE, HOP, MIN_SAMPLES, RATE, LogMel
+from trainloom.models.conv_mel import ConvMel
 from trainloom.models.onnx import trace
 from trainloom.recipes.asr.frames import output_times
+from trainloom.recipes.asr.frozen import FrozenEncoder
 from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.storage import files
 from trainloom.version import __version__
@@ -52,18 +54,18 @@ batched (float[batch, samples] audio, int64[batch] lengths)
 """
 
 
-class _SingleClipModel(nn.Module):
+class SingleClipModel(nn.Module):
     """Features and model for one clip, in operations that every ONNX runtime has."""
 
     def __init__(self, recipe: AsrRecipe, model: nn.Module) -> None:
         super().__init__()
         self.model = model
         self.config = recipe.config.features
-        self.encoder = recipe.encoder
-        if isinstance(self.encoder, LogMel):
-            dft = np.fft.rfft(np.diag(self.encoder.window().astype(float))).T
-            self.basis = nn.Buffer(torch.tensor(np.concatenate([dft.real, dft.imag])).float())
-            self.filters = nn.Buffer(torch.from_numpy(self.encoder.filters))
+        self.encoder = encoder = recipe.encoder
+        if isinstance(encoder, LogMel):
+            self.mel = ConvMel(np.diag(encoder.window()), HOP, encoder.filters)
+        elif isinstance(encoder, FrozenEncoder):
+            self.frozen = dataclasses.replace(encoder, precision="fp32").module
 
     def forward(self, clip: Tensor) -> Tensor:
         if isinstance(self.encoder, LogMel):
@@ -78,14 +80,15 @@ class _SingleClipModel(nn.Module):
             squares, count = x.square(), torch.ones_like(x)
             sums = (squares.sum(0), count.sum(0)) if per_feature else (squares.sum(), count.sum())
             x = x / features.std_from_squares(*sums, self.config)
+        if isinstance(self.encoder, FrozenEncoder):
+            x = self.frozen(x, None)[0].half().float()
         return self.model(x, None).logits.log_softmax(-1)
 
     def _log_mel(self, clip: Tensor, mel: LogMel) -> Tensor:
+        clip = features.levelled(clip, mel.level) if mel.level else clip
         x = _pad_short(clip - features.PREEMPHASIS * F.pad(clip, (1, 0))[:-1])
         x = F.pad(x, (FFT // 2, FFT // 2 - HOP)) if mel.centred else x
-        real, imaginary = F.conv1d(x[None, None], self.basis[:, None], stride=HOP)[0].chunk(2)
-        power = real.square() + imaginary.square()
-        return (power.T @ self.filters + mel.guard).log().half().float()
+        return (self.mel(x) + mel.guard).log().half().float()
 
 
 def _pad_short(clip: Tensor) -> Tensor:
@@ -95,7 +98,7 @@ def _pad_short(clip: Tensor) -> Tensor:
 def export_onnx(recipe: AsrRecipe, model: nn.Module, out: Path) -> Path:
     out = out / "model.onnx" if out.is_dir() or not out.suffix else out
     single_clip = trace(
-        _SingleClipModel(recipe, model), {"clip": torch.zeros(RATE)}, ["clip_log_probs"], ["clip"]
+        SingleClipModel(recipe, model), {"clip": torch.zeros(RATE)}, ["clip_log_probs"], ["clip"]
     )
     import onnx  # if it is missing, `trace` has already raised with an install hint
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from trainloom.audio.features import RATE, standardize
+from trainloom.audio.features import RATE
 from trainloom.recipes.asr.decode import align
 from trainloom.recipes.asr.frames import output_times
 from trainloom.recipes.asr.recipe import AsrRecipe
@@ -16,6 +16,7 @@ from trainloom.tasks.transcriber import Transcriber, Word, join_words
 
 class CtcTranscriber(Transcriber[AsrRecipe, nn.Module]):
     rate = RATE
+    skips_noise = True
 
     def setup(self) -> None:
         self.clip_seconds = self.recipe.typical_seconds
@@ -26,7 +27,7 @@ class CtcTranscriber(Transcriber[AsrRecipe, nn.Module]):
 
     def recognize(self, clips: Sequence[np.ndarray]) -> list[list[Word]]:
         recipe = self.recipe
-        features = [standardize(recipe.encoder(clip), recipe.config.features) for clip in clips]
+        features = [recipe.views.features(recipe.encoder(clip)) for clip in clips]
         packed = torch.from_numpy(np.concatenate(features)).to(self.device)
         output = self.model(packed, np.array(list(map(len, features))))
         return [

@@ -9,7 +9,7 @@ count that twice. So a character trigram prior is divided out, which gives a den
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,10 +19,15 @@ from trainloom.audio.config import CorpusConfig
 from trainloom.audio.corpus import Corpus, is_corpus
 from trainloom.audio.corpus.tar_files import is_tar
 from trainloom.audio.decode import is_audio
+from trainloom.audio.recordings import without_audio
+from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
-from trainloom.recipes.asr.config import AsrConfig, TextConfig
+from trainloom.recipes.asr.config import AsrConfig
+from trainloom.recipes.asr.sections import OWN_LM, TextConfig
 from trainloom.storage import remote
+from trainloom.storage.records import Records
 from trainloom.storage.remote_copy import local_copy
 from trainloom.text.alphabet import Alphabet
 from trainloom.text.arpa import is_arpa, parse_arpa
@@ -30,6 +35,8 @@ from trainloom.text.decoding import read_text, stream_parts
 from trainloom.text.ngram import SPECIALS, UNKNOWN, NGrams, Tree, estimate
 from trainloom.text.sentences import sentences
 
+LM_TEXT = "lm.txt"  # an asset
+MAX_SENTENCES = 100_000  # in it, of the transcripts and again of added text
 ORDER, SPELLING_ORDER, PRIOR_ORDER = 3, 6, 3
 MAX_SPELLING_WORDS = 100_000  # the most frequent words train the spelling model
 MAX_PRIOR_WORDS = 50_000  # sampled to estimate the character prior
@@ -62,11 +69,40 @@ def build_model(
     paths: Sequence[Path], order: int, text: TextConfig, corpus: CorpusConfig, reporter: Reporter
 ) -> NGrams:
     """Estimates n-grams from text files, folders of them, and corpora's training transcripts."""
+    return estimate(_word_lists(paths, text, corpus, reporter), order)
+
+
+def training_text(config: AsrConfig, train: Split, reporter: Reporter) -> Assets:
+    """The asset that a model's own language model is estimated from: sorted sentences."""
+    if config.decode.lm is None:
+        return {}
+    rng = np.random.default_rng(config.seed)
+    sample = rng.choice(len(train), min(len(train), MAX_SENTENCES), replace=False)
+    lines = [example.text for example in without_audio(train.subset(sample))]
+    added = Records(map(" ".join, _added_text(config, reporter)))
+    chosen = rng.choice(len(added), min(len(added), MAX_SENTENCES), replace=False)
+    if len(added) > MAX_SENTENCES:
+        reporter.warn(
+            f"The model carries {MAX_SENTENCES:,} of the {len(added):,} sentences of "
+            "--decode.add-text. To use all, give `trainloom lm`'s file as --decode.lm later."
+        )
+    lines += map(added.__getitem__, chosen.tolist())
+    return {LM_TEXT: "".join(f"{line}\n" for line in sorted(lines) if line.strip()).encode()}
+
+
+def _added_text(config: AsrConfig, reporter: Reporter) -> Iterator[list[str]]:
+    for path in map(local_path, config.decode.add_text):
+        yield from _word_lists([path], config.text, config.corpus, reporter)
+
+
+def _word_lists(
+    paths: Sequence[Path], text: TextConfig, corpus: CorpusConfig, reporter: Reporter
+) -> Iterator[list[str]]:
     raw = (sentence for path in paths for sentence in _sentences(path, corpus, reporter))
     word_lists = filter(None, (text.normalize(sentence).split() for sentence in raw))
     if (first := next(word_lists, None)) is None:
         raise TrainloomError(f"{abridge(map(str, paths))} has no words. Give plain text.")
-    return estimate(itertools.chain([first], word_lists), order)
+    return itertools.chain([first], word_lists)
 
 
 def _sentences(path: Path, config: CorpusConfig, reporter: Reporter) -> Iterator[str]:
@@ -81,17 +117,28 @@ def _sentences(path: Path, config: CorpusConfig, reporter: Reporter) -> Iterator
         yield from (sentence for _, sentence in sentences(lines))
 
 
-def load_scorer(config: AsrConfig, alphabet: Alphabet, reporter: Reporter) -> LmScorer | None:
-    """None if there is no language model, or none of its words fits the alphabet."""
-    if not config.decode.lm:
-        return None
-    if is_arpa(path := local_path(config.decode.lm)):
+def load_scorer(
+    config: AsrConfig, alphabet: Alphabet, assets: Assets, reporter: Reporter
+) -> tuple[LmScorer | None, Collection[str]]:
+    """With its words. None if there is no language model, or no word of it fits the alphabet."""
+    name, added = config.decode.lm, config.decode.add_text
+    own = [line.split() for line in assets.get(LM_TEXT, b"").decode(errors="replace").splitlines()]
+    if added and name != OWN_LM:
+        raise TrainloomError(
+            "--decode.add-text adds to the model's own language model. Drop it, or --decode.lm."
+        )
+    if not name or (name == OWN_LM and not (own or added)):
+        return None, set(itertools.chain.from_iterable(own))
+    if name == OWN_LM:
+        model = estimate(itertools.chain(own, _added_text(config, reporter)), ORDER)
+        name = "the language model"
+    elif is_arpa(path := local_path(name)):
         numbered = stream_parts(path, config.corpus.encoding, "--corpus.encoding")
         model = parse_arpa((line for _, line in numbered), path)
     else:
         model = build_model([path], ORDER, config.text, config.corpus, reporter)
-    word_ids = _spellable_words(model, alphabet, config.text, str(path), reporter)
-    return make_scorer(model, word_ids, alphabet) if word_ids else None
+    word_ids = _spellable_words(model, alphabet, config.text, name, reporter)
+    return make_scorer(model, word_ids, alphabet) if word_ids else None, word_ids.keys()
 
 
 def _spellable_words(

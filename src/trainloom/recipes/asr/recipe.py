@@ -1,32 +1,49 @@
 """The asr recipe: what the engine needs to train and score a CTC recogniser."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.audio.features import FULL_SCALE, LogMel, encoder_for, standardize
 from trainloom.audio.recordings import without_audio
 from trainloom.engine.data.assets import Assets, Statistic, from_asset, to_asset
 from trainloom.engine.data.examples import Split
-from trainloom.engine.recipe import Batch
+from trainloom.engine.data.prepare import Splits
+from trainloom.engine.distributed.ranks import RankInfo
+from trainloom.engine.hardware import Hardware, set_up
+from trainloom.engine.optim.module_paths import longest_prefix
+from trainloom.engine.recipe import Batch, Calibration
 from trainloom.engine.reporter import Findings, Reporter, Scores
-from trainloom.engine.start.initial_weights import transfer_rows
-from trainloom.errors import abridge
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.engine.start.initial_weights import initial_of_same_recipe, transfer_rows
+from trainloom.engine.validation import evaluate
+from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.ctc import ctc_loss
-from trainloom.recipes.asr import augment, scoring
+from trainloom.recipes.asr import model as models
+from trainloom.recipes.asr import scoring, self_training, tuning
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReader, Utterance, characters_of
-from trainloom.recipes.asr.decode import Decoder
+from trainloom.recipes.asr.decode import Decoder, confidence, greedy
+from trainloom.recipes.asr.encoder_assets import (
+    FROZEN_WEIGHTS,
+    PREFIX,
+    encoder_assets,
+    whisper_weights,
+)
 from trainloom.recipes.asr.ensemble import Ensemble, member_paths
-from trainloom.recipes.asr.frames import frames_needed, output_length, output_times
-from trainloom.recipes.asr.model import ARCHITECTURES, PER_CLASS_TENSORS
+from trainloom.recipes.asr.frames import output_length
+from trainloom.recipes.asr.frozen import with_cached_features
+from trainloom.recipes.asr.importers import import_model
+from trainloom.recipes.asr.language_model import training_text
 from trainloom.recipes.asr.output import Output
+from trainloom.recipes.asr.renamed import wav2vec2_name
 from trainloom.recipes.asr.scoring import Record
+from trainloom.recipes.asr.sections import OWN_LM
+from trainloom.recipes.asr.views import NON_SPEECH, AsrExample, Views, non_speech_asset
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.storage.records import Records
 from trainloom.text.alphabet import Alphabet, describe_symbols
@@ -35,14 +52,8 @@ from trainloom.text.bpe import BpeAlphabet
 TOKENIZER, CLIPS = "tokenizer.json", "clips.json"
 NUM_SAMPLES = 3  # predictions shown at each validation
 DEFAULT_CLIP_SECONDS = 15.0  # training clip duration, for a model that does not record it
-
-
-class AsrExample(NamedTuple):
-    views: list[np.ndarray]  # each (frames, mels)
-    labels: np.ndarray
-    text: str
-    noises: Sequence[np.ndarray] = ()  # for each view: draft noise, or wav2vec2's keep mask
-
+# Factors on --optim.lr, where --optim.lr-by-module names no rate.
+WHISPER_ENCODER_RATE, WHISPER_PROJECTION_RATE, ADAPTER_RATE = 1 / 160, 1 / 4, 10
 
 ALL_BLANK_WARNING = (
     "The recogniser's output is all blanks, or nearly. That is normal early in CTC training. If "
@@ -55,16 +66,24 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
     metric = "cer"
     task, usage = "automatic-speech-recognition", "trainloom transcribe MODEL recording.wav"
     encoder_module = None
+    training_assets = (NON_SPEECH, self_training.LABELS)
 
     def __init__(self, config: AsrConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.alphabet = Alphabet.from_assets(assets)
         if TOKENIZER in assets:
             self.alphabet = BpeAlphabet(self.alphabet.symbols, assets[TOKENIZER])
-        self.encoder = encoder_for(config.features)
-        self.has_draft = config.model.architecture == "gated-conv"
-        self.outer_modules = member_paths(("stem.filters", "head"), config.model.members)
+        if config.parent and FROZEN_WEIGHTS not in assets and config.has_frozen_encoder:
+            raise TrainloomError("A fork cannot change --encoder.tune. Use --init for --from.")
+        self.views = Views(config, self.alphabet, assets)
+        self.encoder = self.views.encoder
+        self.outer_modules = member_paths(("stem.filters", "head", "encoder"), config.model.members)
+        self.block_lists = models.block_lists(config)
         self._decoder: Decoder | None = None
+
+    @classmethod
+    def num_rounds(cls, config: AsrConfig) -> int:
+        return 0 if config.round else config.self_training.rounds or 0
 
     @classmethod
     def fit(cls, config: AsrConfig, train: Split, reporter: Reporter) -> Assets:
@@ -74,7 +93,34 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
             texts = Records(example.text for example in without_audio(train))
             pieces = BpeAlphabet.learn(texts, config.text.pieces)
             assets |= {**pieces.to_assets(), TOKENIZER: pieces.tokenizer_json()}
+        parent = initial_of_same_recipe([import_model], config)
+        assets |= {**training_text(config, train, reporter), **encoder_assets(config, parent)}
+        assets |= non_speech_asset(config, assets)
+        if parent:
+            _warn_of_lost_letters(config, parent.assets, assets, reporter)
+        if parent and config.round and config.untranscribed:
+            assets |= cls._pseudo_labels(config, parent, reporter)
         return assets
+
+    @classmethod
+    def _pseudo_labels(cls, config: AsrConfig, saved: SavedModel, reporter: Reporter) -> Assets:
+        examples = self_training.read_untranscribed(config, reporter)
+        split = with_cached_features(config, saved.assets, {"valid": Split([examples])}, reporter)
+        teacher = cls(_for_inference(config), saved.assets)
+        hardware = set_up(config.hardware, RankInfo.from_environment().local_rank)
+        model = teacher.restored(saved.weights()).to(hardware.device).eval()
+        records = evaluate(teacher, model, split["valid"], hardware)
+        return self_training.labels_asset(config, examples, records, reporter)
+
+    @classmethod
+    def encode(
+        cls, config: AsrConfig, assets: Assets, splits: Splits, reporter: Reporter
+    ) -> Splits:
+        encoded = with_cached_features(config, assets, splits, reporter)
+        if config.untranscribed and "train" in splits:
+            train = self_training.with_labelled(config, assets, splits, encoded["train"], reporter)
+            encoded = {**encoded, "train": train}
+        return encoded
 
     @property
     def typical_seconds(self) -> float:
@@ -85,14 +131,40 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
         return clips.get("usual_seconds", DEFAULT_CLIP_SECONDS)
 
     def warm_up(self, reporter: Reporter) -> None:
-        self._decoder = Decoder(self.config, self.alphabet, reporter)
+        self._decoder = self._make_decoder(reporter)
+
+    @property
+    def decoder(self) -> Decoder:
+        self._decoder = self._decoder or self._make_decoder(Reporter())
+        return self._decoder
+
+    def _make_decoder(self, reporter: Reporter) -> Decoder:
+        """While it trains, a model does without its own language model, which is tuned last."""
+        config, options = self.config, self.config.decode
+        if config.train and options.lm == OWN_LM:
+            options = dataclasses.replace(options, lm=None, add_text=())
+        config = dataclasses.replace(config, decode=options)
+        return Decoder(config, self.alphabet, self.assets, reporter)
 
     def decode(self, output: Output) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each clip's (frames, classes) probabilities, and its labels."""
-        self._decoder = self._decoder or Decoder(self.config, self.alphabet, Reporter())
-        packed = output.logits.float().softmax(-1).cpu().numpy()
-        clips = np.split(packed, output.packing.offsets[1:-1])
-        return [(probabilities, self._decoder(probabilities)) for probabilities in clips]
+        return [(clip, self.decoder(clip)) for clip in output.probabilities()]
+
+    def calibrate(
+        self, model: nn.Module, split: Split, hardware: Hardware, reporter: Reporter
+    ) -> Calibration:
+        def probabilities(model: nn.Module, batch: Batch) -> list[tuple[np.ndarray, str]]:
+            clips = model(batch["features"], batch["lengths"]).probabilities()
+            return list(zip(clips, batch["texts"], strict=True))
+
+        if self.config.decode.lm != OWN_LM:
+            return Calibration({}, {})
+        sample = tuning.sample_of(split, len(self.alphabet))
+        clips = evaluate(self, model, sample, hardware, probabilities)
+        assets, metrics = tuning.tune(
+            _for_inference(self.config), self.alphabet, self.assets, clips, reporter
+        )
+        return Calibration(assets, metrics)
 
     def why_unsupported(self, example: Utterance) -> str | None:
         missing = self.alphabet.unknown(example.text)
@@ -102,85 +174,45 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
         return {"alphabet": describe_symbols(self.alphabet.symbols[2:])}
 
     def build_model(self) -> nn.Module:
-        architecture = ARCHITECTURES[self.config.model.architecture]
-        count = self.config.model.members
-        members = [architecture(self.config, len(self.alphabet)) for _ in range(count)]
-        return Ensemble(members) if count > 1 else members[0]
+        return models.build(self.config, len(self.alphabet), self.assets)
+
+    def current_name(self, name: str) -> str:
+        return wav2vec2_name(name) if self.config.model.architecture == "wav2vec2" else name
 
     def frozen(self) -> Sequence[str]:
-        if (num_blocks := self.config.freeze_blocks) is None:
-            return self.config.freeze
-        stem = [] if self.config.model.architecture == "crnn" else ["stem"]
-        if self.config.model.architecture == "wav2vec2" and num_blocks:
-            stem += ["projection", "position"]
-        paths = [*stem, *(f"blocks.{index}" for index in range(num_blocks))]
-        return [*self.config.freeze, *member_paths(paths, self.config.model.members)]
+        return [*self.config.freeze, *models.frozen_paths(self.config)]
+
+    def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
+        config, factor = self.config, 1.0
+        if longest_prefix(name, map(self.current_name, config.optim.lr_by_module)) is None:
+            if config.encoder.tune == "adapters":
+                factor = ADAPTER_RATE
+            elif config.model.architecture == "whisper" and name.startswith(PREFIX):
+                factor = WHISPER_ENCODER_RATE
+            elif config.model.architecture == "whisper" and name.startswith("stem.filters."):
+                factor = WHISPER_PROJECTION_RATE
+        return factor, weight.ndim > 1
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Keeps the rows of the characters that both alphabets have."""
+        if self.config.model.architecture == "whisper":
+            is_tuned = not self.config.has_frozen_encoder
+            encoder = whisper_weights(self.config, weights, assets) if is_tuned else {}
+            weights = {name: x for name, x in weights.items() if not name.startswith(PREFIX)}
+            weights |= {PREFIX + name: tensor for name, tensor in encoder.items()}
         source = Alphabet.from_assets(assets)
-        names = member_paths(PER_CLASS_TENSORS, self.config.model.members)
+        names = member_paths(models.PER_CLASS_TENSORS, self.config.model.members)
         return transfer_rows(weights, fresh, names, source.symbols, self.alphabet.symbols)
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool
     ) -> AsrExample:
-        audio, text = split[index]
-        distort = training and self.config.augment.alters_spectrum
-        features = self._features(audio, rng if distort else None)
-        labels = self.alphabet.encode(text)
-        if not training:
-            return AsrExample([features], labels, text)
-        views, noises = [], []
-        for _ in range(self.config.model.members):
-            member_views, member_noises = self._augment(features, labels, split, rng)
-            views += member_views
-            noises += member_noises
-        return AsrExample(views, labels, text, noises)
-
-    def _augment(
-        self, features: np.ndarray, labels: np.ndarray, split: Split, rng: np.random.Generator
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The views and noises for one member of the ensemble."""
-        config, options = self.config, self.config.augment
-        min_frames = frames_needed(labels)
-        on_mels = isinstance(self.encoder, LogMel)
-        views = augment.augment(
-            features,
-            options,
-            rng,
-            lambda frames: output_length(config, frames) >= min_frames,
-            on_mels,
+        utterance = split[index]
+        return (
+            self.views.augmented(utterance, split, rng) if training else self.views.plain(utterance)
         )
-        if augment.happens(options.mix_probability, rng):
-            other = self._features(split[int(rng.integers(len(split)))].audio)
-            views = augment.mix_in(views, other, options, rng)
-        output_frames = output_length(config, len(views[0]))
-        noises = []
-        if not on_mels:  # wav2vec2 masks the stem's outputs instead
-            keep_mask = np.ones((output_frames, augment.NOISE_COLUMNS), np.float32)
-            frame_rate = 1 / output_times(config)[1]
-            noises = [
-                augment.spec_augment(keep_mask.copy(), options, rng, frame_rate) for _ in views
-            ]
-        elif self.has_draft and options.draft_noise:
-            num_classes = len(self.alphabet)
-            noises = [
-                augment.draft_noise(output_frames, num_classes, options.draft_noise, rng)
-                for _ in views
-            ]
-        return views, noises
-
-    def _features(self, audio: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        """Standardised features. Given `rng`, the spectrum is distorted first."""
-        if audio.dtype == np.int16 and isinstance(self.encoder, LogMel):
-            distort = (
-                augment.spectrum_distortion(self.config.augment, self.encoder, rng) if rng else None
-            )
-            audio = self.encoder(audio[:, 0] / np.float32(FULL_SCALE), distort)
-        return standardize(audio, self.config.features)
 
     def collate(self, items: Sequence[AsrExample]) -> Batch:
         """All first views, then all second ones; and so on for each member of an ensemble."""
@@ -198,7 +230,7 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
     def counts(self, batch: Batch) -> dict[str, float]:
         """All terms are per character, which keeps their balance whatever the speaking rate."""
         terms = ["ctc"]
-        if self.has_draft:
+        if self.config.model.has_draft:
             terms.append("draft")
         if self.config.augment.consistency:
             terms.append("consistency")
@@ -244,9 +276,18 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
 
     def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
         output = model(batch["features"], batch["lengths"])
-        predictions = [self.alphabet.decode(labels) for _, labels in self.decode(output)]
         losses = ctc_loss(output.logits, output.packing, batch["labels"]).tolist()
-        return list(map(Record, batch["texts"], predictions, losses, map(len, batch["labels"])))
+        records = []
+        for (probabilities, labels), text, loss, reference_labels in zip(
+            self.decode(output), batch["texts"], losses, batch["labels"], strict=True
+        ):
+            record = Record(text, self.alphabet.decode(labels), loss, len(reference_labels))
+            if not self.decoder.is_greedy:
+                record = record._replace(greedy=self.alphabet.decode(greedy(probabilities)))
+            if not self.config.train:
+                record = record._replace(confidence=confidence(probabilities, labels))
+            records.append(record)
+        return records
 
     def score(self, records: Sequence[Record], split: Split) -> Scores:
         shown = records[:: math.ceil(len(records) / NUM_SAMPLES)]
@@ -266,7 +307,7 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
         )
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
-        return scoring.explain(records, split)
+        return scoring.explain(records, split, self.decoder.known_words)
 
     def _outlier_reason(self, record: Record) -> str | None:
         if record.loss == math.inf:
@@ -276,3 +317,18 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
                 f"the alphabet lacks {abridge(unknown)}. That counts in wer and cer, not in loss."
             )
         return None
+
+
+def _for_inference(config: AsrConfig) -> AsrConfig:
+    """As a trained model has it: without data, and with any added text among its assets."""
+    decode = dataclasses.replace(config.decode, add_text=())
+    return dataclasses.replace(config, train=(), decode=decode)
+
+
+def _warn_of_lost_letters(config: AsrConfig, old: Assets, new: Assets, reporter: Reporter) -> None:
+    old_letters, letters = (set("".join(Alphabet.from_assets(x).symbols)) for x in (old, new))
+    if lost := sorted(old_letters - letters):
+        reporter.warn(
+            f"The training text lacks these letters of {config.init}, so the new model "
+            f"cannot write them: {abridge(lost, 60)}. To keep one, add clips that have it."
+        )

@@ -1,16 +1,20 @@
 """WER and CER, their confidence intervals, and the most frequent errors."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from statistics import mean
+from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from trainloom.audio.corpus import Clip
 from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings
+from trainloom.recipes.asr.data import clips_of
 from trainloom.text.edits import UNITS, edits_and_lengths
+from trainloom.text.table import to_csv
 
 RESAMPLES, CONFIDENCE = 2000, 0.95
 MAX_LISTED = 20  # confusions and clips in the JSON
@@ -21,18 +25,16 @@ class Record(NamedTuple):
     prediction: str
     loss: float
     num_labels: int
+    greedy: str | None = None  # the greedy prediction, if `prediction` is the beam search's
+    confidence: float = 1.0
 
 
 def metrics(records: Sequence[Record]) -> dict[str, float]:
     """WER and CER divide all edits by the length of all references. Spaces count in CER."""
-    totals = {
-        metric: edits_and_lengths((record[:2] for record in records), metric).sum(1).tolist()
-        for metric in UNITS
-    }
     aligned = [record for record in records if record.loss != math.inf]
     num_labels = sum(record.num_labels for record in aligned)
     loss = sum(record.loss for record in aligned) / num_labels if num_labels else math.nan
-    return {**{metric: edits / length for metric, (edits, length) in totals.items()}, "loss": loss}
+    return {**error_rates([record[:2] for record in records]), "loss": loss}
 
 
 def confidence_interval(edits: np.ndarray, lengths: np.ndarray) -> list[float]:
@@ -43,13 +45,17 @@ def confidence_interval(edits: np.ndarray, lengths: np.ndarray) -> list[float]:
     return np.quantile(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
 
 
-def explain(records: Sequence[Record], split: Split) -> Findings:
+def explain(records: Sequence[Record], split: Split, known_words: Collection[str]) -> Findings:
     findings = Findings()
     for metric in UNITS:
         edits, lengths = edits_and_lengths((record[:2] for record in records), metric)
         low, high = findings.record[f"{metric}_interval"] = confidence_interval(edits, lengths)
         rate = edits.sum() / lengths.sum()
         findings.facts[metric] = f"{rate:.2%} ({CONFIDENCE:.0%} interval {low:.2%} to {high:.2%})"
+    _compare_decodings(records, known_words, findings)
+    clips = list(clips_of(split))
+    _score_speakers(records, clips, findings)
+    findings.files["predictions.csv"] = lambda: _predictions(records, clips)
     line = "{count:5,}  {reference!r} -> {prediction!r}"
     findings.add("confusions", "Commonest character errors", _confusions(records, "cer"), line)
     findings.add("word_confusions", "Commonest word errors", _confusions(records, "wer"), line)
@@ -63,6 +69,74 @@ def explain(records: Sequence[Record], split: Split) -> Findings:
     line = "{where}: cer {cer:.0%}\n    reference   {reference}\n    prediction  {prediction}"
     findings.add("worst", "Worst clips", worst, line, limit=5)
     return findings
+
+
+def error_rates(pairs: Sequence[Sequence[str]]) -> dict[str, float]:
+    """Of (reference, prediction) pairs: all edits over the length of all references."""
+    totals = {metric: edits_and_lengths(pairs, metric).sum(1).tolist() for metric in UNITS}
+    return {metric: edits / length for metric, (edits, length) in totals.items()}
+
+
+def _compare_decodings(
+    records: Sequence[Record], known_words: Collection[str], findings: Findings
+) -> None:
+    """Adds greedy decoding's scores, and both decodings' on the words that the text lacks."""
+    default = [record[:2] for record in records]
+    greedy = [(record.reference, _greedy(record)) for record in records]
+    searched = records[0].greedy is not None
+    rates = error_rates(greedy)
+    findings.record |= {f"greedy_{metric}": rate for metric, rate in rates.items()}
+    if searched:
+        findings.facts["greedy"] = "wer {wer:.2%}, cer {cer:.2%}".format_map(rates)
+    if known_words and (missed := _missed_unseen(default, known_words)):
+        error, greedy_error = mean(missed), mean(_missed_unseen(greedy, known_words))
+        findings.record["unseen_words"] = {
+            "count": len(missed),
+            "wer": float(error),
+            "greedy_wer": float(greedy_error),
+        }
+        total = sum(len(record.reference.split()) for record in records)
+        findings.facts["unseen words"] = f"{len(missed):,} of {total:,}, and {error:.2%} wrong" + (
+            f" (greedy: {greedy_error:.2%})" if searched else ""
+        )
+
+
+def _missed_unseen(pairs: Iterable[Sequence[str]], known_words: Collection[str]) -> list[bool]:
+    """For each reference word that is not known, whether it was replaced or deleted."""
+    missed = []
+    for reference, prediction in pairs:
+        edits = Levenshtein.editops(words := reference.split(), prediction.split())
+        wrong = {edit.src_pos for edit in edits if edit.tag != "insert"}
+        missed += [index in wrong for index, word in enumerate(words) if word not in known_words]
+    return missed
+
+
+def _score_speakers(records: Sequence[Record], clips: Sequence[Clip], findings: Findings) -> None:
+    pairs: dict[str, list[Sequence[str]]] = defaultdict(list)
+    for record, clip in zip(records, clips, strict=True):
+        pairs[clip.speaker].append(record[:2])
+    rows: list[dict[str, Any]] = [
+        {"speaker": speaker, "count": len(spoken), **error_rates(spoken)}
+        for speaker, spoken in pairs.items()
+        if speaker
+    ]
+    rows.sort(key=lambda row: (-row["cer"], row["speaker"]))
+    line = "wer {wer:7.2%}  cer {cer:7.2%}  clips {count:5,}  {speaker}"
+    findings.add("speakers", "Speakers, the worst first", rows, line)
+
+
+def _predictions(records: Sequence[Record], clips: Sequence[Clip]) -> bytes:
+    rows: list[Sequence[object]] = [
+        ("where", "speaker", "reference", "prediction", "greedy", "cer", "confidence")
+    ]
+    for record, clip in zip(records, clips, strict=True):
+        scores = round(error_rates([record[:2]])["cer"], 4), round(record.confidence, 3)
+        rows.append((clip.where, clip.speaker, *record[:2], _greedy(record), *scores))
+    return to_csv(rows)
+
+
+def _greedy(record: Record) -> str:
+    return record.prediction if record.greedy is None else record.greedy
 
 
 def _confusions(records: Sequence[Record], metric: str) -> list[dict[str, str | int]]:

@@ -32,7 +32,7 @@ _ROLE_WORDS = [
             r"|komment\w*|коммент\w*|remarks?|ref|reference|id|segnum|title|morph\w*|mb|pos|ps|msa"
             r"|lemmas?|phon(es?|em\w*|etic\w*|s)?|ph|ipa|mau|kan|syll\w*|tones?|tobi|pitch|prosody"
             r"|gest\w*|gaze|noises?|events?|sounds?|silences|vad|topics?|codes?|lang|language"
-            r"|translit\w*|emotions?|sentiment",
+            r"|translit\w*|emotions?|sentiment|confidence",
         ),
         (Role.WORDS, r"words?|wd|tokens?|mots?|palabras?|wörter|слова"),
         (Role.TRANSCRIPT, r"trans[ck]ri\w*|транскри\w*|tx|trs|ort|ortho\w*|ortogr\w*"),

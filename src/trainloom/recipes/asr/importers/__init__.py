@@ -14,5 +14,5 @@ def import_model(name: str, config: AsrConfig) -> SavedModel | None:
             return nemo.read(path)
         if path.suffix.lower() == ".pth":
             return pth.read(path, config.init_alphabet)
-    folder = pretrained.locate(name, transformers.MODEL_TYPES, lambda _: transformers.FILES)
+    folder = pretrained.locate(name, transformers.MODEL_TYPES, transformers.extra_files)
     return transformers.read(folder) if folder else None
