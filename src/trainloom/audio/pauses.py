@@ -31,7 +31,9 @@ def is_steady(samples: np.ndarray, rate: int) -> bool:
     levels = 10 * np.log10(bands + floor)
     # Digital silence beside hiss is no change that speech makes.
     sounding = levels[bands.sum(1) > floor]
-    return not len(sounding) or (sounding.max(0) - np.median(sounding, 0)).max() < STEADY_DB
+    if len(sounding) * (size // 2) < MIN_STEADY_SECONDS * rate and len(sounding) < len(levels):
+        return not len(sounding)
+    return bool((sounding.max(0) - np.median(sounding, 0)).max() < STEADY_DB)
 
 
 def split_at_pauses(

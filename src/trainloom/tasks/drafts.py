@@ -94,7 +94,7 @@ def as_table(drafts: Sequence[Draft], folder: Path) -> bytes:
 
 def review_list(drafts: Sequence[Draft], names: Sequence[str]) -> bytes:
     """The utterances most worth correcting first. It names no audio, so it is no corpus listing."""
-    rows: list[Sequence[object]] = [("rank", "draft", "at", "confidence", "heard")]
+    rows: list[Sequence[object]] = [("rank", "draft", "start", "confidence", "heard")]
     for rank, (number, index) in enumerate(_ranked(drafts), 1):
         start, _, text, confidence = drafts[number].utterances[index]
         clock = f"{start // 3600:.0f}:{start // 60 % 60:02.0f}:{start % 60 // 1:02.0f}"

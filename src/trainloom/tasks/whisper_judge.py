@@ -8,7 +8,7 @@ import xxhash
 
 from trainloom.audio.decode import Audio
 from trainloom.engine.hardware import Hardware
-from trainloom.errors import TrainloomError, import_optional
+from trainloom.errors import TrainloomError
 from trainloom.models import pretrained
 from trainloom.storage import hub
 from trainloom.storage.cache import entry, read_memo, write_memo
@@ -30,7 +30,8 @@ class Whisper:
     """Greedy decoding of each clip's first 30 seconds."""
 
     def __init__(self, name: str, language: str | None, hardware: Hardware) -> None:
-        transformers = import_optional("transformers", "A Whisper judge")
+        import transformers  # slow, and an asr judge does without it
+
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         folder = pretrained.locate(name, ["whisper"], lambda _: _FILES)

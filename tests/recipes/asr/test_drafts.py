@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +22,7 @@ from trainloom.audio.noise import room_tone
 from trainloom.audio.pauses import is_steady, split_live
 from trainloom.tasks.drafts import Draft, Utterance, review_list
 
-TEXTS = {"a b/ü 1.wav": random_texts(5), "talk.wav": random_texts(4, 1), "talk.flac": ["ab", "c"]}
+TEXTS = {"a b/ü 1.wav": random_texts(5), "talk.wav": random_texts(4, 1), "a b/talk.flac": ["ab c"]}
 
 
 @pytest.fixture
@@ -109,7 +108,7 @@ def test_the_review_list_starts_with_the_most_doubt_for_the_time():
 
 @pytest.mark.parametrize("with_text", [False, True])
 def test_segmenting_a_folder(cli, trained, audio, tmp_path, with_text):
-    (audio / "talk.flac").unlink()
+    (audio / "a b" / "talk.flac").unlink()
     make(audio, {"broken.wav": "no"})
     texts = {name: texts for name, texts in TEXTS.items() if name.endswith(".wav")}
     make(audio, {name[:-3] + "txt": "\n\n".join(lines) for name, lines in texts.items()})

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from tests.processes import Command
 from tests.recipes.asr.test_recordings import random_texts, record
 from tests.support import listing, make, run_fingerprint
 from tests.tone_recogniser import ALL_BUT_THE_HEAD
+from trainloom import Stopped
 from trainloom.engine.learner import Learner
 from trainloom.engine.recipe import Calibration
 from trainloom.recipes.asr.recipe import AsrRecipe
@@ -55,8 +57,9 @@ def test_the_student_learns_what_the_teacher_hears(cli, words, corpus, folder, t
     assert "broken.wav" in stderr
     assert "as they have transcripts: 40" in stderr
     labels = json.loads((run / "rounds/1/assets/pseudo_labels.json").read_bytes())["texts"]
-    spoken = [*TEXTS, *listing(corpus).values()]
-    assert sorted(" ".join(labels).split()) == sorted(" ".join(spoken).split())
+    others = Counter(labels) - Counter([*listing(corpus).values(), TEXTS[0]])
+    # In the language of tones a pause is no space.
+    assert "".join(others.elements()).replace(" ", "") == "".join(TEXTS[1:]).replace(" ", "")
     teacher, student = (
         int(json.loads((path / "summary.json").read_bytes())["facts"]["training"].split()[0])
         for path in (run, run / "rounds/1")
@@ -81,18 +84,19 @@ def test_a_round_is_kept_only_if_validation_improves(cli, words, scores, tmp_pat
 
 
 def test_resumed_equals_unbroken(cli, words, scores, tmp_path, monkeypatch):
-    """It stops at every fourth update, and then goes on in another place."""
+    """After each stop it goes on in another place."""
     scores += [0.3, 0.2, 0.1]
     cli(*words, "--out", whole := tmp_path / "whole")
-    update, updates = Learner.update, iter(range(1, 100))
+    update, stops = Learner.update, [(0, 3), (1, 0), (1, 3), (2, 2)]  # (round, step)
 
-    def stopping(*args):
-        if next(updates) % 4 == 0:
-            raise KeyboardInterrupt
-        return update(*args)
+    def stopping(learner, batch, lr_factor):
+        if stops[:1] == [(learner.config.round, batch.step)]:
+            del stops[0]
+            raise Stopped
+        return update(learner, batch, lr_factor)
 
     monkeypatch.setattr(Learner, "update", stopping)
-    for attempt in range(3):
+    for attempt in range(len(stops)):
         cli(*words, "--out", run := tmp_path / str(attempt), status=75)
         run = run.rename(tmp_path / str(attempt + 1))
     cli(*words, "--out", run)

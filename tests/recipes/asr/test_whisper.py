@@ -74,7 +74,7 @@ def test_the_encoder_runs_once_and_a_resume_needs_no_init(
 
     def crash_at_step_four(learner, batch, lr_factor):
         if batch.step == 3:
-            raise KeyboardInterrupt
+            raise trainloom.Stopped
         return update(learner, batch, lr_factor)
 
     with monkeypatch.context() as patch:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trainloom.errors import TrainloomError, import_optional
+from trainloom.errors import TrainloomError
 from trainloom.models.weight_files import SAFETENSORS, weight_files, with_index
 from trainloom.storage import hub
 from trainloom.storage.cache import digest
@@ -154,7 +154,8 @@ def _load_network(codec: PretrainedCodec) -> Any:
 
 
 def _load_transformers(folder: Path) -> Any:
-    transformers = import_optional("transformers", "This codec")
+    import transformers
+
     transformers.logging.disable_progress_bar()
     network, loading_info = transformers.AutoModel.from_pretrained(
         folder, trust_remote_code=False, output_loading_info=True

@@ -57,9 +57,10 @@ batched (float[batch, samples] audio, int64[batch] lengths)
 class SingleClipModel(nn.Module):
     """Features and model for one clip, in operations that every ONNX runtime has."""
 
-    def __init__(self, recipe: AsrRecipe, model: nn.Module) -> None:
+    def __init__(self, recipe: AsrRecipe, model: nn.Module, as_pcm: bool = True) -> None:
+        """With `as_pcm`, a model of raw audio gets it rounded to 16 bits, as in `transcribe`."""
         super().__init__()
-        self.model = model
+        self.model, self.as_pcm = model, as_pcm
         self.config = recipe.config.features
         self.encoder = encoder = recipe.encoder
         if isinstance(encoder, LogMel):
@@ -70,6 +71,8 @@ class SingleClipModel(nn.Module):
     def forward(self, clip: Tensor) -> Tensor:
         if isinstance(self.encoder, LogMel):
             x = self._log_mel(clip, self.encoder)
+        elif not self.as_pcm:
+            x = _pad_short(clip)[:, None]
         else:
             pcm = (_pad_short(clip) * FULL_SCALE).round().clamp(-FULL_SCALE, FULL_SCALE - 1)
             x = pcm[:, None] / FULL_SCALE

@@ -22,7 +22,7 @@ SPEECH_RMS = 0.05
 class _Graph(nn.Module):
     def __init__(self, recipe: AsrRecipe, model: nn.Module) -> None:
         super().__init__()
-        self.clip_model = SingleClipModel(recipe, model)
+        self.clip_model = SingleClipModel(recipe, model, as_pcm=False)
         self.repeats = round(output_times(recipe.config)[1] / FRAME_SECONDS)
 
     def forward(self, samples: Tensor) -> Tensor:
