@@ -6,10 +6,12 @@ import sys
 from collections.abc import Mapping
 
 import pytest
+import yaml
 
 from tests.support import run_fingerprint, train
 from trainloom import override
 from trainloom.engine.config import settings
+from trainloom.recipes.configure import configure
 from trainloom.recipes.registry import BUILT_IN
 from trainloom.recipes.spec import Lazy, force
 
@@ -52,4 +54,16 @@ def test_a_run_goes_on_with_its_old_command_whatever_happens_to_its_preset(
     assert cli("eval", run, corpus)[0] == cli("eval", whole, corpus)[0]
     cli(
         "train", "asr", corpus, "--from", run, "--preset=tiny", "--steps=5", "--out", tmp_path / "b"
+    )
+
+
+def test_an_earlier_runs_config_gains_nothing_from_todays_preset(tmp_path):
+    written = yaml.safe_load(settings.to_yaml(configure("asr", {}, None, None)))
+    del written["features"]["level"], written["decode"]["lm"], written["hold_out_speakers"]
+    (file := tmp_path / "config.yaml").write_text(yaml.safe_dump(written), encoding="utf-8")
+    config = configure("asr", {}, file, None)
+    assert (config.features.level, config.decode.lm, config.hold_out_speakers) == (
+        None,
+        None,
+        False,
     )

@@ -13,7 +13,7 @@ CONTEXT_SECONDS = 90  # of audio, over which the silence threshold is estimated
 SILENT_DB, MAX_RANGE_DB, MIN_RANGE_DB = -85, 60, 8
 BAND_EDGES = (150, 600, 1100, 1700, 2500, 3500, 5000)  # hertz
 STEADY_DB = 6  # in no band does steady noise rise this far above its median
-MIN_STEADY_SECONDS = 0.5  # a shorter sound may be one vowel
+MIN_STEADY_SECONDS = 1.5  # a shorter sound may be one drawn-out word
 
 Span = tuple[int, int]
 

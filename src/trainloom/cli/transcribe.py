@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,7 +47,7 @@ def run(args: Namespace, context: Context) -> None:
         raise TrainloomError("--raw-rate is for a stream. Give - as AUDIO, or drop it.")
     out_format = _format_of(args.out)
     format_name = args.format or out_format or "text"
-    inputs, errors = _inputs(args.audio)
+    inputs, errors = _inputs(args.audio, args.out if format_name == "textgrid" else None)
     needs_out = format_name in ("srt", "vtt") and not args.out
     if len(inputs) > 1 and format_name != "csv" and (out_format or needs_out):
         raise TrainloomError(f"{len(inputs):,} recordings need a file each. Give --out a folder.")
@@ -100,6 +101,7 @@ def _write_drafts(
     if is_table:
         targets = [args.out if one_file else args.out / TABLE]
     else:
+        inputs = _without_namesakes(inputs, args.out) if format_name == "textgrid" else inputs
         targets = list(filter(None, _targets(inputs, args.out, SUFFIXES[format_name], one_file)))
         review = None if one_file else args.out / REVIEW
     outputs = _checked_outputs(args, context, inputs, filter(None, [*targets, review]))
@@ -107,18 +109,18 @@ def _write_drafts(
     with context.terminal.task("Recordings drafted", len(inputs)) as advance:
         for number, (path, _) in enumerate(inputs):
             try:
-                done.append(draft := drafts.draft_of(path, transcriber.phrases(path)))
+                draft = drafts.draft_of(path, transcriber.phrases(path))
+                if not is_table:
+                    with outputs.staged(target := targets[number]) as staged:
+                        if format_name == "eaf":
+                            drafts.write_eaf(draft, target.parent, staged)
+                        else:
+                            drafts.write_textgrid(draft, staged)
+                            _link_recording(path, target, staged)
+                    written.append(target)
+                done.append(draft)
             except TrainloomError as error:
                 errors.append(str(error))
-                continue
-            if not is_table:
-                with outputs.staged(target := targets[number]) as staged:
-                    if format_name == "eaf":
-                        drafts.write_eaf(draft, target.parent, staged)
-                    else:
-                        drafts.write_textgrid(draft, staged)
-                        _link_recording(path, target, staged)
-                written.append(target)
             advance(number + 1, "")
     if is_table and done:
         outputs.write(targets[0], drafts.as_table(done, targets[0].parent))
@@ -131,6 +133,26 @@ def _write_drafts(
     record |= {"review": str(review)} if review and done else {}
     print_result(args.json, record, "\n".join(map(str, written)))
     return errors
+
+
+def _without_namesakes(inputs: Inputs, out: Path) -> Inputs:
+    """Beside a.wav, a.TextGrid would not be taken for that of a.ogg, which gets a-ogg.TextGrid."""
+    from trainloom.audio.decode import is_audio
+
+    def stem(path: Path) -> str:
+        return str(path.with_suffix("")).casefold()
+
+    suffixes = defaultdict(set)
+    folders = {(out / name).parent for _, name in inputs}
+    present = (path for folder in folders for path in folder.glob("*") if is_audio(path.name))
+    for path in (*present, *(out / name for _, name in inputs)):
+        suffixes[stem(path)].add(path.suffix.lower())
+    return [
+        (path, name.with_stem(f"{name.stem}-{name.suffix[1:]}"))
+        if len(suffixes[stem(out / name)]) > 1
+        else (path, name)
+        for path, name in inputs
+    ]
 
 
 def _link_recording(audio: Path, target: Path, staged: Path) -> None:
@@ -190,8 +212,8 @@ def _format_of(out: Path | None) -> str | None:
     return by_suffix.get(out.suffix.lower())
 
 
-def _inputs(paths: Sequence[Path]) -> tuple[Inputs, list[str]]:
-    """With the folders' errors."""
+def _inputs(paths: Sequence[Path], links: Path | None) -> tuple[Inputs, list[str]]:
+    """With the folders' errors. A subfolder of `links` to recordings is left out."""
     from trainloom.audio.decode import audio_files
 
     inputs, errors = [], []
@@ -201,6 +223,9 @@ def _inputs(paths: Sequence[Path]) -> tuple[Inputs, list[str]]:
         except TrainloomError as error:
             errors.append(str(error))
             continue
+        if links and path.resolve() in (inner := links.resolve()).parents:
+            below = path / inner.relative_to(path.resolve())
+            inside = [file for file in inside if not file.is_relative_to(below)] or inside
         inputs += [(file, file.relative_to(path)) for file in inside] or [(path, Path(path.name))]
     return inputs, errors
 

@@ -1,9 +1,8 @@
 """`eval`, with the judge that it may name: Whisper, or any model that transcribes."""
 
 import functools
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.models.speaker_encoder import SpeakerEncoder
@@ -41,6 +40,9 @@ def _open_judge(options: JudgeOptions, loaded: LoadedModel, reporter: Reporter) 
     if is_whisper(options.model):
         return Judge(Whisper(options.model, options.language, loaded.hardware), encoder)
     hardware = loaded.recipe.config.hardware
-    flags: Mapping[str, Any] = {"hardware": vars(hardware)}
-    recognizer = load_model(options.model, flags, reporter, ["transcribe"])
+    flags = {f"hardware.{name}": value for name, value in vars(hardware).items()}
+    flags["decode.lm"] = None  # which would correct what the voice mispronounces
+    recognizer = load_model(
+        options.model, flags, reporter, ["transcribe"], ignore_unknown_flags=True
+    )
     return Judge(recognizer.transcriber(Reporter()).transcribe_audio, encoder)

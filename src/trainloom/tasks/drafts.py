@@ -1,15 +1,16 @@
 """Drafts for people to correct in ELAN, Praat or a spreadsheet, which `train` then reads."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
 import pympi
 from praatio import textgrid
 
 from trainloom.audio.decode import header_seconds
+from trainloom.errors import TrainloomError
 from trainloom.tasks.transcriber import Phrase, join_words
 from trainloom.text.table import to_csv
 
@@ -53,9 +54,14 @@ def write_eaf(draft: Draft, folder: Path, path: Path) -> None:
     """`folder` is where the file will lie, for its link to the recording."""
     eaf = pympi.Elan.Eaf(author="")
     eaf.remove_tier("default")
+    # ELAN decodes no escapes in these URLs, and follows only a link that starts with a dot.
+    url = "file:///" + draft.audio.resolve().as_posix().lstrip("/")
     link = _relative(draft.audio, folder)
+    link = link if link.startswith("../") or Path(link).is_absolute() else f"./{link}"
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", url + link):
+        raise TrainloomError(f"{draft.audio}: an ELAN file cannot hold this path. Rename it.")
     mime_type = "audio/x-wav" if draft.audio.suffix.lower() == ".wav" else "audio/*"
-    eaf.add_linked_file(draft.audio.resolve().as_uri(), quote(link), mime_type)
+    eaf.add_linked_file(url, link, mime_type)
     eaf.add_linguistic_type(CONFIDENCE_TIER, "Symbolic_Association", timealignable=False)
     eaf.add_tier(TEXT_TIER)
     eaf.add_tier(CONFIDENCE_TIER, CONFIDENCE_TIER, TEXT_TIER)

@@ -95,6 +95,36 @@ def test_corrections_are_never_overwritten(cli, trained, audio, tmp_path):
     assert "--out" in cli("transcribe", trained, audio, "--format", "eaf", status=2)[1]
 
 
+def test_links_are_written_as_elan_reads_them(cli, trained, audio):
+    cli("transcribe", trained, audio, "--format", "eaf", "--out", audio)
+    (media,) = pympi.Elan.Eaf(str(audio / "a b" / "ü 1.eaf")).media_descriptors
+    assert media["RELATIVE_MEDIA_URL"] == "./ü 1.wav"
+    assert media["MEDIA_URL"].endswith("/field/a b/ü 1.wav")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a name that is not Unicode")
+def test_a_name_that_xml_cannot_hold_spares_the_other_files(cli, trained, audio):
+    (audio / "talk.wav").rename(audio / "\udcef.wav")
+    flags = "--format", "eaf", "--out", audio
+    assert "Rename it" in cli("transcribe", trained, audio, *flags, status=2)[1]
+    assert len(list(audio.rglob("*.eaf"))) == 2
+
+
+@pytest.mark.parametrize("out", ["", "drafts"])
+def test_a_textgrid_stays_with_its_own_recording(cli, trained, tmp_path, out):
+    texts = {"a.flac": "cc", "a.wav": "ab"}
+    for name, text in texts.items():
+        soundfile.write(tmp_path / name, tones(text), 16000)
+    for _ in range(2 if out else 1):  # the links that the first run makes are no inputs
+        cli("transcribe", trained, tmp_path, "--format", "textgrid", "--out", tmp_path / out)
+    clips, _ = read_corpus(tmp_path / out)
+    assert sorted(("a" + Path(x.audio).suffix, x.text) for x in clips) == sorted(texts.items())
+
+
+def test_a_trimmed_word_is_no_noise():
+    assert not is_steady(np.sin(np.arange(16000) / 5), 16000)
+
+
 def test_the_review_list_starts_with_the_most_doubt_for_the_time():
     sure, doubtful = Utterance(0, 2, "=sure of this", 0.99), Utterance(3725, 3727, "doubt it", 0.6)
     drafts = [Draft(Path("a"), [sure, Utterance(3, 4, "a", 0.5)]), Draft(Path("b"), [doubtful])]
@@ -162,7 +192,7 @@ def test_live_phrases_are_in_order_bounded_and_hold_all_sound(bursts, block_size
     assert energy == pytest.approx(np.square(samples).sum(), rel=1e-3)
 
 
-@given(st.integers(0, 10**6), st.floats(0.6, 20))
+@given(st.integers(0, 10**6), st.floats(1.6, 20))
 def test_noise_is_steady_until_something_is_said_in_it(seed, seconds):
     noise = room_tone(int(seconds * 16000), np.random.default_rng(seed))
     assert is_steady(noise, 16000)
@@ -174,6 +204,6 @@ def test_noise_is_steady_until_something_is_said_in_it(seed, seconds):
 def test_noise_gives_no_words(cli, trained, tmp_path):
     """The hum has the pitch of a letter."""
     hum = 0.3 * np.sin(2 * np.pi * 300 * np.arange(40 * 16000) / 16000)
-    for name, samples in {"short.wav": hum[:16000], "long.wav": hum}.items():
+    for name, samples in {"short.wav": hum[:32000], "long.wav": hum}.items():
         soundfile.write(tmp_path / name, samples, 16000)
     assert cli("transcribe", trained, tmp_path)[0] == "\n\n"

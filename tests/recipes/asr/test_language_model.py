@@ -119,3 +119,11 @@ def test_check_recommends_a_start_that_suits_the_amount_and_the_machine(cli, cor
     assert parse_seconds(advice[0]["budget"]) < parse_seconds(advice[1]["budget"])
     assert recommendation(110 * 3600, gpu)["init"] == "openai/whisper-small"
     assert recommendation(5000 * 3600, gpu)["preset"] == "base"
+
+
+def test_a_fork_cannot_change_the_text(cli, corpus, tmp_path):
+    parent = train("asr", corpus, tmp_path / "parent", 1, "--decode.lm", "none")
+    (text := tmp_path / "more.txt").write_text("ab", encoding="utf-8")
+    fork = "train", "asr", corpus, "--from", parent, "--out", tmp_path / "fork", "--steps", 2
+    for flags in ("--decode.lm", "own"), ("--decode.add-text", text):
+        assert "Use --init" in cli(*fork, *flags, status=2)[1]

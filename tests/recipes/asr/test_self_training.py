@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from collections import Counter
 
@@ -66,6 +67,15 @@ def test_the_student_learns_what_the_teacher_hears(cli, words, corpus, folder, t
     )
     assert student == teacher + len(labels) - 40
     assert not list(run.glob("**/model/pseudo_labels.json"))
+
+
+def test_a_test_splits_speech_is_left_out(cli, words, folder, tmp_path):
+    rows = f"file_name,start,end,text,split\n{folder}/long.wav,0.1,29,a,test\n"
+    make(tmp_path, {"more/metadata.csv": f"{rows}{folder}/short.flac,0,1,a,train\n"})
+    flags = "--out", tmp_path / "run", "--self-training.rounds", 1, "--self-training.keep", 1
+    stderr = cli(*words, tmp_path / "more", *flags)[1]
+    labelled, left_out = re.search(r"(?s)labelled (\d+) of.*transcripts: (\d+)", stderr).groups()
+    assert int(left_out) >= int(labelled) - 2 > 1
 
 
 @pytest.mark.parametrize(

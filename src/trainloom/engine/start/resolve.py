@@ -59,6 +59,8 @@ def resolve(
             raise TrainloomError(f"There is no preset {requested.preset}. {advice}")
         name = requested.preset or DEFAULT_PRESET
         base = dataclasses.replace(presets[name], recipe=recipe, preset=name)
+        if file and _is_earlier_runs_config(written := layers[0][0], type(blank)):
+            base = settings.from_stored(type(blank), written, file)
 
     config = _apply(base, layers)
     # Epochs or a budget given now override the steps from a parent or another run's config.yaml.
@@ -99,6 +101,12 @@ def _from_initial(saved: Mapping[str, Any], recipe: str, presets: Mapping[str, C
         if name in saved and _keys(saved[name]) == _keys(defaults[name])
     }
     return settings.override(base, matching, Path("the --init model's settings"))
+
+
+def _is_earlier_runs_config(written: Mapping[str, Any], config_class: type[Config]) -> bool:
+    """If so, what it lacks did not exist yet, and today's preset must not fill that in."""
+    always_written = {"recipe", "preset", "seed", "batch", "optim", "schedule", "log", "hardware"}
+    return always_written <= written.keys() and settings.predates(config_class, written)
 
 
 def _keys(section: Any) -> set[str]:

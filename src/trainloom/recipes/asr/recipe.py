@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.recipe import Batch, Calibration
 from trainloom.engine.reporter import Findings, Reporter, Scores
+from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.engine.start.initial_weights import initial_of_same_recipe, transfer_rows
 from trainloom.engine.validation import evaluate
@@ -38,7 +40,7 @@ from trainloom.recipes.asr.ensemble import Ensemble, member_paths
 from trainloom.recipes.asr.frames import output_length
 from trainloom.recipes.asr.frozen import with_cached_features
 from trainloom.recipes.asr.importers import import_model
-from trainloom.recipes.asr.language_model import training_text
+from trainloom.recipes.asr.language_model import LM_TEXT, training_text
 from trainloom.recipes.asr.output import Output
 from trainloom.recipes.asr.renamed import wav2vec2_name
 from trainloom.recipes.asr.scoring import Record
@@ -118,7 +120,7 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
     ) -> Splits:
         encoded = with_cached_features(config, assets, splits, reporter)
         if config.untranscribed and "train" in splits:
-            train = self_training.with_labelled(config, assets, splits, encoded["train"], reporter)
+            train = self_training.with_labelled(config, assets, encoded["train"], reporter)
             encoded = {**encoded, "train": train}
         return encoded
 
@@ -170,8 +172,23 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
         missing = self.alphabet.unknown(example.text)
         return f"the alphabet lacks {abridge(missing)}" if missing else None
 
+    def check_fork(self, train: Split) -> None:
+        super().check_fork(train)
+        decode = self.config.decode
+        parent = Run.to_fork(Path(str(self.config.parent))).stored_settings() or {}
+        is_added = tuple(parent["decode"].get("add_text", ())) != decode.add_text
+        if is_added or (decode.lm == OWN_LM and LM_TEXT not in self.assets):
+            raise TrainloomError(
+                "A fork keeps its parent's language model, or its lack of one. Use --init in "
+                "place of --from, or give --decode.add-text when you use the model."
+            )
+
     def describe(self) -> dict[str, str]:
-        return {"alphabet": describe_symbols(self.alphabet.symbols[2:])}
+        facts, tune = (
+            {"alphabet": describe_symbols(self.alphabet.symbols[2:])},
+            self.config.encoder.tune,
+        )
+        return facts | ({"encoder": f"--encoder.tune {tune}"} if tune else {})
 
     def build_model(self) -> nn.Module:
         return models.build(self.config, len(self.alphabet), self.assets)

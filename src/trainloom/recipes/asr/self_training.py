@@ -10,16 +10,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from trainloom.audio.corpus import Clip
+from trainloom.audio.corpus import Clip, Part
 from trainloom.audio.features import encoder_for
 from trainloom.audio.untranscribed import untranscribed_clips
 from trainloom.engine.data.assets import Assets, from_asset, to_asset
 from trainloom.engine.data.examples import Examples, Split
-from trainloom.engine.data.prepare import Splits, warn_skipped
+from trainloom.engine.data.prepare import warn_skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, pluralize
 from trainloom.recipes.asr.config import AsrConfig
-from trainloom.recipes.asr.data import Utterance, Utterances
+from trainloom.recipes.asr.data import AsrReader, Utterance, Utterances
 from trainloom.recipes.asr.frozen import with_cached_features
 from trainloom.recipes.asr.scoring import Record
 from trainloom.storage.cache import digest
@@ -64,9 +64,7 @@ def labels_asset(
     return {LABELS: to_asset(_Labels(_fingerprint(examples), texts))}
 
 
-def with_labelled(
-    config: AsrConfig, assets: Assets, splits: Splits, train: Split, reporter: Reporter
-) -> Split:
+def with_labelled(config: AsrConfig, assets: Assets, train: Split, reporter: Reporter) -> Split:
     """`train` with the round's model-labelled clips. Before the rounds, they are only prepared."""
     untranscribed = read_untranscribed(config, reporter)
     encoded = with_cached_features(config, assets, {"valid": Split([untranscribed])}, reporter)
@@ -78,7 +76,7 @@ def with_labelled(
             f"{config.untranscribed} has changed since round {config.round} began. Restore it, "
             "or delete the run's rounds/ folder to label the speech as it is now."
         )
-    is_new = _not_transcribed(untranscribed, splits)
+    is_new = _not_transcribed(config, untranscribed)
     if known := int(np.count_nonzero(~is_new)):
         reporter.note(f"Left out of {config.untranscribed}, as they have transcripts: {known:,}.")
     labelled = Labelled(encoded["valid"].sets[0], labels.texts)
@@ -90,28 +88,25 @@ def _fingerprint(examples: Examples) -> str:
     return f"{digest(examples.groups.tolist()):016x}"
 
 
-def _not_transcribed(untranscribed: Utterances, splits: Splits) -> np.ndarray:
-    """A mask without the speech of any split, so that validation stays unheard."""
-    sets = {id(examples): examples for split in splits.values() for examples in split.sets}
+def _not_transcribed(config: AsrConfig, untranscribed: Utterances) -> np.ndarray:
+    """A mask without the speech of any split, so that validation and tests stay unheard."""
     transcribed: dict[int, list[Clip]] = defaultdict(list)
-    for examples in sets.values():
-        if isinstance(examples, Utterances):
-            for content, clip in zip(_contents(examples), examples.clips, strict=True):
-                transcribed[content].append(clip)
-    reserved = [group for examples in sets.values() for group in examples.reserved]
+    for *_, part in AsrReader.all_splits(config, Reporter())[1]:
+        for content, clip in zip(_contents(part), part.clips, strict=True):
+            transcribed[content].append(clip)
+    part = untranscribed.usable_part()
     overlapping = [
         any(map(clip.overlaps, transcribed.get(content, ())))
-        for content, clip in zip(_contents(untranscribed), untranscribed.clips, strict=True)
+        for content, clip in zip(_contents(part), part.clips, strict=True)
     ]
-    return ~(np.array(overlapping) | np.isin(untranscribed.groups, np.array(reserved, np.uint64)))
+    return ~np.array(overlapping)
 
 
-def _contents(examples: Utterances) -> list[int]:
+def _contents(part: Part) -> list[int]:
     """The hash of each clip's file."""
-    paths = list(dict.fromkeys(clip.audio for clip in examples.clips if not clip.member))
-    hashes = content_digests(paths, examples.usable_part().scope).tolist()
-    by_path = dict(zip(paths, hashes, strict=True))
-    return [clip.member.content if clip.member else by_path[clip.audio] for clip in examples.clips]
+    paths = list(dict.fromkeys(clip.audio for clip in part.clips if not clip.member))
+    by_path = dict(zip(paths, content_digests(paths, part.scope).tolist(), strict=True))
+    return [clip.member.content if clip.member else by_path[clip.audio] for clip in part.clips]
 
 
 class Labelled(Examples):

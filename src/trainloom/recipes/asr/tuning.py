@@ -57,7 +57,7 @@ def tune(
         return sum(int(edits_and_lengths(pairs(weights), metric)[0].sum()) for metric in UNITS)
 
     best, before = GREEDY, error_rates(pairs(GREEDY))
-    if before["cer"] <= MAX_CER:
+    if before["cer"] <= MAX_CER and start != GREEDY:
         best = _descend(
             start, [name for name in GRIDS if getattr(config.decode, name) is None], cost
         )
