@@ -21,7 +21,7 @@ from trainloom.engine.report.page import RunReport, render_page
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.saved_model import open_model
-from trainloom.recipes.asr.recipe import ARCHITECTURES
+from trainloom.recipes.asr.model import build as build_asr
 from trainloom.recipes.bert.model import Bert
 from trainloom.recipes.configure import configure
 from trainloom.recipes.flow_tts.model import FlowTtsModel
@@ -35,7 +35,7 @@ TEXTS = "", "x", "x" * 300, "a\0", "\ud800", "~nobody-at-all/x", "9" * 400 + "h"
 CONTAINERS = [], [1, 10**15], [[1]], ["x"], {1: 2}, {"a": 10**15}, np.zeros(2)
 VALUES = (*NUMBERS, *TEXTS, *CONTAINERS, None, True, b"x")
 MODELS = {
-    "asr": lambda config: ARCHITECTURES[config.model.architecture](config, 9),
+    "asr": lambda config: build_asr(config, 9, {}),
     "flow-tts": lambda config: FlowTtsModel(config.model, config.mels.bins, 9, 2),
     "rwkv-tts": lambda config: Rwkv(config.model, max(config.model.text_size, 9), 16),
     "bert": lambda config: Bert(config.model, config.text.size, True),
