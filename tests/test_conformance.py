@@ -22,6 +22,8 @@ CASES = {
     "asr-ensemble": ("asr", {"model.dropout": 0.1, "model.members": 2}),
     "quartznet5x5": ("asr", {"preset": "quartznet5x5", **PUBLISHED}),
     "crnn": ("asr", {"preset": "crnn", **PUBLISHED}),
+    "whisper": ("whisper", {}),
+    "whisper-lora": ("whisper", {"tune": "lora"}),
     "flow-tts": ("flow-tts", {}),
     "rwkv-tts": ("rwkv-tts", {}),
     "speaker": ("speaker", {}),
@@ -30,11 +32,15 @@ CASES = {
     "pi0": ("pi0", {"dataset.episodes": "0:2", **IMAGE_AUGMENTATION}),
     "pi05": ("pi0", {"dataset.episodes": "0:2", "model.variant": "pi05", **IMAGE_AUGMENTATION}),
 }
-SLOW = {"quartznet5x5", "crnn", "bert-classic", "pi05"}
+SLOW = {"whisper-lora", "quartznet5x5", "crnn", "bert-classic", "pi05"}
 # The data fixture and further settings with which a case overfits by a wide margin.
 OVERFITTING = {
     "asr": ("corpus", {"steps": 60}),
     "asr-ensemble": ("corpus", {"steps": 60}),
+    "whisper": (
+        "short_clips",
+        {"steps": 60, "optim.lr": 0.03, "windows.timestamps_probability": 0},
+    ),
     "flow-tts": ("short_clips", {"steps": 160, "optim.lr": 0.02, "batch.size": 12}),
     "rwkv-tts": ("short_clips", {"steps": 40, "codec.frames": 1, "codec.size": 32}),
     "speaker": ("pangrams", {"steps": 20, "batch.size": 16, "loss.crop_seconds": 0.7}),

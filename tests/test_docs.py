@@ -121,6 +121,8 @@ def test_the_commands_run(page, workspace, cli, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "topics", raising=False)
     for words in commands(page):
         if NEEDS_DOWNLOAD.search(shlex.join(words)):
+            if words[:2] == ["train", "whisper"]:  # the page's other commands use its run
+                train("whisper", words[2], Path(words[words.index("--out") + 1]), 1)
             continue
         if words[0] == "serve":
             with serving(*words[1:]) as server:

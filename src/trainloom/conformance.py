@@ -139,7 +139,7 @@ def _train(recipe_class: RecipeClass, config: Config, folder: Path) -> Run:
 
 
 def _read_metrics(run: Run) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in run.metrics.read_bytes().splitlines()]
+    return [line for line in map(json.loads, run.metrics.read_bytes().splitlines()) if line["step"]]
 
 
 class _StopAt(Reporter):

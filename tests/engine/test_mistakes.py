@@ -5,6 +5,7 @@ import json
 import math
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.registry import BUILT_IN
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.speaker.model import SpeakerModel
+from trainloom.recipes.whisper.model import build as build_whisper
 
 NUMBERS = 0, 1, -1, 1e-300, 10**15, 10**30, 1e308, math.nan, math.inf
 TEXTS = "", "x", "x" * 300, "a\0", "\ud800", "~nobody-at-all/x", "9" * 400 + "h", "1e30", "a=1e30"
@@ -36,6 +38,7 @@ CONTAINERS = [], [1, 10**15], [[1]], ["x"], {1: 2}, {"a": 10**15}, np.zeros(2)
 VALUES = (*NUMBERS, *TEXTS, *CONTAINERS, None, True, b"x")
 MODELS = {
     "asr": lambda config: build_asr(config, 9, {}),
+    "whisper": lambda config: build_whisper(config.model, SimpleNamespace(start=1, end=0)),
     "flow-tts": lambda config: FlowTtsModel(config.model, config.mels.bins, 9, 2),
     "rwkv-tts": lambda config: Rwkv(config.model, max(config.model.text_size, 9), 16),
     "bert": lambda config: Bert(config.model, config.text.size, True),

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 COLOURS = {"white": 0, "pink": -0.5, "violet": 1}  # amplitude goes as frequency to this power
+NUM_ROOM_TONES = 48
 _LOOP_SAMPLES = 1 << 20  # length of the loop that is cached for each colour
 
 
@@ -29,6 +30,17 @@ def room_tone(samples: int, rng: np.random.Generator) -> np.ndarray:
         hum = (waves * rng.random(harmonics.shape) / harmonics).sum(0)
         sound = hum / hum.std() + sound / sound.std() * 10 ** rng.uniform(-4, -0.5)
     return (sound / sound.std() * 10 ** rng.uniform(-4, -1)).astype(np.float32)
+
+
+@functools.cache
+def room_tones() -> list[np.ndarray]:
+    """The same ones in every run, of two seconds each."""
+    rng = np.random.default_rng(0)
+    return [room_tone(1 << 15, rng) for _ in range(NUM_ROOM_TONES)]
+
+
+def looped(sound: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    return sound.take(np.arange(length) + rng.integers(len(sound)), 0, mode="wrap")
 
 
 @functools.cache

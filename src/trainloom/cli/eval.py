@@ -18,7 +18,7 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="data with the right answers")
     add("--judge", metavar="MODEL", help="for a TTS model: an asr model or Whisper, to hear it")
-    add("--language", metavar="CODE", help="for a Whisper judge, which otherwise guesses it")
+    add("--language", metavar="CODE", help="for Whisper, which otherwise guesses it")
     add("--speaker-encoder", metavar="PATH", help="for the judge [the model's own]")
     add("--out", metavar="DIR", type=Path, help="a new folder for predictions, or a policy's plots")
     parser.add_json()
@@ -37,7 +37,8 @@ def run(args: Namespace, context: Context) -> None:
         loaded = load_model(args.model, args.flags, terminal, ["speak"])
     else:
         name = registry.register(args.recipe[-1]) if args.recipe else None
-        loaded = load_model(args.model, args.flags, terminal, recipe_name=name)
+        flags = args.flags | ({"language": args.language} if args.language else {})
+        loaded = load_model(args.model, flags, terminal, recipe_name=name)
     print_findings(args.json, score_model(loaded, args.data, terminal, judge, args.out))
 
 

@@ -121,10 +121,11 @@ class _Loop:
         self.saved_at = time.monotonic()
 
     def run_to_end(self) -> None:
-        self.metrics_log.rewind(self.step)
+        self.metrics_log.rewind(self.step or -1)
         tracked = self.config if self.world.is_main else Config()
         with tracking(tracked, self.run, self.step, self.reporter) as track:
             try:
+                self._score_the_start(track)
                 self._take_steps(track)
             except (TrainloomError, KeyboardInterrupt):
                 with contextlib.suppress(TrainloomError):
@@ -158,6 +159,12 @@ class _Loop:
                 self.run.model, self.recipe, weights, facts, {**scores, **tuned}, assets
             )
         )
+
+    def _score_the_start(self, track: Callable[[dict[str, Any]], None]) -> None:
+        is_wanted = self.recipe.scores_its_start and self.config.init and len(self.job.data.valid)
+        if is_wanted and not self.step:
+            track(self.metrics_log.write({"step": 0}, self._validate()))
+            self.metrics_log.restart_clock()
 
     def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:
         config, metrics_log, world = self.config, self.metrics_log, self.world

@@ -38,6 +38,8 @@ class Recipe(Reader[C]):
     encoder_module: ClassVar[str | None] = "encoder"
     # Assets that only training needs. They stay in the run, and out of `model/`.
     training_assets: ClassVar[tuple[str, ...]] = ()
+    # Whether the --init model is validated before step one, as the score to beat.
+    scores_its_start: ClassVar[bool] = False
     # For the model card: the Hub's name of the task, and a command that uses the model.
     task: ClassVar[str] = ""
     usage: ClassVar[str] = "trainloom eval MODEL DATA --recipe {recipe}"

@@ -21,10 +21,11 @@ from trainloom.errors import out_of_memory
 from trainloom.storage import files
 
 VALIDATIONS = 10  # in a run, unless an interval is set
+MIN_INTERVAL = 50  # steps
 
 
 def validation_interval(config: Config, steps: int) -> int:
-    return config.validation.every_steps or max(math.ceil(steps / VALIDATIONS), 50)
+    return config.validation.every_steps or max(math.ceil(steps / VALIDATIONS), MIN_INTERVAL)
 
 
 def evaluate(

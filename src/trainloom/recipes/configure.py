@@ -29,8 +29,11 @@ def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run |
 
     config = resolve(name, spec.loaded_presets(), flags, file, run, init_settings, decode_config)
     # With a preset, nothing has opened the model yet, and `prepare` must leave nothing to download.
+    # A preset's own --init is left to the recipe's `fit`, since `check` has no use for it.
+    preset = spec.loaded_presets().get(config.preset, spec.default_preset())
     if (
         config.init
+        and config.init != preset.init
         and hub.is_hub_name(config.init)
         and not opened
         and not (run and run.stored_settings())

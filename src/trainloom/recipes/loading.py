@@ -98,6 +98,8 @@ def load_model(
     if tasks and not set(tasks) & set(spec.tasks):
         raise TrainloomError(f"{path}: {_cannot(name, tasks)}")
     config = saved_config(saved.settings, spec.loaded_presets())
+    if "language" not in settings.describe(type(config)):  # `eval` takes it for judges too
+        flags = {key: value for key, value in flags.items() if key != "language"}
     if ignore_unknown_flags:
         flags = {key: flags[key] for key in flags.keys() & settings.describe(type(config)).keys()}
     config = settings.override(config, flags).completed()
@@ -126,18 +128,20 @@ def _cannot(recipe: str, tasks: Sequence[TaskName]) -> str:
 
 
 def _import(path: str, recipes: Sequence[str]) -> SavedModel | None:
-    """Another toolkit's model, from the first of these recipes that reads it."""
+    """Another toolkit's model, from the first of these recipes that can use it as it is."""
     if find_model(path):
         return None
-    refusals = []
+    refusals, unfit = [], None
     for name in recipes:
         spec = get_spec(name)
         for importer in spec.loaded_importers():
             try:
                 if saved := importer(path, spec.default_preset()):
-                    return saved.of_recipe(name)
+                    if not saved.unfit:
+                        return saved.of_recipe(name)
+                    unfit = unfit or saved.of_recipe(name)
             except UnsupportedModel as error:
                 refusals.append(f"{name}: {error}")
-    if refusals:
+    if refusals and not unfit:
         raise TrainloomError("\n".join(refusals))
-    return None
+    return unfit

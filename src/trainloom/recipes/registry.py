@@ -12,9 +12,11 @@ from trainloom.recipes.pi0.spec import SPEC as PI0
 from trainloom.recipes.rwkv_tts.spec import SPEC as RWKV_TTS
 from trainloom.recipes.speaker.spec import SPEC as SPEAKER
 from trainloom.recipes.spec import AnySpec
+from trainloom.recipes.whisper.spec import SPEC as WHISPER
 
 BUILT_IN: dict[str, AnySpec] = {
     "asr": ASR,
+    "whisper": WHISPER,
     "flow-tts": FLOW_TTS,
     "rwkv-tts": RWKV_TTS,
     "bert": BERT,

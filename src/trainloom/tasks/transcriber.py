@@ -135,18 +135,17 @@ class Transcriber(Task[R, M], ABC):
             )
         for (start, samples), result in zip(batch, results, strict=True):
             seconds = len(samples) / self.rate
-            words = _spread_over(result, seconds) if isinstance(result, str) else result
+            words = spread_over(result, 0, seconds) if isinstance(result, str) else result
             yield Phrase(start, start + seconds, [_shifted(word, start) for word in words])
 
 
-def _spread_over(text: str, seconds: float) -> list[Word]:
+def spread_over(text: str, start: float, end: float, confidence: float | None = None) -> list[Word]:
     """Estimated times for a model that gives none: each word's share of the characters."""
     words = text.split()
-    ends = list(itertools.accumulate(map(len, words)))
-    return [
-        Word(word, seconds * (end - len(word)) / ends[-1], seconds * end / ends[-1])
-        for word, end in zip(words, ends, strict=True)
-    ]
+    counts = [0, *itertools.accumulate(map(len, words))]
+    times = [start + (end - start) * count / (counts[-1] or 1) for count in counts]
+    spans = zip(words, itertools.pairwise(times), strict=True)
+    return [Word(word, *span, confidence) for word, span in spans]
 
 
 def _shifted(word: Word, seconds: float) -> Word:

@@ -10,7 +10,7 @@ import soundfile
 
 from tests.support import add_rows, listing, make_corpus, tones
 from trainloom.audio.corpus import Clip
-from trainloom.recipes.asr.scoring import Record, confidence_interval, explain
+from trainloom.recipes.shared.transcript_scores import Record, confidence_interval, explain
 from trainloom.text.character_checks import count_characters, look_alikes
 
 

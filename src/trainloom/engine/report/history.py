@@ -61,6 +61,7 @@ class History:
         self.path, self.step, self._end = path, 0, 0
         self.curves: dict[str, Curve] = defaultdict(Curve)
         self.validation: dict[str, Any] = {}  # the newest line that has one
+        self.start: dict[str, Any] = {}  # the validation before step one, if there was one
 
     def update(self) -> "History":
         """Read the lines that were added since the last time."""
@@ -86,6 +87,7 @@ class History:
                 if values.ndim == 1 and (finite := np.abs(values) < _HUGE).any():
                     self.curves[key].extend(steps[finite], values[finite])
         self.step = lines[-1]["step"]
+        self.start = self.start if lines[0]["step"] else lines[0]
         validations = (line for line in reversed(lines) if "valid/samples" in line)
         self.validation = next(validations, self.validation)
 

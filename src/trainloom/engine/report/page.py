@@ -52,6 +52,8 @@ class RunReport:
         self.settings, self.facts = settings.as_flags(stored), summary.get("facts", {})
         self.unit = summary.get("unit", "data")
         self.scores = format_metrics(scores_in(history.validation))
+        for name, score in format_metrics(scores_in(history.start)).items():
+            self.scores[name] = f"{self.scores.get(name, '')} (untuned: {score})"
         self.remarks = [
             *remarks(history, summary.get("metric", "loss"), summary.get("higher", False))
         ]

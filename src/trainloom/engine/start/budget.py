@@ -5,7 +5,7 @@ import time
 from trainloom.engine.config.schema import parse_seconds
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
-from trainloom.engine.validation import VALIDATIONS
+from trainloom.engine.validation import MIN_INTERVAL, VALIDATIONS
 
 TARGET_FRACTION = 0.95  # of the budget, since a short trial overestimates the speed
 MIN_FRACTION = 0.25  # of the budget goes to training, however long encoding the data took
@@ -45,5 +45,8 @@ def steps_within_budget(
     if config.validation.every_steps:
         per_step += per_validation / config.validation.every_steps
     else:
-        seconds_left -= min(VALIDATIONS * per_validation, seconds_left / 2)
+        count = min(VALIDATIONS, 1 + seconds_left / (MIN_INTERVAL * per_step + per_validation))
+        seconds_left -= min(
+            (count + loader.recipe.scores_its_start) * per_validation, seconds_left / 2
+        )
     return trial_learner.world.run_on_main(lambda: max(1, int(seconds_left / per_step)))

@@ -9,7 +9,7 @@ from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.asr.advice import recommendation
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReader
-from trainloom.recipes.asr.scoring import Record
+from trainloom.recipes.shared.transcript_scores import Record
 
 SUSPECTS_SHOWN = 20
 

@@ -19,7 +19,7 @@ from trainloom.engine.data.examples import Examples, Split
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.frames import frames_needed, output_length
-from trainloom.recipes.asr.holdout import held_out_speakers
+from trainloom.recipes.shared.holdout import held_out_speakers
 from trainloom.text.normalize import fold_apostrophes
 
 LARGE_CORPUS, MANY_NOISE_CLIPS, FEW_NOISE_CLIPS = 20_000, 5000, 100
@@ -100,13 +100,6 @@ def characters_of(split: Split) -> Iterator[str]:
     for examples, chosen in zip(split.sets, split.chosen(), strict=True):
         if isinstance(examples, Utterances):
             yield from examples.characters(chosen)
-
-
-def clips_of(split: Split) -> Iterator[Clip]:
-    """Of a split that is scored, whose sets all have `clips`."""
-    for examples, chosen in zip(split.sets, split.chosen(), strict=True):
-        clips = cast(Utterances, examples).clips
-        yield from map(clips.__getitem__, np.flatnonzero(chosen).tolist())
 
 
 def _folded(characters: Counter[str]) -> Counter[str]:

@@ -26,7 +26,7 @@ from trainloom.engine.validation import evaluate
 from trainloom.errors import TrainloomError, abridge
 from trainloom.ops.ctc import ctc_loss
 from trainloom.recipes.asr import model as models
-from trainloom.recipes.asr import scoring, self_training, tuning
+from trainloom.recipes.asr import self_training, tuning
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReader, Utterance, characters_of
 from trainloom.recipes.asr.decode import Decoder, confidence, greedy
@@ -43,16 +43,16 @@ from trainloom.recipes.asr.importers import import_model
 from trainloom.recipes.asr.language_model import LM_TEXT, training_text
 from trainloom.recipes.asr.output import Output
 from trainloom.recipes.asr.renamed import wav2vec2_name
-from trainloom.recipes.asr.scoring import Record
 from trainloom.recipes.asr.sections import OWN_LM
 from trainloom.recipes.asr.views import NON_SPEECH, AsrExample, Views, non_speech_asset
+from trainloom.recipes.shared import transcript_scores
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
+from trainloom.recipes.shared.transcript_scores import Record
 from trainloom.storage.records import Records
 from trainloom.text.alphabet import Alphabet, describe_symbols
 from trainloom.text.bpe import BpeAlphabet
 
 TOKENIZER, CLIPS = "tokenizer.json", "clips.json"
-NUM_SAMPLES = 3  # predictions shown at each validation
 DEFAULT_CLIP_SECONDS = 15.0  # training clip duration, for a model that does not record it
 # Factors on --optim.lr, where --optim.lr-by-module names no rate.
 WHISPER_ENCODER_RATE, WHISPER_PROJECTION_RATE, ADAPTER_RATE = 1 / 160, 1 / 4, 10
@@ -307,10 +307,7 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
         return records
 
     def score(self, records: Sequence[Record], split: Split) -> Scores:
-        shown = records[:: math.ceil(len(records) / NUM_SAMPLES)]
-        samples = [
-            {"reference": record.reference, "prediction": record.prediction} for record in shown
-        ]
+        samples = transcript_scores.samples([record[:2] for record in records])
         outliers = [
             {"where": split.name(index), "why": reason}
             for index, record in enumerate(records)
@@ -320,11 +317,14 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
             sum(10 * len(record.prediction) - len(record.reference) for record in records) < 0
         )
         return Scores(
-            scoring.metrics(records), samples, outliers, [ALL_BLANK_WARNING] if mostly_blank else []
+            transcript_scores.metrics(records),
+            samples,
+            outliers,
+            [ALL_BLANK_WARNING] if mostly_blank else [],
         )
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
-        return scoring.explain(records, split, self.decoder.known_words)
+        return transcript_scores.explain(records, split, self.decoder.known_words)
 
     def _outlier_reason(self, record: Record) -> str | None:
         if record.loss == math.inf:

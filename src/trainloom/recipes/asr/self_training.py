@@ -21,7 +21,7 @@ from trainloom.errors import TrainloomError, pluralize
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import AsrReader, Utterance, Utterances
 from trainloom.recipes.asr.frozen import with_cached_features
-from trainloom.recipes.asr.scoring import Record
+from trainloom.recipes.shared.transcript_scores import Record
 from trainloom.storage.cache import digest
 from trainloom.storage.hashes import content_digests
 

@@ -11,7 +11,7 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.decode import GREEDY, TUNED_WEIGHTS, Decoder, DecodingWeights, greedy
-from trainloom.recipes.asr.scoring import error_rates
+from trainloom.recipes.shared.transcript_scores import error_rates
 from trainloom.text.alphabet import Alphabet
 from trainloom.text.edits import UNITS, edits_and_lengths
 

@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from trainloom.audio.features import FULL_SCALE, LogMel, Waveform, encoder_for, standardize
+from trainloom.audio.noise import looped, room_tones
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.data.examples import Split
 from trainloom.recipes.asr import augment, background
@@ -38,7 +39,7 @@ class AsrExample(NamedTuple):
 def non_speech_asset(config: AsrConfig, assets: Assets) -> Assets:
     if not config.has_frozen_encoder:
         return {}
-    features = np.stack(list(map(FrozenEncoder.of(config, assets), background.sounds())))
+    features = np.stack(list(map(FrozenEncoder.of(config, assets), room_tones())))
     return {NON_SPEECH: safetensors.numpy.save({"features": features})}
 
 
@@ -87,13 +88,13 @@ class Views:
         return self.encoder(samples)
 
     def _non_speech(self, length: int, rng: Rng) -> np.ndarray:
-        return background.looped(self._sounds[rng.integers(len(self._sounds))], length, rng)
+        return looped(self._sounds[rng.integers(len(self._sounds))], length, rng)
 
     @functools.cached_property
     def _sounds(self) -> list[np.ndarray]:
         if self.config.has_frozen_encoder:
             return list(safetensors.numpy.load(self._assets[NON_SPEECH])["features"])
-        return list(map(self.encoder, background.sounds()))
+        return list(map(self.encoder, room_tones()))
 
     def _with_pauses(self, audio: np.ndarray, rng: Rng) -> np.ndarray:
         if isinstance(self.encoder, LogMel):

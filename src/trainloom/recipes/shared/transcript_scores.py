@@ -2,21 +2,22 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from trainloom.audio.corpus import Clip
+from trainloom.audio.recordings import Recordings
 from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings
-from trainloom.recipes.asr.data import clips_of
 from trainloom.text.edits import UNITS, edits_and_lengths
 from trainloom.text.table import to_csv
 
 RESAMPLES, CONFIDENCE = 2000, 0.95
+NUM_SAMPLES = 3  # predictions shown at each validation
 MAX_LISTED = 20  # confusions and clips in the JSON
 
 
@@ -27,6 +28,7 @@ class Record(NamedTuple):
     num_labels: int
     greedy: str | None = None  # the greedy prediction, if `prediction` is the beam search's
     confidence: float = 1.0
+    written: tuple[str, str] | None = None  # the first two, with their capitals and punctuation
 
 
 def metrics(records: Sequence[Record]) -> dict[str, float]:
@@ -35,6 +37,12 @@ def metrics(records: Sequence[Record]) -> dict[str, float]:
     num_labels = sum(record.num_labels for record in aligned)
     loss = sum(record.loss for record in aligned) / num_labels if num_labels else math.nan
     return {**error_rates([record[:2] for record in records]), "loss": loss}
+
+
+def samples(pairs: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    """A few of these (reference, prediction) pairs."""
+    shown = pairs[:: math.ceil(len(pairs) / NUM_SAMPLES)]
+    return [{"reference": reference, "prediction": prediction} for reference, prediction in shown]
 
 
 def confidence_interval(edits: np.ndarray, lengths: np.ndarray) -> list[float]:
@@ -53,7 +61,7 @@ def explain(records: Sequence[Record], split: Split, known_words: Collection[str
         rate = edits.sum() / lengths.sum()
         findings.facts[metric] = f"{rate:.2%} ({CONFIDENCE:.0%} interval {low:.2%} to {high:.2%})"
     _compare_decodings(records, known_words, findings)
-    clips = list(clips_of(split))
+    clips = list(_clips_of(split))
     _score_speakers(records, clips, findings)
     findings.files["predictions.csv"] = lambda: _predictions(records, clips)
     line = "{count:5,}  {reference!r} -> {prediction!r}"
@@ -75,6 +83,13 @@ def error_rates(pairs: Sequence[Sequence[str]]) -> dict[str, float]:
     """Of (reference, prediction) pairs: all edits over the length of all references."""
     totals = {metric: edits_and_lengths(pairs, metric).sum(1).tolist() for metric in UNITS}
     return {metric: edits / length for metric, (edits, length) in totals.items()}
+
+
+def _clips_of(split: Split) -> Iterator[Clip]:
+    """Of a split that is scored, whose sets all have `clips`."""
+    for examples, chosen in zip(split.sets, split.chosen(), strict=True):
+        clips = cast(Recordings, examples).clips
+        yield from map(clips.__getitem__, np.flatnonzero(chosen).tolist())
 
 
 def _compare_decodings(
@@ -131,7 +146,8 @@ def _predictions(records: Sequence[Record], clips: Sequence[Clip]) -> bytes:
     ]
     for record, clip in zip(records, clips, strict=True):
         scores = round(error_rates([record[:2]])["cer"], 4), round(record.confidence, 3)
-        rows.append((clip.where, clip.speaker, *record[:2], _greedy(record), *scores))
+        texts = record.written or record[:2]
+        rows.append((clip.where, clip.speaker, *texts, _greedy(record), *scores))
     return to_csv(rows)
 
 

@@ -1,0 +1,1 @@
+"""Fine-tuning Whisper, whole or with LoRA."""

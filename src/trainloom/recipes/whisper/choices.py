@@ -1,0 +1,128 @@
+"""What a run decides before step one: its language token, what trains, and what may be written."""
+
+import itertools
+
+import msgspec
+import numpy as np
+import psutil
+import torch
+
+from trainloom.audio.recordings import without_audio
+from trainloom.engine.data.assets import Assets, to_asset
+from trainloom.engine.data.examples import Split
+from trainloom.engine.distributed.ranks import RankInfo
+from trainloom.engine.hardware import Hardware, set_up
+from trainloom.engine.reporter import Reporter
+from trainloom.engine.runs.saved_model import SavedModel
+from trainloom.engine.start.changes import model_differences
+from trainloom.engine.start.initial_weights import initial_of_same_recipe
+from trainloom.errors import TrainloomError
+from trainloom.recipes.whisper import model as models
+from trainloom.recipes.whisper.config import PRESETS, ModelConfig, Tune, WhisperConfig
+from trainloom.recipes.whisper.decode import language_probabilities
+from trainloom.recipes.whisper.details import DETAILS, Details
+from trainloom.recipes.whisper.importers import byte_tokenizer, import_model, language_code
+from trainloom.recipes.whisper.vocabulary import Vocabulary
+from trainloom.recipes.whisper.windows import WINDOW, as_samples
+
+DETECTION_WINDOWS, DETECTION_CLIPS = 4, 8  # clips in each window
+MAX_TEXTS = 20_000  # that are searched for suppressed tokens
+USABLE_MEMORY = 0.8
+ACTIVATION_BYTES = 44  # for each channel of each position of each layer, in 16-bit precision
+
+
+def fit_assets(config: WhisperConfig, train: Split, reporter: Reporter) -> Assets:
+    parent = initial_of_same_recipe([import_model], config)
+    if parent and (lines := model_differences(parent.settings, config)):
+        raise TrainloomError(
+            f"{config.init} has other sizes: {'; '.join(lines)}. Drop --preset and --model.*."
+        )
+    if not parent and config.model.vocabulary != PRESETS["tiny"].model.vocabulary:
+        raise TrainloomError("Only tiny starts from nothing. Give --init openai/whisper-small.")
+    assets = parent.assets if parent else byte_tokenizer()
+    vocabulary, details = Vocabulary(assets), Details.of(assets) if parent else Details(token="en")
+    hardware = set_up(config.hardware, RankInfo.from_environment().local_rank)
+    language = config.language or details.language
+    token = language_code(language) if language else details.token
+    if token not in vocabulary.languages:
+        if not vocabulary.is_multilingual and language:
+            raise TrainloomError(f"{config.init} knows only English. Use a model without .en.")
+        if parent and (language != details.language or not details.token):
+            token = _likeliest_language(config, parent, train, hardware, reporter)
+        else:
+            token = details.token
+    sample = train.subset(np.random.default_rng(0).permutation(len(train))[:MAX_TEXTS])
+    texts = (example.text for example in without_audio(sample))
+    used = set(itertools.chain.from_iterable(map(vocabulary.encode, texts)))
+    details = msgspec.structs.replace(
+        details,
+        language=language,
+        token=token,
+        tune=config.tune or _tune_that_fits(config, hardware, reporter),
+        lora_rank=config.lora_rank,
+        suppressed=tuple(id_ for id_ in details.suppressed if id_ not in used),
+    )
+    return {**assets, DETAILS: to_asset(details)}
+
+
+@torch.no_grad()
+def _likeliest_language(
+    config: WhisperConfig, parent: SavedModel, train: Split, hardware: Hardware, reporter: Reporter
+) -> str:
+    vocabulary = Vocabulary(parent.assets)
+    model = models.restored(config.model, vocabulary, parent.weights()).to(hardware.device)
+    totals = torch.zeros(len(vocabulary.languages))
+    draws = np.random.default_rng(0).integers(len(train), size=(DETECTION_WINDOWS, DETECTION_CLIPS))
+    for indices in draws.tolist():
+        samples = np.concatenate([as_samples(train[index].audio) for index in indices])[:WINDOW]
+        features = models.log_mels([samples], config.model.mels).to(hardware.device)
+        encoded = model.model.encoder(features).last_hidden_state
+        totals += language_probabilities(model, encoded, vocabulary)[0].cpu() / len(draws)
+    ranked = sorted(zip(totals.tolist(), vocabulary.languages, strict=True), reverse=True)
+    heard = ", ".join(f"{code} {share:.0%}" for share, code in ranked[:3])
+    token = ranked[0][1]
+    reporter.note(
+        f"Whisper has no token for {config.language}. It hears {heard}, so it borrows {token}."
+        if config.language
+        else f"Whisper hears {heard}, so it takes the token {token}. --language chooses another."
+    )
+    return token
+
+
+def _tune_that_fits(config: WhisperConfig, hardware: Hardware, reporter: Reporter) -> Tune:
+    if hardware.can_probe:  # which also finds how many windows fit at once
+        memory, windows = torch.cuda.mem_get_info(hardware.device)[1], 1
+    else:
+        memory, windows = (
+            psutil.virtual_memory().total,
+            config.batch.micro_size or config.batch.size,
+        )
+    needs = memory_needs(config.model, windows or 1, hardware.precision, not hardware.can_probe)
+    fitting = (tune for tune, need in needs.items() if need <= USABLE_MEMORY * memory)
+    tune = "all" if config.hardware.shard else next(fitting, min(needs, key=needs.__getitem__))
+    if tune != "all":
+        reporter.note(
+            f"Tuning all of the model takes about {needs['all'] / 1e9:.0f} GB of the "
+            f"{memory / 1e9:.0f} here, so this run has --tune {tune}."
+        )
+    return tune
+
+
+def memory_needs(
+    sizes: ModelConfig, windows: int, precision: str, on_host: bool
+) -> dict[Tune, float]:
+    """Estimated bytes, the best way first. `on_host`, the checkpoint's copy counts too."""
+    encoder = 12 * sizes.width**2 * sizes.encoder_layers
+    decoder = 16 * sizes.width**2 * sizes.decoder_layers + sizes.vocabulary * sizes.width
+    per_position = ACTIVATION_BYTES * windows * sizes.width * (2 if precision == "fp32" else 1)
+    encoding, decoding = (
+        per_position * 1500 * sizes.encoder_layers,
+        per_position * 750 * sizes.decoder_layers,  # its tokens, and the audio's keys and values
+    )
+    held = (6 + 4 * on_host) * (encoder + decoder)  # weights, and their 16-bit copies
+    trained = 12 + 8 * on_host  # a gradient and two moments
+    return {
+        "all": held + trained * (encoder + decoder) + encoding + decoding,
+        "lora": held + encoding + decoding,
+        "decoder": held + trained * decoder + decoding,
+    }

@@ -1,0 +1,35 @@
+"""Export to transformers and to CTranslate2, for faster-whisper. LoRA is merged by then."""
+
+import tempfile
+from pathlib import Path
+
+from trainloom.errors import import_optional
+from trainloom.recipes.whisper.decode import generation_config
+from trainloom.recipes.whisper.model import Whisper, feature_extractor, library_config
+from trainloom.recipes.whisper.recipe import WhisperRecipe
+from trainloom.recipes.whisper.vocabulary import TOKENIZER, TOKENIZER_CONFIG
+from trainloom.storage import files, tensors
+
+
+def export_transformers(recipe: WhisperRecipe, model: Whisper, out: Path) -> Path:
+    files.write_files(out, {name: recipe.assets[name] for name in (TOKENIZER, TOKENIZER_CONFIG)})
+    config = library_config(recipe.config.model, recipe.vocabulary)
+    config.update({"architectures": ["WhisperForConditionalGeneration"]})
+    config.save_pretrained(out)
+    generation_config(recipe.vocabulary, recipe.details).save_pretrained(out)
+    feature_extractor(recipe.config.model.mels).save_pretrained(out)
+    tensors.save(model.state_dict(), out / "model.safetensors")
+    return out
+
+
+def export_ctranslate2(recipe: WhisperRecipe, model: Whisper, out: Path) -> Path:
+    """Without the two copied files, faster-whisper would assume whisper-tiny's."""
+    converters = import_optional("ctranslate2.converters", "This format", "ctranslate2")
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        folder = export_transformers(recipe, model, Path(scratch, "model"))
+        converter = converters.TransformersConverter(
+            str(folder), copy_files=[TOKENIZER, "preprocessor_config.json"]
+        )
+        converter.convert(str(out), quantization="float16", force=True)
+    files.write_bytes(out / "language.txt", f"{recipe.details.token or ''}\n".encode())
+    return out
