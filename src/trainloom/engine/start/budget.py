@@ -1,5 +1,7 @@
 """Turning a time budget into a number of steps."""
 
+import itertools
+import statistics
 import time
 
 from trainloom.engine.config.schema import parse_seconds
@@ -37,7 +39,9 @@ def steps_within_budget(
                     break
 
     late = ends[len(ends) // 3 :]  # early steps still meet new shapes, and build kernels for them
-    per_step = (late[-1] - late[0]) / (len(late) - 1)
+    durations = [end - start for start, end in itertools.pairwise(late)]
+    # The median leaves out one-off stalls. But workers deliver in bursts, whose waits do recur.
+    per_step = (statistics.mean if hardware.workers else statistics.median)(durations)
     seconds_left = TARGET_FRACTION * max(budget - spent_seconds, MIN_FRACTION * budget)
     seconds_left = (seconds_left - (ends[-1] - ends[0])) / (1 + loader.recipe.num_rounds(config))
     step_length = float(loader.split.lengths.sum()) / loader.plan.steps_per_epoch
