@@ -57,6 +57,8 @@ def main():
     parser.add_argument("--peer", action="store_true", help="give the Trainer as much time")
     parser.add_argument("--keep", type=Path, help="a folder for the run")
     args, flags = parser.parse_known_args()
+    if args.keep and args.keep.exists():
+        parser.error(f"{args.keep} exists, and a run that resumes cannot be timed.")
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         run, start = args.keep or Path(scratch, "run"), time.perf_counter()

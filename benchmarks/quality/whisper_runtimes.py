@@ -54,7 +54,7 @@ def main():
         print(f"transcribe: WER {jiwer.wer(reference, normalize(model.transcribe(path))):.2%}")
         for name, runtime in RUNTIMES.items():
             export, start = trainloom.export(model, name, Path(scratch, name)), time.perf_counter()
-            segments = runtime(export, samples, model.recipe.details.token)
+            segments = runtime(export, samples)
             text = normalize(" ".join(text for *_, text in segments))
             times = [x for segment in segments for x in segment[:2] if x is not None]
             facts = {"loops": has_loop(text.split()), "rising": bool(min(np.diff(times)) > -0.01)}

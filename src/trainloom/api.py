@@ -84,7 +84,10 @@ def evaluate(
     """Like `trainloom eval --json`: `count`, the recipe's metrics as fractions, and `skipped`."""
     encoder_path = _path(speaker_encoder) if speaker_encoder else None
     options = JudgeOptions(_path(judge), language, encoder_path) if judge else None
-    if language and not (judge or isinstance(model, Model)):
+    has_no_language = isinstance(model, Model) and not hasattr(
+        model._loaded.recipe.config, "language"
+    )
+    if language and not (judge or has_no_language):
         settings["language"] = language
     with _restoring_global_state(), holds.holding(_path(data)):
         loaded, terminal = _load(model, recipe, settings), Terminal(quiet=True)

@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
     add("text", metavar="TEXT", type=Path, nargs="?", help="or a folder of NAME.txt; else drafted")
     add("--out", metavar="DIR", type=Path, required=True, help="a new folder")
     add("--min-score", metavar="X", type=fraction, default=0.7, help="of letters recognised [0.7]")
-    add("--language", metavar="CODE", default="en", help="for its abbreviations [en]")
+    add("--language", metavar="CODE", help="for Whisper, and for abbreviations [en]")
     parser.add_json()
     parser.add_command_settings(HARDWARE_SETTINGS)
 
@@ -31,8 +31,10 @@ def run(args: Namespace, context: Context) -> None:
 
     terminal = context.terminal
     outputs_of(args, terminal, args.audio, args.text).check_folder(args.out)
-    transcriber = load_model(args.model, args.flags, terminal, ["transcribe"]).transcriber(terminal)
-    findings = segment(transcriber, args.audio, args.text, args.out, args.language, args.min_score)
+    flags = args.flags | ({"language": args.language} if args.language else {})
+    transcriber = load_model(args.model, flags, terminal, ["transcribe"]).transcriber(terminal)
+    language = args.language or "en"
+    findings = segment(transcriber, args.audio, args.text, args.out, language, args.min_score)
     print_findings(args.json, findings)
 
 

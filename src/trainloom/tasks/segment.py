@@ -21,6 +21,7 @@ from trainloom.text.sentences import sentences
 from trainloom.text.table import to_csv
 
 MAX_HOURS, MAX_TEXT_BYTES = 4, 2_000_000  # matching takes time in proportion to their product
+UNTIMED_PHRASE_SECONDS = 3.0  # so short that a sentence seldom ends inside one
 MARGIN_SECONDS = 0.3  # around a sentence, where its pauses allow
 SNAP_LETTERS, SNAP_SECONDS = 4, 0.05  # how far an edge may move to a pause; cost per letter
 DRIFT_WINDOW, DRIFT_LETTERS = 24, 9  # this much drift within a window means different words
@@ -96,7 +97,11 @@ def _cut_recording(
 ) -> _Segmented:
     written = _read_sentences(text, audio, transcriber, language) if text else []
     max_seconds = transcriber.corpus_config.max_seconds
-    phrases = list(transcriber.phrases(audio, min(max_seconds, MAX_CLIP_SECONDS)))
+    limit = min(max_seconds, MAX_CLIP_SECONDS)
+    if text and not transcriber.times_words:
+        phrases = list(transcriber.phrases(audio, limit, UNTIMED_PHRASE_SECONDS))
+    else:
+        phrases = list(transcriber.phrases(audio, limit))
     skipped: list[dict[str, str]] = []
     if text:
         cuts = []

@@ -57,6 +57,7 @@ class Transcriber(Task[R, M], ABC):
     rate = 16_000  # of the samples that `recognize` gets
     clip_seconds = TYPICAL_CLIP_SECONDS  # long recordings are cut into clips of about this length
     skips_noise = False  # if so, `recognize` gets no clip that is only silence, hiss or hum
+    times_words = True  # if not, `segment` gives it short clips, and cuts between those
     corpus_config = CorpusConfig()  # for `segment`: the text's encoding, and the longest clip
 
     @abstractmethod
@@ -82,13 +83,17 @@ class Transcriber(Task[R, M], ABC):
                 texts.append(self.transcribe(path))
         return texts
 
-    def phrases(self, path: Path, max_seconds: float = MAX_CLIP_SECONDS) -> Iterator[Phrase]:
-        """A long recording is cut at its pauses, into clips as long as the training clips."""
+    def phrases(
+        self, path: Path, max_seconds: float = MAX_CLIP_SECONDS, target: float | None = None
+    ) -> Iterator[Phrase]:
+        """A long recording is cut at its pauses, into clips of about `target` or `clip_seconds`."""
         total = round(header_seconds(path))
+        target = min(target or self.clip_seconds, max_seconds)
         reporter = self.reporter if total > BATCH_SECONDS else Reporter()
         try:
             with reporter.task("Seconds transcribed", total) as advance:
-                for batch in self._batches(self._with_speech(self._clips(path, max_seconds))):
+                clips = self._with_speech(self._clips(path, target, max_seconds))
+                for batch in self._batches(clips):
                     yield from self._recognize_batch(batch)
                     advance(min(int(batch[-1][0]) + 1, total), "")
         except BadAudio as error:
@@ -100,8 +105,7 @@ class Transcriber(Task[R, M], ABC):
         for clip in self._with_speech(split_live(blocks, self.rate, limit)):
             yield from self._recognize_batch([clip])
 
-    def _clips(self, path: Path, max_seconds: float) -> Iterator[_Clip]:
-        target = min(self.clip_seconds, max_seconds)
+    def _clips(self, path: Path, target: float, max_seconds: float) -> Iterator[_Clip]:
         audios = stream_audio(
             path, self.rate, lambda: self.reporter.warn(f"{path}: {CANCELLATION_NOTE}")
         )
@@ -136,7 +140,7 @@ class Transcriber(Task[R, M], ABC):
         for (start, samples), result in zip(batch, results, strict=True):
             seconds = len(samples) / self.rate
             words = spread_over(result, 0, seconds) if isinstance(result, str) else result
-            yield Phrase(start, start + seconds, [_shifted(word, start) for word in words])
+            yield Phrase(start, start + seconds, [shifted(word, start) for word in words])
 
 
 def spread_over(text: str, start: float, end: float, confidence: float | None = None) -> list[Word]:
@@ -148,8 +152,8 @@ def spread_over(text: str, start: float, end: float, confidence: float | None = 
     return [Word(word, *span, confidence) for word, span in spans]
 
 
-def _shifted(word: Word, seconds: float) -> Word:
+def shifted(word: Word, seconds: float) -> Word:
     start, end = (round(float(seconds + time), 3) for time in (word.start, word.end))
     confidence = None if word.confidence is None else float(word.confidence)
-    tokens = [_shifted(token, seconds) for token in word.tokens]
+    tokens = [shifted(token, seconds) for token in word.tokens]
     return Word(word.text, start, end, confidence, tokens)

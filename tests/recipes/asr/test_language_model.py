@@ -127,3 +127,14 @@ def test_a_fork_cannot_change_the_text(cli, corpus, tmp_path):
     fork = "train", "asr", corpus, "--from", parent, "--out", tmp_path / "fork", "--steps", 2
     for flags in ("--decode.lm", "own"), ("--decode.add-text", text):
         assert "Use --init" in cli(*fork, *flags, status=2)[1]
+
+
+def test_no_data_set_is_held_out_whole(corpus, tmp_path):
+    from trainloom.engine.data.prepare import prepare
+    from trainloom.recipes.asr.data import AsrReader
+
+    rows = [f"{path},{text},s{i % 10}" for i, (path, text) in enumerate(listing(corpus).items())]
+    tables = {f"{i}.csv": "\n".join(["path,text,speaker", *rows[i::10]]) for i in range(10)}
+    make(tmp_path, tables)
+    config = AsrConfig(train=tuple(str(tmp_path / name) for name in tables))
+    assert len(set(prepare(AsrReader, config, RecordingReporter()).train.sources)) == 10

@@ -11,7 +11,9 @@ import torch
 import transformers
 
 import trainloom
+from benchmarks.common import serving
 from tests.processes import Command
+from tests.serve.test_routes import connect
 from tests.support import distance, make, metrics, tones, train
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.whisper import choices, infer
@@ -81,6 +83,7 @@ def test_a_language_that_whisper_lacks_borrows_the_likeliest_token(
     assert f"no token for qu. It hears {token} " in stderr
     out = trainloom.export(run, "transformers", tmp_path / "out")
     assert transformers.GenerationConfig.from_pretrained(out).language == f"<|{token}|>"
+    assert trainloom.load(out, language="qu").recipe.details.token == token
     assert "It hears" not in tuned(cli, run, corpus, tmp_path / "again")
     assert details(tmp_path / "again")["language"] == "qu"
     assert "no token for qu" in cli("eval", pretrained, corpus, "--language", "qu", status=2)[1]
@@ -126,7 +129,8 @@ def test_overlong_labels_are_named_and_overlong_clips_are_scored(cli, run, corpu
     flags = "--preset", "tiny", "--steps", 1, "--validation.share", 0
     stderr = cli("train", "whisper", data, "--out", tmp_path / "run", *flags)[1]
     assert "metadata.csv:2 (0.wav): its transcript is 443 tokens" in stderr
-    assert "metadata.csv:4" in stderr
+    assert "longer than Whisper's window" in stderr
+    assert len((tmp_path / "run" / "skipped.jsonl").read_bytes().splitlines()) == 2
     scores = json.loads(cli("eval", run, data, "--json", "--out", tmp_path / "out")[0])
     assert scores["count"] == 3
     assert ",A!," in (tmp_path / "out" / "predictions.csv").read_text("utf-8")
@@ -149,6 +153,35 @@ def test_segments_get_their_times_and_an_early_stop_goes_on(run, tmp_path, monke
     assert [word[:3] for word in words] == expected
 
 
+def test_a_piece_with_too_many_tokens_is_halved(run, monkeypatch):
+    model = trainloom.load(run)
+    tokens = model.recipe.vocabulary.encode("word")
+
+    def decode(_model, _encoded, _prompts, seconds, *_):
+        return [Decoded(tokens, [0.5] * len(tokens), is_cut_short=x > 12) for x in seconds]
+
+    monkeypatch.setattr(infer, "decode", decode)
+    half = np.append(np.resize(tones("ab"), 9 * 16000), np.zeros(16000))
+    (words,) = model._transcriber.recognize([np.float32(np.tile(half, 2))])
+    assert [round(word.start) for word in words] == [0, 10]
+
+
+@pytest.mark.full
+def test_the_layout_of_turbo_in_half_precision_is_tuned_and_served(
+    cli, pretrained, corpus, tmp_path
+):
+    folder = shutil.copytree(pretrained, tmp_path / "turbo")
+    config = transformers.WhisperConfig.from_pretrained(folder, num_mel_bins=128, encoder_layers=2)
+    transformers.WhisperForConditionalGeneration(config).half().save_pretrained(folder)
+    run = tmp_path / "run"
+    assert "not loaded" not in tuned(cli, folder, corpus, run, "--language", "es")
+    out = trainloom.export(run, "transformers", tmp_path / "out")
+    assert transformers.WhisperProcessor.from_pretrained(out).feature_extractor.feature_size == 128
+    with serving(run) as server, connect(server.address) as client:
+        reply = client.audio.transcriptions.create(model="whisper-1", file=corpus / "0.wav")
+    assert reply.text == trainloom.load(run).transcribe(corpus / "0.wav")
+
+
 def test_an_untuned_model_transcribes_a_clip_as_eval_does(cli, pretrained, corpus, tmp_path):
     make(tmp_path, {"metadata.csv": f"file_name,text\n{corpus}/0.wav,a\n"})
     (worst,) = trainloom.evaluate(pretrained, tmp_path, language="es")["worst"]
@@ -160,7 +193,12 @@ def test_an_untuned_model_transcribes_a_clip_as_eval_does(cli, pretrained, corpu
 def test_mistakes(cli, run, pretrained, corpus, tmp_path):
     words = "train", "whisper", corpus, "--out", tmp_path / "run"
     assert "other sizes" in cli(*words, "--init", pretrained, "--preset", "small", status=2)[1]
-    assert "--tune" in cli(*words, "--from", run, "--steps", 9, "--tune", "lora", status=2)[1]
+    for flag, value in {"--tune": "lora", "--language": "es", "--lora-rank": 4}.items():
+        assert flag in cli(*words, "--from", run, "--steps", 9, flag, value, status=2)[1]
+    make(tmp_path / "adapter", {"adapter_config.json": "{}"})
+    assert "Merge it" in cli(*words, "--init", tmp_path / "adapter", status=2)[1]
+    with pytest.raises(trainloom.TrainloomError, match="Give language to `load`"):
+        trainloom.evaluate(trainloom.load(pretrained), corpus, language="ru")
     assert "own tokens" in cli("export", run, "--format", "ggml", "--out", tmp_path, status=2)[1]
     (shutil.copytree(pretrained, tmp_path / "bare") / "tokenizer.json").unlink()
     assert "no tokenizer.json" in cli(*words, "--init", tmp_path / "bare", status=2)[1]

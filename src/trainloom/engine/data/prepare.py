@@ -106,7 +106,9 @@ class Prepared:
         splits = recipe_class.encode(
             config, assets, {"train": self.train, "valid": self.valid}, reporter
         )
-        return Prepared(splits["train"], splits["valid"], self.skipped)
+        known, sets = set(self.skipped), splits["train"].sets
+        skipped = [skip for examples in sets for skip in examples.skipped if skip not in known]
+        return Prepared(splits["train"], splits["valid"], [*self.skipped, *skipped])
 
     def summary(self, unit: str) -> dict[str, str]:
         return {

@@ -201,7 +201,7 @@ class Starter:
             files.remove_temporaries(run.folder)
             files.remove_temporaries(run.checkpoints)
             if new:
-                run.begin(recipe.assets, changes.digests(raw_data), raw_data.skipped)
+                run.begin(recipe.assets, changes.digests(raw_data), job.data.skipped)
             if parent:
                 copy_history(parent, job.state, run)
             best_by = {"metric": recipe.metric, "higher": recipe.higher_is_better}

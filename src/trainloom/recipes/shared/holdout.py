@@ -20,11 +20,13 @@ def held_out_speakers(
 ) -> np.ndarray | None:
     """A mask of all examples of some speakers, chosen by a hash of their names.
 
-    None if there are too few speakers, or none is small enough.
+    Every data set keeps a speaker. None if there are too few speakers, or none is small enough.
     """
     counts = Counter[str]()
+    speakers_by_set = []
     for names, numbers in (examples.speaker_index() for examples in sets if examples.valid is None):
         counts.update(dict(zip(names, np.bincount(numbers).tolist(), strict=False)))
+        speakers_by_set.append(set(names))
     wanted = min(config.share * counts.total(), config.max_examples)
     limit = min(MAX_EXCESS * wanted, max(wanted, counts.total() / 2))
     del counts[""]
@@ -32,7 +34,8 @@ def held_out_speakers(
         return None
     chosen, size = set(), 0
     for name in sorted(counts, key=digest):
-        if size < wanted and size + counts[name] <= limit:
+        fits = size < wanted and size + counts[name] <= limit
+        if fits and not any(speakers <= {*chosen, name} for speakers in speakers_by_set):
             chosen.add(name)
             size += counts[name]
     if size < wanted / 2:

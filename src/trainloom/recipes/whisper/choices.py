@@ -1,6 +1,7 @@
 """What a run decides before step one: its language token, what trains, and what may be written."""
 
 import itertools
+import math
 
 import msgspec
 import numpy as np
@@ -90,16 +91,16 @@ def _likeliest_language(
 
 
 def _tune_that_fits(config: WhisperConfig, hardware: Hardware, reporter: Reporter) -> Tune:
+    ranks = RankInfo.from_environment()
     if hardware.can_probe:  # which also finds how many windows fit at once
         memory, windows = torch.cuda.mem_get_info(hardware.device)[1], 1
     else:
-        memory, windows = (
-            psutil.virtual_memory().total,
-            config.batch.micro_size or config.batch.size,
-        )
-    needs = memory_needs(config.model, windows or 1, hardware.precision, not hardware.can_probe)
+        memory = psutil.virtual_memory().total / ranks.size
+        windows = config.batch.micro_size or math.ceil((config.batch.size or 1) / ranks.size)
+    needs = memory_needs(config.model, windows, hardware.precision, not hardware.can_probe)
     fitting = (tune for tune, need in needs.items() if need <= USABLE_MEMORY * memory)
-    tune = "all" if config.hardware.shard else next(fitting, min(needs, key=needs.__getitem__))
+    is_sharded = config.hardware.shard and ranks.size > 1
+    tune = "all" if is_sharded else next(fitting, min(needs, key=needs.__getitem__))
     if tune != "all":
         reporter.note(
             f"Tuning all of the model takes about {needs['all'] / 1e9:.0f} GB of the "

@@ -76,7 +76,7 @@ def _published(name: str, lr: float, windows: int, *sizes: int) -> WhisperConfig
         batch=BatchConfig(size=windows),
         optim=OptimConfig(lr=lr, weight_decay=0.01, betas=(0.9, 0.98), eps=1e-6),
         schedule=ScheduleConfig(name="linear", warmup_steps=None, warmup_ratio=0.08),
-        validation=ValidationConfig(max_examples=16 * windows),
+        validation=ValidationConfig(max_examples=16 * windows, batch_size=32 // windows),
     )
 
 

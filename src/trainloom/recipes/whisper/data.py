@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -12,14 +13,14 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.features import Waveform
 from trainloom.audio.recordings import Recordings, check_max_seconds
 from trainloom.audio.speech_reader import SpeechReader
-from trainloom.engine.config.schema import Purpose
+from trainloom.engine.config.schema import Purpose, ValidationConfig
 from trainloom.engine.data.assets import Assets
-from trainloom.engine.data.examples import Examples, Split
-from trainloom.engine.data.prepare import MAX_SKIPPED_SHOWN, Splits
+from trainloom.engine.data.examples import Examples, Skipped, Split
+from trainloom.engine.data.prepare import Splits, warn_skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
 from trainloom.recipes.shared.holdout import held_out_speakers
-from trainloom.recipes.whisper.config import MAX_TOKENS, WhisperConfig
+from trainloom.recipes.whisper.config import MAX_TOKENS, WINDOW_SECONDS, WhisperConfig
 from trainloom.recipes.whisper.examples import SingleClips, Utterances, Windows
 from trainloom.recipes.whisper.vocabulary import Vocabulary
 from trainloom.text.normalize import normalize
@@ -38,6 +39,11 @@ class WhisperReader(SpeechReader[WhisperConfig]):
             if not normalize(clip.text):
                 raise BadRow("the transcript has no words. Write what is said, or remove the row.")
             if purpose == "train":  # a longer clip can still be scored
+                if seconds > WINDOW_SECONDS:
+                    raise BadRow(
+                        f"{seconds:.1f} s is longer than Whisper's window of {WINDOW_SECONDS}. "
+                        "Cut it up with `trainloom segment`."
+                    )
                 check_max_seconds(seconds, config.corpus.max_seconds)
             return " ".join(unicodedata.normalize("NFC", clip.text).split())
 
@@ -49,7 +55,10 @@ class WhisperReader(SpeechReader[WhisperConfig]):
     ) -> np.ndarray:
         recordings, held = cast(Sequence[Recordings], sets), None
         if config.hold_out_speakers:
-            held = held_out_speakers(recordings, config.validation, reporter)
+            # Few clips are decoded, and that limit would leave no speaker small enough.
+            most = max(config.validation.max_examples, ValidationConfig().max_examples)
+            validation = replace(config.validation, max_examples=most)
+            held = held_out_speakers(recordings, validation, reporter)
         return super().held_out(config, sets, reporter) if held is None else held
 
     @classmethod
@@ -76,21 +85,24 @@ class WhisperReader(SpeechReader[WhisperConfig]):
 
 
 def _as_windows(split: Split, vocabulary: Vocabulary, seed: int, reporter: Reporter) -> Split:
-    sets, num_overlong = [], 0
+    sets = []
     for examples, chosen in zip(split.sets, split.chosen(), strict=True):
-        clips = cast(Recordings, examples)
+        clips, overlong = cast(Recordings, examples), []
         for row, text in enumerate(clips.texts):
             may_overflow = chosen[row] and len(text.encode()) >= MAX_TEXT_TOKENS
             if may_overflow and (count := len(vocabulary.encode(text))) > MAX_TEXT_TOKENS:
-                chosen[row], num_overlong = False, num_overlong + 1
-                if num_overlong <= MAX_SKIPPED_SHOWN:
-                    reporter.warn(
-                        f"Skipped {clips.name(row)}: its transcript is {count:,} tokens, and "
-                        f"Whisper has room for {MAX_TEXT_TOKENS}. Cut the clip in two."
-                    )
+                why = (
+                    f"its transcript is {count:,} tokens, and Whisper has room for "
+                    f"{MAX_TEXT_TOKENS}. Cut the clip in two."
+                )
+                chosen[row] = False
+                overlong.append(Skipped(clips.name(row), why))
         if not chosen.any():
-            raise TrainloomError("Every transcript of a data set is too long. Cut its clips up.")
-        sets.append(Windows(clips, np.flatnonzero(chosen), seed))
-    if num_overlong > MAX_SKIPPED_SHOWN:
-        reporter.warn(f"Skipped {num_overlong:,} such transcripts in all.")
+            raise TrainloomError(
+                f"Nothing of the data set with {clips.name(0)} is left to train on. "
+                "Cut up the clips with long transcripts, or give --validation.share 0."
+            )
+        sets.append(windows := Windows(clips, np.flatnonzero(chosen), seed))
+        windows.skipped = overlong
+        warn_skipped(windows, reporter)
     return Split(sets)

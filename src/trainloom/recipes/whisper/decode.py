@@ -13,13 +13,14 @@ from trainloom.recipes.whisper.vocabulary import TIMES_PER_SECOND, Vocabulary
 from trainloom.recipes.whisper.windows import MAX_FIRST_TIME
 
 # Whisper can repeat itself for ever. No speech needs more tokens than this.
-EXTRA_TOKENS, TOKENS_PER_SECOND = 12, 32
+EXTRA_TOKENS, TOKENS_PER_SECOND = 12, 48
 MAX_PERIOD = 64  # tokens, of a loop that is cut
 
 
 class Decoded(NamedTuple):
     tokens: list[int]  # after the prompt, and without the end
     probabilities: list[float]
+    is_cut_short: bool = False  # the decoder ran out of room, and not in a loop
 
 
 def generation_config(vocabulary: Vocabulary, details: Details) -> Any:
@@ -31,7 +32,8 @@ def generation_config(vocabulary: Vocabulary, details: Details) -> Any:
         "prev_sot_token_id": vocabulary.previous,
         "no_timestamps_token_id": vocabulary.no_timestamps,
         "suppress_tokens": [*details.suppressed, *markers],
-        "begin_suppress_tokens": [*vocabulary.encode(""), vocabulary.end],
+        # Silence starts with the end token, and text in some scripts with a lone space.
+        "begin_suppress_tokens": [],
         "max_initial_timestamp_index": round(MAX_FIRST_TIME * TIMES_PER_SECOND),
         "max_length": MAX_TOKENS,
         "is_multilingual": vocabulary.is_multilingual,
@@ -104,7 +106,7 @@ def decode(
     for row, row_probabilities, limit in zip(rows[:, begin:].tolist(), by_row, limits, strict=True):
         row = row[:limit]
         tokens = row[: row.index(vocabulary.end)] if vocabulary.end in row else without_loop(row)
-        results.append(Decoded(tokens, row_probabilities[: len(tokens)]))
+        results.append(Decoded(tokens, row_probabilities[: len(tokens)], len(tokens) == limit))
     return results
 
 

@@ -7,13 +7,14 @@ import numpy as np
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from trainloom.errors import TrainloomError
-from trainloom.models.pretrained import rename_weights
+from trainloom.models.pretrained import Weights, rename_weights
 from trainloom.recipes.whisper.config import MAX_TOKENS
 from trainloom.recipes.whisper.model import Whisper, feature_extractor
 from trainloom.recipes.whisper.recipe import WhisperRecipe
 
 MAGIC, AUDIO_POSITIONS, HALF = 0x67676D6C, 1500, 1
 VOCABULARY_SIZES = range(51_864, 51_867)  # from which the runtime works out the special tokens
+_EMBEDDINGS = "decoder.token_embedding.weight"
 _NAMES = {  # to OpenAI's
     r"^model\.": "",
     r"\.layers\.": ".blocks.",
@@ -45,13 +46,22 @@ def export_ggml(recipe: WhisperRecipe, model: Whisper, out: Path) -> Path:
         file.write(_ints(*filters.shape) + filters.astype("<f4").tobytes() + _ints(vocabulary.end))
         for token in map(vocabulary.tokenizer.id_to_token, range(vocabulary.end)):
             file.write(_ints(len(token)) + bytes(byte_of[char] for char in token))
-        for name, tensor in rename_weights(model.state_dict(), _NAMES).items():
+        for name, tensor in _weights(recipe, model).items():
             is_half = tensor.ndim > 1 and "positional" not in name
             array: np.ndarray = tensor.numpy().astype("<f2" if is_half else "<f4")
             shape = (len(array), 1) if ".conv" in name and array.ndim == 1 else array.shape
             file.write(_ints(len(shape), len(name), is_half, *shape[::-1]) + name.encode())
             file.write(array.tobytes())
     return out
+
+
+def _weights(recipe: WhisperRecipe, model: Whisper) -> Weights:
+    """The file names no language and the runtime assumes English, so that token becomes ours."""
+    weights, languages = rename_weights(model.state_dict(), _NAMES), recipe.vocabulary.languages
+    if token := recipe.details.token:
+        table = weights[_EMBEDDINGS] = weights[_EMBEDDINGS].clone()
+        table[languages["en"]] = table[languages[token]]
+    return weights
 
 
 def _ints(*values: int) -> bytes:

@@ -27,7 +27,7 @@ from trainloom.storage.files import read_json
 
 _FILES = (
     *(TOKENIZER, TOKENIZER_CONFIG, "generation_config.json", "vocab.json", "merges.txt"),
-    *("added_tokens.json", "special_tokens_map.json"),
+    *("added_tokens.json", "special_tokens_map.json", DETAILS),
 )
 _KEYS = {  # ModelConfig field: transformers key
     "width": "d_model",
@@ -41,6 +41,11 @@ _KEYS = {  # ModelConfig field: transformers key
 
 def import_model(name: str, _: WhisperConfig) -> SavedModel | None:
     if not (folder := pretrained.locate(name, ["whisper"], lambda _: _FILES)):
+        if Path(name, "adapter_config.json").is_file():
+            raise pretrained.UnsupportedModel(
+                f"{name} is a peft adapter. Merge it into its model with `merge_and_unload`, "
+                "and save that with its processor."
+            )
         return None
     config = read_json(folder / "config.json")
     generation = config | read_json(folder / "generation_config.json")
@@ -58,15 +63,19 @@ def import_model(name: str, _: WhisperConfig) -> SavedModel | None:
     pretrained.require(config, fixed | {"tie_word_embeddings": True}, folder)
 
     assets = _tokenizer_assets(_load_tokenizer(folder))
-    vocabulary, token = Vocabulary(assets), str(generation.get("language")).strip("<|>")
+    vocabulary = Vocabulary(assets)
+    code = language_code(str(generation.get("language")).strip("<|>"))
     if vocabulary.first_time + NUM_TIMES != sizes.vocabulary:
         raise TrainloomError(
             f"The tokenizer of {folder} does not fit its {sizes.vocabulary:,} embeddings. "
             "Copy the tokenizer's files from the model that it was tuned from."
         )
+    exported = read_json(folder / DETAILS)  # an export's, with the name of a borrowing language
+    language = exported.get("language") if exported.get("token") == code else None
     details = msgspec.structs.replace(
         details,
-        token=code if (code := language_code(token)) in vocabulary.languages else None,
+        language=str(language) if language else None,
+        token=code if code in vocabulary.languages else None,
         suppressed=tuple(id_ for id_ in details.suppressed if id_ < vocabulary.end),
     )
 

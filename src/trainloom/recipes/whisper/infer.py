@@ -7,19 +7,22 @@ from statistics import mean
 import numpy as np
 
 from trainloom.audio.features import RATE
+from trainloom.audio.pauses import split_at_pauses
 from trainloom.recipes.whisper.decode import Decoded, decode, languages_of
 from trainloom.recipes.whisper.model import Whisper, log_mels
 from trainloom.recipes.whisper.recipe import WhisperRecipe
-from trainloom.tasks.transcriber import Transcriber, Word, spread_over
+from trainloom.tasks.transcriber import Transcriber, Word, shifted, spread_over
 
 UNTIMED_SECONDS = 12  # a clip up to this long is one segment, decoded as in `eval`
 MIN_REST_SECONDS = 1
+MIN_HALVED_SECONDS = 9  # less speech always fits in the decoder
 
 
 class WhisperTranscriber(Transcriber[WhisperRecipe, Whisper]):
     rate = RATE
     clip_seconds = 25  # a window costs the same however little is in it
     skips_noise = True
+    times_words = False
 
     def setup(self) -> None:
         self.corpus_config = self.recipe.config.corpus
@@ -46,6 +49,10 @@ class WhisperTranscriber(Transcriber[WhisperRecipe, Whisper]):
 
     def _words(self, clip: np.ndarray, result: Decoded) -> list[Word]:
         vocabulary, seconds = self.recipe.vocabulary, len(clip) / RATE
+        if result.is_cut_short and seconds > MIN_HALVED_SECONDS:  # as in scripts of many tokens
+            halves = list(split_at_pauses([clip], RATE, seconds / 2, 0.75 * seconds))
+            heard = zip(halves, self.recognize([half for _, half in halves]), strict=True)
+            return [shifted(word, start) for (start, _), words in heard for word in words]
         pairs = zip(result.tokens, result.probabilities, strict=True)
         runs = [
             [*zip(*run, strict=True)]
@@ -64,5 +71,5 @@ class WhisperTranscriber(Transcriber[WhisperRecipe, Whisper]):
             done = vocabulary.seconds(ending[0])
             if MIN_REST_SECONDS <= done <= seconds - MIN_REST_SECONDS:
                 (rest,) = self.recognize([clip[round(done * RATE) :]])
-                words += [x._replace(start=x.start + done, end=x.end + done) for x in rest]
+                words += [shifted(word, done) for word in rest]
         return words

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from trainloom.audio.features import RATE
 from trainloom.audio.pauses import split_at_pauses
+from trainloom.engine.config.settings import flag
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.data.examples import Split
 from trainloom.engine.recipe import Batch, Recipe
@@ -52,12 +53,19 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
     def __init__(self, config: WhisperConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.vocabulary, self.details = Vocabulary(assets), Details.of(assets)
-        if config.language not in (None, self.details.language):
+        if config.train:
+            self._require_recorded_choices()
+        elif config.language not in (None, self.details.language):
             self.details = self._in_language(str(config.language))
         if self.details.token not in (None, *self.vocabulary.languages):
             raise TrainloomError("The model's language is not in its tokenizer. Copy it again.")
-        if config.train and config.tune not in (None, self.details.tune):
-            raise TrainloomError("A fork cannot change --tune. Use --init in place of --from.")
+
+    def _require_recorded_choices(self) -> None:
+        for name in ("language", "tune", "lora_rank"):
+            if getattr(self.config, name) not in (None, getattr(self.details, name)):
+                raise TrainloomError(
+                    f"A fork cannot change {flag(name)}. Use --init in place of --from."
+                )
 
     def _in_language(self, language: str) -> Details:
         if (token := language_code(language)) not in self.vocabulary.languages:
