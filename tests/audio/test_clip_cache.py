@@ -259,7 +259,7 @@ def read_once_both_work(path, *rest):
     return read(path, *rest)
 
 encoding.read_audio = read_once_both_work
-sys.exit(main(["prepare", "asr", sys.argv[3]]))
+sys.exit(main(["prepare", "asr", sys.argv[3], "--features.level", "none"]))
 """
 
 

@@ -42,7 +42,9 @@ def test_run_model_folder_and_last_checkpoint_are_one_model(cli, corpus, tmp_pat
     run = train("asr", corpus, tmp_path / "run", 8, "--optim.ema-decay", 0.9)
     copy = shutil.copytree(run / "model", tmp_path / "copy")
     last = run / "checkpoints" / "step-00000008"
-    assert len({cli("eval", model, corpus, "--json")[0] for model in (run, copy, last)}) == 1
+    assert len({cli("eval", model, corpus, "--json")[0] for model in (run, copy)}) == 1
+    greedy = "--json", "--decode.lm", "none"  # a checkpoint has no tuned decoding weights
+    assert len({cli("eval", model, corpus, *greedy)[0] for model in (run, last)}) == 1
 
 
 def test_references_are_normalised_and_outliers_count(cli, trained, tmp_path):

@@ -23,6 +23,7 @@ def test_layers_go_defaults_preset_file_flags(tmp_path):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_config_file_reads_back_the_same(preset, tmp_path):
     odd = {"text.keep": "'\": #", "train": ["no", "a, b", "010"], "optim.lr_by_module": "a.0=1e-9"}
+    odd |= {"encoder.layers": [8, 12]} if preset == "whisper" else {}
     config = settings.override(PRESETS[preset], odd)
     config.check()
     file = tmp_path / "config.yaml"

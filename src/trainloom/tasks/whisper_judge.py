@@ -35,6 +35,7 @@ class Whisper:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         folder = pretrained.locate(name, ["whisper"], lambda _: _FILES)
+        assert folder, "callers ask is_whisper first"
         try:
             self.processor = transformers.WhisperProcessor.from_pretrained(folder)
             self.model = transformers.WhisperForConditionalGeneration.from_pretrained(folder)

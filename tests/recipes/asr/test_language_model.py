@@ -83,10 +83,15 @@ def test_eval_by_speaker_and_with_every_prediction(cli, trained, corpus, tmp_pat
     assert written[0]["speaker"] == "'=Ann"
 
 
+def speakers_of(split):
+    pairs = zip(split.sets[0].clips, split.chosen()[0], strict=True)
+    return {clip.speaker for clip, is_chosen in pairs if is_chosen}
+
+
 @pytest.mark.parametrize(("num_speakers", "is_held_out"), [(7, False), (10, True)])
 def test_validation_holds_out_whole_speakers(cli, corpus, tmp_path, num_speakers, is_held_out):
     from trainloom.engine.data.prepare import prepare
-    from trainloom.recipes.asr.data import AsrReader, clips_of
+    from trainloom.recipes.asr.data import AsrReader
 
     rows = [
         f"{p},{text},s{i % num_speakers}" for i, (p, text) in enumerate(listing(corpus).items())
@@ -96,12 +101,12 @@ def test_validation_holds_out_whole_speakers(cli, corpus, tmp_path, num_speakers
         make(tmp_path, {name: "\n".join(["path,text,speaker", *ordered])})
         config, reporter = AsrConfig(train=(str(tmp_path / name),)), RecordingReporter()
         data = prepare(AsrReader, config, reporter)
-        heard, unheard = ({clip.speaker for clip in clips_of(x)} for x in (data.train, data.valid))
+        heard, unheard = speakers_of(data.train), speakers_of(data.valid)
         assert (not heard & unheard) == ("holds out 1 of the 10" in reporter.text) == is_held_out
         held.append(unheard)
     assert held[0] == held[1]
     data = prepare(AsrReader, replace(config, hold_out_speakers=False), reporter)
-    assert {clip.speaker for clip in clips_of(data.train)} == {f"s{i}" for i in range(num_speakers)}
+    assert speakers_of(data.train) == {f"s{i}" for i in range(num_speakers)}
 
 
 def test_check_recommends_a_start_that_suits_the_amount_and_the_machine(cli, corpus):

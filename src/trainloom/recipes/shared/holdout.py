@@ -25,14 +25,15 @@ def held_out_speakers(
     counts = Counter[str]()
     speakers_by_set = []
     for names, numbers in (examples.speaker_index() for examples in sets if examples.valid is None):
-        counts.update(dict(zip(names, np.bincount(numbers).tolist(), strict=False)))
-        speakers_by_set.append(set(names))
+        own = +Counter(dict(zip(names, np.bincount(numbers).tolist(), strict=False)))
+        counts.update(own)
+        speakers_by_set.append(set(own))
     wanted = min(config.share * counts.total(), config.max_examples)
     limit = min(MAX_EXCESS * wanted, max(wanted, counts.total() / 2))
     del counts[""]
     if len(counts) < MIN_SPEAKERS or not wanted:
         return None
-    chosen, size = set(), 0
+    chosen, size = set[str](), 0
     for name in sorted(counts, key=digest):
         fits = size < wanted and size + counts[name] <= limit
         if fits and not any(speakers <= {*chosen, name} for speakers in speakers_by_set):

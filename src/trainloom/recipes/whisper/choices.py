@@ -95,7 +95,7 @@ def _tune_that_fits(config: WhisperConfig, hardware: Hardware, reporter: Reporte
     if hardware.can_probe:  # which also finds how many windows fit at once
         memory, windows = torch.cuda.mem_get_info(hardware.device)[1], 1
     else:
-        memory = psutil.virtual_memory().total / ranks.size
+        memory = psutil.virtual_memory().total // ranks.size
         windows = config.batch.micro_size or math.ceil((config.batch.size or 1) / ranks.size)
     needs = memory_needs(config.model, windows, hardware.precision, not hardware.can_probe)
     fitting = (tune for tune, need in needs.items() if need <= USABLE_MEMORY * memory)

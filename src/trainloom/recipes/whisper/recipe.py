@@ -106,7 +106,8 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
         if training:
             language = self.vocabulary.languages[str(self.details.token)]
             maker = WindowMaker(self.vocabulary, language, self.config.windows)
-            return maker.draw(*split[index], rng)
+            windows, group = split[index]
+            return maker.draw(windows, group, rng)
         audio, text = split[index]
         if len(samples := as_samples(audio)) <= WINDOW:
             return Scored([samples], text)
@@ -159,7 +160,8 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
             probabilities = [x for piece in pieces for x in piece.probabilities]
             fits = len(pieces) == 1 and len(labels[index]) <= MAX_TEXT_TOKENS
             record = Record(
-                *map(normalize, (text, heard)),
+                normalize(text),
+                normalize(heard),
                 loss=losses[index] if fits else math.inf,
                 num_labels=len(labels[index]) + 1,
                 confidence=float(np.mean(probabilities or [0])),
