@@ -6,6 +6,7 @@ checkpointing, and a learning rate that warms up and decays within the time.
 
 import tempfile
 import time
+from pathlib import Path
 
 import torch
 import transformers
@@ -38,7 +39,7 @@ def train(name, clips, language, seconds, lr, bf16, out):
     model.generation_config.language = language
     examples, trained = [], []
     for clip in clips:
-        samples = read_audio(clip.audio, clip.start, clip.seconds).resampled(RATE)
+        samples = read_audio(Path(clip.audio), clip.start, clip.seconds).resampled(RATE)
         features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features[0]
         labels = processor.tokenizer(clip.text).input_ids[1:]  # the model adds the start token
         examples.append((features, torch.tensor(labels), len(samples) / RATE))

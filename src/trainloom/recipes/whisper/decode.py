@@ -99,6 +99,7 @@ def decode(
         ),
         logits_processor=library.LogitsProcessorList([*processors, record]),
         encoder_outputs=library.modeling_outputs.BaseModelOutput(encoded),
+        attention_mask=encoded.new_ones(encoded.shape[:2]),  # unused, but missed with a warning
         decoder_input_ids=torch.tensor(prompts, device=encoded.device),
     )
     results = []
