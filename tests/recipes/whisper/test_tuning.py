@@ -95,6 +95,25 @@ def test_a_language_that_whisper_lacks_borrows_the_likeliest_token(
     )
 
 
+@pytest.mark.parametrize(("loss", "factor"), [(0.1, 0.25), (1, 0.4), (2.5, 1), (np.nan, 1)])
+def test_a_known_language_is_learnt_more_slowly(loss, factor):
+    assert choices.lr_factor_for(loss) == factor
+
+
+def test_the_first_loss_sets_the_rates(cli, pretrained, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(choices, "NEW_LANGUAGE_LOSS", 1000)
+    flags = "--steps", 1, "--optim.weight-decay", 0, "--schedule.name", "constant"
+    stderr = tuned(cli, pretrained, corpus, run := tmp_path / "run", *flags)
+    assert "--lr-factor 0.25" in stderr
+    before, after = (trainloom.load(x).module.state_dict() for x in (pretrained, run))
+    # Adam's first step is as long as its rate.
+    names = [f"model.{part}.layers.0.fc2.bias" for part in ("encoder", "decoder")]
+    encoder, decoder = ((after[name] - before[name]).abs().max().item() for name in names)
+    assert decoder / encoder == pytest.approx(0.25, rel=0.05)
+    tuned(cli, pretrained, corpus, tmp_path / "given", "--lr-factor", 0.5)
+    assert details(tmp_path / "given")["lr_factor"] == 0.5
+
+
 @pytest.mark.parametrize(("tune", "moved"), [("lora", "_proj.weight"), ("decoder", "decoder")])
 def test_what_trains_and_that_lora_is_merged(cli, pretrained, corpus, tmp_path, tune, moved):
     stderr = tuned(cli, pretrained, corpus, run := tmp_path / "run", "--tune", tune)

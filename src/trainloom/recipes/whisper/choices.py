@@ -1,4 +1,4 @@
-"""What a run decides before step one: its language token, what trains, and what may be written."""
+"""What a run decides before step one: its language token, what trains and how fast, what is written."""
 
 import itertools
 import math
@@ -14,19 +14,17 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.engine.start.changes import model_differences
 from trainloom.engine.start.initial_weights import initial_of_same_recipe
 from trainloom.errors import TrainloomError
-from trainloom.recipes.whisper import model as models
 from trainloom.recipes.whisper.config import PRESETS, ModelConfig, Tune, WhisperConfig
-from trainloom.recipes.whisper.decode import language_probabilities
 from trainloom.recipes.whisper.details import DETAILS, Details
 from trainloom.recipes.whisper.importers import byte_tokenizer, import_model, language_code
+from trainloom.recipes.whisper.probe import Probe
 from trainloom.recipes.whisper.vocabulary import Vocabulary
-from trainloom.recipes.whisper.windows import WINDOW, as_samples
 
-DETECTION_WINDOWS, DETECTION_CLIPS = 4, 8  # clips in each window
+NEW_LANGUAGE_LOSS = 2.5  # about Whisper's loss for each token of a language that it lacks
+MIN_LR_FACTOR = 0.25
 MAX_TEXTS = 20_000  # that are searched for suppressed tokens
 USABLE_MEMORY = 0.8
 ACTIVATION_BYTES = 44  # for each channel of each position of each layer, in 16-bit precision
@@ -45,11 +43,12 @@ def fit_assets(config: WhisperConfig, train: Split, reporter: Reporter) -> Asset
     hardware = set_up(config.hardware, RankInfo.from_environment().local_rank)
     language = config.language or details.language
     token = language_code(language) if language else details.token
+    probe = parent and Probe(config.model, parent, train, hardware.device)
     if token not in vocabulary.languages:
         if not vocabulary.is_multilingual and language:
             raise TrainloomError(f"{config.init} knows only English. Use a model without .en.")
-        if parent and (language != details.language or not details.token):
-            token = _likeliest_language(config, parent, train, hardware, reporter)
+        if probe and (language != details.language or not details.token):
+            token = _likeliest_language(config, probe, reporter)
         else:
             token = details.token
     sample = train.subset(np.random.default_rng(0).permutation(len(train))[:MAX_TEXTS])
@@ -61,25 +60,19 @@ def fit_assets(config: WhisperConfig, train: Split, reporter: Reporter) -> Asset
         token=token,
         tune=config.tune or _tune_that_fits(config, hardware, reporter),
         lora_rank=config.lora_rank,
+        lr_factor=config.lr_factor or (lr_factor_for(probe.loss(str(token))) if probe else 1),
         suppressed=tuple(id_ for id_ in details.suppressed if id_ not in used),
     )
     return {**assets, DETAILS: to_asset(details)}
 
 
-@torch.no_grad()
-def _likeliest_language(
-    config: WhisperConfig, parent: SavedModel, train: Split, hardware: Hardware, reporter: Reporter
-) -> str:
-    vocabulary = Vocabulary(parent.assets)
-    model = models.restored(config.model, vocabulary, parent.weights()).to(hardware.device)
-    totals = torch.zeros(len(vocabulary.languages))
-    draws = np.random.default_rng(0).integers(len(train), size=(DETECTION_WINDOWS, DETECTION_CLIPS))
-    for indices in draws.tolist():
-        samples = np.concatenate([as_samples(train[index].audio) for index in indices])[:WINDOW]
-        features = models.log_mels([samples], config.model.mels).to(hardware.device)
-        encoded = model.model.encoder(features).last_hidden_state
-        totals += language_probabilities(model, encoded, vocabulary)[0].cpu() / len(draws)
-    ranked = sorted(zip(totals.tolist(), vocabulary.languages, strict=True), reverse=True)
+def lr_factor_for(loss: float) -> float:
+    """At a rate that teaches it a new language, Whisper unlearns one that it knows."""
+    return max(round(loss / NEW_LANGUAGE_LOSS, 2), MIN_LR_FACTOR) if loss < NEW_LANGUAGE_LOSS else 1
+
+
+def _likeliest_language(config: WhisperConfig, probe: Probe, reporter: Reporter) -> str:
+    ranked = sorted(((share, code) for code, share in probe.languages().items()), reverse=True)
     heard = ", ".join(f"{code} {share:.0%}" for share, code in ranked[:3])
     token = ranked[0][1]
     reporter.note(

@@ -53,6 +53,9 @@ class WhisperConfig(Config):
     language: str | None = setting(None, "The language's code, such as mn. If none: detected.")
     tune: Tune | None = setting(None, "What trains. If none: the first that fits in memory.")
     lora_rank: Annotated[int, Meta(ge=1, le=1024)] = setting(32, "Rank of LoRA's matrices.")
+    lr_factor: Annotated[float, Meta(gt=0, le=1)] | None = setting(
+        None, "On the encoder's rate, and squared on the decoder's. If none: by the first loss."
+    )
     hold_out_speakers: bool = setting(
         True, "Validate on whole speakers, if there are eight or more."
     )

@@ -15,6 +15,7 @@ class Details(msgspec.Struct, frozen=True):
     token: str | None = None  # the code of the language token that it uses. If none: detected.
     tune: Tune = "all"
     lora_rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    lr_factor: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
     suppressed: tuple[Count, ...] = ()  # text tokens that are never written
     alignment_heads: tuple[tuple[Count, Count], ...] = ()  # for other runtimes' word times
 

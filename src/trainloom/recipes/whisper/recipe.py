@@ -61,7 +61,7 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
             raise TrainloomError("The model's language is not in its tokenizer. Copy it again.")
 
     def _require_recorded_choices(self) -> None:
-        for name in ("language", "tune", "lora_rank"):
+        for name in ("language", "tune", "lora_rank", "lr_factor"):
             if getattr(self.config, name) not in (None, getattr(self.details, name)):
                 raise TrainloomError(
                     f"A fork cannot change {flag(name)}. Use --init in place of --from."
@@ -80,7 +80,8 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
         language = (
             f"{details.language}, as " if details.language not in (None, details.token) else ""
         )
-        return {"language": f"{language}<|{details.token}|>", "tuning": details.tune}
+        tuning = f"{details.tune}, with --lr-factor {details.lr_factor:g}"
+        return {"language": f"{language}<|{details.token}|>", "tuning": tuning}
 
     def build_model(self) -> nn.Module:
         lora_rank = self.details.lora_rank if self.details.tune == "lora" else None
@@ -98,7 +99,9 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
         return [*self.config.freeze, *["model.encoder"] * (self.details.tune == "decoder")]
 
     def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
-        return LORA_RATE if self.details.tune == "lora" else 1, weight.ndim > 1
+        # The decoder is slower still, since it soon learns a small corpus's text by heart.
+        factor = self.details.lr_factor ** (2 if name.startswith("model.decoder.") else 1)
+        return factor * (LORA_RATE if self.details.tune == "lora" else 1), weight.ndim > 1
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool
