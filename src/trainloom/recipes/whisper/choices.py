@@ -1,4 +1,4 @@
-"""What a run decides before step one: its language token, what trains and how fast, what is written."""
+"""What a run decides before step one: its language token, what trains, its rates and symbols."""
 
 import itertools
 import math
