@@ -58,7 +58,7 @@ class Probe:
         ):
             clips = [self.train[index] for index in indices.tolist()]
             ends = np.cumsum([len(clip.audio) for clip in clips])
-            clips = clips[: max(np.count_nonzero(ends <= WINDOW), 1)]
+            clips = clips[: max(int(np.sum(ends <= WINDOW)), 1)]
             samples = np.concatenate([as_samples(clip.audio) for clip in clips])
             features = models.log_mels([samples], self.sizes.mels).to(self.device)
             text = [token for clip in clips for token in self.vocabulary.encode(clip.text)]
