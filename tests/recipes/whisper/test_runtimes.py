@@ -39,7 +39,8 @@ SENTENCES = [
 def speech(tmp_path_factory):
     """A run, and 40 seconds of speech with pauses."""
     folder = tmp_path_factory.mktemp("english")
-    clips = [Audio(*speak(text, "en-us", 150, 50)).resampled(16000) for text in SENTENCES]
+    spoken = (speak(text, "en-us", 150, 50) for text in SENTENCES)
+    clips = [Audio(pcm / np.float32(2**15), rate, 1).resampled(16000) for pcm, rate in spoken]
     for number, (text, clip) in enumerate(zip(SENTENCES, clips, strict=True)):
         soundfile.write(folder / f"{number}.wav", clip, 16000)
         (folder / f"{number}.txt").write_text(text, encoding="utf-8")

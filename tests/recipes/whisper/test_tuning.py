@@ -196,7 +196,7 @@ def test_the_layout_of_turbo_in_half_precision_is_tuned_and_served(
     assert "not loaded" not in tuned(cli, folder, corpus, run, "--language", "es")
     out = trainloom.export(run, "transformers", tmp_path / "out")
     assert transformers.WhisperProcessor.from_pretrained(out).feature_extractor.feature_size == 128
-    with serving(run) as server, connect(server.address) as client:
+    with serving(run) as server, connect(f"http://{server.address}") as client:
         reply = client.audio.transcriptions.create(model="whisper-1", file=corpus / "0.wav")
     assert reply.text == trainloom.load(run).transcribe(corpus / "0.wav")
 
