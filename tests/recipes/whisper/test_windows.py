@@ -61,7 +61,8 @@ def test_any_window_is_well_formed(vocabulary, sizes, seed):
     times = [vocabulary.seconds(x) for x in inputs[first:] if x > vocabulary.end]
     assert times == sorted(times)
     assert bool(times) != (vocabulary.no_timestamps in inputs)
-    assert not times or (times[0] <= 1 and times[-1] <= 30)
+    assert not times or times[-1] <= 30
+    assert times[::2] == [0, *times[1::2]][: len(times[::2])]  # no gaps
     assert bool(vocabulary.decode(inputs[first:])) != (targets[start] == vocabulary.no_speech)
 
 
@@ -69,12 +70,13 @@ def test_any_window_is_well_formed(vocabulary, sizes, seed):
 def test_each_text_lies_between_the_times_of_its_audio(vocabulary, seed):
     config = replace(CLEAN, timestamps_probability=1, previous_probability=0, silence_probability=0)
     samples, inputs, _ = draw(vocabulary, [(2 + n, 3) for n in range(5)], seed, config)
-    for number, first in enumerate(range(3, len(inputs) - 5, 6)):
+    for first in range(3, len(inputs) - 5, 6):
         start, end = (vocabulary.seconds(inputs[first + offset]) for offset in (0, 5))
         row = ord(vocabulary.decode(inputs[first : first + 5])[0]) - 65
-        start = end - 1.8 if start == 1 and not number else start  # after a long first pause
         heard = samples[int((start + 0.03) * 16000) : int((end - 0.03) * 16000)]
-        np.testing.assert_allclose(heard, (row + 1) / 32, atol=0.01)
+        clip = heard[np.flatnonzero(heard)[0] + 480 :]  # after the pause
+        assert len(clip) / 16000 == pytest.approx(2 + row, rel=0.15)
+        np.testing.assert_allclose(clip, (row + 1) / 32, atol=0.01)
 
 
 def test_windows_are_mostly_full_and_some_are_not(vocabulary):

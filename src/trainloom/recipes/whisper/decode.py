@@ -10,10 +10,10 @@ from trainloom.recipes.whisper.config import MAX_TOKENS
 from trainloom.recipes.whisper.details import Details
 from trainloom.recipes.whisper.model import Whisper, library
 from trainloom.recipes.whisper.vocabulary import TIMES_PER_SECOND, Vocabulary
-from trainloom.recipes.whisper.windows import MAX_FIRST_TIME
 
 # Whisper can repeat itself for ever. No speech needs more tokens than this.
 EXTRA_TOKENS, TOKENS_PER_SECOND = 12, 48
+MAX_FIRST_TIME = 1.0  # seconds, as in the published models
 MAX_PERIOD = 64  # tokens, of a loop that is cut
 
 

@@ -6,6 +6,8 @@ The tokens follow Whisper's own training, which its runtimes rely on:
     [previous TEXT] start LANGUAGE transcribe TIME TEXT TIME TIME TEXT TIME [TIME] end
 
 A last time alone is the start of a clip that the window cuts off. A runtime goes on from there.
+A clip's start is the last one's end, or 0. With a gap there, transformers' pipeline loses count of
+starts and ends where two windows meet, and gives each text the times of the next pause.
 """
 
 import itertools
@@ -23,7 +25,6 @@ from trainloom.recipes.whisper.examples import Windows
 from trainloom.recipes.whisper.vocabulary import Vocabulary
 
 WINDOW = WINDOW_SECONDS * RATE
-MAX_FIRST_TIME = 1.0  # seconds. Runtimes allow no later first time token.
 MAX_PREVIOUS = MAX_TOKENS // 2 - 1  # as many tokens as runtimes keep
 MAX_MISFITS = 4  # clips that are too long for what is left, before a window counts as full
 MEAN_PAUSE, LONG_PAUSE, LONG_PAUSE_PROBABILITY = 0.2, 2.5, 0.1
@@ -80,16 +81,16 @@ class WindowMaker(NamedTuple):
                 start, size = 0, min(size, WINDOW)
             row = int(windows.rows[place])
             text = self.vocabulary.encode(windows.clips.texts[row])
-            start_time = time(start / RATE if position else min(start / RATE, MAX_FIRST_TIME))
+            start_time = tokens[-1] if timed and tokens else time(0)
             has_room = len(tokens) + len(text) + 2 * timed <= room
             if start + size <= WINDOW and has_room:
                 samples[start : start + size] = _stretched(windows.clips[row].audio, size)
                 end_time = max(time((position := start + size) / RATE), start_time + 1)
                 end_time = min(end_time, time(WINDOW_SECONDS))
-                tokens += [max([start_time, *tokens[-1:]]), *text, end_time] if timed else text
+                tokens += [start_time, *text, end_time] if timed else text
             elif timed and has_room and start < WINDOW:
                 samples[start:] = _stretched(windows.clips[row].audio, size)[: WINDOW - start]
-                tokens, position = [*tokens, max([start_time, *tokens[-1:]])], WINDOW
+                tokens, position = [*tokens, start_time], WINDOW
                 break
             elif (misfits := misfits + 1) > MAX_MISFITS:
                 break
