@@ -43,7 +43,7 @@ def fit_assets(config: WhisperConfig, train: Split, reporter: Reporter) -> Asset
     hardware = set_up(config.hardware, RankInfo.from_environment().local_rank)
     language = config.language or details.language
     token = language_code(language) if language else details.token
-    probe = parent and Probe(config.model, parent, train, hardware.device)
+    probe = parent and Probe(config.model, parent, vocabulary, train, hardware.device)
     if token not in vocabulary.languages:
         if not vocabulary.is_multilingual and language:
             raise TrainloomError(f"{config.init} knows only English. Use a model without .en.")

@@ -22,10 +22,15 @@ class Probe:
     """The model is loaded and run only if it is asked something."""
 
     def __init__(
-        self, sizes: ModelConfig, parent: SavedModel, train: Split, device: torch.device
+        self,
+        sizes: ModelConfig,
+        parent: SavedModel,
+        vocabulary: Vocabulary,
+        train: Split,
+        device: torch.device,
     ) -> None:
         self.sizes, self.parent, self.train, self.device = sizes, parent, train, device
-        self.vocabulary = Vocabulary(parent.assets)
+        self.vocabulary = vocabulary
 
     @torch.no_grad()
     def languages(self) -> dict[str, float]:
