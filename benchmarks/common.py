@@ -78,7 +78,8 @@ def serving(*arguments, key=""):
     env = os.environ | {"TRAINLOOM_API_KEY": key}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as server:
         try:
-            server.address = json.loads(server.stdout.readline())["address"]
+            printed = json.loads(server.stdout.readline())
+            server.address, server.wyoming = printed["address"], printed.get("wyoming")
             yield server
         finally:
             server.terminate()

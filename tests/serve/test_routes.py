@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import openai
@@ -13,9 +14,11 @@ import trainloom
 from tests.serve.names import KEY
 from tests.support import tones
 from trainloom.audio.decode import wav_bytes
-from trainloom.serve import limits
+from trainloom.engine.reporter import Reporter
+from trainloom.serve import limits, speech
 from trainloom.serve.errors import ApiError
 from trainloom.serve.guard import Guard
+from trainloom.serve.models import Models
 
 WAV = wav_bytes(tones("ab c"), 16000)
 
@@ -74,17 +77,43 @@ def test_speech_equals_the_python_api(client, served):
     assert decoded == (pytest.approx(samples, abs=1e-4), rate)
     seconds = pytest.approx(len(samples) / rate, abs=0.01)
     assert len(synthesize(client, response_format="pcm").content) / 2 / 24_000 == seconds
-    for audio_format in ("mp3", "opus", "flac"):
-        assert (
-            soundfile.info(
-                io.BytesIO(synthesize(client, response_format=audio_format).content)
-            ).duration
-            == seconds
-        )
+    for audio_format, padding in {"mp3": 0.15, "opus": 0.01, "flac": 0.01}.items():
+        content = synthesize(client, response_format=audio_format).content
+        duration = soundfile.info(io.BytesIO(content)).duration
+        assert -0.01 < duration - len(samples) / rate < padding
     slow = synthesize(client, response_format="wav", speed=0.5).content
     assert soundfile.info(io.BytesIO(slow)).duration > 1.3 * len(samples) / rate
     (warning,) = json.loads(synthesize(client, "ab ж").response.headers["X-Trainloom-Warnings"])
     assert "ж" in warning
+
+
+@pytest.mark.parametrize("audio_format", ["pcm", "mp3", "opus"])
+def test_a_sentence_is_sent_before_the_next_is_made(audio_format):
+    made = []
+
+    async def sentences():
+        for text in ("ab cab " * 3, "c"):
+            made.append(text)
+            yield tones(text)
+
+    async def first_chunk():
+        speaking = SimpleNamespace(rate=16_000, warnings=[])
+        return await anext(
+            (await speech.response(speaking, sentences(), audio_format)).body_iterator
+        )
+
+    assert len(asyncio.run(first_chunk())) > 2000
+    assert len(made) == 1
+
+
+def test_requests_that_take_turns_keep_their_speeds(served):
+    synthesizer = Models([str(served / "mouth")], {}, None, Reporter()).synthesizers["mouth"]
+
+    def lengths(*speeds):
+        requests = [speech.Speaking(synthesizer, "Ab c. Cab.", "bo", speed) for speed in speeds]
+        return np.array([[len(request._next()) for request in requests] for _ in range(2)])
+
+    assert (lengths(0.25, 1) == np.hstack([lengths(0.25), lengths(1)])).all()
 
 
 def test_masks_equal_the_python_api(client, served):

@@ -105,6 +105,10 @@ def header_seconds(path: str | Path) -> float:
     return 0.0
 
 
+def pcm16(samples: np.ndarray) -> bytes:
+    return (samples.clip(-1, 1) * (2**15 - 1)).round().astype("<i2").tobytes()
+
+
 def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
     soundfile.write(buffer := io.BytesIO(), samples.clip(-1, 1), rate, "PCM_16", format="WAV")
     return buffer.getvalue()

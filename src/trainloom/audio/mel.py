@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MOMENTUM, GRIFFIN_LIM_ITERATIONS, MEL_INVERSION_ITERATIONS = 0.99, 32, 30
+MIN_ENVELOPE = 0.1  # of the overlapping squared windows, which is near 0 at the ends
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def griffin_lim(mels: "Tensor", mel: Mel, iterations: int = GRIFFIN_LIM_ITERATIO
             total[shift : shift + frames, : part.shape[1]] += part
         return total.flatten()
 
-    gain = 1 / overlap_add(window.square().expand(frames, -1)).clamp(min=0.1)
+    gain = 1 / overlap_add(window.square().expand(frames, -1)).clamp(min=MIN_ENVELOPE)
     phases = torch.rand(magnitudes.shape, generator=torch.Generator().manual_seed(0)) * 2 * np.pi
     spectrum = torch.polar(magnitudes, phases)
     previous = torch.zeros(())

@@ -28,6 +28,8 @@ def add_arguments(parser: Parser) -> None:
     add("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
     add("--host", metavar="ADDRESS", default="127.0.0.1", help="to listen on [127.0.0.1]")
     add("--port", metavar="N", type=between(0, 65_535), default=8000, help="[8000]")
+    add("--wyoming-port", metavar="N", type=between(0, 65_535), help="for Home Assistant")
+    add("--wyoming-language", metavar="CODE", default="en", help="to list the models under [en]")
     add("--robot", metavar="TYPE", help="for a policy that has learnt several")
     parser.add_recipe()
     parser.add_seed()
@@ -40,20 +42,25 @@ def run(args: Namespace, context: Context) -> None:
         import_optional(package.replace("-", "_"), "Serving", " ".join(PACKAGES))
     from trainloom.serve import openpi, routes, server
     from trainloom.serve.models import Models
+    from trainloom.serve.wyoming import Wyoming
 
     models = Models(args.models, args.flags, args.robot, context.terminal)
-
-    def print_urls(address: str) -> None:
-        urls = {
-            name: URLS[task].format(address, quote(name)) for name, task in models.tasks.items()
-        }
-        text = f"{aligned(urls)}\nTry it at http://{address}"
-        print_result(args.json, {"address": address, "models": urls}, text)
-
+    listener, wyoming = server.listen(args.host, args.port, "--port"), None
+    address = server.address_of(listener)
+    urls = {name: URLS[task].format(address, quote(name)) for name, task in models.tasks.items()}
+    record, text = {"address": address, "models": urls}, aligned(urls)
+    if args.wyoming_port is not None:
+        handler = Wyoming(models, args.wyoming_language)
+        wyoming = handler, server.listen(args.host, args.wyoming_port, "--wyoming-port")
+        record["wyoming"] = f"tcp://{server.address_of(wyoming[1])}"
+        text += f"\nWyoming is at {record['wyoming']}"
+    text += f"\nTry it at http://{address}"
     routers = routes.routes(models), openpi.routes(models, args.seed)
-    server.serve(routers, args.host, args.port, context.terminal, print_urls)
+    server.serve(
+        routers, listener, wyoming, context.terminal, lambda: print_result(args.json, record, text)
+    )
 
 
 COMMAND = Command(
-    "Serve models to a browser, to OpenAI's clients and to robots.", add_arguments, run
+    "Serve models to a browser, OpenAI's clients, Home Assistant and robots.", add_arguments, run
 )

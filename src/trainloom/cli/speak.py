@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_model()
     add = parser.add_argument
     add("text", metavar="TEXT", help="the words, a text file, or - for stdin")
-    add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac")
+    add("--out", metavar="FILE", type=Path, required=True, help="a .wav or .flac, or - for stdout")
     add("--speaker", metavar="NAME", help="one that the model has learnt [its first]")
     add("--voice", metavar="AUDIO", type=Path, help="a recording of the voice to take")
     add("--voice-text", metavar="TEXT", help="what is said in it, for rwkv-tts")
@@ -29,18 +29,26 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace, context: Context) -> None:
+    from trainloom.audio.live import write_pipe
     from trainloom.recipes.loading import load_model
 
-    if args.out.suffix.lower() not in (".wav", ".flac"):
+    is_piped = str(args.out) == "-"
+    if not is_piped and args.out.suffix.lower() not in (".wav", ".flac"):
         raise TrainloomError(f"--out {args.out} must be a file that ends in .wav or .flac.")
+    if is_piped and (args.json or sys.stdout.isatty()):
+        raise TrainloomError("--out - writes audio to stdout. Pipe it to a player, without --json.")
     if args.voice_text is not None and not args.voice:
         raise TrainloomError("--voice-text is the transcript of a --voice. Give that too.")
     terminal, text_file = context.terminal, _text_file(args.text)
     outputs = outputs_of(args, terminal, args.voice, text_file)
-    outputs.check_file(args.out)
+    if not is_piped:
+        outputs.check_file(args.out)
     lines = _lines(args.text, text_file, args.flags.get("corpus.encoding"))
     synthesizer = load_model(args.model, args.flags, terminal, ["speak"]).synthesizer(terminal)
     voice = synthesizer.voice(args.speaker, args.voice, args.voice_text)
+    if is_piped:
+        write_pipe(synthesizer.stream(lines, voice, args.seed), synthesizer.rate, sys.stdout.buffer)
+        return
     with outputs.staged(args.out) as draft:
         seconds = synthesizer.write(lines, voice, args.seed, draft)
     record = {"path": str(args.out), "seconds": round(seconds, 3)}

@@ -1,35 +1,15 @@
-"""Audio and transcripts, in the formats of OpenAI's audio routes."""
+"""Uploaded recordings, and their transcripts in the formats of OpenAI's route."""
 
-import io
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import soundfile
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from trainloom.audio.decode import Audio, BadAudio, header_seconds, stream_audio
-from trainloom.engine.reporter import Reporter
-from trainloom.errors import abridge
+from trainloom.audio.decode import BadAudio, header_seconds, stream_audio
 from trainloom.serve import limits
 from trainloom.serve.errors import ApiError
 from trainloom.tasks import transcripts
-from trainloom.tasks.synthesizer import Synthesizer
 from trainloom.tasks.transcriber import Phrase
-
-PCM_SAMPLE_RATE = (
-    24_000  # of OpenAI's headerless pcm. MP3 and Opus, which take few rates, use it too.
-)
-FORMATS = {  # libsndfile's format and subtype, and the media type
-    "mp3": ("MP3", "MPEG_LAYER_III", "audio/mpeg"),
-    "opus": ("OGG", "OPUS", "audio/ogg"),
-    "flac": ("FLAC", "PCM_16", "audio/flac"),
-    "wav": ("WAV", "PCM_16", "audio/wav"),
-    "pcm": ("RAW", "PCM_16", "audio/pcm"),
-}
-WARNINGS_HEADER = "X-Trainloom-Warnings"
 
 
 def seconds_within_limits(path: Path) -> float:
@@ -71,38 +51,3 @@ def transcript(
     ]
     metadata = {"task": "transcribe", "language": language, "duration": round(seconds, 3)}
     return JSONResponse(metadata | transcripts.as_record(words) | {"segments": segments})
-
-
-class _Warnings(Reporter):
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-
-    def warn(self, text: str) -> None:
-        self.texts.append(text[:300])
-
-
-def speech(
-    synthesizer: Synthesizer[Any, Any],
-    text: str,
-    voice: str | None,
-    speed: float,
-    seed: int,
-    response_format: str,
-) -> Response:
-    if len(synthesizer.speakers) < 2:
-        voice = None  # the client insists on one
-    elif voice not in (None, *synthesizer.speakers):
-        known = abridge(synthesizer.speakers, 12)
-        raise ApiError(400, f"There is no voice {voice!r:.100}. Choose from: {known}.", "voice")
-    synthesizer.reporter = warnings = _Warnings()
-    synthesizer.set_speed(speed)
-    samples = synthesizer.speak(text.splitlines(), synthesizer.voice(voice), seed)
-    rate = synthesizer.rate if response_format in ("wav", "flac") else PCM_SAMPLE_RATE
-    samples = Audio(samples, synthesizer.rate, 1).resampled(rate).clip(-1, 1)
-    container, subtype, media_type = FORMATS[response_format]
-    endian = "LITTLE" if response_format == "pcm" else "FILE"
-    with soundfile.SoundFile(out := io.BytesIO(), "w", rate, 1, subtype, endian, container) as file:
-        for second in np.split(samples, range(rate, len(samples), rate)):
-            file.write(second)  # libsndfile's encoders take only so much at once
-    headers = {WARNINGS_HEADER: json.dumps(warnings.texts[:3])} if warnings.texts else {}
-    return Response(out.getvalue(), headers=headers, media_type=media_type)

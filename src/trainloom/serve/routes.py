@@ -16,7 +16,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse, JSONResponse
 
-from trainloom.serve import audio, limits
+from trainloom.serve import audio, limits, speech
 from trainloom.serve.errors import ApiError
 from trainloom.serve.models import Models, choose
 
@@ -96,9 +96,10 @@ def routes(models: Models) -> APIRouter:
     @router.post("/v1/audio/speech")
     async def speak(request: Request) -> Response:
         body = await _parse_body(request, Speech)
-        arguments = body.input, body.voice, body.speed, body.seed, body.response_format
         synthesizer = choose(models.synthesizers, body.model, "speak")
-        return await models.run(lambda: audio.speech(synthesizer, *arguments), request)
+        speaking = speech.Speaking(synthesizer, body.input, body.voice, body.speed, body.seed)
+        sentences = speaking.sentences(models, request)
+        return await speech.response(speaking, sentences, body.response_format)
 
     @router.post("/v1/fill-mask")
     async def fill(request: Request) -> Response:

@@ -101,7 +101,11 @@ class Synthesizer(Task[R, M], ABC):
         return self.speaker_voice(known[0] if speaker is None else speaker) if known else None
 
     def speak(self, lines: Sequence[str], voice: Any, seed: int) -> np.ndarray:
-        return np.concatenate(list(self._with_gaps(self.split(lines), voice, seed)))
+        return np.concatenate(list(self.stream(lines, voice, seed)))
+
+    def stream(self, lines: Sequence[str], voice: Any, seed: int) -> Iterator[np.ndarray]:
+        """Each sentence as soon as it is ready. The whole text is checked first."""
+        return self._with_gaps(self.split(lines), voice, seed)
 
     def write(self, lines: Sequence[str], voice: Any, seed: int, out: Path) -> float:
         """Stream into a WAV or FLAC file. Returns its seconds."""

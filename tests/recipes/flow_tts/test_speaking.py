@@ -1,6 +1,8 @@
 import importlib.util
 import json
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import SPEAKERS, converge, pitch, train, write_vocos
+from trainloom.audio.live import stream_pipe
 from trainloom.audio.mel import Mel
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.recipes.flow_tts.config import SamplingConfig
@@ -31,6 +34,15 @@ def test_speakers_by_name(speak, fluent_voice, check_score):
     for name, factor in SPEAKERS.items():
         samples = speak(fluent_voice, "bb", "--speaker", name)[0]
         check_score("pitch error", abs(pitch(samples) / (700 * factor) - 1), below=0.07)
+
+
+def test_speech_goes_through_a_pipe(speak, voice):
+    command = [sys.executable, "-m", "trainloom", "speak", voice, "Ab. Cab.", "--out", "-"]
+    expected, rate = speak(voice, "Ab. Cab.")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        samples = np.concatenate(list(stream_pipe(process.stdout.fileno(), rate, None)))
+    assert process.returncode == 0
+    np.testing.assert_allclose(samples, expected, atol=1e-3)
 
 
 def test_an_unknown_speaker_and_a_recording_without_an_encoder_are_refused(cli, voice, tmp_path):

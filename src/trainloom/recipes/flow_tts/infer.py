@@ -13,7 +13,7 @@ from trainloom.models.speaker_encoder import MAX_SECONDS
 from trainloom.recipes.flow_tts.data import Utterance
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.recipe import FlowTts
-from trainloom.recipes.flow_tts.sampling import sample
+from trainloom.recipes.flow_tts.sampling import sample, seeded_noise
 from trainloom.recipes.shared.symbol_synthesizer import (
     SymbolSynthesizer,
     limit_peak,
@@ -55,8 +55,8 @@ class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
         sampling = self._sampling
         for number, piece in enumerate(pieces):
             tokens = torch.from_numpy(self.recipe.tokens(piece)).to(self.device)
-            rng = np.random.default_rng([seed, number])
-            mels = sample(self.model, tokens, speaker_vector, sampling, rng)
+            noise = seeded_noise(np.random.default_rng([seed, number]))
+            mels = sample(self.model, tokens, speaker_vector, sampling, noise)
             yield limit_peak(self._vocoder(mels))
 
     def resynthesize(self, examples: Sequence[Utterance], seed: int) -> list[Resynthesis]:

@@ -122,7 +122,8 @@ class FlowTtsModel(nn.Module):
         ends = (durations.cumsum(0) + 0.5).floor()
         starts = torch.cat([ends.new_zeros(1), ends[:-1]])
         frames = torch.arange(ends[-1].long(), device=ends.device)  # type: ignore[call-overload]
-        token_index = (frames[:, None] >= ends).long().sum(1)
+        # No two tokens start together, as each takes over a frame.
+        token_index = torch.zeros_like(frames).scatter(0, starts.long(), 1).cumsum(0) - 1
         timing = frames - starts[token_index], (ends - starts)[token_index]
         return self.estimate(
             encoded[token_index], means[token_index], *timing, Packing.single(token_index)

@@ -30,7 +30,7 @@ from trainloom.recipes.flow_tts.config import FlowTtsConfig
 from trainloom.recipes.flow_tts.data import FlowTtsReader, Utterance
 from trainloom.recipes.flow_tts.losses import Crop, Item, collate, counts, losses
 from trainloom.recipes.flow_tts.model import FlowTtsModel
-from trainloom.recipes.flow_tts.sampling import sample
+from trainloom.recipes.flow_tts.sampling import sample, seeded_noise
 from trainloom.recipes.flow_tts.stats import STATS_ASSET, CorpusStats
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.recipes.shared.symbol_synthesizer import limit_peak
@@ -38,6 +38,7 @@ from trainloom.text.alphabet import Alphabet, describe_symbols
 
 DIAGONAL_PRIOR_WEIGHT = 10.0  # at the first update
 MAX_FLOW_TIME = 0.999  # at 1 there is no noise left to remove
+MAX_LOG_MEL = 10  # far above speech. It keeps an untrained model's waveform finite.
 
 
 class Record(NamedTuple):
@@ -151,7 +152,11 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         vocos = None if config.vocoder == GRIFFIN_LIM else Vocos.open(config.vocoder, config.mels)
 
         def vocode(standardised: Tensor) -> np.ndarray:
-            mels = (standardised.float() * self.stats.deviation + mean).nan_to_num().clamp(max=10)
+            mels = (
+                (standardised.float() * self.stats.deviation + mean)
+                .nan_to_num()
+                .clamp(max=MAX_LOG_MEL)
+            )
             if vocos:
                 return vocos.to(device).waveform(mels).numpy()
             return griffin_lim(mels, config.mels).numpy()
@@ -237,7 +242,8 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             rng = np.random.default_rng(0)
             item = self.load(split, index, rng, training=False)
             batch = hardware.move(collate([item]))
-            generated = sample(model, batch["tokens"], batch["voices"][0], self.sampling, rng)
+            noise = seeded_noise(rng)
+            generated = sample(model, batch["tokens"], batch["voices"][0], self.sampling, noise)
             durations = losses(model, batch, 0)[1]
             artifacts |= {
                 f"{number}.txt": split[index].clip.text.encode(errors="replace"),

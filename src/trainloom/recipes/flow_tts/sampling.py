@@ -25,16 +25,22 @@ def solve(velocity: Callable[[Tensor, float], Tensor], x: Tensor, config: Sampli
     return x
 
 
+def seeded_noise(rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+    """Noise from NumPy, to be the same on every device."""
+    return lambda x: torch.from_numpy(rng.standard_normal(tuple(x.shape), np.float32)).to(x.device)
+
+
 @torch.no_grad()
 def sample(
     model: FlowTtsModel,
     tokens: Tensor,
     voice: Tensor,
     config: SamplingConfig,
-    rng: np.random.Generator,
+    noise_like: Callable[[Tensor], Tensor],
+    speed: Tensor | float = 1.0,
 ) -> Tensor:
-    """Standardised mels (frames, bins). Noise comes from NumPy, to be the same on every device."""
-    condition, estimate = model.plan(tokens, voice, voice.new_full((), config.rate))
+    """Standardised mels (frames, bins)."""
+    condition, estimate = model.plan(tokens, voice, voice.new_full((), config.rate) * speed)
 
     def velocity(x: Tensor, t: float) -> Tensor:
         time = x.new_full((), t)
@@ -44,5 +50,4 @@ def sample(
             guided = guided + config.guidance * (guided - unconditional)
         return guided
 
-    noise = rng.standard_normal(tuple(estimate.shape), np.float32) * np.float32(config.temperature)
-    return solve(velocity, torch.from_numpy(noise).to(tokens.device), config)
+    return solve(velocity, noise_like(estimate) * config.temperature, config)

@@ -6,10 +6,10 @@ from trainloom.audio.config import SCORING_SETTINGS
 from trainloom.recipes.spec import Lazy, RecipeSpec, lazy_modules
 
 if TYPE_CHECKING:
-    from trainloom.recipes.flow_tts import config, data, demo, export, infer, recipe
+    from trainloom.recipes.flow_tts import config, data, demo, export, infer, piper, recipe
 else:
-    config, data, demo, export, infer, recipe = lazy_modules(
-        __package__, "config data demo export infer recipe"
+    config, data, demo, export, infer, piper, recipe = lazy_modules(
+        __package__, "config data demo export infer piper recipe"
     )
 
 _SYNTHESIS = ("vocoder", "sampling")
@@ -21,11 +21,16 @@ SPEC: "RecipeSpec[config.FlowTtsConfig, recipe.FlowTts]" = RecipeSpec(
     reader=Lazy(lambda: data.FlowTtsReader),
     check=Lazy(lambda: data.FlowTtsReader.check_data),
     synthesizer=Lazy(lambda: infer.FlowSynthesizer),
-    exporters={"onnx": Lazy(lambda: export.export_onnx)},
+    exporters={
+        "onnx": Lazy(lambda: export.export_onnx),
+        "piper": Lazy(lambda: piper.export_piper),
+        "sherpa": Lazy(lambda: piper.export_sherpa),
+    },
     demo=Lazy(lambda: demo.demo),
     command_settings={
         "eval": (*_SYNTHESIS, "speakers", *SCORING_SETTINGS),
         "speak": (*_SYNTHESIS, "corpus.encoding"),
         "serve": _SYNTHESIS,
+        "export": _SYNTHESIS,
     },
 )

@@ -1,0 +1,134 @@
+"""Exports for Piper and sherpa-onnx: one graph from ids to a waveform, with a VITS's inputs."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainloom.audio import espeak
+from trainloom.audio.mel import mel_to_linear
+from trainloom.models.matmul_stft import MatmulStft
+from trainloom.models.onnx import trace
+from trainloom.models.vocoders import GRIFFIN_LIM
+from trainloom.models.vocos import Vocos
+from trainloom.recipes.flow_tts.model import FlowTtsModel
+from trainloom.recipes.flow_tts.recipe import MAX_LOG_MEL, FlowTts
+from trainloom.recipes.flow_tts.runtime_symbols import RESERVED, RuntimeSymbols
+from trainloom.recipes.flow_tts.sampling import sample
+from trainloom.storage import files
+
+if TYPE_CHECKING:
+    import onnx
+
+# The runtimes' defaults. sherpa-onnx reads none from a voice, so these mean "as `speak` does".
+SCALES = {"noise_scale": 0.667, "length_scale": 1.0, "noise_w": 0.8}
+
+
+class _Graph(nn.Module):
+    def __init__(self, recipe: FlowTts, model: FlowTtsModel) -> None:
+        super().__init__()
+        config, stats = recipe.config, recipe.stats
+        self.model, self.sampling, self.deviation = model, recipe.sampling, stats.deviation
+        self.symbols = RuntimeSymbols(stats.symbols, config.text)
+        self.stft = MatmulStft(config.mels.fft, config.mels.hop)
+        is_vocos = config.vocoder != GRIFFIN_LIM
+        self.vocos = Vocos.open(config.vocoder, config.mels) if is_vocos else None
+        self.voices = nn.Buffer(
+            torch.tensor(np.stack([*map(stats.speaker_vector, stats.speakers)]))
+        )
+        self.mean = nn.Buffer(torch.tensor(stats.mean))
+        self.filters = nn.Buffer(torch.from_numpy(config.mels.filters))
+
+    def forward(
+        self, ids: Tensor, lengths: Tensor, scales: Tensor, speaker: Tensor | None = None
+    ) -> Tensor:
+        """(1, ids) to (1, 1, samples)."""
+        tokens = self.symbols(ids[0, : lengths[0]])
+        voice = self.voices[0 if speaker is None else speaker[0]]
+        standardised = sample(
+            self.model,
+            tokens,
+            voice,
+            self.sampling,
+            lambda mels: torch.randn_like(mels) * (scales[0] / SCALES["noise_scale"]),
+            1 / scales[1],
+        )
+        # sherpa-onnx sends an empty sentence after a last full stop. It gives one silent hop.
+        padding = standardised[-1:].expand(1, -1)[: (tokens.max() == 0).long()]
+        mels = (torch.cat([standardised, padding]) * self.deviation + self.mean).clamp(
+            max=MAX_LOG_MEL
+        )
+        if self.vocos:
+            samples = self.stft.inverse(self.stft.polar(*self.vocos(mels)))
+        else:
+            magnitudes = mel_to_linear(mels, self.filters)
+            samples = self.stft.griffin_lim(magnitudes, torch.rand_like(magnitudes) * 2 * math.pi)
+        return (samples * (tokens.max() > 0) / samples.abs().max().clamp(min=1))[None, None]
+
+
+def _traced(recipe: FlowTts, model: FlowTtsModel) -> tuple["onnx.ModelProto", RuntimeSymbols]:
+    module = _Graph(recipe, model)
+    inputs = {
+        "input": torch.full((1, 9), module.symbols.ids[recipe.stats.symbols[-1]]),
+        "input_lengths": torch.tensor([9]),
+        "scales": torch.tensor(list(SCALES.values())),
+    }
+    if len(recipe.stats.speakers) > 1:
+        inputs["sid"] = torch.tensor([0])
+    graph = trace(module, inputs, ["output"], ["input"], axis=1)
+    return graph, module.symbols
+
+
+def export_piper(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
+    """The files take the folder's name."""
+    graph, symbols = _traced(recipe, model)
+    config, speakers, name = recipe.config, list(recipe.stats.speakers), out.resolve().name
+    language = config.text.phonemes or "en"
+    settings = {
+        "dataset": name,
+        "audio": {"sample_rate": config.mels.sample_rate, "quality": "low"},
+        "language": {"code": language},
+        "espeak": {"voice": language},
+        "phoneme_type": "espeak" if config.text.phonemes else "text",
+        "inference": SCALES,
+        "num_symbols": symbols.num_ids,
+        "phoneme_map": {},
+        "phoneme_id_map": {char: [number] for char, number in symbols.ids.items()},
+        "num_speakers": len(speakers),
+        "speaker_id_map": {x: sid for sid, x in enumerate(speakers) if len(speakers) > 1},
+        "hop_length": config.mels.hop,
+    }
+    files.write_bytes(out / f"{name}.onnx", graph.SerializeToString())
+    files.write_bytes(out / f"{name}.onnx.json", json.dumps(settings, indent=2).encode())
+    return out
+
+
+def export_sherpa(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
+    graph, symbols = _traced(recipe, model)
+    config, speakers = recipe.config, list(recipe.stats.speakers)
+    metadata = {
+        "model_type": "vits",
+        "comment": "piper",
+        "language": config.text.phonemes or "",
+        "sample_rate": config.mels.sample_rate,
+        "n_speakers": len(speakers),
+        "speakers": json.dumps(speakers),
+    }
+    if config.text.phonemes:
+        metadata |= {"voice": config.text.phonemes, "has_espeak": 1}
+        shutil.copytree(espeak.data_folder(), out / "espeak-ng-data", dirs_exist_ok=True)
+    else:
+        metadata |= {"frontend": "characters", "add_blank": 1, "use_eos_bos": 1}
+        metadata |= zip(("blank_id", "bos_id", "eos_id"), RESERVED.values(), strict=True)
+    for key, value in metadata.items():
+        graph.metadata_props.add(key=key, value=str(value))
+    # The runtime splits a line at ASCII whitespace, and takes an id alone for the space's.
+    lines = (f"{x} {id_}\n" for x, id_ in symbols.ids.items() if x not in "\t\n\r")
+    files.write_bytes(out / "tokens.txt", "".join(lines).encode())
+    files.write_bytes(out / "model.onnx", graph.SerializeToString())
+    return out

@@ -1,0 +1,102 @@
+import json
+import unicodedata
+
+import numpy as np
+import pytest
+import sherpa_onnx
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from piper import PiperVoice, SynthesisConfig
+
+import trainloom
+from tests.support import train, write_vocos
+from trainloom.audio.mel import Mel, griffin_lim, mel_to_linear
+from trainloom.audio.symbols import TextConfig, symbols_of
+from trainloom.models.matmul_stft import MatmulStft
+from trainloom.recipes.flow_tts.runtime_symbols import RuntimeSymbols
+
+STILL = {"sampling.temperature": 0}
+
+
+@pytest.mark.parametrize(("fft", "hop"), [(1024, 256), (400, 160), (512, 200), (126, 42)])
+def test_matrix_products_equal_the_fft(fft, hop):
+    mel, stft = Mel(bins=12, fft=fft, hop=hop), MatmulStft(fft, hop)
+    mels = torch.randn(9, mel.bins, generator=torch.Generator().manual_seed(1))
+    magnitudes = mel_to_linear(mels, torch.from_numpy(mel.filters))
+    phases = torch.rand(magnitudes.shape, generator=torch.Generator().manual_seed(0)) * 2 * np.pi
+    expected = torch.istft(
+        torch.polar(magnitudes, phases).T, fft, hop, window=torch.hann_window(fft)
+    )
+    close = {"atol": 1e-4, "rtol": 1e-3}
+    torch.testing.assert_close(stft.inverse(stft.polar(magnitudes, phases)), expected, **close)
+    expected = griffin_lim(mels, mel, 3)
+    torch.testing.assert_close(stft.griffin_lim(magnitudes, phases, 3), expected, **close)
+
+
+SYMBOLS = ["", " ", *"иёйệe한하\"'-,"]
+
+
+@given(st.text("иИйЙёЁệỆe한하  \n«»’—,_$ж", max_size=12), st.sampled_from(["NFC", "NFD"]))
+def test_a_runtimes_characters_become_the_tokens_of_speak(text, form):
+    text = text.replace("——", "—").replace("_", "ж")
+    symbols = RuntimeSymbols(SYMBOLS, TextConfig())
+    sent = [symbols.ids[char] for char in unicodedata.normalize(form, text) if char in symbols.ids]
+    tokens = symbols(torch.tensor([1, 0, *(x for id_ in sent for x in (id_, 0)), 2])).tolist()
+    known = "".join(char for char in symbols_of(text, TextConfig()) if char in SYMBOLS)
+    assert "".join(SYMBOLS[token] for token in tokens[1::2]).replace("--", "-") == " ".join(
+        known.split()
+    ).replace("--", "-")
+    assert set(tokens[::2]) == {0}
+    assert len(tokens) % 2
+
+
+def in_piper(folder, text, speaker=None, speed=1):
+    voice = PiperVoice.load(folder / f"{folder.name}.onnx")
+    speaker_id = voice.config.speaker_id_map.get(speaker)
+    config = SynthesisConfig(speaker_id, length_scale=1 / speed, normalize_audio=False)
+    return np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, config)])
+
+
+def in_sherpa(folder, text, speaker=None, speed=1):
+    data = folder / "espeak-ng-data"
+    vits = sherpa_onnx.OfflineTtsVitsModelConfig(
+        model=str(folder / "model.onnx"),
+        tokens=str(folder / "tokens.txt"),
+        data_dir=str(data) if data.exists() else "",
+    )
+    model = sherpa_onnx.OfflineTtsModelConfig(vits=vits)
+    tts = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(model, silence_scale=1))
+    return np.float32(tts.generate(text, sid=int(speaker == "bo"), speed=speed).samples)
+
+
+RUNTIMES = {"piper": in_piper, "sherpa": in_sherpa}
+
+
+def assert_same_mels(samples, expected):
+    """Griffin-Lim starts from other phases."""
+    assert len(samples) == len(expected)
+    mels = [np.exp(Mel()(x), dtype=float).ravel() for x in (samples, expected)]
+    assert np.corrcoef(mels)[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_runtime_speaks_like_speak(cli, voice, tmp_path, runtime):
+    out, say = tmp_path / "my-voice", RUNTIMES[runtime]
+    cli("export", voice, "--format", runtime, "--out", out, "--sampling.temperature", 0)
+    for text, speaker, speed in ("Abc Öa\u00a0 bca", "bo", 1), ("b", "ann", 0.5):
+        model = trainloom.load(voice, **STILL, **{"sampling.rate": speed})
+        assert_same_mels(say(out, text, speaker, speed), model.speak(text, speaker=speaker)[0])
+    assert not say(out, "ж").any()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_one_speaker_with_phonemes_and_vocos(voices, tmp_path, runtime):
+    flags = "--vocoder", write_vocos(tmp_path / "vocos"), "--text.phonemes", "de"
+    run = train("flow-tts", voices, tmp_path / "run", 5, *flags, "--speakers", "bo")
+    out = trainloom.export(run, runtime, tmp_path / "de", **STILL)
+    expected = trainloom.load(run, **STILL).speak("ab cab")[0]
+    np.testing.assert_allclose(RUNTIMES[runtime](out, "ab cab"), expected, atol=1e-3)
+    if runtime == "piper":
+        assert json.loads((out / "de.onnx.json").read_bytes())["language"] == {"code": "de"}
