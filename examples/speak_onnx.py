@@ -31,7 +31,7 @@ def load_graph(folder, name, **fixed_inputs):
     return call
 
 
-def text_to_mels(folder, metadata, text, speaker=None, seed=0):
+def text_to_mels(folder, metadata, text, speaker, rng):
     text = unicodedata.normalize("NFC", text.lower() if metadata["text"]["lowercase"] else text)
     text = " ".join(text.translate(ASCII_PUNCTUATION).split())
     if unknown := sorted(set(text) - set(metadata["symbols"])):
@@ -50,7 +50,7 @@ def text_to_mels(folder, metadata, text, speaker=None, seed=0):
     condition, estimate = plan(tokens=tokens, voice=voice, rate=sampling["rate"])
 
     velocity = load_graph(folder, "velocity", condition=condition, estimate=estimate)
-    noise = np.random.default_rng([seed, 0]).standard_normal(estimate.shape, np.float32)
+    noise = rng.standard_normal(estimate.shape, np.float32)
     x = noise * sampling["temperature"]
 
     def slope(x, t):
@@ -64,11 +64,14 @@ def text_to_mels(folder, metadata, text, speaker=None, seed=0):
             x = x + step * slope(x + step / 2 * slope(x, t), t + step / 2)
         else:
             x = x + step * slope(x, t)
-    return x * metadata["deviation"] + metadata["mean"]
+    return x * metadata["deviation"] + metadata["mean"], condition
 
 
-def mels_to_audio(folder, metadata, mels):
+def mels_to_audio(folder, metadata, mels, condition, rng):
     fft, hop = metadata["mel"]["fft"], metadata["mel"]["hop"]
+    if (folder / "waveform.onnx").exists():
+        noise = rng.standard_normal((len(mels), hop), np.float32)
+        return load_graph(folder, "waveform")(mels=mels, condition=condition, noise=noise)[0]
     window = np.hanning(fft + 1)[:-1]
     sample_indices = np.arange(len(mels))[:, None] * hop + np.arange(fft)
     envelope = np.bincount(sample_indices.ravel(), np.tile(window**2, len(mels))).clip(0.1)
@@ -81,7 +84,7 @@ def mels_to_audio(folder, metadata, mels):
     if vocos_phases:
         phases = vocos_phases[0]
     else:  # fast Griffin-Lim
-        phases = np.random.default_rng(0).uniform(0, 7, magnitudes.shape)
+        phases = rng.uniform(0, 7, magnitudes.shape)
         previous = 0
         for _ in range(32):
             spectrum = np.fft.rfft(istft(phases)[sample_indices] * window)
@@ -93,7 +96,9 @@ def mels_to_audio(folder, metadata, mels):
 def main(folder, text, out, speaker=None):
     folder = Path(folder)
     metadata = json.loads((folder / "voice.json").read_bytes())
-    audio = mels_to_audio(folder, metadata, text_to_mels(folder, metadata, text, speaker))
+    rng = np.random.default_rng([0, 0])
+    mels, condition = text_to_mels(folder, metadata, text, speaker, rng)
+    audio = mels_to_audio(folder, metadata, mels, condition, rng)
     with wave.open(out, "wb") as file:
         file.setparams((1, 2, metadata["mel"]["sample_rate"], 0, "NONE", ""))
         file.writeframes((audio / max(np.abs(audio).max(), 1) * 32767).astype("<i2").tobytes())

@@ -35,7 +35,9 @@ def main():
     synthesizer = load_model(args.run, {"hardware.device": "cpu"}, reporter).synthesizer(reporter)
     lines = [clip.text for clip in clips_of(args.corpus, "test")[:10]]
     voice = synthesizer.voice(None, None)
-    medium = load_piper(*(hf_hub_download("rhasspy/piper-voices", PIPER + x) for x in ("", ".json")))
+    medium = load_piper(
+        *(hf_hub_download("rhasspy/piper-voices", PIPER + x) for x in ("", ".json"))
+    )
     with tempfile.TemporaryDirectory() as scratch:
         out = trainloom.export(args.run, "piper", Path(scratch, "voice"))
         exported = load_piper(out / "voice.onnx", out / "voice.onnx.json")

@@ -9,6 +9,7 @@ from benchmarks.common import peer_python
 from tests.support import tones, write_vocos
 from trainloom import TrainloomError
 from trainloom.audio.mel import Mel, griffin_lim
+from trainloom.models.matmul_stft import MatmulStft
 from trainloom.models.vocoders import mel_for
 from trainloom.models.vocos import Vocos
 
@@ -51,4 +52,5 @@ def test_vocos_equals_its_package(tmp_path):
     assert sum(weight.numel() for weight in vocos.parameters()) == 13_531_650
     np.testing.assert_allclose(mel(samples), mels, atol=5e-3)
     assert sound.std() > 1e-3
-    torch.testing.assert_close(vocos.waveform(mels), sound, atol=1e-5, rtol=1e-3)
+    stft = MatmulStft(vocos.mel.fft, vocos.mel.hop)
+    torch.testing.assert_close(stft.inverse(stft.polar(*vocos(mels))), sound, atol=1e-5, rtol=1e-3)

@@ -24,3 +24,23 @@ class GatedBlock(nn.Module):
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         gated = conv_gate(self.up(x), self.taps, self.bias.view(2, -1), packing)
         return add_with_dropout(x, self.down(gated), self.dropout if self.training else 0)
+
+
+class Stack(nn.Module):
+    """Gated blocks, then a head that starts at zero."""
+
+    def __init__(
+        self, width: int, depth: int, kernel_size: int, dropout: float, outputs: int
+    ) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(GatedBlock(width, kernel_size, dropout) for _ in range(depth))
+        self.head = NormedLinear(width, outputs)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, inputs: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
+        """The last hidden state, and the head's output."""
+        x, rounded = packing.rounded_up(inputs.float())
+        for block in self.blocks:
+            x = block(x, rounded)
+        return x[: inputs.shape[0]], self.head(x)[: inputs.shape[0]].float()

@@ -24,14 +24,20 @@ class MatmulStft(nn.Module):
         row, column = torch.arange(rows), torch.arange(columns)
         bins = row[:, None] + rows * torch.arange(fft // 2 // rows + 1)
         cos, sin = _roots(row[:, None] * row, rows)
-        self.first = nn.Buffer(torch.stack([cos, -sin], 1).flatten(0, 1))
+        self.first = _constant(torch.stack([cos, -sin], 1).flatten(0, 1))
         cos, sin = _roots(bins[..., None] * column, fft)
-        self.second = nn.Buffer(torch.cat([torch.cat([cos, sin], 2), torch.cat([-sin, cos], 2)], 1))
-        self.bins = nn.Buffer(bins.clamp(max=fft // 2)[:, None])
+        self.second = _constant(torch.cat([torch.cat([cos, sin], 2), torch.cat([-sin, cos], 2)], 1))
+        self.bins = _constant(bins.clamp(max=fft // 2)[:, None])
         # In the inverse, a bin also stands for its mirror image, and the surplus bins for nothing.
         counts = torch.where(2 * bins % fft == 0, 1, 2) * (2 * bins <= fft)
-        self.second_inverse = nn.Buffer(self.second.mT * counts.repeat(1, 2)[:, None] / fft)
-        self.window = nn.Buffer(torch.hann_window(fft)[:, None])
+        self.second_inverse = _constant(self.second.mT * counts.repeat(1, 2)[:, None] / fft)
+        self.window = _constant(torch.hann_window(fft)[:, None])
+
+    def forward(self, samples: Tensor) -> Tensor:
+        """The spectrum of a whole number of hops, with a frame centred on the start of each."""
+        extra = (self.hops_per_window - 1) * self.hop
+        padded = F.pad(samples, (self.fft // 2, extra - self.fft // 2))
+        return self._analyze(padded.reshape(-1, self.hop).T)
 
     def polar(self, magnitudes: Tensor, phases: Tensor) -> Tensor:
         """The spectrum of two (frames, fft // 2 + 1) arrays."""
@@ -82,6 +88,10 @@ class MatmulStft(nn.Module):
 
     def _waveform(self, hops: Tensor) -> Tensor:
         return hops.T.flatten()[self.fft // 2 : self.fft // 2 - self.hops_per_window * self.hop]
+
+
+def _constant(x: Tensor) -> Tensor:
+    return nn.Buffer(x, persistent=False)
 
 
 def _roots(turns: Tensor, size: int) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,8 @@ from trainloom.audio.mel import Mel
 from trainloom.errors import TrainloomError
 from trainloom.storage import hub
 
-GRIFFIN_LIM = "griffin-lim"
+BUILT_IN = SOURCE_FILTER, GRIFFIN_LIM = "source-filter", "griffin-lim"
+SOURCE_FILTER_HOP_SECONDS, SOURCE_FILTER_FFT_SECONDS = 0.012, 0.04
 VOCOS_CONFIG, VOCOS_WEIGHTS = "config.yaml", "pytorch_model.bin"
 _MEL_DEFAULTS = {"sample_rate": 24_000, "n_mels": 100, "n_fft": 1024, "hop_length": 256}
 _CLASSES = {
@@ -42,7 +43,7 @@ def vocos_mel(name: str) -> Mel:
         )
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError):
         raise TrainloomError(
-            f"--vocoder {name} is not a Vocos. Give {GRIFFIN_LIM}, a Hub name such as "
+            f"--vocoder {name} is not a Vocos. Give {', '.join(BUILT_IN)}, a Hub name such as "
             f"charactr/vocos-mel-24khz, or a folder with {VOCOS_CONFIG} and {VOCOS_WEIGHTS}."
         ) from None
     return Mel(rate, bins, fft, hop, 1e-7)
@@ -53,6 +54,10 @@ def mel_for(vocoder: str, settings: Mapping[str, Any]) -> Mel:
     explicit = {key: value for key, value in settings.items() if value is not None}
     if vocoder == GRIFFIN_LIM:
         return Mel(**explicit)
+    if vocoder == SOURCE_FILTER:
+        rate = explicit.get("sample_rate", Mel.sample_rate)
+        fft = 32 * round(SOURCE_FILTER_FFT_SECONDS * rate / 32)
+        return Mel(**{"fft": fft, "hop": round(SOURCE_FILTER_HOP_SECONDS * rate)} | explicit)
     required = dataclasses.asdict(mel := vocos_mel(vocoder))
     if conflicts := [key for key in explicit if explicit[key] != required[key]]:
         pairs = (
@@ -61,6 +66,6 @@ def mel_for(vocoder: str, settings: Mapping[str, Any]) -> Mel:
         )
         raise TrainloomError(
             f"{vocoder} needs {'; '.join(pairs)}. A TTS model works only with the mel settings it "
-            "was trained on: train with this --vocoder and no --mel settings, or use griffin-lim."
+            "was trained on: train with this --vocoder and no --mel settings, or keep its own."
         )
     return mel

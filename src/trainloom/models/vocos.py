@@ -58,10 +58,3 @@ class Vocos(nn.Module):
         x = self.convnext(self.norm(self.embed(mels.T[None])[0].T))
         log_magnitudes, phases = self.out(self.final_layer_norm(x)).chunk(2, 1)
         return log_magnitudes.exp().clamp(max=MAX_MAGNITUDE), phases
-
-    def waveform(self, mels: Tensor) -> Tensor:
-        """(frames, bins) to a waveform on the CPU."""
-        spectrum = torch.polar(*(part.cpu() for part in self(mels))).T
-        return torch.istft(
-            spectrum, self.mel.fft, self.mel.hop, window=torch.hann_window(self.mel.fft)
-        )

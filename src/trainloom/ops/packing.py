@@ -30,8 +30,13 @@ class Packing:
     @classmethod
     def single(cls, x: Tensor) -> "Packing":
         """All of `x` as one sequence."""
+        return cls.of_rows(x[None])
+
+    @classmethod
+    def of_rows(cls, x: Tensor) -> "Packing":
+        """For `x.flatten(0, 1)`. A trace has only one row."""
         tracing = torch.jit.is_tracing()  # type: ignore[attr-defined]
-        return cls.from_lengths(None if tracing else np.array([len(x)]), x.device)
+        return cls.from_lengths(None if tracing else np.full(len(x), x.shape[1]), x.device)
 
     def split(self, x: Tensor) -> Sequence[Tensor]:
         return x.split(self.lengths.tolist())

@@ -9,6 +9,7 @@ from msgspec import Meta
 from trainloom.audio.config import CorpusConfig
 from trainloom.audio.mel import Mel
 from trainloom.audio.symbols import TextConfig
+from trainloom.audio.voice_features import VoiceFeatures
 from trainloom.engine.config.schema import (
     BatchConfig,
     BelowOne,
@@ -22,7 +23,7 @@ from trainloom.engine.config.schema import (
     setting,
 )
 from trainloom.errors import TrainloomError
-from trainloom.models.vocoders import GRIFFIN_LIM, mel_for
+from trainloom.models.vocoders import BUILT_IN, GRIFFIN_LIM, SOURCE_FILTER, mel_for
 from trainloom.storage import hub
 
 
@@ -33,6 +34,7 @@ class ModelConfig:
     frame_depth: Depth = setting(4, "Blocks of the mel estimator, run once per utterance.")
     flow_depth: Depth = setting(4, "Blocks of the flow network, run at every solver step.")
     text_dropout: BelowOne = setting(0.1, "Dropout in the text encoder and duration predictor.")
+    pitch: bool = setting(True, "Predict pitch, and train the source-filter vocoder.", legacy=False)
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,10 @@ class MelConfig:
         None, "Mel bins. If none: the vocoder's, or 80."
     )
     fft: Annotated[int, Meta(ge=128, le=8192, multiple_of=2)] | None = setting(
-        None, "FFT and window size. If none: the vocoder's, or 1,024."
+        None, "FFT and window size. If none: the vocoder's."
     )
     hop: Annotated[int, Meta(ge=32)] | None = setting(
-        None, "Hop length in samples. If none: the vocoder's, or 256."
+        None, "Hop length in samples. If none: the vocoder's."
     )
     floor: Positive | None = setting(
         None, "Minimum mel magnitude. If none: the vocoder's, or 1e-3."
@@ -86,6 +88,9 @@ class SamplingConfig:
         0.5, "Scale of the initial noise.", free=True
     )
     rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
+    intonation: Annotated[float, Meta(ge=0, le=3)] = setting(
+        1.4, "Scale of the pitch's rises and falls, which a prediction understates.", free=True
+    )
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class FlowTtsConfig(Config):
         "text",
         "vocoder",
         "speaker_encoder",
+        "clean_up",
     )
 
     speakers: tuple[str, ...] = setting((), "Use only these speakers, as ann,bo.")
@@ -105,8 +111,9 @@ class FlowTtsConfig(Config):
         free=True,
     )
     vocoder: str = setting(
-        GRIFFIN_LIM, "griffin-lim, or the Hub name or folder of a Vocos model.", free=True
+        SOURCE_FILTER, "source-filter, griffin-lim, or a Vocos's Hub name or folder.", free=True
     )
+    clean_up: bool = setting(True, "Trim each clip's silence and level it.", legacy=False)
     model: ModelConfig = ModelConfig()
     mel: MelConfig = MelConfig()
     text: TextConfig = TextConfig()
@@ -119,8 +126,17 @@ class FlowTtsConfig(Config):
         """The mel extractor. Valid only after `completed`."""
         return Mel(**dataclasses.asdict(self.mel))
 
+    @property
+    def features(self) -> VoiceFeatures:
+        return VoiceFeatures(self.mels, self.clean_up, self.model.pitch)
+
     def completed(self) -> Self:
         """A copy with the vocoder's mel settings filled in and with absolute paths."""
+        if self.vocoder == SOURCE_FILTER and not self.model.pitch:
+            raise TrainloomError(
+                f"A model without --model.pitch has no {SOURCE_FILTER} vocoder. "
+                f"Give --vocoder {GRIFFIN_LIM}."
+            )
         mel = mel_for(self.vocoder, dataclasses.asdict(self.mel))
         if 2 * mel.hop > mel.fft:
             raise TrainloomError(f"--mel.hop must be at most half of --mel.fft, {mel.fft}.")
@@ -131,7 +147,7 @@ class FlowTtsConfig(Config):
         return replace(
             self,
             mel=MelConfig(**dataclasses.asdict(mel)),
-            vocoder=hub.absolute_if_path(self.vocoder, GRIFFIN_LIM),
+            vocoder=hub.absolute_if_path(self.vocoder, *BUILT_IN),
             speaker_encoder=self.speaker_encoder and hub.absolute_if_path(self.speaker_encoder),
         )
 

@@ -9,6 +9,7 @@ from trainloom.audio.corpus.clip import BadRow
 from trainloom.audio.recordings import Recordings, check_max_seconds
 from trainloom.audio.store import ClipStore
 from trainloom.audio.tts_reader import TtsReader, transcript_symbols
+from trainloom.audio.voice_features import Frames
 from trainloom.engine.config.schema import Purpose
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
@@ -16,7 +17,7 @@ from trainloom.storage.cache import digest
 
 
 class Utterance(NamedTuple):
-    mels: np.ndarray  # float16 (frames, bins)
+    frames: Frames  # float16
     symbols: str
     speaker: str
     embedding: np.ndarray | None  # None without an encoder, and in a test split
@@ -48,14 +49,16 @@ class Utterances(Recordings):
 
             encoder = SpeakerEncoder.open(config.speaker_encoder, reporter)
         self._encoder_name = repr(encoder)
-        super().__init__(part, config.mels, label, config, reporter, unnamed, self._encoder_name)
+        self._features = features = config.features
+        super().__init__(part, features, label, config, reporter, unnamed, self._encoder_name)
         if encoder:
             self._embeddings = ClipStore(self.usable_part(), encoder, reporter)
 
     def example(self, index: int, audio: np.ndarray) -> Utterance:
         clip = self.clips[index]
         embedding = self._embeddings[index][0] if self._embeddings else None
-        return Utterance(audio, self.texts[index], clip.speaker or self._unnamed, embedding, clip)
+        frames = self._features.split(audio)
+        return Utterance(frames, self.texts[index], clip.speaker or self._unnamed, embedding, clip)
 
     def _digest(self, audio_digest: int, text: str, clip: Clip) -> int:
         speaker = clip.speaker or self._unnamed

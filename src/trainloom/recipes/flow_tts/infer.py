@@ -33,7 +33,7 @@ class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
         self.max_characters = int(
             np.clip(2 * recipe.stats.usual_characters, *PIECE_CHARACTER_BOUNDS)
         )
-        self._vocoder, self._sampling = recipe.vocoder(self.device), recipe.sampling
+        self._vocode, self._sampling = recipe.vocoding(self.model, self.device), recipe.sampling
 
     def set_speed(self, speed: float) -> None:
         self._sampling = replace(self.recipe.sampling, rate=self.recipe.sampling.rate * speed)
@@ -56,8 +56,8 @@ class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
         for number, piece in enumerate(pieces):
             tokens = torch.from_numpy(self.recipe.tokens(piece)).to(self.device)
             noise = seeded_noise(np.random.default_rng([seed, number]))
-            mels = sample(self.model, tokens, speaker_vector, sampling, noise)
-            yield limit_peak(self._vocoder(mels))
+            mels, pitch = sample(self.model, tokens, speaker_vector, sampling, noise)
+            yield limit_peak(self._vocode(mels, pitch, noise).cpu().numpy())
 
     def resynthesize(self, examples: Sequence[Utterance], seed: int) -> list[Resynthesis]:
         results = []

@@ -1,4 +1,4 @@
-"""Batching and the four loss terms of flow-tts.
+"""Batching and the loss terms of flow-tts.
 
 Tokens are aligned with whole clips. The frame-level networks, which cost most, train on crops.
 """
@@ -13,9 +13,11 @@ from torch import Tensor
 from trainloom.engine.recipe import Batch
 from trainloom.ops import monotonic
 from trainloom.ops.packing import Packing, upload
+from trainloom.recipes.flow_tts import vocoder_loss
 from trainloom.recipes.flow_tts.model import FlowTtsModel
+from trainloom.recipes.flow_tts.vocoder_loss import Segment
 
-DURATION_WEIGHT = 0.3
+DURATION_WEIGHT, PITCH_WEIGHT = 0.3, 2.0
 MAX_LOG_RATIO = 1.0  # of aligned to predicted duration; above it the duration loss is linear
 
 
@@ -28,9 +30,11 @@ class Crop(NamedTuple):
 
 class Item(NamedTuple):
     mels: np.ndarray  # (frames, bins), standardised
+    pitch: np.ndarray  # (frames, 2), or (frames, 0)
     tokens: np.ndarray
     voice: np.ndarray
     crops: list[Crop]
+    segments: list[Segment]  # empty without a vocoder
 
 
 def collate(items: Sequence[Item]) -> Batch:
@@ -43,8 +47,9 @@ def collate(items: Sequence[Item]) -> Batch:
     ]
     sizes = np.array([len(crop.noise) for crop in crops])
     draws = np.array([(crop.time, crop.conditioned) for crop in crops], np.float32)
-    return {
+    return vocoder_loss.collate([segment for item in items for segment in item.segments]) | {
         "mels": torch.from_numpy(np.concatenate([item.mels for item in items])),
+        "pitch": torch.from_numpy(np.concatenate([item.pitch for item in items])),
         "frame_counts": np.diff(offsets),
         "tokens": torch.from_numpy(np.concatenate([item.tokens for item in items])),
         "token_counts": np.array([len(item.tokens) for item in items]),
@@ -58,7 +63,11 @@ def collate(items: Sequence[Item]) -> Batch:
 
 def counts(batch: Batch) -> dict[str, float]:
     frames, tokens, cropped = (len(batch[key]) for key in ("mels", "tokens", "cropped"))
-    return {"alignment": frames, "duration": tokens, "estimate": cropped, "flow": cropped}
+    terms: dict[str, float] = {"alignment": frames, "duration": tokens}
+    terms |= {"estimate": cropped, "flow": cropped}
+    if batch["pitch"].shape[1]:
+        terms |= {"pitch": cropped, "vocoder": batch["segment_count"]}
+    return terms
 
 
 def losses(
@@ -101,14 +110,19 @@ def losses(
     crop_frames = upload(batch["cropped"], device)
     crops = Packing.from_lengths(batch["crop_sizes"], device)
     token_index = aligned.sequence_ids[crop_frames]
-    clean = mels[crop_frames]
-    condition, estimate = model.estimate(
+    clean, pitch = mels[crop_frames], batch["pitch"][crop_frames]
+    (condition, estimate, _), predicted_pitch = model.estimate(
         encoded.index_select(0, token_index),
         means.detach()[token_index],
         aligned.position[crop_frames],
         target_durations[token_index],
         crops,
+        lambda _: pitch,
     )
+    if model.has_pitch:
+        octaves, voicing = (predicted_pitch - pitch).square().unbind(1)
+        terms["pitch"] = (PITCH_WEIGHT * (pitch[:, 1] + 0.1) * octaves + 0.5 * voicing).sum()
+        terms["vocoder"] = vocoder_loss.summed(model.vocoder, batch)
     t, conditioned = batch["draws"].chunk(2, 1)
     noisy = torch.lerp(batch["noise"], clean, t)
     denoised, error_std = model.denoise(noisy, t, condition, estimate.detach(), conditioned, crops)

@@ -1,7 +1,6 @@
 """Exports for Piper and sherpa-onnx: one graph from ids to a waveform, with a VITS's inputs."""
 
 import json
-import math
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,13 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from trainloom.audio import espeak
-from trainloom.audio.mel import mel_to_linear
-from trainloom.models.matmul_stft import MatmulStft
 from trainloom.models.onnx import trace
-from trainloom.models.vocoders import GRIFFIN_LIM
-from trainloom.models.vocos import Vocos
 from trainloom.recipes.flow_tts.model import FlowTtsModel
-from trainloom.recipes.flow_tts.recipe import MAX_LOG_MEL, FlowTts
+from trainloom.recipes.flow_tts.recipe import FlowTts
 from trainloom.recipes.flow_tts.runtime_symbols import RESERVED, RuntimeSymbols
 from trainloom.recipes.flow_tts.sampling import sample
 from trainloom.storage import files
@@ -32,17 +27,13 @@ SCALES = {"noise_scale": 0.667, "length_scale": 1.0, "noise_w": 0.8}
 class _Graph(nn.Module):
     def __init__(self, recipe: FlowTts, model: FlowTtsModel) -> None:
         super().__init__()
-        config, stats = recipe.config, recipe.stats
-        self.model, self.sampling, self.deviation = model, recipe.sampling, stats.deviation
-        self.symbols = RuntimeSymbols(stats.symbols, config.text)
-        self.stft = MatmulStft(config.mels.fft, config.mels.hop)
-        is_vocos = config.vocoder != GRIFFIN_LIM
-        self.vocos = Vocos.open(config.vocoder, config.mels) if is_vocos else None
+        stats = recipe.stats
+        self.model, self.sampling = model, recipe.sampling
+        self.symbols = RuntimeSymbols(stats.symbols, recipe.config.text)
+        self.vocode = recipe.vocoding(model, torch.device("cpu"))
         self.voices = nn.Buffer(
             torch.tensor(np.stack([*map(stats.speaker_vector, stats.speakers)]))
         )
-        self.mean = nn.Buffer(torch.tensor(stats.mean))
-        self.filters = nn.Buffer(torch.from_numpy(config.mels.filters))
 
     def forward(
         self, ids: Tensor, lengths: Tensor, scales: Tensor, speaker: Tensor | None = None
@@ -50,7 +41,7 @@ class _Graph(nn.Module):
         """(1, ids) to (1, 1, samples)."""
         tokens = self.symbols(ids[0, : lengths[0]])
         voice = self.voices[0 if speaker is None else speaker[0]]
-        standardised = sample(
+        mels, pitch = sample(
             self.model,
             tokens,
             voice,
@@ -59,15 +50,9 @@ class _Graph(nn.Module):
             1 / scales[1],
         )
         # sherpa-onnx sends an empty sentence after a last full stop. It gives one silent hop.
-        padding = standardised[-1:].expand(1, -1)[: (tokens.max() == 0).long()]
-        mels = (torch.cat([standardised, padding]) * self.deviation + self.mean).clamp(
-            max=MAX_LOG_MEL
-        )
-        if self.vocos:
-            samples = self.stft.inverse(self.stft.polar(*self.vocos(mels)))
-        else:
-            magnitudes = mel_to_linear(mels, self.filters)
-            samples = self.stft.griffin_lim(magnitudes, torch.rand_like(magnitudes) * 2 * math.pi)
+        extra = (tokens.max() == 0).long()
+        mels, pitch = (torch.cat([x, x[-1:][:extra]]) for x in (mels, pitch))
+        samples = self.vocode(mels, pitch, torch.randn_like)
         return (samples * (tokens.max() > 0) / samples.abs().max().clamp(min=1))[None, None]
 
 

@@ -1,7 +1,7 @@
 """The flow-tts recipe: what the engine needs to train and score a TTS model."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ from trainloom.audio import plots
 from trainloom.audio.corpus.unpacking import read_clip
 from trainloom.audio.decode import wav_bytes
 from trainloom.audio.features import to_float32
-from trainloom.audio.mel import griffin_lim
 from trainloom.audio.recordings import without_audio
 from trainloom.audio.tts_reader import sample_indices
 from trainloom.engine.data.assets import Assets, from_asset, to_asset
@@ -24,21 +23,22 @@ from trainloom.engine.reporter import Reporter, Scores
 from trainloom.engine.start.initial_weights import initial_of_same_recipe, transfer_rows
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models.speaker_encoder import SpeakerEncoder
-from trainloom.models.vocoders import GRIFFIN_LIM
+from trainloom.models.vocoders import BUILT_IN
 from trainloom.models.vocos import Vocos
+from trainloom.recipes.flow_tts import vocoder_loss
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
 from trainloom.recipes.flow_tts.data import FlowTtsReader, Utterance
 from trainloom.recipes.flow_tts.losses import Crop, Item, collate, counts, losses
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.sampling import sample, seeded_noise
 from trainloom.recipes.flow_tts.stats import STATS_ASSET, CorpusStats
+from trainloom.recipes.flow_tts.vocoding import Vocoding
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.recipes.shared.symbol_synthesizer import limit_peak
 from trainloom.text.alphabet import Alphabet, describe_symbols
 
 DIAGONAL_PRIOR_WEIGHT = 10.0  # at the first update
 MAX_FLOW_TIME = 0.999  # at 1 there is no noise left to remove
-MAX_LOG_MEL = 10  # far above speech. It keeps an untrained model's waveform finite.
 
 
 class Record(NamedTuple):
@@ -53,6 +53,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
     encoder_module = None
     outer_modules = (
         "timing",
+        "vocoder.network.head",
         *(f"{name}.head" for name in ("text", "durations", "frames", "flow")),
     )
 
@@ -99,7 +100,8 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         super().check_fork(train)
 
     def warm_up(self, reporter: Reporter) -> None:
-        self.vocoder(torch.device("cpu"))
+        if self.config.vocoder not in BUILT_IN:
+            Vocos.open(self.config.vocoder, self._mel)
 
     def describe(self) -> dict[str, str]:
         symbols, mel = self.stats.symbols[2:], self.config.mels
@@ -114,9 +116,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
 
     def build_model(self) -> nn.Module:
         voice_size = self.stats.embedding_size or len(self.stats.speakers)
-        return FlowTtsModel(
-            self.config.model, self.config.mels.bins, len(self.alphabet), voice_size
-        )
+        return FlowTtsModel(self.config.model, self._mel, len(self.alphabet), voice_size)
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]
@@ -146,22 +146,8 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             utterance.speaker if utterance.speaker in known else next(iter(known))
         )
 
-    def vocoder(self, device: torch.device) -> Callable[[Tensor], np.ndarray]:
-        """A function from standardised mels (frames, bins) to a waveform."""
-        config, mean = self.config, torch.from_numpy(self._mean).to(device)
-        vocos = None if config.vocoder == GRIFFIN_LIM else Vocos.open(config.vocoder, config.mels)
-
-        def vocode(standardised: Tensor) -> np.ndarray:
-            mels = (
-                (standardised.float() * self.stats.deviation + mean)
-                .nan_to_num()
-                .clamp(max=MAX_LOG_MEL)
-            )
-            if vocos:
-                return vocos.to(device).waveform(mels).numpy()
-            return griffin_lim(mels, config.mels).numpy()
-
-        return vocode
+    def vocoding(self, model: FlowTtsModel, device: torch.device) -> Vocoding:
+        return Vocoding(self.config, self.stats, model).to(device)
 
     def _standardised(self, mels: np.ndarray) -> np.ndarray:
         x = to_float32(mels)
@@ -171,8 +157,8 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
 
     def load(self, split: Split, index: int, rng: np.random.Generator, training: bool) -> Item:
         utterance, flow, mel = split[index], self.config.flow, self._mel
-        mels = self._standardised(utterance.mels)
-        spans = [(0, len(utterance.mels))]
+        mels = self._standardised(utterance.frames.mels)
+        spans = [(0, len(mels))]
         if training:
             size = min(round(flow.crop_seconds * mel.sample_rate / mel.hop), len(mels))
             count = max(round(flow.crop_share * len(mels) / size), 1)
@@ -191,7 +177,9 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         reference = (
             self._reference_clip(split, utterance, rng) if training and self.encoder else utterance
         )
-        return Item(mels, self.tokens(utterance.symbols), self.speaker_vector(reference), crops)
+        pitch, tokens = utterance.frames.pitch.astype(np.float32), self.tokens(utterance.symbols)
+        segments = vocoder_loss.draw(utterance.frames, mel, rng, training) if pitch.size else []
+        return Item(mels, pitch, tokens, self.speaker_vector(reference), crops, segments)
 
     def _reference_clip(
         self, split: Split, utterance: Utterance, rng: np.random.Generator
@@ -235,7 +223,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         return Scores({"loss": sum(terms.values()), **terms}, outliers=outliers)
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
-        vocode = self.vocoder(hardware.device)
+        vocode = self.vocoding(model, hardware.device)
         sample_rate = self.config.mels.sample_rate
         artifacts: dict[str, bytes] = {}
         for number, index in enumerate(sample_indices(split), 1):
@@ -243,11 +231,14 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             item = self.load(split, index, rng, training=False)
             batch = hardware.move(collate([item]))
             noise = seeded_noise(rng)
-            generated = sample(model, batch["tokens"], batch["voices"][0], self.sampling, noise)
+            generated, pitch = sample(
+                model, batch["tokens"], batch["voices"][0], self.sampling, noise
+            )
+            samples = limit_peak(vocode(generated, pitch, noise).cpu().numpy())
             durations = losses(model, batch, 0)[1]
             artifacts |= {
                 f"{number}.txt": split[index].clip.text.encode(errors="replace"),
-                f"{number}.wav": wav_bytes(limit_peak(vocode(generated)), sample_rate),
+                f"{number}.wav": wav_bytes(samples, sample_rate),
                 f"{number}-mels.png": plots.spectrograms([item.mels, generated.cpu().numpy()]),
                 f"{number}-alignment.png": plots.alignment(item.mels, durations),
             }

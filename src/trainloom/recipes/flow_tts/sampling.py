@@ -38,9 +38,10 @@ def sample(
     config: SamplingConfig,
     noise_like: Callable[[Tensor], Tensor],
     speed: Tensor | float = 1.0,
-) -> Tensor:
-    """Standardised mels (frames, bins)."""
-    condition, estimate = model.plan(tokens, voice, voice.new_full((), config.rate) * speed)
+) -> tuple[Tensor, Tensor]:
+    """Standardised mels (frames, bins), and the pitch that they were built on."""
+    rate = voice.new_full((), config.rate) * speed
+    condition, estimate, pitch = model.plan(tokens, voice, rate, config.intonation)
 
     def velocity(x: Tensor, t: float) -> Tensor:
         time = x.new_full((), t)
@@ -50,4 +51,4 @@ def sample(
             guided = guided + config.guidance * (guided - unconditional)
         return guided
 
-    return solve(velocity, noise_like(estimate) * config.temperature, config)
+    return solve(velocity, noise_like(estimate) * config.temperature, config), pitch

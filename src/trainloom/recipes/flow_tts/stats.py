@@ -58,7 +58,7 @@ class CorpusStats:
 
 def _mel_mean_and_std(train: Split) -> tuple[list[float], float]:
     chosen = np.random.default_rng(0).permutation(len(train))[:SAMPLED_CLIPS].tolist()
-    clips = (train[index].mels.astype(float) for index in chosen)
+    clips = (train[index].frames.mels.astype(float) for index in chosen)
     count, sums, squares = map(
         sum, zip(*((len(x), x.sum(0), (x * x).sum(0)) for x in clips), strict=True)
     )
