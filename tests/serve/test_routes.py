@@ -94,7 +94,7 @@ def test_a_sentence_is_sent_before_the_next_is_made(audio_format):
     async def sentences():
         for text in ("ab cab " * 3, "c"):
             made.append(text)
-            yield tones(text)
+            yield np.float32(tones(text))
 
     async def first_chunk():
         speaking = SimpleNamespace(rate=16_000, warnings=[])
@@ -110,7 +110,7 @@ def test_requests_that_take_turns_keep_their_speeds(served):
     synthesizer = Models([str(served / "mouth")], {}, None, Reporter()).synthesizers["mouth"]
 
     def lengths(*speeds):
-        requests = [speech.Speaking(synthesizer, "Ab c. Cab.", "bo", speed) for speed in speeds]
+        requests = [speech.Speaking(synthesizer, "Ab c\nCab", "bo", speed) for speed in speeds]
         return np.array([[len(request._next()) for request in requests] for _ in range(2)])
 
     assert (lengths(0.25, 1) == np.hstack([lengths(0.25), lengths(1)])).all()

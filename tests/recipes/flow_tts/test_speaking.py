@@ -38,7 +38,7 @@ def test_speakers_by_name(speak, fluent_voice, check_score):
 
 def test_speech_goes_through_a_pipe(speak, voice):
     command = [sys.executable, "-m", "trainloom", "speak", voice, "Ab. Cab.", "--out", "-"]
-    expected, rate = speak(voice, "Ab. Cab.")
+    expected, rate = speak(voice, "Ab. Cab.")[0], 16_000
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         samples = np.concatenate(list(stream_pipe(process.stdout.fileno(), rate, None)))
     assert process.returncode == 0

@@ -16,13 +16,14 @@ DEFAULT_SIZE = 1024
 
 @dataclass(frozen=True)
 class CodecConfig:
-    name: str = setting(
-        FITTED, "fitted, or a WavTokenizer, X-Codec2 or FocalCodec: Hub name or folder.", free=True
-    )
+    name: str = setting(FITTED, "fitted, or a pretrained codec's Hub name or folder.", free=True)
     size: Annotated[int, Meta(ge=2, le=2**20)] | None = setting(
-        None, "Codebook size. If none: the pretrained codec's, or 1,024 for a fitted one."
+        None, "Tokens in all codebooks. If none: the pretrained codec's, or 1,024."
     )
     frames: Annotated[int, Meta(ge=1, le=8)] = setting(3, "16 ms frames in a fitted codec's token.")
+    codebooks: Annotated[int, Meta(ge=1, le=32)] | None = setting(
+        None, "Codebooks to use of Mimi or DAC. If none: 8."
+    )
 
 
 class Codec(Protocol):

@@ -1,4 +1,4 @@
-"""Pretrained single-codebook codecs, from transformers or FocalCodec. They run on the CPU."""
+"""Pretrained codecs, from transformers or FocalCodec. They run on the CPU."""
 
 import functools
 import math
@@ -17,9 +17,11 @@ from trainloom.storage import hub
 from trainloom.storage.cache import digest
 from trainloom.storage.hashes import content_digests
 
-_MULTI_CODEBOOK_TYPES = ("encodec", "dac", "mimi", "xcodec", "higgs_audio_v2_tokenizer")
+DEFAULT_CODEBOOKS = 8
+# Codecs with several codebooks: the config's name for their number, and `encode`'s.
+_CODEBOOK_KEYS = {"mimi": ("num_quantizers",) * 2, "dac": ("n_codebooks", "n_quantizers")}
 _SUPPORTED_HINT = (
-    "Give fitted, or a WavTokenizer, X-Codec2 or FocalCodec by its Hub name or folder."
+    "Give fitted, or a Mimi, DAC, WavTokenizer, X-Codec2 or FocalCodec by its Hub name or folder."
 )
 _LOAD_LOCK = threading.Lock()  # clips are encoded in parallel threads
 MIN_SECONDS = 0.25  # shorter clips are zero-padded, since the codecs use reflection padding
@@ -34,21 +36,23 @@ class PretrainedCodec:
     size: int
     sample_rate: int
     folder: Path = field(repr=False, compare=False)
+    codebooks: int = field(repr=False)  # `size` tells it
 
     @classmethod
-    def open(cls, name: str) -> "PretrainedCodec":
+    def open(cls, name: str, codebooks: int | None = None) -> "PretrainedCodec":
         model = hub.model_files(name)
         config = model.read_json("config.json")
         try:
             model_type = "focalcodec" if "quantizer_name" in config else config["model_type"]
-            if model_type in _MULTI_CODEBOOK_TYPES:
-                raise TrainloomError(
-                    f"{name} has several codebooks per frame, and the model predicts one "
-                    f"token per step. {_SUPPORTED_HINT}"
-                )
             size, rate = _size_and_rate(model_type, config)
+            keys = _CODEBOOK_KEYS.get(model_type)
+            available = config[keys[0]] if keys else 1
         except (ValueError, KeyError, TypeError):
-            raise TrainloomError(f"--codec.name {name} is not a codec. {_SUPPORTED_HINT}") from None
+            raise TrainloomError(
+                f"--codec.name {name} is not a supported codec. {_SUPPORTED_HINT}"
+            ) from None
+        if (count := codebooks or min(DEFAULT_CODEBOOKS, available)) > available:
+            raise TrainloomError(f"--codec.codebooks is {count}, and {name} has {available}.")
         if not (weights := weight_files(model, (SAFETENSORS,))):
             raise TrainloomError(f"{name} has no model.safetensors. Copy the whole folder.")
         folder = model.fetch([*with_index(weights), "preprocessor_config.json"])
@@ -59,7 +63,8 @@ class PretrainedCodec:
             else sorted(f.name for f in folder.glob("*.safetensors"))
         )
         contents = content_digests([str(folder / file) for file in hashed])
-        return cls(model_type, digest(contents.tolist()), size, rate, folder)
+        codec_class = ResidualCodec if keys else PretrainedCodec
+        return codec_class(model_type, digest(contents.tolist()), count * size, rate, folder, count)
 
     @property
     def encoder(self) -> "PretrainedCodec":
@@ -104,10 +109,33 @@ class PretrainedCodec:
         return samples[: len(samples) * len(tokens) // codes.shape[1]].numpy()
 
 
+class ResidualCodec(PretrainedCodec):
+    """Several codebooks as one stream: frame by frame, and each codebook with its own ids."""
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        import torch
+
+        padding = max(round(MIN_SECONDS * self.sample_rate) - len(samples), 0)
+        inputs = torch.from_numpy(np.pad(samples, (0, padding)))[None, None]
+        with torch.no_grad():
+            encoded = self.network.encode(inputs, **{_CODEBOOK_KEYS[self.kind][1]: self.codebooks})
+        first_ids = np.arange(0, self.size, self.size // self.codebooks)
+        return (encoded.audio_codes[0].numpy().T + first_ids).ravel().astype(np.int32)
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        import torch
+
+        whole = np.resize(tokens, (max(len(tokens) // self.codebooks, 1), self.codebooks))
+        codes = torch.from_numpy(whole.T % (self.size // self.codebooks))
+        with torch.no_grad():
+            return self.network.decode(audio_codes=codes[None]).audio_values.flatten().numpy()
+
+
 def _size_and_rate(model_type: str, config: dict[str, Any]) -> tuple[int, int]:
     if model_type == "focalcodec":
         return config["quantizer_config"]["codebook_size"], 16_000
-    size_keys = {"wavtokenizer": "codebook_size", "xcodec2": "quantization_levels"}
+    size_keys = dict.fromkeys(("wavtokenizer", *_CODEBOOK_KEYS), "codebook_size")
+    size_keys["xcodec2"] = "quantization_levels"
     return math.prod(np.ravel(config[size_keys[model_type]]).tolist()), config["sampling_rate"]
 
 

@@ -26,6 +26,7 @@ from trainloom.models.codecs import FITTED, CodecConfig
 from trainloom.storage import hub
 
 HEAD_SIZE = 64
+LOOKAHEAD = 2, 1, 0  # the aligned layout shows the symbols this far ahead, in this order
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,12 @@ class SamplingConfig:
 
 @dataclass(frozen=True)
 class RwkvTtsConfig(Config):
-    model_sections: ClassVar[tuple[str, ...]] = ("model", "codec", "text")
+    model_sections: ClassVar[tuple[str, ...]] = ("model", "codec", "text", "layout")
 
     stage: Literal["sft", "pretrain"] = setting("sft", "pretrain learns from audio alone.")
+    layout: Literal["aligned", "prefix"] = setting(
+        "aligned", "Each symbol before its own audio, or all the text first.", legacy="prefix"
+    )
     speakers: tuple[str, ...] = setting((), "Use only these speakers, as ann,bo.")
     model: ModelConfig = ModelConfig()
     codec: CodecConfig = CodecConfig()
@@ -88,6 +92,10 @@ class RwkvTtsConfig(Config):
     corpus: TokenCorpusConfig = TokenCorpusConfig()
     loss: LossConfig = LossConfig()
     sampling: SamplingConfig = SamplingConfig()
+
+    @property
+    def ids_per_symbol(self) -> int:
+        return len(LOOKAHEAD) if self.layout == "aligned" else 1
 
     def completed(self) -> Self:
         return replace(
@@ -106,6 +114,7 @@ _SMALL = RwkvTtsConfig(
 )
 _PUBLISHED = RwkvTtsConfig(
     epochs=100,
+    layout="prefix",
     model=ModelConfig(width=128, depth=5, text_size=128),
     codec=CodecConfig("lucadellalib/focalcodec_12_5hz", size=8192),
     batch=BatchConfig(size=128),

@@ -35,7 +35,7 @@ class Utterance(NamedTuple):
 
 
 def pretrained_codec(config: RwkvTtsConfig) -> PretrainedCodec:
-    codec = PretrainedCodec.open(config.codec.name)
+    codec = PretrainedCodec.open(config.codec.name, config.codec.codebooks)
     if config.codec.size not in (None, codec.size):
         raise TrainloomError(
             f"{config.codec.name} has {codec.size:,} tokens, and --codec.size is "
@@ -62,6 +62,7 @@ class EncodedClips(Recordings):
         encoder = Mel() if fitted else pretrained_codec(config)
         self._rows_per_token = rows_per_token = config.codec.frames if fitted else 1
         self._unnamed, self._encoder_name = unnamed, repr(encoder)
+        self._ids_per_symbol = config.ids_per_symbol
         super().__init__(part, encoder, label, config, reporter, unnamed)
 
     def example(self, index: int, audio: np.ndarray) -> Utterance:
@@ -69,7 +70,7 @@ class EncodedClips(Recordings):
         return Utterance(audio, self.texts[index], clip.speaker or self._unnamed, clip)
 
     def _length(self, rows: int, seconds: float, text: str) -> float:
-        return -(-rows // self._rows_per_token) + len(text)
+        return -(-rows // self._rows_per_token) + self._ids_per_symbol * len(text)
 
     def _digest(self, audio_digest: int, text: str, clip: Clip) -> int:
         speaker = clip.speaker or self._unnamed
@@ -104,7 +105,10 @@ class TokenExamples(Examples):
             self.skipped += [Skipped(f"{path}:{number}", why) for number, why in sorted(bad_rows)]
         self.groups = np.array(groups, np.uint64)
         self.lengths = np.array(
-            [span.stop - span.start + len(text) for _, span, text, *_ in self._rows]
+            [
+                span.stop - span.start + config.ids_per_symbol * len(text)
+                for _, span, text, *_ in self._rows
+            ]
         )
         pairs = zip(groups, self._rows, strict=True)
         self.digests = np.array([digest(group, *row[2:4]) for group, row in pairs], np.uint64)

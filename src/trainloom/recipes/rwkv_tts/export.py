@@ -32,6 +32,7 @@ def export_rwkv(recipe: RwkvTts, model: Rwkv, out: Path) -> Path:
         symbol: index for index, symbol in enumerate(recipe.vocabulary.symbols, model.end + 1)
     }
     metadata = {"codec": recipe.config.codec.name, "end": model.end, "text": text_ids}
+    metadata |= {"layout": recipe.config.layout, "codebooks": recipe.vocabulary.codebooks}
     content = {
         "model.pth": weights.getvalue(),
         "tokens.json": json.dumps(metadata, ensure_ascii=False, indent=1).encode(),

@@ -1,5 +1,6 @@
 """Autoregressive generation of audio tokens from the recurrent state, in constant memory."""
 
+import collections
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,16 +20,65 @@ class Request(NamedTuple):
     prompt: np.ndarray  # ids
     max_tokens: int
     rng: np.random.Generator  # per request, so that its output does not depend on the batch
+    cues: Sequence[np.ndarray] = ()  # text ids, of which each end token asks for the next
 
 
 class Generated(NamedTuple):
-    tokens: np.ndarray  # without the end token
+    tokens: np.ndarray  # of audio alone
     ended: bool  # by the end token, not by reaching `max_tokens`
 
 
+class _Sequence:
+    """The choices of one request."""
+
+    def __init__(self, request: Request, generator: "TokenGenerator") -> None:
+        self.request, self.generator = request, generator
+        self.result: Generated | None = None
+        self._cues, self._unread = collections.deque(request.cues), collections.deque[int]()
+        self._tokens, self._count, self._span_start = np.empty(request.max_tokens, np.int64), 0, 0
+        self._survival = 1.0  # the probability that this cue's audio has not ended yet
+
+    def next_id(self, logits: np.ndarray) -> int | None:
+        """The model's next input, or None once there is a `result`."""
+        if self._unread:
+            return self._unread.popleft()
+        token = self._choose(logits)
+        ends = token == len(logits) - 1
+        if ends and self._cues:
+            self._unread.extend(self._cues.popleft().tolist())
+            self._span_start, self._survival = self._count, 1.0
+            return self._unread.popleft()
+        if ends or self._count == self.request.max_tokens:
+            self.result = Generated(self._tokens[: self._count], ends)
+            return None
+        self._tokens[self._count] = token
+        self._count += 1
+        return token
+
+    def _choose(self, logits: np.ndarray) -> int:
+        generator, end = self.generator, len(logits) - 1
+        size, codebook = end // generator.codebooks, self._count % generator.codebooks
+        may_end = not codebook and bool(self._count or self._cues)  # no audio cannot be decoded
+        choices = logits[codebook * size : (codebook + 1) * size]
+        if may_end and generator.max_span is None:
+            choices = np.append(choices, logits[end])
+        elif may_end:
+            # Each symbol gets its median duration. A sampled one would now and then be none.
+            odds = np.exp(logits - logits.max())
+            self._survival *= 1 - odds[end] / odds.sum()
+            if self._survival < 0.5 or self._count - self._span_start >= (generator.max_span or 0):
+                return end
+        choice = sample_token(choices, generator.config, self.request.rng)
+        return end if choice == size else codebook * size + choice
+
+
 class TokenGenerator:
-    def __init__(self, model: Rwkv, config: SamplingConfig) -> None:
+    def __init__(
+        self, model: Rwkv, config: SamplingConfig, codebooks: int = 1, max_span: int | None = None
+    ) -> None:
+        """`max_span` is given for the aligned layout: the most audio tokens of one symbol."""
         self.model, self.config, self.device = model, config, model.head.weight.device
+        self.codebooks, self.max_span = codebooks, max_span
 
     @functools.cached_property
     def _stepper(self) -> Stepper:
@@ -37,38 +87,26 @@ class TokenGenerator:
     @torch.no_grad()
     def __call__(self, requests: Sequence[Request]) -> list[Generated]:
         """A sequence leaves the batch when it ends. Tokens are sampled on the host."""
-        prompts = [request.prompt for request in requests]
-        end = self.model.end
-        logits, states = self._forward(prompts, None)
+        sequences = active = [_Sequence(request, self) for request in requests]
+        logits, states = self._forward([request.prompt for request in requests], None)
         kernel_state = (
-            Stepper.pack_states(states) if Stepper.supports(self.model, len(prompts)) else None
+            Stepper.pack_states(states) if Stepper.supports(self.model, len(requests)) else None
         )
-        tokens = [np.empty(request.max_tokens + 1, np.int64) for request in requests]
-        finished: dict[int, Generated] = {}
-        active = list(range(len(requests)))
-        for step in range(max(request.max_tokens for request in requests) + 1):
-            if not step:
-                logits[:, end] = -np.inf  # an empty sequence cannot be decoded
-            for row_logits, index in zip(logits, active, strict=True):
-                token = sample_token(row_logits, self.config, requests[index].rng)
-                tokens[index][step] = token
-                if token == end or step == requests[index].max_tokens:
-                    finished[index] = Generated(tokens[index][:step], token == end)
-            if len(finished) == len(requests):
-                break
-            if len(finished) + len(active) > len(requests):
-                kept_rows = [row for row, index in enumerate(active) if index not in finished]
-                active = [active[row] for row in kept_rows]
+        while True:
+            ids = [sequence.next_id(row) for sequence, row in zip(active, logits, strict=True)]
+            kept = [row for row, id_ in enumerate(ids) if id_ is not None]
+            if not kept:
+                return [sequence.result for sequence in sequences if sequence.result]
+            if len(kept) < len(active):
+                active, ids = [active[row] for row in kept], [ids[row] for row in kept]
                 if kernel_state is None:
-                    states = [State(*(part[kept_rows] for part in state)) for state in states]
+                    states = [State(*(part[kept] for part in state)) for state in states]
                 else:
-                    kernel_state = kernel_state[kept_rows]
-            last_tokens = np.array([tokens[index][step] for index in active])
+                    kernel_state = kernel_state[kept]
             if kernel_state is None:
-                logits, states = self._forward(list(last_tokens[:, None]), states)
+                logits, states = self._forward(list(np.array(ids)[:, None]), states)
             else:
-                logits = self._stepper(last_tokens, kernel_state)
-        return [finished[index] for index in range(len(requests))]
+                logits = self._stepper(np.array(ids), kernel_state)
 
     def _forward(
         self, ids: list[np.ndarray], states: list[State] | None

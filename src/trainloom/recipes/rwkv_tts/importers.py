@@ -44,6 +44,7 @@ def import_model(name: str, config: RwkvTtsConfig) -> SavedModel | None:
     settings = {
         "recipe": "rwkv-tts",
         "preset": PRESET,
+        "layout": "prefix",
         "model": dataclasses.asdict(ModelConfig(width, depth, (w, a, v, g), text_size)),
         "codec": {"name": PRESETS[PRESET].codec.name, "size": outputs - 1},
     }

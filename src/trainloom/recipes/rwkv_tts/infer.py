@@ -10,7 +10,7 @@ from trainloom.audio.decode import Audio
 from trainloom.engine.reporter import Findings
 from trainloom.errors import TrainloomError
 from trainloom.recipes.rwkv_tts.data import Utterance
-from trainloom.recipes.rwkv_tts.generate import Generated, Request, TokenGenerator
+from trainloom.recipes.rwkv_tts.generate import Generated
 from trainloom.recipes.rwkv_tts.model import Rwkv
 from trainloom.recipes.rwkv_tts.recipe import RwkvTts
 from trainloom.recipes.shared.symbol_synthesizer import (
@@ -46,7 +46,7 @@ class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
         self.text_config, self.alphabet = recipe.config.text, recipe.alphabet
         self.speakers, self.rate = recipe.vocabulary.speakers, self._codec.rate
         self.max_characters = int(np.clip(recipe.vocabulary.longest, *PIECE_CHARACTER_BOUNDS))
-        self._generator = TokenGenerator(self.model, recipe.config.sampling)
+        self._generator = recipe.generator(self.model)
         self._ended: list[bool] = []
 
     def speaker_voice(self, name: str) -> Voice:
@@ -67,7 +67,7 @@ class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
     def synthesize(self, pieces: Sequence[str], voice: Voice, seed: int) -> Iterator[np.ndarray]:
         vocabulary = self.recipe.vocabulary
         text_length = len(voice.symbols) + max(map(len, pieces), default=0)
-        if voice.symbols and text_length > vocabulary.longest:
+        if voice.symbols and not self.recipe.aligner and text_length > vocabulary.longest:
             self.reporter.warn(
                 f"With --voice-text the input is {text_length} symbols long, and training texts "
                 f"had up to {vocabulary.longest}. The model may stop early: give a shorter --voice."
@@ -116,11 +116,10 @@ class RwkvSynthesizer(SymbolSynthesizer[RwkvTts, Rwkv]):
     def _generate(
         self, pieces: Sequence[str], voices: Sequence[Voice], seeds: Sequence[Sequence[int]]
     ) -> list[Generated]:
-        requests = []
-        for piece, voice, seed in zip(pieces, voices, seeds, strict=True):
-            text = self.recipe.prompt(voice.symbols + piece, voice.name)
-            prompt = np.append(text, np.array(voice.tokens, np.int64))
-            requests.append(
-                Request(prompt, self.recipe.max_tokens(piece), np.random.default_rng(seed))
+        requests = [
+            self.recipe.request(
+                piece, voice.name, np.random.default_rng(seed), (voice.symbols, voice.tokens)
             )
+            for piece, voice, seed in zip(pieces, voices, seeds, strict=True)
+        ]
         return self._generator(requests)

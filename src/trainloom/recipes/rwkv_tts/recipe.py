@@ -1,11 +1,11 @@
-"""The rwkv-tts recipe: next-token prediction of audio, after its text or alone."""
+"""The rwkv-tts recipe: next-token prediction of audio, with its text or alone."""
 
 import contextlib
 import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,23 +26,28 @@ from trainloom.models.codecs.fitted import FittedCodec
 from trainloom.ops.cross_entropy import IGNORE_INDEX, linear_cross_entropy
 from trainloom.ops.packing import Packing, padding_rows
 from trainloom.recipes.rwkv_tts import importers
+from trainloom.recipes.rwkv_tts.aligner import ALIGNER, Aligner
 from trainloom.recipes.rwkv_tts.config import RwkvTtsConfig
-from trainloom.recipes.rwkv_tts.data import RwkvTtsReader, Utterance, fitted_codec, pretrained_codec
+from trainloom.recipes.rwkv_tts.data import (
+    RwkvTtsReader,
+    TokenExamples,
+    Utterance,
+    fitted_codec,
+    pretrained_codec,
+)
 from trainloom.recipes.rwkv_tts.generate import Request, TokenGenerator
+from trainloom.recipes.rwkv_tts.layouts import Item, TextIds, interleave
 from trainloom.recipes.rwkv_tts.model import Rwkv
-from trainloom.recipes.rwkv_tts.vocabulary import BEGIN, END, VOCABULARY, Vocabulary, speaker_symbol
+from trainloom.recipes.rwkv_tts.vocabulary import VOCABULARY, Vocabulary
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
 from trainloom.recipes.shared.symbol_synthesizer import limit_peak
 from trainloom.text.alphabet import Alphabet, describe_symbols
 
-# Generation is cut off at SLOWEST times the expected length of a text with SPARE_SYMBOLS more.
+# Generation is cut off at this many times the expected length of a text with SPARE_SYMBOLS more.
 MAX_LENGTH_FACTOR = 2
 SPARE_SYMBOLS = 8
-
-
-class Item(NamedTuple):
-    ids: np.ndarray
-    targets: np.ndarray  # for the last len(targets) positions of `ids`
+MAX_SYMBOL_FACTOR = 15  # with the aligned layout, no symbol lasts longer than this many usual ones
+MAX_ALIGNER_FRAMES = 200_000
 
 
 class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
@@ -53,6 +58,9 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     def __init__(self, config: RwkvTtsConfig, assets: Assets) -> None:
         self.vocabulary = from_asset(assets, VOCABULARY, Vocabulary)
         self.alphabet = Alphabet(self.vocabulary.symbols)
+        self.text_ids, self.aligner = TextIds(self.vocabulary), None
+        if config.layout == "aligned" and self.vocabulary.pace:
+            self.aligner = Aligner.from_bytes(assets.get(ALIGNER, b""))
         self._requested_stage = config.stage
         # A model folder does not store its stage, so that --init can move on to the next stage.
         super().__init__(
@@ -77,10 +85,29 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
                 init_assets[ASSET] if reusable else fitted_codec(config, train, reporter)
             )
         known = from_asset(init_assets, VOCABULARY, Vocabulary) if init_assets else None
-        vocabulary = Vocabulary.fit(train, size or pretrained_codec(config).size, known)
+        codebooks = 1
+        if size and all(isinstance(examples, TokenExamples) for examples in train.sets):
+            codebooks = config.codec.codebooks or 1  # their codec need not be installed
+        elif config.codec.name != FITTED:
+            size, codebooks = (pretrained := pretrained_codec(config)).size, pretrained.codebooks
+        assert size
+        vocabulary = Vocabulary.fit(train, config, size, codebooks, known)
         if vocabulary.pace and (missing := sorted({*config.speakers} - {*vocabulary.speakers})):
             raise TrainloomError(f"The training data has no {abridge(missing)}. Check --speakers.")
-        return assets | {VOCABULARY: to_asset(vocabulary)}
+        assets[VOCABULARY] = to_asset(vocabulary)
+        if vocabulary.pace and config.layout == "aligned":
+            assets[ALIGNER] = cls(replace(config, layout="prefix"), assets)._fit_aligner(train)
+        return assets
+
+    def _fit_aligner(self, train: Split) -> bytes:
+        pairs, frames, vocabulary = [], 0, self.vocabulary
+        for index in np.random.default_rng(0).permutation(len(train)).tolist():
+            utterance = train[index]
+            tokens = self.tokens(utterance)[:: vocabulary.codebooks]
+            pairs.append((self.text_ids.states(utterance.symbols), tokens))
+            if (frames := frames + len(tokens)) > MAX_ALIGNER_FRAMES:
+                break
+        return Aligner.fit(pairs, len(vocabulary.symbols), vocabulary.codebook).to_bytes()
 
     @functools.cached_property
     def codec(self) -> Codec:
@@ -105,6 +132,8 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     def describe(self) -> dict[str, str]:
         vocabulary, codec = self.vocabulary, self.config.codec.name
         facts = {"stage": self.config.stage, "codec": f"{codec}, {vocabulary.codebook:,} tokens"}
+        if vocabulary.codebooks > 1:
+            facts["codec"] += f" in {vocabulary.codebooks} codebooks"
         try:
             facts["codec"] += f", {self.codec.rate:,} Hz"
         except TrainloomError as error:  # precomputed tokens can train without their codec
@@ -135,12 +164,38 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
             weights, fresh, ["text_embed.weight"], old_symbols, self.vocabulary.symbols
         )
 
-    def prompt(self, symbols: str, speaker: str | None) -> np.ndarray:
-        """Ids of [speaker] <begin> text <end>. Unknown symbols and speakers are dropped."""
-        ids = self.alphabet.ids
-        prefix = [ids[mark] for mark in (speaker_symbol(speaker or ""), BEGIN) if mark in ids]
-        text = np.concatenate([prefix, self.alphabet.encode(symbols), [ids[END]]])
-        return text + self.vocabulary.codebook + 1
+    def cues(self, symbols: str, speaker: str | None) -> list[np.ndarray]:
+        layout = self.text_ids.aligned if self.aligner else self.text_ids.prefix
+        return layout(symbols, speaker)
+
+    def spans(
+        self, states: np.ndarray, tokens: np.ndarray, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """The audio tokens after each cue. A cue of the aligned layout may have none."""
+        if not self.aligner:
+            return [tokens]
+        codebooks = self.vocabulary.codebooks
+        path = self.aligner.path(states, tokens[::codebooks], rng)
+        return np.split(tokens, codebooks * path.searchsorted(np.arange(1, len(states))))
+
+    def request(
+        self,
+        symbols: str,
+        speaker: str | None,
+        rng: np.random.Generator,
+        prompt: tuple[str, Sequence[int]] = ("", ()),
+    ) -> Request:
+        """To say `symbols`, after a `prompt`'s symbols and tokens if there are any."""
+        said, tokens = prompt[0], np.array(prompt[1], np.int64)
+        cues = self.cues(said + symbols, speaker)
+        spans = self.spans(self.text_ids.states(said)[:-1], tokens, rng) if said else [tokens]
+        ids = interleave(cues[: len(spans)], spans, self.vocabulary.codebook).ids
+        return Request(ids, self.max_tokens(symbols), rng, cues[len(spans) :])
+
+    def generator(self, model: Rwkv) -> TokenGenerator:
+        vocabulary = self.vocabulary
+        max_span = math.ceil(MAX_SYMBOL_FACTOR * (vocabulary.pace or 0)) if self.aligner else None
+        return TokenGenerator(model, self.config.sampling, vocabulary.codebooks, max_span)
 
     def max_tokens(self, symbols: str) -> int:
         return math.ceil(
@@ -162,21 +217,25 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         utterance = split[index]
         tokens = self.tokens(utterance, rng if training else None)
         if self.config.stage == "pretrain":
-            return Item(tokens[: max(len(tokens) - 1, 1)], tokens[1:])
+            return (
+                Item(tokens[:-1], tokens[1:])
+                if len(tokens) > 1
+                else Item(tokens, np.array([IGNORE_INDEX]))
+            )
         nameless = training and rng.random() < self.config.loss.nameless
-        text = self.prompt(utterance.symbols, None if nameless else utterance.speaker)
-        return Item(np.append(text, tokens), np.append(tokens, self.vocabulary.codebook))
+        cues = self.cues(utterance.symbols, None if nameless else utterance.speaker)
+        spans = self.spans(self.text_ids.states(utterance.symbols), tokens, rng)
+        return interleave(cues, spans, self.vocabulary.codebook)
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        lengths = np.array([len(item.ids) for item in items])
-        counts = np.array([len(item.targets) for item in items])
-        positions = np.arange(counts.sum()) + (lengths.cumsum() - counts.cumsum()).repeat(counts)
+        targets = np.concatenate([item.targets for item in items])
+        positions = np.flatnonzero(targets != IGNORE_INDEX)
         return {
             "ids": torch.from_numpy(np.concatenate([item.ids for item in items])),
-            "lengths": lengths,
+            "lengths": np.array([len(item.ids) for item in items]),
             "wanted": torch.from_numpy(positions),
-            "targets": torch.from_numpy(np.concatenate([item.targets for item in items])),
-            "target_counts": counts,
+            "targets": torch.from_numpy(targets[positions]),
+            "target_counts": np.array([(item.targets != IGNORE_INDEX).sum() for item in items]),
         }
 
     def counts(self, batch: Batch) -> dict[str, float]:
@@ -215,18 +274,17 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         if not codec:
             return {}
         artifacts = {}
-        generate = TokenGenerator(model, self.config.sampling)
+        generate = self.generator(model)
         for number, utterance in enumerate(map(split.__getitem__, sample_indices(split)), 1):
             reference = self.tokens(utterance)
             rng = np.random.default_rng(0)
             if self.config.stage == "pretrain":
-                half = reference[: -(-len(reference) // 2)]
+                codebooks = self.vocabulary.codebooks
+                half = reference[: codebooks * -(-len(reference) // codebooks // 2)]
                 generated = np.append(half, generate([Request(half, len(half), rng)])[0].tokens)
             else:
-                prompt = self.prompt(utterance.symbols, utterance.speaker)
-                generated = generate([Request(prompt, self.max_tokens(utterance.symbols), rng)])[
-                    0
-                ].tokens
+                request = self.request(utterance.symbols, utterance.speaker, rng)
+                generated = generate([request])[0].tokens
                 artifacts[f"{number}.txt"] = utterance.clip.text.encode(errors="replace")
             for name, tokens in {
                 f"{number}.wav": generated,

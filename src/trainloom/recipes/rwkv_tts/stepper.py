@@ -31,7 +31,8 @@ class Stepper:
             parts += _block_weights(block)
         parts += [model.ln_out.weight, model.ln_out.bias, _tiled(model.head.weight.T)]
         self._weights = torch.cat([part.flatten() for part in parts]).detach().numpy()
-        self._embeddings = model.ln_in(model.audio_embed.weight).detach().numpy()
+        embeddings = torch.cat([model.audio_embed.weight, model.text_embed.weight])
+        self._embeddings, self._outputs = model.ln_in(embeddings).detach().numpy(), model.end + 1
         last = model.get_submodule("blocks").get_submodule(str(len(model.blocks) - 1))
         names = ("w1", "a1", "v1" if len(model.blocks) > 1 else "a1", "g1")
         self._ranks = np.array([last.get_parameter(f"att.{name}").shape[1] for name in names])
@@ -54,8 +55,8 @@ class Stepper:
         return torch.stack(layers, 1).numpy()
 
     def __call__(self, ids: Array, memory: Array) -> Array:
-        """The logits after these audio tokens. `memory` is updated in place."""
-        logits = np.empty((len(ids), len(self._embeddings)), np.float32)
+        """The logits after these tokens. `memory` is updated in place."""
+        logits = np.empty((len(ids), self._outputs), np.float32)
         embeddings = self._embeddings[ids]
         for sequence in range(len(ids)):
             _step(self._weights, self._ranks, embeddings, memory, logits, sequence)
