@@ -17,6 +17,8 @@ install: .venv/.installed
 
 .venv/.fuzz-installed: .venv/.installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[fuzz]'
+	@# For the test of --mos. What else they ask for is large, and not used.
+	$(BIN)/python -m pip install --quiet --no-deps distillmos==0.9.1 xls-r-sqa==0.1.0
 	touch $@
 
 demo: install

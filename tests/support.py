@@ -107,6 +107,19 @@ def converge(recipe, data, run, steps, *flags):
     return train(recipe, data, run, steps, *as_flags(CONVERGE), *flags)
 
 
+def write_dac(folder):
+    """A very small DAC with random weights: 4 codebooks of 8 tokens, at 40 frames a second."""
+    import transformers
+
+    sizes = {"encoder_hidden_size": 2, "decoder_hidden_size": 16, "codebook_dim": 2}
+    config = transformers.DacConfig(
+        **sizes, downsampling_ratios=[20, 30], n_codebooks=4, codebook_size=8, sampling_rate=24000
+    )
+    torch.manual_seed(0)
+    transformers.DacModel(config).save_pretrained(folder)
+    return folder
+
+
 def write_vocos(folder):
     """A very small Vocos vocoder with random weights."""
     frames = {"n_fft": 512, "hop_length": 128, "padding": "center"}

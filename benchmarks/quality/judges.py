@@ -1,4 +1,4 @@
-"""The pretrained models that score speech: Whisper-small and Resemblyzer."""
+"""The pretrained models that score speech: Whisper-small, Distill-MOS, DNSMOS and Resemblyzer."""
 
 import re
 import subprocess
@@ -6,10 +6,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.common import PEER_SCRIPTS, peer_python
 from trainloom.engine.config.schema import HardwareConfig
 from trainloom.engine.hardware import set_up
+from trainloom.tasks.mos import MosPredictor
 from trainloom.tasks.whisper_judge import Whisper
 from trainloom.text.edits import edits_and_lengths
 from trainloom.text.normalize import normalize
@@ -42,6 +44,16 @@ def error_rate(references, predictions, metric):
 def format_error_rates(references, predictions):
     cer, wer = (error_rate(references, predictions, metric) for metric in ("cer", "wer"))
     return f"CER {cer:.2%}, WER {wer:.2%} on {len(references)} clips"
+
+
+def format_opinions(audios):
+    """Mean Distill-MOS and overall DNSMOS. The second hears loudness, so peaks are made equal."""
+    from speechmos import dnsmos  # of the peers extra
+
+    mos = np.mean(list(map(MosPredictor(torch.device("cpu")), audios)))
+    clips = (audio.resampled(16000) for audio in audios)
+    overall = np.mean([dnsmos.run(0.7 * x / np.abs(x).max(), 16000)["ovrl_mos"] for x in clips])
+    return f"Distill-MOS {mos:.2f}, DNSMOS {overall:.2f}"
 
 
 def resemblyzer_embeddings(audios):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import clips_of, machine
-from benchmarks.quality.judges import format_error_rates, load_whisper, transcribe
+from benchmarks.quality.judges import format_error_rates, format_opinions, load_whisper, transcribe
 from trainloom.audio import espeak
 from trainloom.audio.decode import Audio
 
@@ -26,6 +26,7 @@ def main():
     print(machine())
     texts = [clip.text for clip in clips_of(args.corpus, "test")]
     audios = [synthesize(text, args.language) for text in texts]
+    print("espeak-ng:", format_opinions(audios))
     print("espeak-ng:", format_error_rates(texts, transcribe(load_whisper(args.language), audios)))
 
 

@@ -1,4 +1,4 @@
-"""Train a `small` TTS model for a time budget, and score its test sentences with Whisper-small."""
+"""Train a `small` TTS model for a time budget, and score its test sentences with two judges."""
 
 import argparse
 import json
@@ -25,11 +25,12 @@ def main():
             "train", args.recipe, args.corpus, "--out", run, "--budget", args.budget, *settings
         )
         print(f"the train command took {time.perf_counter() - start:.0f} s", flush=True)
-        flags = "--judge", "openai/whisper-small", "--language", args.language, "--json"
+        flags = "--judge", "openai/whisper-small", "--language", args.language, "--mos", "--json"
         scores = json.loads(trainloom("eval", run, args.corpus, *flags))
     for name, key in {"voice": "", "codec": "codec_", "recordings": "recordings_"}.items():
         if key + "cer" in scores:
-            print(f"{name}: CER {scores[key + 'cer']:.2%}, WER {scores[key + 'wer']:.2%}")
+            print(f"{name}: CER {scores[key + 'cer']:.2%}, WER {scores[key + 'wer']:.2%}", end="")
+            print(f", Distill-MOS {scores[key + 'mos']:.2f}")
     print(f"on {scores['count']} sentences")
     if "ended" in scores:
         print(f"{scores['ended']:.0%} ended by themselves")

@@ -79,15 +79,17 @@ def evaluate(
     judge: StrPath | None = None,
     language: str | None = None,
     speaker_encoder: StrPath | None = None,
+    mos: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Like `trainloom eval --json`: `count`, the recipe's metrics as fractions, and `skipped`."""
     encoder_path = _path(speaker_encoder) if speaker_encoder else None
-    options = JudgeOptions(_path(judge), language, encoder_path) if judge else None
+    judge_path = _path(judge) if judge else None
+    options = JudgeOptions(judge_path, language, encoder_path, mos) if judge or mos else None
     has_no_language = isinstance(model, Model) and not hasattr(
         model._loaded.recipe.config, "language"
     )
-    if language and not (judge or has_no_language):
+    if language and not (options or has_no_language):
         settings["language"] = language
     with _restoring_global_state(), holds.holding(_path(data)):
         loaded, terminal = _load(model, recipe, settings), Terminal(quiet=True)

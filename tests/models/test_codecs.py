@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import PITCHES, make, pitch, tones, write_wavtokenizer
+from tests.support import PITCHES, make, pitch, tones, write_dac, write_wavtokenizer
 from trainloom.audio.mel import Mel
 from trainloom.errors import TrainloomError
 from trainloom.models.codecs.fitted import FittedCodec
@@ -88,11 +88,28 @@ def test_focalcodec_is_given_its_weights_under_its_configs_name(tmp_path, monkey
     assert (codec.size, codec.rate) == (8192, 24000)
 
 
-@pytest.mark.parametrize(
-    ("model_type", "cause"), [("mimi", "several codebooks"), ("bert", "not a codec")]
-)
-def test_other_models_are_refused(model_type, cause, tmp_path):
-    with pytest.raises(TrainloomError, match=cause):
+@pytest.mark.parametrize("kind", ["dac", pytest.param("kyutai/mimi", marks=pytest.mark.full)])
+def test_several_codebooks_equal_transformers(kind, tmp_path):
+    import transformers
+
+    name = str(write_dac(tmp_path)) if kind == "dac" else kind
+    codec, model = PretrainedCodec.open(name, 3), transformers.AutoModel.from_pretrained(name)
+    size = model.config.codebook_size
+    with torch.no_grad():
+        codes = model.encode(torch.from_numpy(SOUND)[None, None]).audio_codes[:, :3]
+        expected = model.decode(audio_codes=codes).audio_values.flatten()
+    tokens = codec.tokens(codec(SOUND))
+    assert (codec.size, codec.codebooks) == (3 * size, 3)
+    assert (tokens.reshape(-1, 3) - [0, size, 2 * size]).tolist() == codes[0].T.tolist()
+    np.testing.assert_allclose(codec.decode(tokens), expected, atol=1e-5)
+    assert len(codec.decode(tokens[:7])) == len(codec.decode(tokens[:6]))
+    with pytest.raises(TrainloomError, match="codebooks is 33, and"):
+        PretrainedCodec.open(name, 33)
+
+
+@pytest.mark.parametrize("model_type", ["encodec", "bert"])
+def test_other_models_are_refused(model_type, tmp_path):
+    with pytest.raises(TrainloomError, match="not a supported codec"):
         PretrainedCodec.open(
             str(make(tmp_path, {"config.json": json.dumps({"model_type": model_type})}))
         )

@@ -54,3 +54,18 @@ def test_vocos_equals_its_package(tmp_path):
     assert sound.std() > 1e-3
     stft = MatmulStft(vocos.mel.fft, vocos.mel.hop)
     torch.testing.assert_close(stft.inverse(stft.polar(*vocos(mels))), sound, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("given", "fft", "hop"),
+    [
+        ({}, 640, 192),
+        ({"sample_rate": 24000}, 960, 288),
+        ({"hop": 400}, 800, 400),
+        ({"fft": 256, "bins": 20}, 256, 128),
+        ({"bins": 200}, 1024, 192),
+    ],
+)
+def test_the_source_filters_frames_fit_the_other_settings(given, fft, hop):
+    mel = mel_for("source-filter", given)
+    assert (mel.fft, mel.hop) == (fft, hop)

@@ -95,7 +95,14 @@ class SpeechReader(Reader[C]):
         find_unlisted(folders, (clip for *_, part in parts for clip in part.clips), findings)
         if usable:
             audit(Entries(datasets, reporter), findings, transcribed)
+            cls.check_examples(config, [x for _, x in datasets if len(x)], findings, reporter)
         return findings
+
+    @classmethod
+    def check_examples(
+        cls, config: C, datasets: Sequence[Recordings], findings: Findings, reporter: Reporter
+    ) -> None:
+        """Add what matters to this recipe alone."""
 
     @classmethod
     def all_splits(

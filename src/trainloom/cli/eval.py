@@ -18,6 +18,7 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="data with the right answers")
     add("--judge", metavar="MODEL", help="for a TTS model: an asr model or Whisper, to hear it")
+    add("--mos", action="store_true", help="for a TTS model: a predicted mean opinion score")
     add("--language", metavar="CODE", help="for Whisper, which otherwise guesses it")
     add("--speaker-encoder", metavar="PATH", help="for the judge [the model's own]")
     add("--out", metavar="DIR", type=Path, help="a new folder for predictions, or a policy's plots")
@@ -32,8 +33,8 @@ def run(args: Namespace, context: Context) -> None:
     terminal, judge = context.terminal, None
     if args.out:
         outputs_of(args, terminal, args.data).check_folder(args.out)
-    if args.judge:
-        judge = JudgeOptions(args.judge, args.language, args.speaker_encoder)
+    if args.judge or args.mos:
+        judge = JudgeOptions(args.judge, args.language, args.speaker_encoder, args.mos)
         loaded = load_model(args.model, args.flags, terminal, ["speak"])
     else:
         name = registry.register(args.recipe[-1]) if args.recipe else None

@@ -55,9 +55,7 @@ def mel_for(vocoder: str, settings: Mapping[str, Any]) -> Mel:
     if vocoder == GRIFFIN_LIM:
         return Mel(**explicit)
     if vocoder == SOURCE_FILTER:
-        rate = explicit.get("sample_rate", Mel.sample_rate)
-        fft = 32 * round(SOURCE_FILTER_FFT_SECONDS * rate / 32)
-        return Mel(**{"fft": fft, "hop": round(SOURCE_FILTER_HOP_SECONDS * rate)} | explicit)
+        return _source_filter_mel(explicit)
     required = dataclasses.asdict(mel := vocos_mel(vocoder))
     if conflicts := [key for key in explicit if explicit[key] != required[key]]:
         pairs = (
@@ -69,3 +67,14 @@ def mel_for(vocoder: str, settings: Mapping[str, Any]) -> Mel:
             "was trained on: train with this --vocoder and no --mel settings, or keep its own."
         )
     return mel
+
+
+def _source_filter_mel(explicit: Mapping[str, Any]) -> Mel:
+    """Short windows, since the pitch gives the harmonics. They grow to fit other settings."""
+    rate = explicit.get("sample_rate", Mel.sample_rate)
+    hop = explicit.get("hop", round(SOURCE_FILTER_HOP_SECONDS * rate))
+    fft = max(32 * round(SOURCE_FILTER_FFT_SECONDS * rate / 32), 2 * hop)
+    mel = Mel(**{"fft": fft, "hop": hop, **explicit})
+    if "fft" not in explicit and not mel.filters.any(0).all():
+        return dataclasses.replace(mel, fft=max(fft, Mel.fft))
+    return mel if "hop" in explicit else dataclasses.replace(mel, hop=min(hop, mel.fft // 2))

@@ -9,13 +9,15 @@ from trainloom.models.speaker_encoder import SpeakerEncoder
 from trainloom.recipes.loading import LoadedModel, load_model
 from trainloom.tasks.evaluation import score_data
 from trainloom.tasks.judge import Judge
+from trainloom.tasks.mos import MosPredictor
 from trainloom.tasks.whisper_judge import Whisper, is_whisper
 
 
 class JudgeOptions(NamedTuple):
-    model: str
+    model: str | None
     language: str | None = None  # for Whisper
     speaker_encoder: str | None = None  # by default the one that the TTS model holds
+    mos: bool = False
 
 
 def score_model(
@@ -37,12 +39,15 @@ def _open_judge(options: JudgeOptions, loaded: LoadedModel, reporter: Reporter) 
     encoder = SpeakerEncoder.from_assets(loaded.recipe.assets)
     if options.speaker_encoder:
         encoder = SpeakerEncoder.open(options.speaker_encoder, reporter)
+    mos = MosPredictor(loaded.hardware.device) if options.mos else None
+    if not options.model:
+        return Judge(None, mos, encoder)
     if is_whisper(options.model):
-        return Judge(Whisper(options.model, options.language, loaded.hardware), encoder)
+        return Judge(Whisper(options.model, options.language, loaded.hardware), mos, encoder)
     hardware = loaded.recipe.config.hardware
     flags = {f"hardware.{name}": value for name, value in vars(hardware).items()}
     flags["decode.lm"] = None  # which would correct what the voice mispronounces
     recognizer = load_model(
         options.model, flags, reporter, ["transcribe"], ignore_unknown_flags=True
     )
-    return Judge(recognizer.transcriber(Reporter()).transcribe_audio, encoder)
+    return Judge(recognizer.transcriber(Reporter()).transcribe_audio, mos, encoder)

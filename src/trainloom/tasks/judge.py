@@ -1,5 +1,6 @@
-"""`eval --judge`: how intelligible synthetic speech is, and how like its speakers it sounds."""
+"""`eval --judge` and `--mos`: how clear and clean synthetic speech is, and how like its speaker."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,25 +26,34 @@ _BASELINES = {
 
 @dataclass(frozen=True)
 class Judge:
-    transcribe: Callable[[Sequence[Audio]], list[str]]
+    transcribe: Callable[[Sequence[Audio]], list[str]] | None
+    predict_mos: Callable[[Audio], float] | None
     speaker_encoder: SpeakerEncoder | None
 
     @torch.no_grad()
     def score(
         self, synthesizer: Synthesizer[Any, Any], split: Split, reporter: Reporter
     ) -> Findings:
-        """Each text is synthesized in the voice of its recording, and both are transcribed."""
+        """Each text is synthesized in the voice of its recording, and both are judged."""
         rows: list[dict[str, str]] = []
-        similarities = []
+        similarities, opinions = [], defaultdict[str, list[float]](list)
         with reporter.task("Judging", len(split)) as advance:
             for first in range(0, len(split), BATCH_SIZE):
                 indices = range(first, min(first + BATCH_SIZE, len(split)))
                 results = synthesizer.resynthesize([split[index] for index in indices], first)
-                for index, texts in zip(indices, self._transcripts(results), strict=True):
-                    rows.append({"where": split.name(index), **texts})
+                for index, result in zip(indices, results, strict=True):
+                    rows.append({"where": split.name(index), "text": normalize(result.text)})
+                for key, audios in _audio_by_source(results).items():
+                    if self.transcribe:
+                        for row, text in zip(rows[first:], self.transcribe(audios), strict=True):
+                            row[key] = normalize(text)
+                    if self.predict_mos:
+                        opinions[key] += map(self.predict_mos, audios)
                 similarities += self._similarities(results)
                 advance(len(rows), "")
-        findings = error_rates(rows)
+        findings = error_rates(rows) if self.transcribe else Findings()
+        if opinions:
+            _add_opinions(opinions, findings)
         similarity = float(np.mean(similarities)) if similarities else None
         findings.record["speaker_similarity"] = similarity
         findings.facts["speaker similarity"] = (
@@ -51,20 +61,6 @@ class Judge:
         )
         synthesizer.add_findings(findings)
         return findings
-
-    def _transcripts(self, results: Sequence[Resynthesis]) -> list[dict[str, str]]:
-        columns = {"text": [result.text for result in results]}
-        for key, audios in {
-            "voice": [result.synthesized for result in results],
-            "codec": [result.codec for result in results if result.codec],
-            "recording": [result.recording for result in results if result.recording],
-        }.items():
-            if len(audios) == len(results):
-                columns[key] = self.transcribe(audios)
-        return [
-            {key: normalize(texts[index]) for key, texts in columns.items()}
-            for index in range(len(results))
-        ]
 
     def _similarities(self, results: Sequence[Resynthesis]) -> list[float]:
         if not (encoder := self.speaker_encoder):
@@ -78,6 +74,24 @@ class Judge:
             for result in results
             if (reference := result.recording or result.codec)
         ]
+
+
+def _audio_by_source(results: Sequence[Resynthesis]) -> dict[str, list[Audio]]:
+    sources = {
+        "voice": [result.synthesized for result in results],
+        "codec": [result.codec for result in results if result.codec],
+        "recording": [result.recording for result in results if result.recording],
+    }
+    return {key: audios for key, audios in sources.items() if len(audios) == len(results)}
+
+
+def _add_opinions(opinions: dict[str, list[float]], findings: Findings) -> None:
+    findings.record["mos"] = mos = float(np.mean(opinions["voice"]))
+    findings.facts["predicted MOS"] = f"{mos:.2f} of 5"
+    for key, (prefix, name) in _BASELINES.items():
+        if len(opinions.get(key, ())) == len(opinions["voice"]):
+            findings.record[prefix + "mos"] = mos = float(np.mean(opinions[key]))
+            findings.facts["predicted MOS"] += f"; {name} {mos:.2f}"
 
 
 def error_rates(rows: list[dict[str, str]]) -> Findings:

@@ -1,8 +1,10 @@
 import json
+import shutil
 import unicodedata
 
 import numpy as np
 import pytest
+import safetensors.torch
 import sherpa_onnx
 import torch
 from hypothesis import given
@@ -30,6 +32,9 @@ def test_matrix_products_equal_the_fft(fft, hop):
     )
     close = {"atol": 1e-4, "rtol": 1e-3}
     torch.testing.assert_close(stft.inverse(stft.polar(magnitudes, phases)), expected, **close)
+    torch.testing.assert_close(
+        stft.inverse(stft(expected))[: -fft // 2], expected[: -hop - fft // 2], **close
+    )
     expected = griffin_lim(mels, mel, 3)
     torch.testing.assert_close(stft.griffin_lim(magnitudes, phases, 3), expected, **close)
 
@@ -82,12 +87,27 @@ def assert_same_mels(samples, expected):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_runtime_speaks_like_speak(cli, voice, tmp_path, runtime):
+    # The runtime draws other noise, so the vocoder's is turned off.
+    voice = shutil.copytree(voice / "model", tmp_path / "model")
+    weights = safetensors.torch.load((voice / "model.safetensors").read_bytes())
+    weights["vocoder.network.head.bias"].view(3, -1)[1] = -30
+    safetensors.torch.save_file(weights, voice / "model.safetensors")
     out, say = tmp_path / "my-voice", RUNTIMES[runtime]
     cli("export", voice, "--format", runtime, "--out", out, "--sampling.temperature", 0)
     for text, speaker, speed in ("Abc Öa\u00a0 bca", "bo", 1), ("b", "ann", 0.5):
         model = trainloom.load(voice, **STILL, **{"sampling.rate": speed})
-        assert_same_mels(say(out, text, speaker, speed), model.speak(text, speaker=speaker)[0])
+        expected = model.speak(text, speaker=speaker)[0]
+        tolerance = 0.02 * np.abs(expected).max()
+        np.testing.assert_allclose(say(out, text, speaker, speed), expected, atol=tolerance)
     assert not say(out, "ж").any()
+
+
+def test_a_voice_without_pitch_speaks_in_piper(voices, tmp_path):
+    flags = "--model.pitch", False, "--vocoder", "griffin-lim"
+    run = train("flow-tts", voices, tmp_path / "run", 5, *flags)
+    out = trainloom.export(run, "piper", tmp_path / "old", **STILL)
+    expected = trainloom.load(run, **STILL).speak("ab cab", speaker="bo")[0]
+    assert_same_mels(in_piper(out, "ab cab", "bo"), expected)
 
 
 @pytest.mark.full

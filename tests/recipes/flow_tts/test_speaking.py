@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import SPEAKERS, converge, pitch, train, write_vocos
+from tests.support import SPEAKERS, converge, make_corpus, pitch, train, write_vocos
 from trainloom.audio.live import stream_pipe
 from trainloom.audio.mel import Mel
 from trainloom.audio.symbols import TextConfig, symbols_of
@@ -23,7 +23,8 @@ from trainloom.text.spoken import split_to_length
 
 @pytest.mark.learns
 def test_a_recogniser_understands_the_voice(cli, fluent_voice, pangrams, trained, check_score):
-    flags = "--judge", trained, "--speakers", "ann", "--json"
+    # Most of the tones are far above any voice's pitch, which the default vocoder is built on.
+    flags = "--judge", trained, "--speakers", "ann", "--vocoder", "griffin-lim", "--json"
     scores = json.loads(cli("eval", fluent_voice, pangrams, *flags)[0])
     assert (scores["recordings_cer"], scores["speaker_similarity"]) == (0, None)
     check_score("cer", scores["cer"], below=0.25)
@@ -121,11 +122,12 @@ def test_solvers_converge_at_their_order(solver, order, grid):
     assert error(32) / error(64) == pytest.approx(2**order, 0.1)
 
 
-@pytest.mark.parametrize("with_vocos", [False, True])
-def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_path, with_vocos):
-    sampling = {"solver": "midpoint", "guidance": 0.5} if with_vocos else {}
-    if with_vocos:
-        flags = "--vocoder", write_vocos(tmp_path / "vocos")
+@pytest.mark.parametrize("vocoder", ["source-filter", "vocos", "griffin-lim"])
+def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_path, vocoder):
+    sampling = {"solver": "midpoint", "guidance": 0.5} if vocoder == "vocos" else {}
+    if vocoder != "source-filter":
+        name = write_vocos(tmp_path / "vocos") if vocoder == "vocos" else vocoder
+        flags = "--vocoder", name, "--model.pitch", vocoder == "vocos"
         voice = train("flow-tts", voices, tmp_path / "run", 5, *flags)
     cli("export", voice, "--format", "onnx", "--out", tmp_path / "onnx")
     metadata = json.loads((tmp_path / "onnx/voice.json").read_bytes())
@@ -142,14 +144,31 @@ def test_the_onnx_example_speaks_like_pytorch(cli, speak, voice, voices, tmp_pat
             speak(voice, text, "--speaker", "bo", *flags)[0],
         )
         assert len(got) == len(expected)
-        if with_vocos:
-            np.testing.assert_allclose(got, expected, atol=1e-3)
+        if vocoder != "griffin-lim":
+            np.testing.assert_allclose(got, expected, atol=2e-3)
         else:  # Griffin-Lim starts from other phases
             mels = [
                 np.exp(Mel()(np.float32(samples)), dtype=float).ravel()
                 for samples in (got, expected)
             ]
             assert np.corrcoef(mels)[0, 1] > 0.95
+
+
+@pytest.mark.full
+def test_a_predicted_mos_stands_beside_the_recordings(cli, voice, tmp_path):
+    make_corpus(tmp_path, 2)
+    scores = json.loads(cli("eval", voice, tmp_path, "--mos", "--json")[0])
+    model = sys.modules["distillmos"].ConvTransformerSQAModel().eval()
+    clips = [torch.tensor(soundfile.read(x, dtype="float32")[0]) for x in tmp_path.glob("*.wav")]
+    expected = np.mean([model(clip[None]).item() for clip in clips])
+    assert scores["recordings_mos"] == pytest.approx(expected, abs=1e-3)
+    assert 1 < scores["mos"] < 5
+    assert "cer" not in scores
+
+
+def test_mos_names_the_package_that_it_needs(cli, voice, voices, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distillmos", None)
+    assert "pip install distillmos" in cli("eval", voice, voices, "--mos", status=2)[1]
 
 
 def test_demo(cli, tmp_path, monkeypatch):

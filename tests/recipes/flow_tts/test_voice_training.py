@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import soundfile
+import soxr
 import torch
 from PIL import Image
 
@@ -18,6 +19,7 @@ from tests.support import (
     train,
     write_vocos,
 )
+from trainloom.audio import espeak
 from trainloom.engine.runs.saved_model import open_model
 
 
@@ -101,3 +103,37 @@ def test_a_vocoder_of_other_mels_is_refused(cli, voice, voices, tmp_path):
     flags = ("--vocoder", write_vocos(tmp_path / "vocos"), "--out", tmp_path / "a.wav")
     for words in (("speak", voice, "a"), ("train", "flow-tts", voices, "--init", voice)):
         assert "needs --mel.sample-rate 24000, not 16000" in cli(*words, *flags, status=2)[1]
+
+
+def test_a_model_without_pitch_has_no_vocoder_of_its_own(cli, voices):
+    stderr = cli("prepare", "flow-tts", voices, "--model.pitch", False, status=2)[1]
+    assert "Give --vocoder griffin-lim" in stderr
+
+
+def test_noisy_clipped_and_band_limited_clips_are_named(cli, tmp_path):
+    samples, rate = espeak.speak(
+        "A quiet room, and a good microphone, make a voice.", "en", 175, 50
+    )
+    clean = soxr.resample(samples / np.abs(samples).max() / 2, rate, 16000)
+    hiss = np.random.default_rng(0).normal(0, clean.std(), len(clean))
+    clips = {
+        "clean": clean + hiss / 300,
+        "quiet": (clean + hiss / 300) / 20,
+        "noisy": clean + hiss / 5,
+        "padded": np.pad(clean + hiss / 5, 8000),
+        "clipped": (8 * clean).clip(-1, 1),
+        "phone": soxr.resample(soxr.resample(clean, 16000, 8000), 8000, 16000),
+    }
+    for name, clip in clips.items():
+        soundfile.write(tmp_path / f"{name}.wav", clip, 16000)
+        (tmp_path / f"{name}.txt").write_text("a quiet room and a good microphone", "utf-8")
+    found = json.loads(cli("check", "flow-tts", tmp_path, "--json")[0])
+    named = {
+        key: [name for name in clips if any(f"{name}." in row["where"] for row in found[key])]
+        for key in ("noisy", "clipped", "band_limited")
+    }
+    assert named == {
+        "noisy": ["noisy", "padded"],
+        "clipped": ["clipped"],
+        "band_limited": ["phone"],
+    }

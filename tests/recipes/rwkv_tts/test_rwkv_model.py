@@ -52,7 +52,7 @@ def test_an_export_gives_the_same_logits_in_the_rwkv_package(tmp_path, monkeypat
     out = export_rwkv(recipe, model, tmp_path / "out")
     table = json.loads((out / "tokens.json").read_bytes())["text"]
     ids = [table[symbol] for symbol in ("<begin>", *"hi, you", "<end>")]
-    assert ids == recipe.prompt("hi, you", None).tolist()
+    assert ids == recipe.cues("hi, you", None)[0].tolist()
     ids += np.random.default_rng(0).integers(40, size=60).tolist()
     expected = RWKV(str(out / "model"), "cpu fp32").forward(ids, None, full_output=True)[0]
     torch.testing.assert_close(logits_of(model, ids)[0], expected[:, :41], atol=2e-4, rtol=1e-4)

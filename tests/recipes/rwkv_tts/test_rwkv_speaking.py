@@ -28,7 +28,6 @@ def test_speakers_by_name_and_by_a_prompt(cli, speak, talker, short_clips, tmp_p
         # It continues the prompt with a space and then b, and either may be the louder.
         errors = [abs(pitch(samples) / (hertz * factor) - 1) for hertz in (700, 3200)]
         check_score("pitch error after a prompt", min(errors), below=0.07)
-    assert "give a shorter --voice" in speak(talker, "abc abc", *flags)[1]
     words = "speak", talker, "b", *flags[:2], "--out", tmp_path / "b.wav"
     assert "--voice-text" in cli(*words, status=2)[1]
 
@@ -49,10 +48,13 @@ def test_the_judge_scores_the_voice_the_codec_and_the_recordings(
 def test_a_seed_repeats_and_an_early_or_missing_end_is_reported(
     speak, short_clips, tmp_path, monkeypatch
 ):
-    run = train("rwkv-tts", short_clips, tmp_path / "run", 1)
+    run = train("rwkv-tts", short_clips, tmp_path / "run", 1, "--layout", "prefix")
     hot = "--sampling.temperature", 2, "--sampling.top-p", 1
     first, same, other = (speak(run, "abc\nab", *hot, "--seed", seed)[0] for seed in (1, 1, 2))
     assert (np.array_equal(first, same), np.array_equal(first, other)) == (True, False)
+
+    prompt = "--voice", short_clips / "ann" / "0.wav", "--voice-text", "a"
+    assert "give a shorter --voice" in speak(run, "abc abc", *prompt)[1]
 
     def speak_tokens(tokens):
         sampler = "trainloom.recipes.rwkv_tts.generate.sample_token"
@@ -85,7 +87,7 @@ def test_pretraining_needs_no_text_and_hands_on_its_codec(cli, voices, corpus, t
         opened(tmp_path / "second"),
     )
     assert old_assets["codec.safetensors"] == new_assets["codec.safetensors"]
-    assert vocabulary["symbols"] == ["<begin>", "<end>", *" abcö"]
+    assert [x for x in vocabulary["symbols"] if " in " not in x] == ["<begin>", "<end>", *" abcö"]
     assert all(
         torch.equal(before[k], after[k]) for k in before if k.startswith(("blocks", "audio"))
     )

@@ -82,15 +82,26 @@ class SamplingConfig:
     )
     grid: Literal["uniform", "cosine"] = setting("uniform", "How steps are spaced.", free=True)
     guidance: Annotated[float, Meta(ge=0, le=10)] | None = setting(
-        None, "Classifier-free guidance. If none: 1 for one speaker, and 0 for several.", free=True
+        None, "Classifier-free guidance. If none: chosen for the model.", free=True
     )
-    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(
-        0.5, "Scale of the initial noise.", free=True
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = setting(
+        None, "Scale of the initial noise. If none: chosen for the model.", free=True
     )
     rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
     intonation: Annotated[float, Meta(ge=0, le=3)] = setting(
         1.4, "Scale of the pitch's rises and falls, which a prediction understates.", free=True
     )
+
+    def chosen_for(self, model: ModelConfig, speakers: int) -> Self:
+        """Without pitch, only noise and guidance give a model sharp harmonics."""
+        temperature, guidance = (0.2, 0.5) if model.pitch else (0.5, 1.0)
+        if speakers > 1:  # guidance exaggerates their differences
+            guidance = 0.0
+        return replace(
+            self,
+            temperature=temperature if self.temperature is None else self.temperature,
+            guidance=guidance if self.guidance is None else self.guidance,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Reads a corpus into examples: mels, transcript symbols and speaker."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from trainloom.audio.store import ClipStore
 from trainloom.audio.tts_reader import TtsReader, transcript_symbols
 from trainloom.audio.voice_features import Frames
 from trainloom.engine.config.schema import Purpose
-from trainloom.engine.reporter import Reporter
+from trainloom.engine.reporter import Findings, Reporter
 from trainloom.recipes.flow_tts.config import FlowTtsConfig
+from trainloom.recipes.flow_tts.sound_checks import check_sound
 from trainloom.storage.cache import digest
 
 
@@ -71,3 +73,13 @@ class FlowTtsReader(TtsReader[FlowTtsConfig]):
         cls, config: FlowTtsConfig, part: Part, unnamed: str, purpose: Purpose, reporter: Reporter
     ) -> Utterances:
         return Utterances(config, part, unnamed, purpose, reporter)
+
+    @classmethod
+    def check_examples(
+        cls,
+        config: FlowTtsConfig,
+        datasets: Sequence[Recordings],
+        findings: Findings,
+        reporter: Reporter,
+    ) -> None:
+        check_sound(datasets, config.mels, findings, reporter)

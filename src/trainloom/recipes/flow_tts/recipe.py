@@ -66,10 +66,7 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
         self.alphabet = Alphabet(self.stats.symbols)
         self.encoder = SpeakerEncoder.from_assets(assets)
         self._clips_by_speaker: dict[str, list[int]] = defaultdict(list)  # in the training split
-        # Guidance makes speech clearer, but exaggerates the differences between speakers.
-        self.sampling = config.sampling
-        if self.sampling.guidance is None:
-            self.sampling = replace(self.sampling, guidance=float(len(self.stats.speakers) == 1))
+        self.sampling = config.sampling.chosen_for(config.model, len(self.stats.speakers))
         self._mel = config.mels
         self._mean = np.array(self.stats.mean, np.float32)
 

@@ -51,4 +51,4 @@ def sample(
             guided = guided + config.guidance * (guided - unconditional)
         return guided
 
-    return solve(velocity, noise_like(estimate) * config.temperature, config), pitch
+    return solve(velocity, noise_like(estimate) * (config.temperature or 0), config), pitch

@@ -69,7 +69,9 @@ class LossConfig:
 
 @dataclass(frozen=True)
 class SamplingConfig:
-    temperature: Annotated[float, Meta(ge=0, le=2)] = setting(1.0, "Divides the logits.", free=True)
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = setting(
+        None, "Divides the logits. If none: 0.5, or 1 with the prefix layout.", free=True
+    )
     top_k: PositiveInt | None = setting(50, "Sample from the k most likely tokens.", free=True)
     top_p: Annotated[float, Meta(gt=0, le=1)] = setting(
         0.9, "Nucleus sampling: the probability mass to keep.", free=True

@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +78,8 @@ class TokenGenerator:
         self, model: Rwkv, config: SamplingConfig, codebooks: int = 1, max_span: int | None = None
     ) -> None:
         """`max_span` is given for the aligned layout: the most audio tokens of one symbol."""
+        if config.temperature is None:  # with the prefix layout, a low one gets stuck in pauses
+            config = replace(config, temperature=1.0 if max_span is None else 0.5)
         self.model, self.config, self.device = model, config, model.head.weight.device
         self.codebooks, self.max_span = codebooks, max_span
 
