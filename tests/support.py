@@ -44,6 +44,13 @@ def pitch(samples):
     return np.abs(np.fft.rfft(samples, 16000)).argmax()
 
 
+def mel_distance(samples, other):
+    """The mean difference of their log mels. Twice the amplitude gives 0.69."""
+    assert len(samples) == len(other)
+    first, second = (np.float32(Mel()(np.float32(x))) for x in (samples, other))
+    return np.abs(first - second).mean()
+
+
 def make_corpus(folder, count, seed=0):
     folder.mkdir(exist_ok=True)
     rng, rows = np.random.default_rng(seed), ["file_name,text"]

@@ -26,11 +26,10 @@ def from_piper(folder, texts):
 
 
 def from_sherpa(folder, texts):
-    data = folder / "espeak-ng-data"
+    """For a voice of characters, with the runtime's defaults."""
     vits = sherpa_onnx.OfflineTtsVitsModelConfig(
         model=str(folder / "model.onnx"),
         tokens=str(folder / "tokens.txt"),
-        data_dir=str(data) if data.exists() else "",
     )
     tts = sherpa_onnx.OfflineTts(
         sherpa_onnx.OfflineTtsConfig(sherpa_onnx.OfflineTtsModelConfig(vits=vits))

@@ -18,24 +18,17 @@ _CALLBACK = ctypes.CFUNCTYPE(
 )
 
 
-def _loader() -> Any:
+@functools.cache
+def _library() -> tuple[ctypes.CDLL, int]:
     try:
         import espeakng_loader
     except ImportError:
         raise TrainloomError(
             "Demos and phonemes need espeak-ng, which is GPL. Run `pip install espeakng-loader`."
         ) from None
-    return espeakng_loader
-
-
-def data_folder() -> str:
-    return str(_loader().get_data_path())
-
-
-@functools.cache
-def _library() -> tuple[ctypes.CDLL, int]:
-    library = ctypes.CDLL(_loader().get_library_path())
-    rate = library.espeak_Initialize(_SYNCHRONOUS, 0, os.fsencode(data_folder()), _DONT_EXIT)
+    library = ctypes.CDLL(espeakng_loader.get_library_path())
+    data = os.fsencode(espeakng_loader.get_data_path())
+    rate = library.espeak_Initialize(_SYNCHRONOUS, 0, data, _DONT_EXIT)
     if rate <= 0:
         raise TrainloomError("espeak-ng cannot read its data. Install into a shorter path.")
     return library, rate

@@ -10,9 +10,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from piper import PiperVoice, SynthesisConfig
+from piper.phonemize_espeak import EspeakPhonemizer
 
 import trainloom
-from tests.support import train, write_vocos
+from tests.support import mel_distance, train, write_vocos
 from trainloom.audio.mel import Mel, griffin_lim, mel_to_linear
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.models.matmul_stft import MatmulStft
@@ -63,26 +64,22 @@ def in_piper(folder, text, speaker=None, speed=1):
     return np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, config)])
 
 
-def in_sherpa(folder, text, speaker=None, speed=1):
-    data = folder / "espeak-ng-data"
+def in_sherpa(folder, text, speaker=None, speed=1, phonemes=None):
     vits = sherpa_onnx.OfflineTtsVitsModelConfig(
-        model=str(folder / "model.onnx"),
-        tokens=str(folder / "tokens.txt"),
-        data_dir=str(data) if data.exists() else "",
+        model=str(folder / "model.onnx"), tokens=str(folder / "tokens.txt")
     )
-    model = sherpa_onnx.OfflineTtsModelConfig(vits=vits)
-    tts = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(model, silence_scale=1))
-    return np.float32(tts.generate(text, sid=int(speaker == "bo"), speed=speed).samples)
+    tts = sherpa_onnx.OfflineTts(
+        sherpa_onnx.OfflineTtsConfig(sherpa_onnx.OfflineTtsModelConfig(vits=vits))
+    )
+    config = sherpa_onnx.GenerationConfig()
+    config.sid, config.speed, config.silence_scale = int(speaker == "bo"), speed, 1
+    if phonemes:
+        sentences = EspeakPhonemizer().phonemize(phonemes, text)
+        config.phoneme_codepoints = [list(map(ord, sentence)) for sentence in sentences]
+    return np.float32(tts.generate(text, config).samples)
 
 
 RUNTIMES = {"piper": in_piper, "sherpa": in_sherpa}
-
-
-def assert_same_mels(samples, expected):
-    """Griffin-Lim starts from other phases."""
-    assert len(samples) == len(expected)
-    mels = [np.exp(Mel()(x), dtype=float).ravel() for x in (samples, expected)]
-    assert np.corrcoef(mels)[0, 1] > 0.95
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -95,7 +92,7 @@ def test_the_runtime_speaks_like_speak(cli, voice, tmp_path, runtime):
     out, say = tmp_path / "my-voice", RUNTIMES[runtime]
     cli("export", voice, "--format", runtime, "--out", out, "--sampling.temperature", 0)
     for text, speaker, speed in ("Abc Öa\u00a0 bca", "bo", 1), ("b", "ann", 0.5):
-        model = trainloom.load(voice, **STILL, **{"sampling.rate": speed})
+        model = trainloom.load(voice, **STILL, **{"sampling.rate": 0.92 * speed})
         expected = model.speak(text, speaker=speaker)[0]
         tolerance = 0.02 * np.abs(expected).max()
         np.testing.assert_allclose(say(out, text, speaker, speed), expected, atol=tolerance)
@@ -103,11 +100,12 @@ def test_the_runtime_speaks_like_speak(cli, voice, tmp_path, runtime):
 
 
 def test_a_voice_without_pitch_speaks_in_piper(voices, tmp_path):
-    flags = "--model.pitch", False, "--vocoder", "griffin-lim"
+    flags = "--model.pitch", False, "--vocoder", "griffin-lim", "--clean-up", False
     run = train("flow-tts", voices, tmp_path / "run", 5, *flags)
     out = trainloom.export(run, "piper", tmp_path / "old", **STILL)
     expected = trainloom.load(run, **STILL).speak("ab cab", speaker="bo")[0]
-    assert_same_mels(in_piper(out, "ab cab", "bo"), expected)
+    # Griffin-Lim starts from other phases.
+    assert mel_distance(in_piper(out, "ab cab", "bo"), expected) < 0.3
 
 
 @pytest.mark.full
@@ -117,6 +115,7 @@ def test_one_speaker_with_phonemes_and_vocos(voices, tmp_path, runtime):
     run = train("flow-tts", voices, tmp_path / "run", 5, *flags, "--speakers", "bo")
     out = trainloom.export(run, runtime, tmp_path / "de", **STILL)
     expected = trainloom.load(run, **STILL).speak("ab cab")[0]
-    np.testing.assert_allclose(RUNTIMES[runtime](out, "ab cab"), expected, atol=1e-3)
+    options = {"phonemes": "de"} if runtime == "sherpa" else {}
+    np.testing.assert_allclose(RUNTIMES[runtime](out, "ab cab", **options), expected, atol=1e-3)
     if runtime == "piper":
         assert json.loads((out / "de.onnx.json").read_bytes())["language"] == {"code": "de"}

@@ -81,7 +81,10 @@ def test_tokens_are_learnt_without_their_codec_at_hand(cli, tmp_path, check_scor
     data = make(tmp_path / "data", {"a.jsonl": lines(ROWS)})
     run = converge("rwkv-tts", data, tmp_path / "run", 60, *CODEC)
     check_score("accuracy", json.loads(cli("eval", run, data, "--json")[0])["accuracy"], above=0.7)
-    assert "is not a codec" in cli("speak", run, "a", "--out", tmp_path / "a.wav", status=2)[1]
+    assert (
+        "is not a supported codec"
+        in cli("speak", run, "a", "--out", tmp_path / "a.wav", status=2)[1]
+    )
 
 
 @given(tokens=st.lists(st.integers(0, 99), min_size=1, max_size=9))

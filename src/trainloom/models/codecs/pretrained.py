@@ -18,6 +18,7 @@ from trainloom.storage.cache import digest
 from trainloom.storage.hashes import content_digests
 
 DEFAULT_CODEBOOKS = 8
+MIMI_CODEBOOKS = 32  # its published config leaves them to transformers' default
 # Codecs with several codebooks: the config's name for their number, and `encode`'s.
 _CODEBOOK_KEYS = {"mimi": ("num_quantizers",) * 2, "dac": ("n_codebooks", "n_quantizers")}
 _SUPPORTED_HINT = (
@@ -46,7 +47,7 @@ class PretrainedCodec:
             model_type = "focalcodec" if "quantizer_name" in config else config["model_type"]
             size, rate = _size_and_rate(model_type, config)
             keys = _CODEBOOK_KEYS.get(model_type)
-            available = config[keys[0]] if keys else 1
+            available = config.get(keys[0], MIMI_CODEBOOKS) if keys else 1
         except (ValueError, KeyError, TypeError):
             raise TrainloomError(
                 f"--codec.name {name} is not a supported codec. {_SUPPORTED_HINT}"

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from msgspec import Meta
 
@@ -87,21 +87,21 @@ class SamplingConfig:
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = setting(
         None, "Scale of the initial noise. If none: chosen for the model.", free=True
     )
-    rate: Annotated[float, Meta(ge=0.25, le=4)] = setting(1.0, "Speaking rate.", free=True)
+    rate: Annotated[float, Meta(ge=0.25, le=4)] | None = setting(
+        None, "Speaking rate, where 1 is the recordings'. If none: chosen for the model.", free=True
+    )
     intonation: Annotated[float, Meta(ge=0, le=3)] = setting(
         1.4, "Scale of the pitch's rises and falls, which a prediction understates.", free=True
     )
 
     def chosen_for(self, model: ModelConfig, speakers: int) -> Self:
-        """Without pitch, only noise and guidance give a model sharp harmonics."""
-        temperature, guidance = (0.2, 0.5) if model.pitch else (0.5, 1.0)
-        if speakers > 1:  # guidance exaggerates their differences
-            guidance = 0.0
-        return replace(
-            self,
-            temperature=temperature if self.temperature is None else self.temperature,
-            guidance=guidance if self.guidance is None else self.guidance,
-        )
+        """With a value for each setting that is None."""
+        chosen = {"temperature": 0.2, "guidance": 0.0, "rate": 0.92}  # slower is clearer
+        if not model.pitch:
+            # Only noise and guidance sharpen its harmonics. Guidance exaggerates speakers' traits.
+            chosen = {"temperature": 0.5, "guidance": float(speakers == 1), "rate": 1.0}
+        unset: dict[str, Any] = {key: x for key, x in chosen.items() if getattr(self, key) is None}
+        return replace(self, **unset)
 
 
 @dataclass(frozen=True)

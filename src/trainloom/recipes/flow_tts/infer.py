@@ -36,7 +36,9 @@ class FlowSynthesizer(SymbolSynthesizer[FlowTts, FlowTtsModel]):
         self._vocode, self._sampling = recipe.vocoding(self.model, self.device), recipe.sampling
 
     def set_speed(self, speed: float) -> None:
-        self._sampling = replace(self.recipe.sampling, rate=self.recipe.sampling.rate * speed)
+        self._sampling = replace(
+            self.recipe.sampling, rate=(self.recipe.sampling.rate or 1) * speed
+        )
 
     def speaker_voice(self, name: str) -> np.ndarray:
         return self.recipe.stats.speaker_vector(name)

@@ -1,7 +1,6 @@
 """Exports for Piper and sherpa-onnx: one graph from ids to a waveform, with a VITS's inputs."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.audio import espeak
 from trainloom.models.onnx import trace
 from trainloom.recipes.flow_tts.model import FlowTtsModel
 from trainloom.recipes.flow_tts.recipe import FlowTts
@@ -99,14 +97,13 @@ def export_sherpa(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
     metadata = {
         "model_type": "vits",
         "comment": "piper",
-        "language": config.text.phonemes or "",
+        "language": config.text.phonemes or "unknown",  # the runtime exits on an empty one
         "sample_rate": config.mels.sample_rate,
         "n_speakers": len(speakers),
         "speakers": json.dumps(speakers),
     }
     if config.text.phonemes:
         metadata |= {"voice": config.text.phonemes, "has_espeak": 1}
-        shutil.copytree(espeak.data_folder(), out / "espeak-ng-data", dirs_exist_ok=True)
     else:
         metadata |= {"frontend": "characters", "add_blank": 1, "use_eos_bos": 1}
         metadata |= zip(("blank_id", "bos_id", "eos_id"), RESERVED.values(), strict=True)

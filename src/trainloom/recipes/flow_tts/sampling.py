@@ -40,7 +40,7 @@ def sample(
     speed: Tensor | float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """Standardised mels (frames, bins), and the pitch that they were built on."""
-    rate = voice.new_full((), config.rate) * speed
+    rate = voice.new_full((), config.rate or 1) * speed
     condition, estimate, pitch = model.plan(tokens, voice, rate, config.intonation)
 
     def velocity(x: Tensor, t: float) -> Tensor:
