@@ -107,7 +107,7 @@ class RwkvTtsConfig(Config):
 
 _SMALL = RwkvTtsConfig(
     budget="10m",
-    model=ModelConfig(ranks=(32, 32, 32, 32)),
+    model=ModelConfig(ranks=(32, 32, 32, 32), dropout=0.2),
     batch=BatchConfig(size=None, length=2000.0),
     optim=OptimConfig(name="muon", lr=6e-3, weight_decay=0.1, betas=(0.9, 0.99), eps=1e-18),
     schedule=ScheduleConfig(
