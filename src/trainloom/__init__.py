@@ -8,6 +8,7 @@ from trainloom.version import __version__
 
 __all__ = [
     "Config",
+    "ContrastiveRecipe",
     "Encoder",
     "Examples",
     "Findings",
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from trainloom.engine.config.schema import Config, setting
     from trainloom.engine.config.settings import override
     from trainloom.engine.data.examples import Examples, Skipped, Split
-    from trainloom.engine.recipe import Recipe
+    from trainloom.engine.recipe import ContrastiveRecipe, Recipe
     from trainloom.engine.reporter import Findings, Scores
     from trainloom.engine.runs.saved_model import SavedModel
     from trainloom.recipes.spec import RecipeSpec
@@ -54,7 +55,7 @@ else:
         "engine.config.schema": ("Config", "setting"),
         "engine.config.settings": ("override",),
         "engine.data.examples": ("Examples", "Skipped", "Split"),
-        "engine.recipe": ("Recipe",),
+        "engine.recipe": ("ContrastiveRecipe", "Recipe"),
         "engine.reporter": ("Findings", "Scores"),
         "engine.runs.saved_model": ("SavedModel",),
         "recipes.spec": ("RecipeSpec",),

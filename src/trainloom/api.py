@@ -23,6 +23,7 @@ from trainloom.storage import files, holds
 from trainloom.storage.outputs import Outputs
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
+from trainloom.tasks.predictor import Predictor
 from trainloom.tasks.synthesizer import Synthesizer
 from trainloom.tasks.transcriber import Transcriber
 from trainloom.terminal import Terminal
@@ -166,6 +167,12 @@ class Model:
         """For each [MASK], the likeliest guesses, each with its `token` and `probability`."""
         return self._encoder.fill(text, top)
 
+    def predict(self, texts: str | Sequence[str]) -> Any:
+        """Labels, tags or an embedding: a dict for one text, and a list of them for several."""
+        if isinstance(texts, str):
+            return self._predictor.predict([texts])[0]
+        return self._predictor.predict(list(texts))
+
     def act(self, observation: Mapping[str, Any], *, robot: str | None = None) -> np.ndarray:
         """A chunk of actions in the robot's units, from its images, `state` and `prompt`."""
         return self._policy.for_robot(robot).act(observation, self._rng)
@@ -181,6 +188,10 @@ class Model:
     @functools.cached_property
     def _encoder(self) -> Encoder[Any, Any]:
         return self._loaded.encoder(self._reporter)
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor[Any, Any]:
+        return self._loaded.predictor(self._reporter)
 
     @functools.cached_property
     def _policy(self) -> Policy[Any, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
-from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_metrics
+from trainloom.engine.reporter import Advance, Findings, Reporter, Scores, aligned, format_beside
 from trainloom.errors import ExitReason, printable
 from trainloom.storage.files import to_json
 
@@ -61,7 +61,9 @@ class Terminal(Reporter):
     def scores(self, title: str, scores: Scores) -> None:
         if self._quiet:
             return self.outliers(scores)
-        figures = ", ".join(f"{name} {v}" for name, v in format_metrics(scores.metrics).items())
+        figures = ", ".join(
+            f"{name} {v}" for name, v in format_beside(scores.metrics, scores.baselines).items()
+        )
         self.console.print(f"{title}: {figures}", style="bold")
         for sample in scores.samples:
             self.console.print(

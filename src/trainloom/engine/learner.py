@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from trainloom.engine.config.schema import OptimConfig
 from trainloom.engine.data.randomness import Stream, seed_torch
+from trainloom.engine.distributed.gathered_rows import GatheredRows
 from trainloom.engine.distributed.parallel import (
     DataParallel,
     FullySharded,
@@ -23,7 +25,7 @@ from trainloom.engine.loader import RankBatch
 from trainloom.engine.optim.ema import Ema
 from trainloom.engine.optim.module_paths import freeze, training_mode
 from trainloom.engine.optim.optimizers import Optimizers
-from trainloom.engine.recipe import DEFAULT_BLOCK_LISTS, Batch, Recipe
+from trainloom.engine.recipe import DEFAULT_BLOCK_LISTS, Batch, ContrastiveRecipe, Recipe
 from trainloom.errors import TrainloomError, abridge, suggest
 
 INITIAL_LOSS_SCALE = 2.0**14
@@ -47,7 +49,11 @@ class Objective(nn.Module):
         self.recipe, self.model = recipe, model
 
     def forward(self, batch: Batch, evaluate: bool = False) -> Any:
-        return (self.recipe.evaluate if evaluate else self.recipe.loss)(self.model, batch)
+        if evaluate:
+            return self.recipe.evaluate(self.model, batch)
+        if isinstance(self.recipe, ContrastiveRecipe):
+            return self.recipe.represent(self.model, batch)
+        return self.recipe.loss(self.model, batch)
 
 
 class Learner:
@@ -132,30 +138,67 @@ class Learner:
 
     def accumulate(self, rank_batch: RankBatch) -> Tensor:
         """Leave the gradient of the global batch on the weights, and return its loss terms."""
-        world, device = self.world, self.hardware.device
         counts = dict(
-            zip(rank_batch.counts, world.sum(list(rank_batch.counts.values())), strict=True)
+            zip(rank_batch.counts, self.world.sum(list(rank_batch.counts.values())), strict=True)
         )
-        losses = torch.zeros(len(counts), device=device)
-        for number, (batch, position, weight) in enumerate(rank_batch.micro_batches, 1):
-            last = number == len(rank_batch.micro_batches)
-            seed_torch(device, self.config.seed, Stream.DROPOUT, rank_batch.step, position)
-            with contextlib.nullcontext() if last else self.parallel.accumulating(self._wrapped):
-                self._report_pass("forward", rank_batch, number)
-                with self.hardware.autocast():
-                    sums = self._wrapped(self.hardware.move(batch))
-                _require_same_terms(sums, counts)
-                terms = torch.stack(
-                    [sums[k].float() * (weight / (n or 1)) for k, n in counts.items()]
-                )
-                self._report_pass("backward", rank_batch, number)
-                with self._preserve_statistics():
-                    # DDP and FSDP2 divide by the number of ranks, and the counts already have.
-                    (terms.sum() * (self.loss_scale * world.size)).backward()
+        if isinstance(recipe := self.objective.recipe, ContrastiveRecipe):
+            return self._accumulate_contrastive(recipe, rank_batch, counts)
+        losses = torch.zeros(len(counts), device=self.hardware.device)
+        for number, micro_batch in enumerate(rank_batch.micro_batches, 1):
+            with self._syncing_if_last(rank_batch, number):
+                sums = self._forward(self._wrapped, rank_batch, number)
+                terms = _means(sums, counts, micro_batch.weight)
+                self._backward(terms.sum(), rank_batch, number)
             losses += terms.detach()
-        if world.size > 1:
+        if self.world.size > 1:
             dist.all_reduce(losses)
         return losses
+
+    def _accumulate_contrastive(
+        self, recipe: ContrastiveRecipe[Any], rank_batch: RankBatch, counts: Mapping[str, float]
+    ) -> Tensor:
+        """Gradient caching (Gao et al., 2021), in the memory of one micro-batch.
+
+        A first pass gives the representations, and the loss gives their gradient. A second pass,
+        with the same dropout, takes that gradient back to the weights.
+        """
+        numbers = range(1, len(rank_batch.micro_batches) + 1)
+        if keeps_graph := len(numbers) == 1:
+            outputs = [self._forward(self._wrapped, rank_batch, 1)]
+        else:
+            with torch.no_grad(), self._preserve_statistics(True):
+                outputs = [self._forward(self.objective, rank_batch, n) for n in numbers]
+        weights = [micro_batch.weight for micro_batch in rank_batch.micro_batches]
+        gathered = GatheredRows(outputs, weights, self.world)
+        terms = _means(recipe.contrast(gathered.tensors), counts, 1)
+        terms.sum().backward()
+        for number in numbers:
+            with self._syncing_if_last(rank_batch, number):
+                rows = (
+                    outputs[0] if keeps_graph else self._forward(self._wrapped, rank_batch, number)
+                )
+                self._backward(gathered.surrogate_loss(rows, number - 1), rank_batch, number)
+        return terms.detach()
+
+    def _syncing_if_last(self, rank_batch: RankBatch, number: int) -> AbstractContextManager[None]:
+        if number == len(rank_batch.micro_batches):
+            return contextlib.nullcontext()
+        return self.parallel.accumulating(self._wrapped)
+
+    def _forward(self, module: nn.Module, rank_batch: RankBatch, number: int) -> dict[str, Tensor]:
+        batch, position, _ = rank_batch.micro_batches[number - 1]
+        seed_torch(
+            self.hardware.device, self.config.seed, Stream.DROPOUT, rank_batch.step, position
+        )
+        self._report_pass("forward", rank_batch, number)
+        with self.hardware.autocast():
+            return module(self.hardware.move(batch))
+
+    def _backward(self, loss: Tensor, rank_batch: RankBatch, number: int) -> None:
+        self._report_pass("backward", rank_batch, number)
+        with self._preserve_statistics(self.config.hardware.recompute):
+            # DDP and FSDP2 divide by the number of ranks, and the counts already have.
+            (loss * (self.loss_scale * self.world.size)).backward()
 
     def take_gradients(self) -> list[Tensor]:
         """Pop the local gradients, in the order of `weights`. An unused weight's is zero."""
@@ -175,11 +218,9 @@ class Learner:
         )
 
     @contextlib.contextmanager
-    def _preserve_statistics(self) -> Iterator[None]:
+    def _preserve_statistics(self, enabled: bool) -> Iterator[None]:
         """Restores the batch statistics, so that a recomputed forward pass does not count twice."""
-        buffers = (
-            [*self.statistics.values(), *self._counters] if self.config.hardware.recompute else []
-        )
+        buffers = [*self.statistics.values(), *self._counters] if enabled else []
         saved = [buffer.clone() for buffer in buffers]
         yield
         if buffers:
@@ -233,6 +274,11 @@ def _blocks(recipe: Recipe[Any], model: nn.Module) -> list[nn.Module]:
             "or a recipe that names another in `block_lists`."
         )
     return blocks
+
+
+def _means(sums: Mapping[str, Tensor], counts: Mapping[str, float], weight: int) -> Tensor:
+    _require_same_terms(sums, counts)
+    return torch.stack([sums[k].float() * (weight / (n or 1)) for k, n in counts.items()])
 
 
 def _require_same_terms(sums: Mapping[str, Tensor], counts: Mapping[str, float]) -> None:

@@ -14,12 +14,13 @@ from trainloom.engine.distributed.world import World, process_group
 from trainloom.engine.hardware import set_up
 from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.recipe import Recipe
-from trainloom.engine.report.history import History, scores_in
+from trainloom.engine.report.history import History
 from trainloom.engine.report.page import RunReport, write_page
 from trainloom.engine.report.trackers import tracking
 from trainloom.engine.reporter import Reporter, Scores, format_throughput
 from trainloom.engine.rounds import train_rounds
 from trainloom.engine.runs import state
+from trainloom.engine.runs.checkpoint import Checkpoint
 from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
 from trainloom.engine.runs.mirror import Mirror
 from trainloom.engine.runs.mirror_restore import Resolve
@@ -30,7 +31,7 @@ from trainloom.engine.start.starter import Job, Starter
 from trainloom.engine.start.summary import describe_machine
 from trainloom.engine.validation import calibrate, validate, validation_interval
 from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
-from trainloom.storage import watch
+from trainloom.storage import files, watch
 
 
 def train(
@@ -148,22 +149,46 @@ class _Loop:
 
     def _write_model(self) -> None:
         self.world.report_progress("writing the model", no_timeout=True)
+        step = self._return_to_best() if self.config.validation.keep_best else self.step
         with self.learner.evaluating():
             weights = state.copy_out(self.learner, state.model_entries(self.learner), owners=1)
             assets, tuned = calibrate(self.recipe, self.learner, self.job.data.valid, self.reporter)
         facts = {key: self.job.facts[key] for key in (*self.job.data.splits, "model", "hardware")}
-        validation = self.history.update().validation if self.world.is_main else {}
-        scores = scores_in(validation) if validation.get("step") == self.step else {}
+        scores = self.history.update().validations.get(step, {}) if self.world.is_main else {}
         self.world.run_on_main(
             lambda: write_model(
-                self.run.model, self.recipe, weights, facts, {**scores, **tuned}, assets
+                self.run.model, self.recipe, weights, facts, {**scores, **tuned}, assets, step
             )
         )
+        if step != self.step:
+            self._write_report()
+
+    def _return_to_best(self) -> int:
+        """Load the best checkpoint. Returns the step that the learner is then at."""
+        if (step := self.best.get("step", self.step)) == self.step:
+            return self.step
+
+        def open_best() -> Checkpoint | None:
+            try:
+                return Checkpoint.open(files.at_step(self.run.checkpoints, step))
+            except TrainloomError as error:
+                self.reporter.warn(f"The model is the last checkpoint, and not the best. {error}")
+                return None
+
+        if not (best := self.world.run_on_main(open_best)):
+            return self.step
+        state.restore(self.learner, best.tensors())
+        which = f"that of step {step:,}" if step else "the untuned one"
+        self.reporter.note(f"The model is {which}, with the best validation {self.recipe.metric}.")
+        return step
 
     def _score_the_start(self, track: Callable[[dict[str, Any]], None]) -> None:
         is_wanted = self.recipe.scores_its_start and self.config.init and len(self.job.data.valid)
         if is_wanted and not self.step:
-            track(self.metrics_log.write({"step": 0}, self._validate()))
+            scores = self._validate()
+            track(self.metrics_log.write({"step": 0}, scores))
+            if self.config.validation.keep_best and not self.best and self._is_best(scores):
+                self._save(even_if_failing=True)
             self.metrics_log.restart_clock()
 
     def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:

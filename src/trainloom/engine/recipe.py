@@ -36,6 +36,8 @@ class Recipe(Reader[C]):
     block_lists: Sequence[str] = DEFAULT_BLOCK_LISTS
     # The module that --init loads from another recipe's model.
     encoder_module: ClassVar[str | None] = "encoder"
+    # Other recipes whose models `adapt` converts, so that --init takes them whole.
+    adapts_recipes: ClassVar[tuple[str, ...]] = ()
     # Assets that only training needs. They stay in the run, and out of `model/`.
     training_assets: ClassVar[tuple[str, ...]] = ()
     # Whether the --init model is validated before step one, as the score to beat.
@@ -135,3 +137,21 @@ class Recipe(Reader[C]):
     def explain(self, records: Sequence[Any], split: Split) -> Findings:
         """What `eval` reports besides the metrics."""
         return Findings()
+
+
+class ContrastiveRecipe(Recipe[C]):
+    """A recipe whose loss compares the examples of the global batch with each other."""
+
+    @abstractmethod
+    def represent(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """All that the loss needs, as tensors with a row for each example.
+
+        Their names, types and other dimensions must be the same for every batch.
+        """
+
+    @abstractmethod
+    def contrast(self, representations: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each loss term as a sum, from the rows of the whole global batch in any order."""
+
+    def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        return self.contrast(self.represent(model, batch))

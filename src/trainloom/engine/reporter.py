@@ -16,6 +16,7 @@ class Scores:
     samples: list[dict[str, str]] = field(default_factory=list)  # a few predictions to look at
     outliers: list[dict[str, str]] = field(default_factory=list)  # each with `where` and `why`
     remarks: list[str] = field(default_factory=list)  # for the top of the report
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)  # metrics, by method
 
     def __post_init__(self) -> None:
         plain = {k: v.item() if hasattr(v, "item") else v for k, v in self.metrics.items()}
@@ -45,6 +46,18 @@ def format_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
     """Losses and errors are plain numbers. All other metrics are fractions."""
     plain = {name for name in metrics if "loss" in name or name.endswith("_error")}
     return {name: f"{v:.3f}" if name in plain else f"{v:.2%}" for name, v in metrics.items()}
+
+
+def format_beside(
+    metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, float]]
+) -> dict[str, str]:
+    """As in "88.00% (TF-IDF: 74.00%, untuned: 85.00%)"."""
+    others = {method: format_metrics(scores) for method, scores in baselines.items()}
+    shown = format_metrics(metrics)
+    for name in shown:
+        if beside := [f"{method}: {x[name]}" for method, x in others.items() if name in x]:
+            shown[name] += f" ({', '.join(beside)})"
+    return shown
 
 
 def format_throughput(per_second: float, unit: str) -> str:

@@ -22,9 +22,9 @@ def trace(
     inputs: Mapping[str, Tensor],
     outputs: Sequence[str],
     dynamic: Sequence[str],
-    axis: int = 0,
+    axis: int | Mapping[str, Sequence[int]] = 0,
 ) -> "onnx.ModelProto":
-    """The inputs and outputs named in `dynamic` may have any length along `axis`."""
+    """The inputs and outputs named in `dynamic` may have any length along `axis`, or their own."""
     onnx = import_optional("onnx", "Exporting")
     if (size := sum(x.nbytes for x in module.state_dict().values())) > MAX_BYTES:
         raise TrainloomError(f"The model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
@@ -37,7 +37,7 @@ def trace(
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: [axis] for name in dynamic},
+            dynamic_axes={x: [axis] if isinstance(axis, int) else axis[x] for x in dynamic},
             opset_version=OPSET,
             dynamo=False,
         )

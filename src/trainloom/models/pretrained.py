@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from trainloom.errors import TrainloomError, abridge
@@ -68,3 +69,13 @@ def rename_weights(weights: Weights, rules: Mapping[str, str]) -> Weights:
             name = re.sub(pattern, replacement, name)
         result[name] = tensor
     return result
+
+
+def mapped_rows(old: Tensor, sources: Sequence[Sequence[int]]) -> Tensor:
+    """For each list of `sources`, the mean of those rows. An empty list stands for all rows."""
+    table = old.float().reshape(len(old), -1)
+    sizes = torch.tensor(list(map(len, sources)))
+    ids = torch.tensor([id_ for ids in sources for id_ in ids], dtype=torch.int64)
+    rows = torch.nn.functional.embedding_bag(ids, table, sizes.cumsum(0) - sizes, mode="mean")
+    rows[sizes == 0] = table.mean(0)
+    return rows.reshape(-1, *old.shape[1:])

@@ -15,13 +15,14 @@ from trainloom.engine.start.resolve import saved_config
 from trainloom.errors import TrainloomError, suggest
 from trainloom.models.pretrained import UnsupportedModel
 from trainloom.recipes.registry import BUILT_IN, get_spec, known_specs
-from trainloom.recipes.spec import AnySpec, Lazy, TaskName, force
+from trainloom.recipes.spec import PREDICTING, AnySpec, Lazy, TaskName, force
 from trainloom.storage import hub
 from trainloom.storage.hub import pins
 from trainloom.storage.outputs import Outputs
 from trainloom.tasks.base import Task
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
+from trainloom.tasks.predictor import Predictor
 from trainloom.tasks.synthesizer import Synthesizer
 from trainloom.tasks.transcriber import Transcriber
 
@@ -48,6 +49,12 @@ class LoadedModel(NamedTuple):
 
     def policy(self, reporter: Reporter) -> Policy[Any, Any]:
         return self._build("act", self.spec.policy, reporter)
+
+    def predictor(self, reporter: Reporter) -> Predictor[Any, Any]:
+        spec = self.spec
+        if not (task := spec.classifier or spec.tagger or spec.embedder):
+            raise TrainloomError(_cannot(self.recipe.config.recipe, PREDICTING))
+        return force(task)(*self, reporter)
 
     def export(
         self, format_name: str, out: Path, outputs: Outputs, robot: str | None = None

@@ -7,11 +7,14 @@ from trainloom.errors import TrainloomError, suggest
 from trainloom.recipes import plugins
 from trainloom.recipes.asr.spec import SPEC as ASR
 from trainloom.recipes.bert.spec import SPEC as BERT
+from trainloom.recipes.classify.spec import SPEC as CLASSIFY
+from trainloom.recipes.embed.spec import SPEC as EMBED
 from trainloom.recipes.flow_tts.spec import SPEC as FLOW_TTS
 from trainloom.recipes.pi0.spec import SPEC as PI0
 from trainloom.recipes.rwkv_tts.spec import SPEC as RWKV_TTS
 from trainloom.recipes.speaker.spec import SPEC as SPEAKER
 from trainloom.recipes.spec import AnySpec
+from trainloom.recipes.tag.spec import SPEC as TAG
 from trainloom.recipes.whisper.spec import SPEC as WHISPER
 
 BUILT_IN: dict[str, AnySpec] = {
@@ -20,6 +23,9 @@ BUILT_IN: dict[str, AnySpec] = {
     "flow-tts": FLOW_TTS,
     "rwkv-tts": RWKV_TTS,
     "bert": BERT,
+    "classify": CLASSIFY,
+    "tag": TAG,
+    "embed": EMBED,
     "pi0": PI0,
     "speaker": SPEAKER,
 }

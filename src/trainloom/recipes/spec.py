@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trainloom.engine.runs.saved_model import Importer
     from trainloom.tasks.encoder import Encoder
     from trainloom.tasks.policy import Policy
+    from trainloom.tasks.predictor import Predictor
     from trainloom.tasks.synthesizer import Synthesizer
     from trainloom.tasks.transcriber import Transcriber
 
@@ -25,7 +26,8 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Config)
 R = TypeVar("R", bound="Recipe[Any]")
 
-TaskName = Literal["transcribe", "speak", "fill", "act"]
+TaskName = Literal["transcribe", "speak", "fill", "act", "classify", "tag", "embed"]
+PREDICTING: tuple[TaskName, ...] = ("classify", "tag", "embed")  # the tasks of `predict`
 Check = Callable[[C, Reporter], Findings]
 # Gets a function from a split to a model's records, and adds to what `check` found.
 ModelCheck = Callable[[C, Callable[["Split"], Sequence[Any]], Findings], None]
@@ -72,6 +74,9 @@ class RecipeSpec(Generic[C, R]):
     synthesizer: Lazy[type[Synthesizer[R, Any]]] | type[Synthesizer[R, Any]] | None = None
     encoder: Lazy[type[Encoder[R, Any]]] | type[Encoder[R, Any]] | None = None
     policy: Lazy[type[Policy[R, Any]]] | type[Policy[R, Any]] | None = None
+    classifier: Lazy[type[Predictor[R, Any]]] | type[Predictor[R, Any]] | None = None
+    tagger: Lazy[type[Predictor[R, Any]]] | type[Predictor[R, Any]] | None = None
+    embedder: Lazy[type[Predictor[R, Any]]] | type[Predictor[R, Any]] | None = None
 
     importers: Sequence[Lazy[Importer[C]] | Importer[C]] = ()
     exporters: Mapping[str, Lazy[Exporter[R]] | Exporter[R]] = field(default_factory=dict)
@@ -87,6 +92,9 @@ class RecipeSpec(Generic[C, R]):
             "speak": self.synthesizer,
             "fill": self.encoder,
             "act": self.policy,
+            "classify": self.classifier,
+            "tag": self.tagger,
+            "embed": self.embedder,
         }
         return [name for name, task in declared.items() if task]
 

@@ -54,8 +54,9 @@ class Guard:
             await self._admit(headers, scope, receive, send)
 
     async def _admit(self, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
-        uploads = scope["path"].endswith("/transcriptions")
-        max_bytes = limits.MAX_UPLOAD_BYTES if uploads else limits.MAX_JSON_BYTES
+        larger = dict.fromkeys(("classify", "tag", "embeddings"), limits.MAX_TEXTS_BYTES)
+        larger["transcriptions"] = limits.MAX_UPLOAD_BYTES
+        max_bytes = larger.get(scope["path"].rpartition("/")[2], limits.MAX_JSON_BYTES)
         size = 0
         too_large = ApiError(413, f"The request is over {max_bytes:,} bytes. Send less at a time.")
         deadline: float | None = time.monotonic() + limits.BODY_TIMEOUT_SECONDS

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 import typing
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,10 +16,11 @@ from trainloom.engine.config import settings
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.loading import load_model
-from trainloom.recipes.spec import TaskName
+from trainloom.recipes.spec import PREDICTING, TaskName
 from trainloom.serve.errors import ApiError
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
+from trainloom.tasks.predictor import Predictor
 from trainloom.tasks.synthesizer import Synthesizer
 from trainloom.tasks.transcriber import Transcriber
 
@@ -28,6 +30,7 @@ ALL_TASKS = typing.get_args(TaskName)
 ALIASES = {
     "transcribe": ("whisper-1", "gpt-4o-transcribe", "gpt-4o-mini-transcribe"),
     "speak": ("tts-1", "tts-1-hd", "gpt-4o-mini-tts"),
+    "embed": ("text-embedding-3-small", "text-embedding-3-large", "text-embedding-ada-002"),
 }
 
 
@@ -39,6 +42,7 @@ class Models:
         self.synthesizers: dict[str, Synthesizer[Any, Any]] = {}
         self.encoders: dict[str, Encoder[Any, Any]] = {}
         self.policies: dict[str, Policy[Any, Any]] = {}
+        self.predictors: dict[TaskName, dict[str, Predictor[Any, Any]]] = defaultdict(dict)
         self.tasks: dict[str, TaskName] = {}  # each model's first task
         self.started, flags_known = int(time.time()), set[str]()
         # The CPU kernels must not run on two threads at once, and one at a time bounds memory.
@@ -55,6 +59,8 @@ class Models:
                 self.encoders[name] = loaded.encoder(quiet)
             if spec.policy:
                 self.policies[name] = loaded.policy(quiet).for_robot(robot)
+            for task in set(spec.tasks) & set(PREDICTING):
+                self.predictors[task][name] = loaded.predictor(quiet)
             flags_known |= settings.describe(type(loaded.recipe.config)).keys()
         if unused := [settings.flag(key) for key in flags if key not in flags_known]:
             raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")

@@ -2,12 +2,10 @@
 
 import base64
 import hashlib
-import re
 import shutil
 import tempfile
-import typing
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import APIRouter, Request, Response
@@ -19,8 +17,9 @@ from starlette.responses import HTMLResponse, JSONResponse
 from trainloom.serve import audio, limits, speech
 from trainloom.serve.errors import ApiError
 from trainloom.serve.models import Models, choose
+from trainloom.serve.requests import parse_body, validate
+from trainloom.serve.texts import text_routes
 
-T = TypeVar("T")
 Text = Annotated[str, msgspec.Meta(max_length=limits.MAX_TEXT_CHARACTERS)]
 
 
@@ -83,7 +82,7 @@ def routes(models: Models) -> APIRouter:
         try:
             if not isinstance(upload := form.get("file"), UploadFile):
                 raise ApiError(400, "Upload the recording itself, as the form's file.", "file")
-            body = _validate({key: form[key] for key in form if key != "file"}, Transcription)
+            body = validate({key: form[key] for key in form if key != "file"}, Transcription)
             transcriber = choose(models.transcribers, body.model, "transcribe")
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "upload")  # the client's name for it plays no part
@@ -95,7 +94,7 @@ def routes(models: Models) -> APIRouter:
 
     @router.post("/v1/audio/speech")
     async def speak(request: Request) -> Response:
-        body = await _parse_body(request, Speech)
+        body = await parse_body(request, Speech)
         synthesizer = choose(models.synthesizers, body.model, "speak")
         speaking = speech.Speaking(synthesizer, body.input, body.voice, body.speed, body.seed)
         sentences = speaking.sentences(models, request)
@@ -103,11 +102,12 @@ def routes(models: Models) -> APIRouter:
 
     @router.post("/v1/fill-mask")
     async def fill(request: Request) -> Response:
-        body = await _parse_body(request, Masked)
+        body = await parse_body(request, Masked)
         encoder = choose(models.encoders, body.model, "fill")
         masks = await models.run(lambda: encoder.fill(body.input, body.top), request)
         return JSONResponse({"masks": masks})
 
+    router.include_router(text_routes(models))
     return router
 
 
@@ -115,26 +115,6 @@ def _save_upload(upload: UploadFile, path: Path) -> float:
     with path.open("wb") as file:
         shutil.copyfileobj(upload.file, file)
     return audio.seconds_within_limits(path)
-
-
-async def _parse_body(request: Request, schema: type[T]) -> T:
-    try:
-        return _validate(msgspec.json.decode(await request.body()), schema)
-    except (ClientDisconnect, ValueError, RecursionError):
-        raise ApiError(400, "The request is not JSON in UTF-8.") from None
-
-
-def _validate(fields: Any, schema: type[T]) -> T:
-    try:
-        return msgspec.convert(fields, schema)
-    except msgspec.ValidationError as error:
-        match = re.search(r"`\$\.(\w+)`$|field `(\w+)`$", str(error))
-        param = match and (match[1] or match[2])
-        choices = typing.get_args(hint := typing.get_type_hints(schema).get(param or ""))
-        advice = (
-            f" Choose from: {', '.join(choices)}." if typing.get_origin(hint) is Literal else ""
-        )
-        raise ApiError(400, f"{str(error).replace('$.', '')}.{advice}", param) from None
 
 
 def _content_policy(page: str) -> str:

@@ -10,7 +10,7 @@ from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import read_sets
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.recipe import Recipe
-from trainloom.engine.reporter import Findings, Reporter, format_metrics
+from trainloom.engine.reporter import Findings, Reporter, format_beside
 from trainloom.engine.validation import evaluate
 from trainloom.storage import files
 
@@ -37,7 +37,9 @@ def score_data(
     count = f"{len(split):,}" + (f", and {len(skipped):,} skipped" if skipped else "")
     findings.record = {"count": len(split), **scores.metrics, **findings.record}
     findings.record |= {"skipped": skipped, "outliers": scores.outliers}
-    findings.facts = {"count": count, **format_metrics(scores.metrics), **findings.facts}
+    if baselines := scores.baselines | findings.record.get("baselines", {}):
+        findings.record["baselines"] = baselines
+    findings.facts = {"count": count, **format_beside(scores.metrics, baselines), **findings.facts}
     if plots_folder and not findings.files:
         reporter.warn(f"The {recipe.config.recipe} recipe has no files to put in --out.")
     elif plots_folder:

@@ -32,7 +32,7 @@ def read_table(path: Path, columns: Sequence[str], encoding: str | None, flag: s
             if name := next((name for name in columns if name in header), None):
                 # In a lone column, an unquoted comma is part of the text.
                 delimiter = delimiter if len(header) > 1 else "\t"
-                rows = _rows(itertools.chain(head[position:], lines), delimiter)
+                rows = split_rows(itertools.chain(head[position:], lines), delimiter)
                 unrepeated = (row for row in rows if not _is_header(row[1], header))
                 return TextTable(header, header.index(name), unrepeated)
     first_line = next((line for _, line in head if line.strip()), "")
@@ -40,7 +40,7 @@ def read_table(path: Path, columns: Sequence[str], encoding: str | None, flag: s
     names = _names(first_line, delimiter)
     numbers = [str(number) for number in range(1, len(names) + 1)]
     if columns[0] in numbers:
-        rows = _rows(itertools.chain(head, lines), delimiter)
+        rows = split_rows(itertools.chain(head, lines), delimiter)
         return TextTable(numbers, numbers.index(columns[0]), rows)
     return TextTable(names, None, iter(()))
 
@@ -56,7 +56,7 @@ def _is_header(cells: list[str], header: list[str]) -> bool:
     )
 
 
-def _rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Where quotes do not balance they count as text, and swallow no row."""
     unread: deque[Line] = deque()
     while first := unread.popleft() if unread else next(lines, None):

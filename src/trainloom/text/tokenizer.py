@@ -4,8 +4,9 @@ import functools
 import itertools
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -39,7 +40,13 @@ SPECIAL_TOKENS = {  # the names that each special token goes by. A missing one g
     "sep": ("[SEP]", "</s>", "<sep>"),
     "mask": ("[MASK]", "<mask>"),
 }
+_STAND_INS = {"cls": "bos_token", "sep": "eos_token"}
+_ROLE_FILES = ("special_tokens_map.json", "tokenizer_config.json")  # the second one wins
+_OTHER_VOCABULARIES = (
+    *("vocab.json", "merges.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model"),
+)
 CONTINUATION_PREFIX = "##"  # begins a piece that continues a word
+SPACE_MARK, BYTE_SPACE_MARK = "▁", "Ġ"  # begin a word, in SentencePiece and in byte-level BPE
 MAX_WORD_CHARS = 300  # characters. Thai and Khmer put spaces only between phrases.
 # Joiners and the Mongolian vowel separator are part of spelling.
 _INVISIBLE = r"[\p{Cc}\p{Cf}&&[^\s\x{200b}-\x{200d}\x{180e}]]"
@@ -60,6 +67,7 @@ class TokenizerConfig:
     fold: tuple[Literal["yeh", "kaf", "digits", "case", "forms"], ...] = setting(
         (), "What a trained tokenizer unifies: some of yeh,kaf,digits,case,forms."
     )
+    trim: bool = setting(False, "Drop a given tokenizer's entries that the text does not use.")
     language: str = setting("en", "The language of abbreviations, for sentence splitting.")
     splitter: Annotated[int, Meta(ge=1, le=SPLITTER)] = setting(
         SPLITTER, "Version of the sentence splitter. 1 misses some scripts' full stops.", legacy=1
@@ -77,7 +85,7 @@ class Subwords:
         self.pieces = [""] * (max(ids.values()) + 1)
         for piece, token_id in ids.items():
             self.pieces[token_id] = piece
-        self.names = _special_token_names(ids)
+        self.names = _special_token_names(ids, _recorded_roles(self.tokenizer))
         self.ids = {role: ids[name] for role, name in self.names.items()}
         added = self.tokenizer.get_added_tokens_decoder()
         self.special = np.zeros(len(self), bool)
@@ -90,12 +98,17 @@ class Subwords:
         return len(self.pieces)
 
     @functools.cached_property
-    def begins_word(self) -> np.ndarray:
-        """SentencePiece and byte-level tokenizers mark the start of a word, and not its inside."""
+    def word_mark(self) -> str:
+        """What the first piece of a word begins with. WordPiece marks the other pieces instead."""
+        if getattr(self.tokenizer.model, "continuing_subword_prefix", None):
+            return ""
         marked = Counter(piece[:1] for piece in self.pieces)
-        mark = max("▁Ġ", key=marked.__getitem__)
-        if marked[mark] > 0.1 * len(self):
-            return np.array([piece.startswith(mark) for piece in self.pieces])
+        return max("", SPACE_MARK, BYTE_SPACE_MARK, key=marked.__getitem__)
+
+    @functools.cached_property
+    def begins_word(self) -> np.ndarray:
+        if self.word_mark:
+            return np.array([piece.startswith(self.word_mark) for piece in self.pieces])
         return np.array([not piece.startswith(CONTINUATION_PREFIX) for piece in self.pieces])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -136,13 +149,13 @@ def train_tokenizer(texts: Sequence[str], config: TokenizerConfig) -> bytes:
         model: Any = models.BPE(learnt["vocab"], list(map(tuple, learnt["merges"])), **shared)
     else:
         model = models.WordPiece(learnt["vocab"], max_input_chars_per_word=MAX_WORD_CHARS, **shared)
-    return _build(model, tokenizer.normalizer)
+    return _build(model, tokenizer.normalizer, {})
 
 
 def tokenizer_files(model: hub.ModelFiles) -> list[str]:
     """Those that `open_tokenizer` reads."""
     whole = [file for file in (f"model/{TOKENIZER}", TOKENIZER) if file in model]
-    return whole[:1] or ["vocab.txt", "tokenizer_config.json"]
+    return [*(whole[:1] or ["vocab.txt", *_OTHER_VOCABULARIES]), *_ROLE_FILES]
 
 
 def open_tokenizer(name: str) -> bytes:
@@ -151,8 +164,10 @@ def open_tokenizer(name: str) -> bytes:
     path = model.fetch(tokenizer_files(model))
     path = path / "model" if (path / "model" / TOKENIZER).is_file() else path  # a run
     if (file := path if path.is_file() else path / TOKENIZER).is_file():
-        return _finalize(parse_tokenizer(file.read_bytes(), str(file)))
+        return finalize(parse_tokenizer(file.read_bytes(), str(file)), _declared_roles(file.parent))
     if not (path / "vocab.txt").is_file():
+        if any((path / file).is_file() for file in _OTHER_VOCABULARIES):
+            return _converted(path)
         raise TrainloomError(
             f"{name} has no {TOKENIZER} or vocab.txt. "
             "Give --text.tokenizer wordpiece, bpe, a Hub name or a folder that has one."
@@ -165,7 +180,57 @@ def open_tokenizer(name: str) -> bytes:
         lowercase=hf_config.get("do_lower_case", True),
     )
     ids = {piece: token_id for token_id, piece in enumerate(pieces) if piece}
-    return _build(models.WordPiece(ids, unk_token=SPECIAL_TOKENS["unk"][0]), normalizer)
+    roles = _declared_roles(path)
+    unknown = roles.get("unk", SPECIAL_TOKENS["unk"][0])
+    return _build(models.WordPiece(ids, unk_token=unknown), normalizer, roles)
+
+
+def _converted(folder: Path) -> bytes:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        backend = tokenizer.backend_tokenizer
+    except Exception as error:  # the tokenizers library raises the base class
+        raise TrainloomError(
+            f"{folder} has no {TOKENIZER}, and transformers cannot make one: {error}"
+        ) from None
+    return finalize(backend, _roles(tokenizer.special_tokens_map))
+
+
+def _declared_roles(folder: Path) -> dict[str, str]:
+    """The special tokens, as the files that transformers saves name them."""
+    first, second = (read_json(folder / name) for name in _ROLE_FILES)
+    return _roles(first) | _roles(second)
+
+
+def _roles(config: Mapping[str, Any]) -> dict[str, str]:
+    roles = {}
+    for role in SPECIAL_TOKENS:
+        token = config.get(f"{role}_token") or config.get(_STAND_INS.get(role, ""))
+        if isinstance(name := token.get("content") if isinstance(token, dict) else token, str):
+            roles[role] = name
+    return roles
+
+
+def _recorded_roles(tokenizer: Tokenizer) -> dict[str, str]:
+    """Those that `finalize` has put into the template."""
+    if not isinstance(template := tokenizer.post_processor, processors.TemplateProcessing):
+        return {}
+    tokens = json.loads(template.__getstate__())["special_tokens"]
+    return {role: tokens[role]["tokens"][0] for role in SPECIAL_TOKENS if role in tokens}
+
+
+def transformers_files(content: bytes, max_tokens: int, **options: Any) -> dict[str, bytes]:
+    """What AutoTokenizer needs to tokenize as we do."""
+    config = {
+        # BertTokenizer would build its own normaliser, in place of the stored one.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": max_tokens,
+        "model_input_names": ["input_ids", "attention_mask"],
+        **{f"{role}_token": name for role, name in Subwords(content).names.items()},
+    }
+    return {TOKENIZER: content, "tokenizer_config.json": json.dumps(config | options).encode()}
 
 
 def _normalizer(fold: Sequence[str]) -> Any:
@@ -203,16 +268,17 @@ def _alphabet(
     return letters, continuations
 
 
-def _build(model: Any, normalizer: Any) -> bytes:
+def _build(model: Any, normalizer: Any, roles: Mapping[str, str]) -> bytes:
     tokenizer = Tokenizer(model)
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.WordPiece(CONTINUATION_PREFIX)
-    return _finalize(tokenizer)
+    return finalize(tokenizer, roles)
 
 
-def _finalize(tokenizer: Tokenizer) -> bytes:
+def finalize(tokenizer: Tokenizer, roles: Mapping[str, str]) -> bytes:
     """Serialises with all special tokens, and the [CLS]/[SEP] template that training uses."""
-    names = _special_token_names(tokenizer.get_vocab())
+    vocabulary = tokenizer.get_vocab()
+    names = _special_token_names(vocabulary, {**_recorded_roles(tokenizer), **roles})
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     spaced = isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
     tokenizer.add_special_tokens(
@@ -222,20 +288,25 @@ def _finalize(tokenizer: Tokenizer) -> bytes:
             if name not in known
         ]
     )
-    cls, sep = names["cls"], names["sep"]
+    cls, sep, usual = names["cls"], names["sep"], _special_token_names(vocabulary, {})
+    # tokenizer.json has no field for roles, so any that a name does not tell join the template.
+    entries = {cls: cls, sep: sep} | {role: x for role, x in names.items() if x != usual[role]}
     tokenizer.post_processor = processors.TemplateProcessing(
         single=[cls, "$A", sep],
         pair=[cls, "$A", sep, "$B:1", f"{sep}:1"],
-        special_tokens=[(name, tokenizer.token_to_id(name)) for name in (cls, sep)],
+        special_tokens=[
+            {"id": key, "ids": [tokenizer.token_to_id(name)], "tokens": [name]}
+            for key, name in entries.items()
+        ],
     )
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer.to_str().encode()
 
 
-def _special_token_names(ids: dict[str, int]) -> dict[str, str]:
+def _special_token_names(ids: dict[str, int], roles: Mapping[str, str]) -> dict[str, str]:
     return {
-        role: next(filter(ids.__contains__, names), names[0])
+        role: next(filter(ids.__contains__, (roles.get(role, names[0]), *names)), names[0])
         for role, names in SPECIAL_TOKENS.items()
     }
 

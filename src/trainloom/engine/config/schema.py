@@ -124,6 +124,9 @@ class ValidationConfig:
     every_steps: PositiveInt | None = setting(
         None, "Updates between validations. If none: a tenth of the run, or 50.", free=True
     )
+    keep_best: bool = setting(
+        False, "Make the checkpoint with the best score the model, and not the last.", legacy=False
+    )
     batch_size: PositiveInt = setting(16, "Examples in one forward pass.", free=True)
 
 

@@ -25,6 +25,7 @@ _Line = TypedDict(
         "valid/samples": list[dict[str, Any]],
         "valid/outliers": list[Finding],
         "valid/remarks": list[str],
+        "valid/baselines": dict[str, dict[str, float]],
     },
     total=False,
 )
@@ -61,6 +62,7 @@ class History:
         self.path, self.step, self._end = path, 0, 0
         self.curves: dict[str, Curve] = defaultdict(Curve)
         self.validation: dict[str, Any] = {}  # the newest line that has one
+        self.validations: dict[int, dict[str, float]] = {}  # the scores of each, by step
         self.start: dict[str, Any] = {}  # the validation before step one, if there was one
 
     def update(self) -> "History":
@@ -88,8 +90,9 @@ class History:
                     self.curves[key].extend(steps[finite], values[finite])
         self.step = lines[-1]["step"]
         self.start = self.start if lines[0]["step"] else lines[0]
-        validations = (line for line in reversed(lines) if "valid/samples" in line)
-        self.validation = next(validations, self.validation)
+        for line in lines:
+            if "valid/samples" in line:
+                self.validation, self.validations[line["step"]] = line, scores_in(line)
 
 
 def _parse_line(text: bytes) -> dict[str, Any] | None:

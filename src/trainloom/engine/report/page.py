@@ -16,8 +16,9 @@ from trainloom.engine.config import settings
 from trainloom.engine.report import charts, samples
 from trainloom.engine.report.history import Finding, History, scores_in
 from trainloom.engine.report.remarks import remarks
-from trainloom.engine.reporter import format_metrics
+from trainloom.engine.reporter import format_beside
 from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved_model import model_record, model_step
 from trainloom.errors import TrainloomError, abridge
 from trainloom.storage import files
 
@@ -51,19 +52,31 @@ class RunReport:
         self.name, self.recipe, self.steps = self.folder.name, stored["recipe"], stored["steps"]
         self.settings, self.facts = settings.as_flags(stored), summary.get("facts", {})
         self.unit = summary.get("unit", "data")
-        self.scores = format_metrics(scores_in(history.validation))
-        for name, score in format_metrics(scores_in(history.start)).items():
-            self.scores[name] = f"{self.scores.get(name, '')} (untuned: {score})"
+        validated = history.validation.get("step", history.step)
+        kept = _kept_step(run, self.steps)
+        scores = history.validations.get(validated if kept is None else kept, {})
+        baselines = history.validation.get("valid/baselines", {})
+        self.scores = format_beside(scores, baselines | {"untuned": scores_in(history.start)})
+        if kept not in (None, self.steps):
+            self.scores["model"] = f"that of step {kept:,}, which scored best"
         self.remarks = [
             *remarks(history, summary.get("metric", "loss"), summary.get("higher", False))
         ]
         self.texts = list(map(samples.marked, history.validation.get("valid/samples", ())))
-        self.figures = samples.figures(run.samples_at(history.validation.get("step", history.step)))
+        self.figures = samples.figures(run.samples_at(validated))
         outliers = history.validation.get("valid/outliers", [])
         self.findings = {
             "Skipped examples": _skipped(run.skipped),
             "Outliers in validation": (len(outliers), outliers[:MAX_LISTED]),
         }
+
+
+def _kept_step(run: Run, steps: int) -> int | None:
+    """The step of the weights in a finished run's `model/`."""
+    with contextlib.suppress(TrainloomError):
+        if model_step(run.model) == steps:
+            return model_record(run.model).get("kept_step")
+    return None
 
 
 def write_page(reports: Sequence[RunReport], path: Path) -> None:

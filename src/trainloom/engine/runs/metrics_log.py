@@ -103,6 +103,7 @@ class MetricsLog:
             line = line | {f"valid/{name}": value for name, value in scores.metrics.items()}
             line |= {"valid/samples": scores.samples, "valid/outliers": scores.outliers}
             line |= {"valid/remarks": scores.remarks} if scores.remarks else {}
+            line |= {"valid/baselines": scores.baselines} if scores.baselines else {}
         if self.loader.rank == 0:
             with files.writing(self.path), self.path.open("ab") as file:
                 file.write(files.to_json(line).encode(errors="backslashreplace") + b"\n")

@@ -31,6 +31,7 @@ class _Record(TypedDict):
     step: int | None
     settings: _Settings
     assets: list[str]
+    kept_step: NotRequired[int]  # of the weights, if that is not the run's last
     round: NotRequired[int]
     score: NotRequired[float | None]  # the recipe's `metric` on validation
 
@@ -74,6 +75,7 @@ def write_model(
     facts: Mapping[str, str] | None = None,
     metrics: Mapping[str, float] | None = None,
     more_assets: Assets | None = None,
+    kept_step: int | None = None,
 ) -> None:
     """Write a model folder atomically. `facts` and `metrics` go into its model card."""
     config, metrics = recipe.config, metrics or {}
@@ -83,6 +85,7 @@ def write_model(
     assets |= more_assets or {}
     record = {"step": config.steps, "settings": chosen, "assets": list(assets)}
     record |= {"round": config.round, "score": metrics.get(recipe.metric)}
+    record |= {} if kept_step in (None, config.steps) else {"kept_step": kept_step}
     with _replacing(folder) as draft:
         text = model_card.model_card(recipe, facts or {}, metrics).encode(errors="replace")
         files.write_files(draft, {model_card.NAME: text, **assets})

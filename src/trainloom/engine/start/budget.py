@@ -10,7 +10,9 @@ from trainloom.engine.loader import BatchLoader
 from trainloom.engine.validation import MIN_INTERVAL, VALIDATIONS
 
 TARGET_FRACTION = 0.95  # of the budget, since a short trial overestimates the speed
-MIN_FRACTION = 0.25  # of the budget goes to training, however long encoding the data took
+MIN_FRACTION = (
+    0.25  # of the budget goes to training, however long fitting and encoding the data took
+)
 WARM_UP_STEPS = 2  # these compile kernels
 
 

@@ -37,7 +37,8 @@ def initial_of_same_recipe(importers: Sequence[Importer[Any]], config: Config) -
 
 def require_usable(saved: SavedModel, recipe: type[Recipe[Any]], config: Config) -> None:
     source_recipe = saved.settings["recipe"]
-    if source_recipe != config.recipe and not (config.init_modules or recipe.encoder_module):
+    takes_part = config.init_modules or recipe.encoder_module
+    if source_recipe not in (config.recipe, *recipe.adapts_recipes) and not takes_part:
         raise TrainloomError(
             f"{config.init} belongs to the {source_recipe} recipe, not to {config.recipe}. "
             "To take a part that both models have, name it with --init-modules."
@@ -51,11 +52,12 @@ def load_initial(
     config, fresh = recipe.config, model.state_dict()
     require_usable(saved, type(recipe), config)
     same_recipe = saved.settings["recipe"] == config.recipe
-    modules = config.init_modules or (() if same_recipe else (str(recipe.encoder_module),))
+    adapts = same_recipe or saved.settings["recipe"] in recipe.adapts_recipes
+    modules = config.init_modules or (() if adapts else (str(recipe.encoder_module),))
     pairs = (module.partition("=") for module in modules)
     sources = {recipe.current_name(path.strip()): source.strip() for path, _, source in pairs}
-    if same_recipe:
-        for line in model_differences(saved.settings, config):
+    if adapts:
+        for line in model_differences(saved.settings, config) if same_recipe else ():
             reporter.warn(f"Unlike in the --init model: {line}")
         stored = {recipe.current_name(name): tensor for name, tensor in saved.weights().items()}
         weights = recipe.adapt(stored, saved.assets, fresh)
@@ -71,7 +73,7 @@ def load_initial(
         reporter.note(f"Taking {path} from {_describe(source)} of {config.init}.")
         taken |= {_join(path, name): tensor for name, tensor in _under(source, weights).items()}
     paths = [] if WHOLE_MODEL in sources else list(sources)
-    load_matching(model, weights | taken if same_recipe else taken, paths, reporter)
+    load_matching(model, weights | taken if adapts else taken, paths, reporter)
 
 
 def _warn_of_other_assets(recipe: Recipe[Any], saved: SavedModel, reporter: Reporter) -> None:

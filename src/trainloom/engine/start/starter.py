@@ -77,15 +77,15 @@ class Starter:
             if config.steps == old.steps == world.run_on_main(lambda: model_step(run.model)):
                 return None
 
+        fitting_start = time.perf_counter()
         origin, assets = world.run_on_main(
             lambda: self._origin(config, raw_data, resuming=bool(old))
         )
-        encoding_start = time.perf_counter()
         data = raw_data.encoded(self.recipe_class, config, assets, reporter)
-        encoding_seconds = time.perf_counter() - encoding_start
+        spent_seconds = time.perf_counter() - fitting_start
         done = origin.state["step"] if origin else 0
         config = self._resolve_sizes(
-            self.recipe_class(config, assets), data, 0 if old else done, encoding_seconds
+            self.recipe_class(config, assets), data, 0 if old else done, spent_seconds
         )
         if old:
             changes.check_extension(old, config, done, run)

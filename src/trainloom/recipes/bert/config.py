@@ -32,8 +32,8 @@ PAD_MULTIPLE = 32
 
 @dataclass(frozen=True)
 class ModelConfig:
-    architecture: Literal["modern", "classic", "pico"] = setting(
-        "modern", "ModernBERT, BERT or PicoBERT."
+    architecture: Literal["modern", "classic", "pico", "transformers"] = setting(
+        "modern", "ModernBERT, BERT, PicoBERT, or whatever the --init model is."
     )
     width: Width = setting(128, "Hidden size.")
     depth: Depth = setting(4, "Number of blocks.")
@@ -86,7 +86,12 @@ class BertConfig(Config):
         model, objective = self.model, self.objective
         if self.text.size > MAX_VOCABULARY:
             raise TrainloomError(f"--text.size is over {MAX_VOCABULARY:,}. Lower it.")
-        if model.width % (2 * model.heads):
+        if model.architecture == "transformers":
+            if objective.next_sentence:
+                raise TrainloomError(
+                    "This model has no head for pairs. Give --objective.next-sentence false."
+                )
+        elif model.width % (2 * model.heads):
             raise TrainloomError("--model.width must be a multiple of twice --model.heads.")
         if objective.length > model.positions:
             raise TrainloomError(
@@ -96,6 +101,8 @@ class BertConfig(Config):
             raise TrainloomError("--objective.hidden and --objective.replaced add up to over 1.")
         if self.text.splitter > 1:  # runs of version 1 may hold any name
             require_language_code(self.text.language, "--text.language")
+        if self.text.trim and self.text.tokenizer in TRAINABLE_TOKENIZERS and not self.init:
+            raise TrainloomError("--text.trim is for the tokenizer of --init, or a named one.")
         if self.text.fold and self.text.tokenizer not in TRAINABLE_TOKENIZERS:
             raise TrainloomError(
                 f"{self.text.tokenizer} has its own normaliser. "

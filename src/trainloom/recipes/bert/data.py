@@ -1,6 +1,5 @@
 """Reading a corpus as documents, fitting its tokenizer, and encoding it as passages."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
@@ -13,23 +12,15 @@ from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.recipes.bert.config import BertConfig
 from trainloom.recipes.bert.passages import Passages
+from trainloom.recipes.bert.vocabulary import fit_vocabulary
 from trainloom.storage import hub
-from trainloom.storage.cache import digest, entry, read_memo, write_memo
 from trainloom.storage.hub import pins
 from trainloom.storage.hub.datasets import resolve_dataset
 from trainloom.text import documents
-from trainloom.text.store import Documents, sample, without_duplicates
+from trainloom.text.store import Documents, without_duplicates
 from trainloom.text.subsets import listed_subset, self_contained_files
-from trainloom.text.tokenizer import (
-    TOKENIZER,
-    TRAINABLE_TOKENIZERS,
-    Subwords,
-    open_tokenizer,
-    train_tokenizer,
-)
+from trainloom.text.tokenizer import TOKENIZER, Subwords
 
-SAMPLE_BYTES_PER_TOKEN = 2000  # of tokenizer training text, per token of the vocabulary
-_VERSION = 1
 _NO_PAIRS = "Check --corpus.layout, or train without pairs: --objective.next-sentence false."
 
 
@@ -106,21 +97,9 @@ class BertReader(Reader[BertConfig]):
 
     @classmethod
     def fit(cls, config: BertConfig, train: Split, reporter: Reporter) -> Mapping[str, bytes]:
-        if config.init and (inherited := _inherited_tokenizer(config)):
-            return inherited
-        if config.text.tokenizer not in TRAINABLE_TOKENIZERS:
-            hint = "--text.size needs --text.tokenizer wordpiece or bpe."
-            reporter.note(f"Using the tokenizer of {config.text.tokenizer} as it is. {hint}")
-            return {TOKENIZER: open_tokenizer(config.text.tokenizer)}
         if config.corpus.drop_duplicates:
             train = without_duplicates(train)
-        texts = sample(train, SAMPLE_BYTES_PER_TOKEN * max(config.text.size, 1000))
-        memo = entry("text", _VERSION, dataclasses.asdict(config.text), list(map(digest, texts)))
-        if not (content := read_memo(memo)):
-            reporter.note(f"Training the tokenizer on {sum(map(len, texts)):,} characters.")
-            content = train_tokenizer(texts, config.text).decode()
-            write_memo(memo, content)
-        return {TOKENIZER: content.encode()}
+        return fit_vocabulary(config, train, reporter)
 
     @classmethod
     def encode(
@@ -167,18 +146,6 @@ def _drop_duplicates(train: Split, config: BertConfig, reporter: Reporter) -> Sp
     dropped = pluralize(len(train) - len(unique), "duplicate document")
     reporter.note(f"Dropped {dropped} from the training split.")
     return unique
-
-
-def _inherited_tokenizer(config: BertConfig) -> Mapping[str, bytes]:
-    """The tokenizer of the --init model, unless the settings ask for another."""
-    from trainloom.engine.start.changes import model_differences
-    from trainloom.engine.start.initial_weights import initial_of_same_recipe
-    from trainloom.recipes.bert.importers import import_model
-
-    if not (saved := initial_of_same_recipe([import_model], config)):
-        return {}
-    changed = model_differences({"text": saved.settings["text"]}, config)
-    return {} if any("--text.language" not in line for line in changed) else saved.assets
 
 
 def _require_pairs(

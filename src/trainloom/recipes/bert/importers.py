@@ -1,99 +1,31 @@
-"""Import of BERT and ModernBERT from transformers, with the name mappings that export shares."""
+"""Import from transformers: BERT and ModernBERT as our encoder, any other as it is."""
 
 import dataclasses
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from trainloom.engine.data.assets import to_asset
 from trainloom.engine.runs.saved_model import SavedModel
 from trainloom.errors import TrainloomError, abridge
 from trainloom.models import pretrained
+from trainloom.models.bert_format import FIXED, NETWORK, SIZES, transformers_names
 from trainloom.models.pretrained import Weights
 from trainloom.recipes.bert.config import PRESETS, BertConfig, ModelConfig
-from trainloom.recipes.bert.model import EPS, Bert
+from trainloom.recipes.bert.model import Bert
 from trainloom.storage import hub
 from trainloom.storage.files import read_json
 from trainloom.text.tokenizer import TOKENIZER, Subwords, open_tokenizer, tokenizer_files
 
 PRESET = "continue"
 MODEL_TYPES = {"bert": "classic", "modernbert": "modern"}
-SIZES = {
-    "width": "hidden_size",
-    "depth": "num_hidden_layers",
-    "heads": "num_attention_heads",
-    "inner": "intermediate_size",
-    "positions": "max_position_embeddings",
-}
-_BIASES = ("norm_bias", "attention_bias", "mlp_bias", "classifier_bias")
-FIXED: dict[str, dict[str, Any]] = {  # the only supported values, which are also the defaults
-    "classic": {
-        "hidden_act": "gelu",
-        "layer_norm_eps": EPS["classic"],
-        "type_vocab_size": 2,
-        "position_embedding_type": "absolute",
-        "tie_word_embeddings": True,
-        "is_decoder": False,
-    },
-    "modern": {
-        **dict.fromkeys(("hidden_activation", "classifier_activation"), "gelu"),
-        **dict.fromkeys(_BIASES, False),
-        **dict.fromkeys(("decoder_bias", "tie_word_embeddings"), True),
-        "norm_eps": EPS["modern"],
-    },
-}
-# Module names here and in transformers. # is a block's index. BERT's q, k and v are fused here.
-_LAYER = "bert.encoder.layer.#"
-_MODULES = {
-    "classic": {
-        "tokens": "bert.embeddings.word_embeddings",
-        "positions": "bert.embeddings.position_embeddings",
-        "segments": "bert.embeddings.token_type_embeddings",
-        "first_norm": "bert.embeddings.LayerNorm",
-        "blocks.#.qkv": " ".join(f"{_LAYER}.attention.self.{x}" for x in ("query", "key", "value")),
-        "blocks.#.out": f"{_LAYER}.attention.output.dense",
-        "blocks.#.first_norm": f"{_LAYER}.attention.output.LayerNorm",
-        "blocks.#.up": f"{_LAYER}.intermediate.dense",
-        "blocks.#.down": f"{_LAYER}.output.dense",
-        "blocks.#.second_norm": f"{_LAYER}.output.LayerNorm",
-        "head.dense": "cls.predictions.transform.dense",
-        "head.norm": "cls.predictions.transform.LayerNorm",
-        "head": "cls.predictions",
-        "pooler": "bert.pooler.dense",
-        "relation": "cls.seq_relationship",
-    },
-    "modern": {
-        "tokens": "model.embeddings.tok_embeddings",
-        "first_norm": "model.embeddings.norm",
-        "blocks.#.first_norm": "model.layers.#.attn_norm",
-        "blocks.#.qkv": "model.layers.#.attn.Wqkv",
-        "blocks.#.out": "model.layers.#.attn.Wo",
-        "blocks.#.second_norm": "model.layers.#.mlp_norm",
-        "blocks.#.up": "model.layers.#.mlp.Wi",
-        "blocks.#.down": "model.layers.#.mlp.Wo",
-        "last_norm": "model.final_norm",
-        "head.dense": "head.dense",
-        "head.norm": "head.norm",
-        "head": "decoder",
-    },
-}
 _RENAMES = {  # of old checkpoints, and of an encoder that was saved without a head
     r"LayerNorm\.gamma$": "LayerNorm.weight",
     r"LayerNorm\.beta$": "LayerNorm.bias",
     r"^(?=embeddings\.(tok_|norm)|layers\.|final_norm)": "model.",
     r"^(?=embeddings\.|encoder\.|pooler\.)": "bert.",
 }
-
-
-def transformers_names(name: str, architecture: str) -> list[str]:
-    """The transformers tensors that make up `name`. Empty for ModernBERT's next-sentence head."""
-    module, _, parameter = name.rpartition(".")
-    block_index = "".join(re.findall(r"\d+", module))
-    hf_modules = _MODULES[architecture].get(re.sub(r"\d+", "#", module), "")
-    return [
-        f"{hf_module.replace('#', block_index)}.{parameter}" for hf_module in hf_modules.split()
-    ]
 
 
 def _layer_types(model: ModelConfig) -> list[str]:
@@ -104,6 +36,8 @@ def _layer_types(model: ModelConfig) -> list[str]:
 
 
 def import_model(name: str, config: BertConfig) -> SavedModel | None:
+    if hub.model_files(name).read_json("config.json").get("model_type") not in (None, *MODEL_TYPES):
+        return _import_other(name)
     if not (folder := pretrained.locate(name, list(MODEL_TYPES), tokenizer_files)):
         return None
     model = _model_config(read_json(folder / "config.json"), folder)
@@ -140,6 +74,39 @@ def import_model(name: str, config: BertConfig) -> SavedModel | None:
     }
     incomplete_reason = "has no head that predicts tokens" if missing else ""
     return SavedModel(settings, {TOKENIZER: tokenizer}, weights, incomplete_reason)
+
+
+def _import_other(name: str) -> SavedModel:
+    from trainloom.models import encoder_files, text_encoder
+
+    values = encoder_files.encoder_config(hub.model_files(name))
+    assert values
+    folder = pretrained.locate(name, [values["model_type"]], tokenizer_files)
+    assert folder
+    subwords = Subwords(tokenizer := open_tokenizer(str(folder)))
+    encoder_files.require_fitting(values, subwords, name)
+    loaded, missing = encoder_files.read_weights(text_encoder.library.AutoModelForMaskedLM, folder)
+    config = text_encoder.library_config(values)
+    sizes = {field: getattr(config, key, None) for field, key in SIZES.items()}
+    sizes |= {"positions": text_encoder.max_positions(config)}
+    settings = {
+        "recipe": "bert",
+        "preset": PRESET,
+        "model": {"architecture": "transformers", **{k: x for k, x in sizes.items() if x}},
+        "text": {"tokenizer": hub.absolute_if_path(name)},
+        "objective": {
+            "next_sentence": False,
+            "length": min(PRESETS[PRESET].objective.length, text_encoder.max_positions(config)),
+        },
+    }
+
+    def weights() -> Weights:
+        from trainloom.recipes.bert.masked_lm import from_library
+
+        return from_library(values, {k: x for k, x in loaded.items() if k not in missing})
+
+    assets = {TOKENIZER: tokenizer, NETWORK: to_asset(values)}
+    return SavedModel(settings, assets, weights, "has no head that predicts tokens" * bool(missing))
 
 
 def _model_config(config: dict[str, Any], folder: Path) -> ModelConfig:

@@ -4,14 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainloom.models.bert_format import EPS
 from trainloom.ops.activations import gelu
 from trainloom.ops.attention import AttentionPattern, attend
 from trainloom.ops.cross_entropy import linear_cross_entropy
 from trainloom.ops.dropout import add_with_dropout, apply_dropout
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import ModelConfig
-
-EPS = {"classic": 1e-12, "pico": 1e-5, "modern": 1e-5}
 
 
 def _norm(config: ModelConfig, enabled: bool = True) -> nn.Module:

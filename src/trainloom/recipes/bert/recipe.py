@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.assets import Assets, from_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import Splits
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Reporter, Scores
-from trainloom.engine.start.initial_weights import transfer_rows
 from trainloom.errors import TrainloomError
+from trainloom.models.bert_format import NETWORK
+from trainloom.models.pretrained import mapped_rows
 from trainloom.ops.cross_entropy import IGNORE_INDEX
 from trainloom.ops.packing import Packing
 from trainloom.recipes.bert.config import PAD_MULTIPLE, BertConfig, ObjectiveConfig
@@ -30,6 +31,7 @@ from trainloom.recipes.bert.objective import (
     single_sequence,
 )
 from trainloom.text.tokenizer import TOKENIZER, Subwords
+from trainloom.text.vocabulary_mapping import map_vocabulary
 
 EVAL_OBJECTIVE = ObjectiveConfig()  # 15% and 80/10/10, whatever training uses
 SHOWN_TOKENS = 24
@@ -52,6 +54,12 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
     def __init__(self, config: BertConfig, assets: Assets) -> None:
         super().__init__(config, assets)
         self.subwords = Subwords(assets[TOKENIZER])
+        self.network_config: dict[str, Any] = {}  # of a model that runs through transformers
+        if config.model.architecture == "transformers":
+            from trainloom.models.text_encoder import block_lists
+
+            self.network_config = from_asset(assets, NETWORK, dict[str, Any])
+            self.block_lists, self.outer_modules = block_lists(self.network_config), ()
 
     @classmethod
     def encode(
@@ -81,6 +89,10 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
         return {"tokenizer": f"{self.config.text.tokenizer}, {len(self.subwords):,} entries"}
 
     def build_model(self) -> nn.Module:
+        if self.network_config:
+            from trainloom.recipes.bert.masked_lm import MaskedLm
+
+            return MaskedLm(self.network_config, len(self.subwords))
         model = Bert(self.config.model, len(self.subwords), self.config.objective.next_sentence)
         initialize(model)
         return model
@@ -90,9 +102,14 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
     ) -> dict[str, Tensor]:
         if assets == self.assets:
             return weights
-        names = ("tokens.weight", "head.bias", "head.output.weight")
-        source = Subwords(assets[TOKENIZER])
-        return transfer_rows(weights, fresh, names, source.pieces, self.subwords.pieces)
+        mapping = map_vocabulary(Subwords(assets[TOKENIZER]), self.subwords)
+        if self.network_config:
+            from trainloom.recipes.bert.masked_lm import with_vocabulary
+
+            old_config = from_asset(assets, NETWORK, dict[str, Any])
+            return with_vocabulary(weights, old_config, self.network_config, mapping)
+        names = weights.keys() & {"tokens.weight", "head.bias", "head.output.weight"}
+        return weights | {name: mapped_rows(weights[name], mapping.sources) for name in names}
 
     def load(
         self, split: Split, index: int, rng: np.random.Generator, training: bool
@@ -155,8 +172,7 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
         states = model(batch["tokens"], batch["segments"], packing, batch["rows"])
         return states.split([len(batch["labels"]), len(batch["targets"])])
 
-    def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        assert isinstance(model, Bert)
+    def loss(self, model: Any, batch: Batch) -> dict[str, Tensor]:
         cls_states, masked_states = self.hidden_states(model, batch)
         terms = {"masked": model.token_loss(masked_states, batch["targets"])}
         if self.config.objective.next_sentence:
@@ -168,8 +184,7 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
             )
         return terms
 
-    def evaluate(self, model: nn.Module, batch: Batch) -> list[Record]:
-        assert isinstance(model, Bert)
+    def evaluate(self, model: Any, batch: Batch) -> list[Record]:
         cls_states, masked_states = self.hidden_states(model, batch)
         logits, items = model.token_logits(masked_states), batch["items"]
         losses = F.cross_entropy(

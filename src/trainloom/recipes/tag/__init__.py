@@ -1,0 +1,1 @@
+"""Tagging words: parts of speech, or named entities."""
