@@ -5,7 +5,7 @@ import soundfile
 import torch
 from hypothesis import settings
 
-from tests import support, tone_recogniser
+from tests import encoders, support, tone_recogniser
 from tests.mock_hub import MockHub
 from tests.s3 import s3, s3_server  # noqa: F401 (fixtures)
 from tests.support import make_corpus, make_prose, make_voices
@@ -116,6 +116,21 @@ def prose(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    return encoders.make_labelled(tmp_path_factory.mktemp("labelled"))
+
+
+@pytest.fixture(scope="session")
+def tagged(tmp_path_factory):
+    return encoders.make_tagged(tmp_path_factory.mktemp("tagged"))
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    return encoders.make_pairs(tmp_path_factory.mktemp("pairs"))
+
+
+@pytest.fixture(scope="session")
 def episodes(tmp_path_factory):
     """Six episodes of the blocks simulator. Do not change them."""
     folder = tmp_path_factory.mktemp("episodes") / "blocks"
@@ -132,6 +147,7 @@ def recipe(request):
 def data_for(request):
     """A function from a recipe's name to data that it can train on."""
     names = {"asr": "corpus", "bert": "prose", "pi0": "episodes"}
+    names |= {"classify": "labelled", "tag": "tagged", "embed": "pairs"}
     return lambda recipe: request.getfixturevalue(names.get(recipe, "voices"))
 
 

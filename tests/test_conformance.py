@@ -29,6 +29,9 @@ CASES = {
     "speaker": ("speaker", {}),
     "bert": ("bert", {"model.dropout": 0.05}),
     "bert-classic": ("bert", {"model.dropout": 0.05, **CLASSIC}),
+    "classify": ("classify", {}),
+    "tag": ("tag", {"encoder.max_tokens": 8}),
+    "embed": ("embed", {}),
     "pi0": ("pi0", {"dataset.episodes": "0:2", **IMAGE_AUGMENTATION}),
     "pi05": ("pi0", {"dataset.episodes": "0:2", "model.variant": "pi05", **IMAGE_AUGMENTATION}),
 }
@@ -46,6 +49,9 @@ OVERFITTING = {
     "speaker": ("pangrams", {"steps": 20, "batch.size": 16, "loss.crop_seconds": 0.7}),
     "bert": ("two_documents", {"steps": 90}),
     "bert-classic": ("two_documents", {"steps": 140}),
+    "classify": ("labelled", {"steps": 80}),
+    "tag": ("tagged", {"steps": 60}),
+    "embed": ("pairs", {"steps": 80}),
     "pi0": ("episodes", {"steps": 110, "optim.lr": 0.02, **ONE_EPISODE}),
     "pi05": ("episodes", {"steps": 110, "optim.lr": 0.02, **ONE_EPISODE}),
 }

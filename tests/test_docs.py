@@ -22,7 +22,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need a download or another toolkit's file, so their commands are only parsed.
 NEEDS_DOWNLOAD = re.compile(
-    r"(google-bert|facebook|lerobot|openai)/|\.nemo|\.pth|published-|lerobot "
+    r"(google-bert|FacebookAI|facebook|lerobot|openai)/|\.nemo|\.pth|published-|lerobot "
 )
 
 
@@ -87,6 +87,9 @@ def workspace(tmp_path_factory, corpus, voices, prose, episodes, trained):
     rows = "text\tlabel\n" + "".join(f"text {n}\t{n % 2}\n" for n in range(40))
     make(workspace, dict.fromkeys(("words.txt", "chapter.txt", "wikipedia.txt"), "ab c cab"))
     make(workspace, {"train.tsv": rows, "test.tsv": rows})
+    topics = dict.fromkeys(("topics.csv", "test.csv", "new.csv"), rows.replace("\t", ","))
+    conllu = "".join(f"1\tw{n}\t_\t{'XY'[n % 2]}" + "\t_" * 6 + "\n\n" for n in range(40))
+    make(workspace, topics | {"train.conllu": conllu, "pairs.tsv": "a b\tc d\ne f\tg h\ni j\tk l"})
     train("asr", corpus, workspace / "runs/mongolian", 1, "--model.depth", 4)
     for recipe, data, name in [
         ("flow-tts", corpus, "voice"),
@@ -105,6 +108,8 @@ def shortened(words):
         if words[1] in BUILT_IN and "--init" not in words:
             words += ["--preset", "tiny"]
         return [*words, "--steps", 2]
+    if words[:2] == ["check", "classify"]:
+        words += ["--preset", "tiny"]
     if words[0] == "speak":
         words[2] = "ab c"
     if words[0] in ("record", "rollout"):
@@ -121,8 +126,8 @@ def test_the_commands_run(page, workspace, cli, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "topics", raising=False)
     for words in commands(page):
         if NEEDS_DOWNLOAD.search(shlex.join(words)):
-            if words[:2] == ["train", "whisper"]:  # the page's other commands use its run
-                train("whisper", words[2], Path(words[words.index("--out") + 1]), 1)
+            if words[0] == "train" and words[1] in ("whisper", "bert"):  # later commands use it
+                train(words[1], words[2], Path(words[words.index("--out") + 1]), 1)
             continue
         if words[0] == "serve":
             with serving(*words[1:]) as server:

@@ -27,7 +27,7 @@ def test_every_part_loads(recipe):
 
 
 def test_checking_cached_data_imports_no_torch(data_for, cli):
-    lines = [["check", name, str(data_for(name))] for name in BUILT_IN]
+    lines = [["check", name, str(data_for(name))] for name, spec in BUILT_IN.items() if spec.reader]
     for words in lines:
         cli(*words)
     program = (

@@ -90,3 +90,29 @@ def test_the_report_plays_and_shows_text_as_text(page, served, cli, tmp_path):
     assert (direction(cell), cell.locator("img").count()) == ("rtl", 0)
     expect(page.locator("audio").first).to_have_js_property("readyState", 4)
     assert page.locator("img").first.evaluate("picture => picture.naturalWidth") > 0
+
+
+def test_labelling_tagging_and_searching(page, text_site):
+    from playwright.sync_api import expect
+
+    page.goto(text_site)
+    page.fill("#key", KEY)
+    page.click("#unlock button")
+    page.fill("#classify textarea", "foxes " * 99)
+    page.click("#classify button")
+    expect(page.locator("#classify li")).to_have_count(3)
+    expect(page.locator("#classify .status")).to_contain_text("only the start")
+
+    words = [
+        {"text": "دنیا", "start": 2 + PERSIAN.index("دنیا"), "end": 2 + len(PERSIAN), "tag": "<b>"}
+    ]
+    page.route("**/tag", lambda route: route.fulfill(json={"data": [{"words": words}]}))
+    page.fill("#tag textarea", "😀 " + PERSIAN)
+    page.click("#tag button")
+    expect(page.locator("#tag .result")).to_have_text(f"😀 {PERSIAN}<b>")
+    assert direction(page.locator("#tag .result")) == "rtl"
+
+    page.fill("#query", "cold rain")
+    page.fill("#candidates", f"{PERSIAN}\n\ncold rain")
+    page.click("#embed button")
+    expect(page.locator("#embed li bdi")).to_have_text(["cold rain", PERSIAN])

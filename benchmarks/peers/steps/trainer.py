@@ -8,7 +8,7 @@ import transformers
 
 from benchmarks.peers.steps import load_job, timed_turns
 from benchmarks.training_setup import learner_of
-from trainloom.recipes.bert.export import transformers_config
+from trainloom.models.bert_format import transformers_config
 
 ENDLESS = 10**6
 
@@ -40,7 +40,7 @@ loader = pickle.loads(job["loader"])
 batch = padded_batch(loader[job["step"]])
 config, hardware = loader.recipe.config, learner_of(loader.recipe).hardware
 model_config = transformers.AutoConfig.for_model(
-    **transformers_config(loader.recipe), attn_implementation="sdpa"
+    **transformers_config(vars(config.model), loader.recipe.subwords), attn_implementation="sdpa"
 )
 model_config.sparse_prediction = True
 torch.manual_seed(0)

@@ -129,9 +129,9 @@ def _columns(table: Table, config: LabelledConfig) -> tuple[str, list[str]]:
     others = [
         name for name in table.columns if name not in (text, label) and set(values(name)) != {""}
     ]
-    if text and not label:
-        if len(flags := [name for name in others if values(name).keys() <= {"0", "1"}]) > 1:
-            return text, flags
+    flags = [name for name in others if values(name).keys() <= {"0", "1"}]
+    if text and not label and len(flags) > 1:
+        return text, flags
     if not (text or label) and len(others) == 2:  # labels repeat, and are the shorter
         others.sort(key=lambda name: (len(values(name)), sum(map(len, values(name)))))
         label = others.pop(0)
