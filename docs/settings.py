@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Settings
 
 `make docs` writes this page from the code. [Training](training.md#settings) says how settings layer. Those marked ◇ may change when a run resumes. `trainloom train RECIPE --help` lists one recipe's.
-"""
+"""  # noqa: E501
 
 
 def table(config, keys, heading):

@@ -12,7 +12,7 @@ EXACT = "--hardware.precision=fp32", "--optim.name=sgd", "--log.every-steps=1", 
 
 
 def test_cached_gradients_equal_those_of_one_graph_with_dropout(pairs):
-    flags = {"preset": "tiny", "batch.micro_size": 5, "hardware.precision": "fp32"}
+    flags = {"preset": "tiny", "batch.micro_size": 2, "hardware.precision": "fp32"}
     loader, _ = steps_of("embed", pairs, flags)
     recipe, batch, learner = loader.recipe, loader[0], learner_of(loader.recipe)
     learner.model.network.embeddings.dropout.p = 0.5

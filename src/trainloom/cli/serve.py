@@ -19,6 +19,9 @@ URLS = {
     "transcribe": "http://{}/v1/audio/transcriptions",
     "speak": "http://{}/v1/audio/speech",
     "fill": "http://{}/v1/fill-mask",
+    "classify": "http://{}/v1/classify",
+    "tag": "http://{}/v1/tag",
+    "embed": "http://{}/v1/embeddings",
     "act": "ws://{}/{}",
 }
 

@@ -37,7 +37,7 @@ def trace(
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={x: [axis] if isinstance(axis, int) else axis[x] for x in dynamic},
+            dynamic_axes={x: [axis] if isinstance(axis, int) else [*axis[x]] for x in dynamic},
             opset_version=OPSET,
             dynamo=False,
         )

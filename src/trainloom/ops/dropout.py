@@ -20,7 +20,9 @@ def apply_dropout(x: Tensor, rate: float) -> Tensor:
 
 def add_with_dropout(x: Tensor, update: Tensor, rate: float) -> Tensor:
     """x + dropout(update), for equal shapes. On a CPU the rate is a multiple of 1/256."""
-    if not (supports_simd(x, x.shape[-1]) and supports_simd(update, x.shape[-1])) or is_small(x):
+    is_supported = supports_simd(x, x.shape[-1]) and supports_simd(update, x.shape[-1])
+    # The mask must not depend on whether gradients are on, or two passes would differ.
+    if not is_supported or (is_small(x) and not rate):
         return x + F.dropout(update, rate)
     return _CpuDropout.apply(x.contiguous(), update.contiguous(), *draw_mask(rate))
 

@@ -5,6 +5,7 @@ The `wyoming` package reads as many as it is told to, so the framing is done her
 """
 
 import asyncio
+import builtins
 import contextlib
 import tempfile
 import wave
@@ -32,7 +33,7 @@ class _Event(msgspec.Struct):
     data_length: Annotated[int, Meta(ge=0, le=limits.MAX_JSON_BYTES)] | None = None
     payload_length: Annotated[int, Meta(ge=0, le=limits.MAX_UPLOAD_BYTES)] | None = None
 
-    def fields(self, schema: type[T]) -> T:
+    def fields(self, schema: builtins.type[T]) -> T:
         return msgspec.convert(self.data, schema)
 
 

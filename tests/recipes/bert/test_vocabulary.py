@@ -105,7 +105,7 @@ def test_a_trimmed_model_equals_its_parent(model_type, prose, cli, tmp_path):
     assert trimmed == pytest.approx({piece: whole[piece] for piece in trimmed}, abs=1e-4)
     ordinary = torch.tensor(list(trimmed.values())).softmax(0)[len(ROLES) :]
     assert trainloom.load(run).fill(text)[0][0]["probability"] == pytest.approx(
-        ordinary.max(), abs=1e-5
+        float(ordinary.max()), abs=1e-5
     )
 
 

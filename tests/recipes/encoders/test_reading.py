@@ -236,7 +236,8 @@ def test_spans(tmp_path):
         ("a.csv", "id,answer,query,negative_1\n1,une chatte,a cat,x\n2,un chien,a dog,\n", ("x",)),
         (
             "a.jsonl",
-            '{"query": "a cat", "pos": ["une chatte"], "neg": ["x", "y"]}\n{"query": "a dog", "pos": "un chien"}',
+            '{"query": "a cat", "pos": ["une chatte"], "neg": ["x", "y"]}\n'
+            '{"query": "a dog", "pos": "un chien"}',
             ("x", "y"),
         ),
     ],

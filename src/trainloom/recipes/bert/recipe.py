@@ -49,7 +49,7 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
     metric = "masked_loss"
     task, usage = "fill-mask", 'trainloom fill MODEL "A text with a [MASK]."'
     encoder_module = None
-    outer_modules = ("relation",)
+    outer_modules: Sequence[str] = ("relation",)
 
     def __init__(self, config: BertConfig, assets: Assets) -> None:
         super().__init__(config, assets)

@@ -139,8 +139,9 @@ def _columns(table: Table, config: LabelledConfig) -> tuple[str, list[str]]:
         text, label = text or others[0], label or others[0]
     if not (text and label) or text == label:
         raise TrainloomError(
-            f"{table.path} needs a column of texts and one of labels, and its columns are: {table}. "
-            "Name them text and label, or give --corpus.text-column and --corpus.label-column."
+            f"{table.path} needs a column of texts and one of labels, and its columns are: "
+            f"{table}. Name them text and label, or give --corpus.text-column and "
+            "--corpus.label-column."
         )
     return text, [label]
 

@@ -1,8 +1,8 @@
 """Export to transformers and to ONNX.
 
-transformers' classifiers read the first token, through a dense layer and an activation. So the export
-gets one more block, whose even attention puts the normalised mean there, and its dense layer keeps
-the activation in a range where that is linear.
+transformers' classifiers read the first token, through a dense layer and an activation. So the
+export gets one more block, whose even attention puts the normalised mean there, and its dense layer
+keeps the activation in a range where that is linear.
 """
 
 from pathlib import Path
@@ -28,7 +28,6 @@ _HEADS = {
 }
 
 
-@torch.no_grad()
 def export_transformers(recipe: ClassifyRecipe, model: EncoderModel, out: Path) -> Path:
     details, model_type = recipe.details, recipe.details.network["model_type"]
     if model_type not in (*_HEADS, "modernbert") or details.pooling == "max":
@@ -50,12 +49,13 @@ def export_transformers(recipe: ClassifyRecipe, model: EncoderModel, out: Path) 
         for layer in value, output:  # so large that the first token's own state is lost beside it
             layer.weight.copy_(LARGE * torch.eye(model.width))
     gain, bias, slope = _HEADS.get(model_type, (LARGE, 0.0, 1 / LARGE))
-    *_, dense, last = _linear_layers(network)
+    in_encoder = _linear_layers(network.base_model)  # whose last is BERT's dense layer, its pooler
+    *_, dense, last = [*in_encoder, *(x for x in _linear_layers(network) if x not in in_encoder)]
     dense.weight.copy_(gain * torch.eye(model.width))
     if bias:
         dense.bias.fill_(bias)
-    last.weight.copy_(model.head.weight / (gain * slope))
-    last.bias.copy_(model.head.bias - bias * last.weight.sum(1))
+    last.weight.copy_(model.head.weight.detach() / (gain * slope))
+    last.bias.copy_(model.head.bias.detach() - bias * last.weight.sum(1))
     files.write_folder(out, export.transformers_folder(recipe, network))
     return out
 

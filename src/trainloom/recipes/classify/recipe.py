@@ -1,4 +1,4 @@
-"""The classify recipe: a linear head on the pooled encoder, fitted first with the encoder frozen."""
+"""The classify recipe: a linear head on the pooled encoder, first fitted on the frozen one."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

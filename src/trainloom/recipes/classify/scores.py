@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def explain(rows: Sequence[Row], logits: np.ndarray, details: Details) -> Findin
 
     # How sure the model is of the decision on which it most disagrees with the row.
     ids = {label: index for index, label in enumerate(details.labels)}
-    examples = []
+    examples: list[dict[str, Any]] = []
     for row, labels, scores in zip(
         rows, chosen, probabilities_of(logits, details.multi_label), strict=True
     ):

@@ -81,8 +81,8 @@ def _columns(table: Table, config: PairsConfig) -> list[str]:
     )
     if grade := table.column(None, (*GRADES, *numeric), ""):
         raise TrainloomError(
-            f"Column {grade} of {table.path} seems to grade its pairs, and every row is taken for a "
-            f"match. Keep only the rows that match, and name their columns with {FLAG}."
+            f"Column {grade} of {table.path} seems to grade its pairs, and every row is taken for "
+            f"a match. Keep only the rows that match, and name their columns with {FLAG}."
         )
     negatives = [name for name in texts if _NEGATIVE.fullmatch(name)]
     pair = [table.column(None, names, "") for names in (ANCHORS, POSITIVES)]

@@ -61,7 +61,7 @@ class EmbedRecipe(EncoderRecipe[EmbedConfig], ContrastiveRecipe[EmbedConfig]):
         return Item(item.row._replace(texts=texts), [item.sequences[x] for x in (0, 1, *drawn)])
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        """Each item gets equally many slots. `keys` tells equal texts, and is 0 in an empty slot."""
+        """Each item gets equally many slots. Equal texts have equal `keys`, and no text has 0."""
         sequences, keys = np.zeros((2, len(items), 2 + self.config.loss.negatives), np.int64)
         start = 0
         for number, item in enumerate(items):

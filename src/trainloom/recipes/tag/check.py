@@ -17,7 +17,7 @@ def check(config: TagConfig, reporter: Reporter) -> Findings:
         counts["entities"] = sum(len(entities_in(row.labels)) for row in rows)
     elif any(tag.startswith("B-") for tag in tags):
         findings.facts["odd tags"] = (
-            f"{abridge(others)}. Entities are scored only if every tag is O, or begins as B- and I- do."
+            f"{abridge(others)}. Entities are scored only if all tags are like O, B-X and I-X."
         )
     findings.record |= counts
     findings.facts |= {name: f"{count:,} for training" for name, count in counts.items()}

@@ -90,7 +90,8 @@ def _row(path: Path, sentence: list[Line], width: int, has_ids: bool, column: in
         if has_ids and _ID.fullmatch(cells[0]) and not cells[0].isdecimal():
             continue
         if len(cells) != width or not cells[has_ids]:
-            why = f"it has {pluralize(len(list(filter(None, cells))), 'column')}, and other lines have {width}"
+            count = pluralize(len(list(filter(None, cells))), "column")
+            why = f"it has {count}, and other lines have {width}"
             return Skipped(f"{path}:{number}", f"{why}. Correct it, and its sentence is used.")
         if not cells[column] or (
             cells[column] == "_" and CONLLU_COLUMNS[column:][:1] != ("feats",)

@@ -12,7 +12,6 @@ from trainloom.recipes.tag.recipe import TagRecipe
 from trainloom.storage import files
 
 
-@torch.no_grad()
 def export_transformers(recipe: TagRecipe, model: EncoderModel, out: Path) -> Path:
     config, library = export.config_of(recipe), text_encoder.library
     refusal = TrainloomError(

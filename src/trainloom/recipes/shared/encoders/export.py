@@ -8,6 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from transformers.initialization import no_init_weights
 
 from trainloom.models import text_encoder
 from trainloom.models.onnx import trace
@@ -34,7 +35,7 @@ def config_of(recipe: AnyRecipe, **changes: Any) -> Any:
 
 def library_model(auto_class: Any, config: Any, weights: Weights, **options: Any) -> Any:
     """With these encoder weights. Any others are zero, or one in a norm."""
-    with text_encoder.no_init_weights():
+    with no_init_weights():
         network = auto_class.from_config(config, dtype=torch.float32, **options)
     for module in network.requires_grad_(False).modules():
         for name, parameter in module.named_parameters(recurse=False):

@@ -17,7 +17,7 @@ class Item(NamedTuple):
     row: Row
     sequences: list[np.ndarray]  # one for each text, or for each window of a long one
     truncated: bool = False
-    # For each word, its first token among the sequences end to end, or -1 if it has none of its own.
+    # For each word, its first token among the sequences end to end, or -1 if it has none.
     word_tokens: np.ndarray = np.zeros(0, np.int64)
 
 

@@ -149,6 +149,7 @@ def _sentence_modules(
             elif kind not in ("Transformer", "Normalize"):
                 raise ValueError(f"its module {folder} is a {kind}")
         length = source.read_json("sentence_bert_config.json").get("max_seq_length")
+        length = length or source.read_json("tokenizer_config.json").get("model_max_length")
         changes["max_tokens"] = min(length or details.max_tokens, details.max_tokens)
         details = msgspec.convert(
             msgspec.to_builtins(msgspec.structs.asdict(details) | changes), Details

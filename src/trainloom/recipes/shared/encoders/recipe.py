@@ -42,7 +42,7 @@ class EncoderRecipe(Recipe[J]):
     unit, higher_is_better = "tokens", True
     usage = 'trainloom predict MODEL "A text."'
     encoder_module, adapts_recipes = None, parents.PARENT_RECIPES
-    outer_modules = ("head",)
+    outer_modules: Sequence[str] = ("head",)
     suffixes: ClassVar[tuple[str, ...]]  # of its data files
 
     def __init__(self, config: J, assets: Assets) -> None:

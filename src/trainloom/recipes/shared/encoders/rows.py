@@ -81,7 +81,7 @@ def read_splits(
         if len(splits) > 1:
             reporter.note(f"Using the {purpose} split of {path}.")
         return read_split(purpose)
-    rows, valid, test = map(read_split, ("train", "valid", "test"))
+    rows, valid, test = read_split("train"), read_split("valid"), read_split("test")
     rows.valid, rows.test = valid if len(valid) else None, test
     rows.reserved = [*valid.groups.tolist(), *test.groups.tolist()]
     for split in sorted(splits.keys() - {"train"}):
@@ -96,7 +96,7 @@ def read_files(
     purpose: Purpose,
     reporter: Reporter,
 ) -> Rows:
-    """Of a folder, the files with one of `suffixes`. A file that is given by itself may have any."""
+    """Of a folder, the files with one of `suffixes`. A file by itself may have any."""
     root, names = files_in(path)
     usable = [x for x in names if has_suffix(x, suffixes) or not path.is_dir()]
     if not usable:
