@@ -20,4 +20,4 @@ class ClassifyConfig(JobConfig):
     corpus: LabelledConfig = LabelledConfig()
 
 
-PRESETS = presets(ClassifyConfig(), MINILM, "3m", batch_size=16, lr=3e-5)
+PRESETS = presets(ClassifyConfig(), MINILM, "3m", batch_size=16, lr=4e-5)

@@ -16,7 +16,7 @@ from trainloom.errors import TrainloomError
 
 NGRAMS, TFIDF, PROBE = "tfidf.json", "tfidf.safetensors", "probe.safetensors"
 MAX_NGRAMS, MAX_TFIDF_WEIGHTS, MAX_CHARACTERS = 100_000, 2_000_000, 5000
-TFIDF_C, PROBE_C = 100.0, 5.0  # inverse strengths of the L2 penalty, for features of norm 1
+TFIDF_C, PROBE_C = 100.0, 2.0  # inverse strengths of the L2 penalty, for features of norm 1
 CERTAIN = 10.0  # the logit for a label that all or none of the examples have
 
 
