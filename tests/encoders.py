@@ -136,3 +136,6 @@ def make_pairs(folder):
         for index, words in enumerate(sentences)
     ]
     return make(folder, {"pairs.jsonl": "\n".join(map(json.dumps, rows))})
+
+
+MAKERS = {"classify": make_labelled, "tag": make_tagged, "embed": make_pairs}

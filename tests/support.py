@@ -15,6 +15,7 @@ from trainloom.cli.main import main
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import open_model
 from trainloom.models.vocos import Vocos
+from trainloom.recipes.registry import BUILT_IN
 
 PITCHES = {"a": 300, "b": 700, "c": 1300, "ö": 2200, " ": 3200}
 SPEAKERS = {"ann": 1, "bo": 1.35}  # factors on the pitches
@@ -24,6 +25,7 @@ RHYMES = (
     "Old ships sail to distant harbours.",
     "Cold rain falls on empty streets today.",
 )
+CACHING = [name for name in BUILT_IN if name not in ("classify", "tag", "embed")]  # their data
 TIMINGS = ("throughput", "examples_per_second", "data_seconds", "model_seconds")
 # Filled from pytest's --train-seed and --train-precision.
 TRAIN_OVERRIDES = {}

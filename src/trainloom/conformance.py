@@ -96,7 +96,9 @@ def split_equals_whole(kind: RecipeClass, config: Config, folder: Path) -> None:
 
 def model_folder_predicts_like_the_run(kind: RecipeClass, config: Config, folder: Path) -> None:
     """Fails if inference needs a setting, file or tensor that `model/` does not hold."""
-    config = settings.override(config, {**_SHORT, "valid": config.train})
+    config = settings.override(
+        config, {**_SHORT, "valid": config.train, "validation.keep_best": False}
+    )
     run = _train(kind, config, folder / "run")
     last = _read_metrics(run)[-1]
     model_folder = run.model.rename(folder / "alone")

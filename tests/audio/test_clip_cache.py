@@ -15,6 +15,7 @@ import pytest
 import soundfile
 
 from tests.support import (
+    CACHING,
     RecordingReporter,
     bytes_in,
     contents,
@@ -174,6 +175,7 @@ def test_training_after_a_check_writes_nothing(corpus, cache, cli, monkeypatch):
     cli("prepare", "asr", corpus)
 
 
+@pytest.mark.parametrize("recipe", CACHING)
 def test_damage_to_any_cache_file_changes_no_result(recipe, data, tmp_path, cache, capsys):
     whole = run_fingerprint(train(recipe, data, tmp_path / "whole", 2))
     for number, suffixes in enumerate([(".bin",), (".memo", ".table", ".entries")]):

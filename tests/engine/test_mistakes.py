@@ -60,7 +60,9 @@ def test_any_value_of_any_setting_gives_a_usable_config_or_an_error(recipe):
             except TrainloomError:
                 continue
             section = key.partition(".")[0]
-            if section in config.model_sections and isinstance(value, int | list):
+            # The other recipes take their sizes from a pretrained model.
+            sizes_model = recipe in MODELS and section in config.model_sections
+            if sizes_model and isinstance(value, int | list):
                 with torch.device("meta"):
                     MODELS[recipe](config)
             if section == "batch":

@@ -14,7 +14,7 @@ import numpy as np
 import openpyxl
 import soundfile
 
-from tests import support
+from tests import encoders, support
 from tests.audio.annotated import eaf, grid, srt
 from tests.shards import shar_cut, write_shar, write_tar
 from tests.support import make
@@ -172,6 +172,8 @@ def _trained(recipe, folder):
         assert main(["record", "blocks", "--out", str(folder / "data"), "--episodes", "2"]) == 0
     elif recipe == "bert":
         support.make_prose(folder / "data")
+    elif recipe in encoders.MAKERS:
+        encoders.MAKERS[recipe](folder / "data")
     else:
         support.make_voices(folder / "data", 12)
     return support.train(recipe, folder / "data", folder / "run", 2, "--log.every-steps", 1)
@@ -211,6 +213,23 @@ def documents(root):
         "a.txt": "One. Two.\nThree.\n\nFour.\n",
         "b.txt.gz": gzip.compress(b"One.\n", mtime=0),
         "wiki_00": '<doc id="1" title="T">\nT\nOne &#33;\n</doc>\n',
+    }
+    make(root, files)
+
+
+def labelled(root):
+    spans = [[0, 3, "PER"], {"start": 7, "end": 11, "label": "LOC", "text": "Oslo"}]
+    files = {
+        "classify.csv": 'id,text,labels\n1,"One, two.",a|b\n2,Three,"[\'a\']"\n',
+        "classify.tsv": "One.\ta\nTwo.\ta\nThree.\tb\n",
+        "classify.jsonl": _json_lines({"text": "One.", "label": [1, "a"]}),
+        "tag.conllu": "# a = b\n"
+        + "".join(f"{n}\tw\t_\tX" + "\t_" * 6 + "\n" for n in ("1-2", 1, 2)),
+        "tag.txt": "-DOCSTART- O\n\nAnn B-PER\n# O\n",
+        "tag.jsonl": _json_lines({"text": "Ann in Oslo.", "spans": spans}),
+        "tag.json": json.dumps([{"tokens": ["Ann", "."], "tags": ["B-PER", "O"]}]),
+        "embed.csv": "en,fr\na cat,une chatte\na dog,un chien\n",
+        "embed.jsonl": _json_lines({"query": "a", "pos": ["b", "c"], "neg": ["d"]}),
     }
     make(root, files)
 

@@ -51,6 +51,8 @@ def read_model(top, path):
         (synthesizer := loaded.synthesizer(reporter)).speak(["ab"], synthesizer.voice(), 0)
     if loaded.spec.encoder:
         loaded.encoder(reporter).fill("a [MASK].", 2)
+    if loaded.spec.classifier or loaded.spec.tagger or loaded.spec.embedder:
+        loaded.predictor(reporter).predict(["the foxes " * 40])
     if loaded.spec.policy:
         image = np.zeros((32, 32, 3), np.uint8)
         observation = {"observation.images.main": image, "observation.state": np.zeros(3)}
@@ -84,6 +86,17 @@ def read_documents(top, path):
     from trainloom.text.documents import DocumentsConfig, read_file
 
     list(read_file(path, DocumentsConfig())[1])
+
+
+def read_labelled(top, path):
+    """Each file is named after its recipe."""
+    from trainloom.engine.reporter import Reporter
+    from trainloom.recipes.registry import BUILT_IN
+
+    spec = BUILT_IN[path.stem]
+    for row in spec.recipe_class().read(spec.default_preset(), path, "train", Reporter()).rows:
+        assert all(row.texts)
+        assert not row.words or len(row.words) == len(row.labels)
 
 
 def read_audio(top, path):
@@ -129,6 +142,16 @@ TARGETS = {
     "models": Target(read_model, (*_STORED, "engine/data/assets", "recipes/loading", "text/tok")),
     "runs": Target(read_run, (*_STORED, "engine/report/")),
     "documents": Target(read_documents, ("text/",)),
+    "labelled": Target(
+        read_labelled,
+        (
+            "recipes/classify/data",
+            "recipes/embed/data",
+            "recipes/tag/",
+            "recipes/shared/encoders/",
+            *_DECODING,
+        ),
+    ),
     "audio": Target(read_audio, ("audio/formats/", "audio/decode", "audio/mixing")),
     "planted": Target(read_planted, ("engine/config/yaml_file",)),
 }

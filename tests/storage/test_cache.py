@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.processes import Command
-from tests.support import bytes_in, make, run_fingerprint, train
+from tests.support import CACHING, bytes_in, make, run_fingerprint, train
 from trainloom.storage import arrays, holds
 from trainloom.storage.arrays import Arrays
 from trainloom.storage.cache import entry
@@ -89,6 +89,7 @@ def test_it_lists_by_data_and_frees_only_its_own_files(corpus, prose, cache, cli
     assert {path.name for path in cache.rglob("*") if path.is_file()} == {"thesis.txt", "notes.txt"}
 
 
+@pytest.mark.parametrize("recipe", CACHING)
 def test_cleaning_spares_all_that_a_live_command_uses(recipe, data, tmp_path, cache, cli):
     cli("prepare", recipe, data, "--preset=tiny")
     with holds.holding("live"):
@@ -116,6 +117,7 @@ def test_a_run_outlives_cleaning_and_a_killed_one_holds_nothing(corpus, tmp_path
     assert listed(cli, "--clean")[0]["bytes"] == 0
 
 
+@pytest.mark.parametrize("recipe", CACHING)
 def test_every_recipe_states_its_need_and_refuses_a_full_disk(
     recipe, data, cache, cli, monkeypatch
 ):

@@ -176,7 +176,7 @@ def test_a_lerobot_data_set_is_read_at_its_version_tag(mock_hub, refs, name, exp
 def test_a_tokenizer_and_its_model_come_from_one_repository(mock_hub, bert):
     mock_hub.push("model", "lab/bert", bert / "exported")
     open_tokenizer("lab/bert")
-    assert mock_hub.downloaded == ["tokenizer.json"]
+    assert sorted(mock_hub.downloaded) == ["tokenizer.json", "tokenizer_config.json"]
     assert trainloom.load("lab/bert").fill("Red [MASK].")
 
 
@@ -204,7 +204,13 @@ def test_exactly_the_shards_of_the_index_are_read(mock_hub, bert, tmp_path, sing
     expected = trainloom.load(bert / "exported").fill("Red [MASK].")
     assert trainloom.load("lab/bert").fill("Red [MASK].") == expected
     index = folder / f"{single}.index.json"
-    assert set(mock_hub.downloaded) == {"config.json", "tokenizer.json", index.name, *shards}
+    assert set(mock_hub.downloaded) == {
+        "config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        index.name,
+        *shards,
+    }
 
     (folder / shards[1]).unlink()
     mock_hub.push("model", "lab/bert", folder)

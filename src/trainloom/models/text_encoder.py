@@ -1,7 +1,7 @@
 """transformers' text encoders, run on packed sequences."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers.activations import GELUActivation
 from transformers.initialization import no_init_weights
 
+from trainloom.engine.config.schema import MAX_DEPTH
 from trainloom.errors import TrainloomError
 from trainloom.ops.activations import gelu
 from trainloom.ops.attention import AttentionPattern, attend
@@ -38,11 +39,22 @@ FILLER_TOKENS = 16  # at most, in each of the sequences that round up a batch
 _ATTENTION = "trainloom_packed"
 
 
-def library_config(values: Mapping[str, Any]) -> Any:
+@contextlib.contextmanager
+def _blaming_the_config() -> Iterator[None]:
     try:
-        return library.AutoConfig.for_model(**values)
-    except Exception as error:  # its checks raise classes of several libraries
-        raise TrainloomError(f"The encoder's config is damaged ({error}). Copy it again.") from None
+        yield
+    except Exception as error:  # transformers' checks raise classes of several libraries
+        raise TrainloomError(
+            f"The encoder's config cannot be used ({error}). Copy it again."
+        ) from None
+
+
+def library_config(values: Mapping[str, Any]) -> Any:
+    with _blaming_the_config():
+        config = library.AutoConfig.for_model(**values)
+        if config.num_hidden_layers > MAX_DEPTH or max_positions(config) < 3:
+            raise ValueError("it has too many layers, or too few positions")
+    return config
 
 
 def first_position(config: Any) -> int:
@@ -57,7 +69,7 @@ def build(auto_class: Any, values: Mapping[str, Any], initialized: bool = True) 
     """A model for `run`. If not `initialized`, its weights are whatever the memory held."""
     config = library_config(values)
     options = {"attn_implementation": _ATTENTION} if config.model_type in PACKED_TYPES else {}
-    with contextlib.nullcontext() if initialized else no_init_weights():
+    with contextlib.nullcontext() if initialized else no_init_weights(), _blaming_the_config():
         network = auto_class.from_config(config, dtype=torch.float32, **options)
     if hasattr(network.base_model, "pooler"):
         network.base_model.pooler = None

@@ -94,7 +94,7 @@ def test_init_continues_a_published_model_with_its_tokenizer_or_a_new_one(
     [
         ({"hidden_act": "relu"}, "hidden_act relu"),
         ({"num_hidden_layers": 3}, "lacks bert.encoder.layer.2"),
-        ({"model_type": "roberta"}, "is a roberta"),
+        ({"model_type": "gpt2"}, "is a gpt2"),
     ],
 )
 def test_a_model_that_differs_is_refused(change, cause, published, cli):

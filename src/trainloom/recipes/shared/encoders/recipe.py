@@ -50,9 +50,12 @@ class EncoderRecipe(Recipe[J]):
         self.details, self.subwords = Details.of(assets), Subwords(assets[TOKENIZER])
         self.label_ids = {label: index for index, label in enumerate(self.details.labels)}
         self.block_lists = text_encoder.block_lists(self.details.network)
-        self.lr_factor = (
-            REFERENCE_WIDTH / text_encoder.library_config(self.details.network).hidden_size
-        )
+        network = text_encoder.library_config(self.details.network)
+        self.lr_factor = REFERENCE_WIDTH / max(network.hidden_size, 1)
+        if max(
+            [len(self.subwords) - 1, *self.details.tuned_ids]
+        ) >= network.vocab_size or self.details.max_tokens > text_encoder.max_positions(network):
+            raise TrainloomError(f"The model's {DETAILS} is damaged. Copy it again.")
 
     @classmethod
     def hub_files(cls, name: str, files: list[str]) -> Sequence[str]:
