@@ -211,7 +211,7 @@ def test_conll(content, tmp_path):
 
 def test_spans(tmp_path):
     text = "😀 Ann Lee's in 北京."
-    good = [[2, 9, "PER"], {"start": 15, "end": 17, "label": "LOC", "text": "北京"}]
+    good = [[2.0, 9, "PER"], {"start": "15", "end": 17, "label": "LOC", "text": "北京"}]
     bad = [
         [[2, 9, "A"], [6, 11, "B"]],
         [[2, 99, "A"]],

@@ -1,6 +1,7 @@
 """JSON and parquet records: a text with its spans, or words with their tags."""
 
 import bisect
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from trainloom.text.words import joined, word_spans
 SPAN_FIELDS = ("spans", "entities", "ents", "label", "labels")
 TAG_FIELDS = ("tags", "ner_tags", "labels", "upos", "pos_tags", "ner", "pos")
 FLAG = "--corpus.tag-column"
+_OFFSET = re.compile(r"-?[0-9]{1,15}")
 
 
 def read_tagged_records(
@@ -90,7 +92,12 @@ def _span(span: Any, text: str) -> tuple[int, int, str]:
         offsets = [span.get(key, span.get(f"{key}_offset")) for key in ("start", "end")]
         span = [*offsets, label[0] if isinstance(label, list) else label]
     match span:
-        case [int(start), int(end), label] if cell_text(label):
+        case [first, last, label] if (
+            cell_text(label)
+            and _OFFSET.fullmatch(cell_text(first))
+            and _OFFSET.fullmatch(cell_text(last))
+        ):
+            start, end = int(cell_text(first)), int(cell_text(last))
             if not (0 <= start < end <= len(text) and text[start:end].strip()):
                 raise ValueError(
                     f"its span from {start} to {end} covers none of its text. Correct it."
