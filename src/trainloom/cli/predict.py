@@ -1,10 +1,14 @@
 """`trainloom predict`."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trainloom.cli.arguments import SCORING_SETTINGS, Parser
 from trainloom.cli.command import Command, Context
@@ -14,7 +18,10 @@ from trainloom.recipes.spec import PREDICTING
 from trainloom.storage.files import to_json
 from trainloom.terminal import print_result
 
-_FILE_NAME = re.compile(r"\S+\.(txt|[ct]sv|jsonl?|parquet|xlsx|ods|conllu?)", re.IGNORECASE)
+if TYPE_CHECKING:
+    from trainloom.recipes.shared.encoders.unlabelled import Text
+
+_FILE_NAME = re.compile(r"\.(txt|[ct]sv|jsonl?|parquet|xlsx?|ods|conllu?|gz|zst)$", re.IGNORECASE)
 
 
 def add_arguments(parser: Parser) -> None:
@@ -38,12 +45,11 @@ def run(args: Namespace, context: Context) -> None:
         if args.out.suffix.lower() not in (".csv", ".jsonl"):
             raise TrainloomError(f"--out {args.out} must end in .csv or .jsonl.")
         outputs.check_file(args.out)
-    texts = [text for word in args.texts for text in _texts(word, args, context)]
-    if not texts:
+    if not (texts := [text for word in args.texts for text in _texts(word, args, context)]):
         raise TrainloomError(f"{args.texts[0]} has no text. Give another file.")
     predictor = load_model(args.model, args.flags, terminal, PREDICTING).predictor(terminal)
-    predictions = predictor.predict(texts)
-    records = [{"text": text, **x} for text, x in zip(texts, predictions, strict=True)]
+    predictions = predictor.predict([text for text, _ in texts])
+    records = [_beside(text, x) for text, x in zip(texts, predictions, strict=True)]
     tables = list(map(predictor.table, predictions))
     if not args.out:
         blocks = ["\n".join("\t".join(map(str, row.values())) for row in rows) for rows in tables]
@@ -51,29 +57,38 @@ def run(args: Namespace, context: Context) -> None:
         print_result(args.json, {"predictions": records}, separator.join(blocks))
         return
     if args.out.suffix.lower() == ".csv":
-        rows = [
-            [text, *row.values()] for text, own in zip(texts, tables, strict=True) for row in own
-        ]
-        outputs.write(args.out, to_csv([["text", *tables[0][0]], *rows]))
+        rows = [_beside(text, row) for text, own in zip(texts, tables, strict=True) for row in own]
+        header = list(dict.fromkeys(name for row in rows for name in row))
+        outputs.write(
+            args.out, to_csv([header, *([row.get(x, "") for x in header] for row in rows)])
+        )
     else:
         outputs.write(args.out, "".join(to_json(record) + "\n" for record in records).encode())
     summary = f"Wrote {pluralize(len(texts), 'prediction')} to {args.out}"
     print_result(args.json, {"path": str(args.out)}, summary)
 
 
-def _texts(word: str, args: Namespace, context: Context) -> list[str]:
-    from trainloom.recipes.shared.encoders.tables import read_texts
+def _beside(text: Text, prediction: Mapping[str, Any]) -> dict[str, Any]:
+    """A prediction after its text's row. A cell whose name is taken gets another."""
+    taken = {"text", *prediction}
+    cells = {f"given_{name}" if name in taken else name: x for name, x in text.cells.items()}
+    return {**cells, "text": text.text, **prediction}
+
+
+def _texts(word: str, args: Namespace, context: Context) -> list[Text]:
+    from trainloom.recipes.shared.encoders.unlabelled import Text, read_texts
     from trainloom.text.decoding import decode_lines
     from trainloom.text.documents import ENCODING_FLAG
 
     if word == "-":
         lines = decode_lines(sys.stdin.buffer.read(), "stdin", args.encoding, ENCODING_FLAG)
-        return list(filter(str.strip, lines))
+        return [Text(line, {}) for line in lines if line.strip()]
     if os.path.isfile(word):
         return read_texts(Path(word), args.column, args.encoding, context.terminal)
-    if _FILE_NAME.fullmatch(word) and "://" not in word:
-        raise TrainloomError(f"{word} does not exist. Check the path.")
-    return [word]
+    if os.path.isdir(word) or (_FILE_NAME.search(word) and "://" not in word):
+        problem = "is a folder" if os.path.isdir(word) else "does not exist"
+        raise TrainloomError(f"{word} {problem}. Give a file, or if it is a text, pipe it to -.")
+    return [Text(word, {})]
 
 
 COMMAND = Command("Label, tag or embed texts.", add_arguments, run)

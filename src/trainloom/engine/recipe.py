@@ -27,7 +27,7 @@ class Calibration(NamedTuple):
 class Recipe(Reader[C]):
     """A model and its data. Loader workers get a pickled copy, so keep it light."""
 
-    metric: ClassVar[str] = "loss"  # the validation metric that picks the best checkpoint
+    metric: str = "loss"  # the validation metric that picks the best checkpoint
     higher_is_better: ClassVar[bool] = False
     # Module paths of input and output layers, which Muon leaves to AdamW.
     outer_modules: Sequence[str] = ()

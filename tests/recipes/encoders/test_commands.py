@@ -77,6 +77,16 @@ def test_retrieval_stands_beside_bm25_and_the_untuned_encoder(parent_of, pairs, 
     assert "(BM25: " in cli("eval", run, pairs)[0]
 
 
+def test_commas_separate_labels_in_eval_as_they_did_in_training(cli, tmp_path):
+    make(
+        tmp_path,
+        {"train.csv": 'text,label\nx,"a,b"\ny,a\nz,b\n', "test.csv": 'text,label\nw,"a,b"'},
+    )
+    run = train("classify", tmp_path / "train.csv", tmp_path / "run", 1, "--validation.share", 0)
+    found = json.loads(cli("eval", run, tmp_path / "test.csv", "--json")[0])
+    assert {row["label"]: row["examples"] for row in found["labels"]} == {"a": 1, "b": 1}
+
+
 def test_predicting_texts_and_files(labelled, cli, tmp_path):
     run = train("classify", labelled, tmp_path / "run", 2)
     files = make(tmp_path, {"a.txt": "=rain\n\n" + "foxes " * 99, "b.csv": 'id,text\n1,"a, b"\n'})
@@ -90,6 +100,8 @@ def test_predicting_texts_and_files(labelled, cli, tmp_path):
     cli(*words, "--out", tmp_path / "out.csv")
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines()))
     assert ([row["label"] for row in rows], rows[1]["text"]) == (labels, "'=rain")
+    assert [row["id"] for row in rows] == ["", "", "", "1"]
+    assert "is a folder" in cli("predict", run, tmp_path, status=2)[1]
     assert "does not exist" in cli("predict", run, "missing.csv", status=2)[1]
     assert "is empty" in cli("predict", run, " ", status=2)[1]
     cli(*words, "--out", files / "b.csv", status=2)

@@ -1,6 +1,7 @@
 """Our models equal those of transformers and sentence-transformers, on the way in and out."""
 
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -91,6 +92,13 @@ def test_an_embedder(model_type, parent_of, pairs, tmp_path):
     folder = trainloom.export(run, "sentence-transformers", tmp_path / "out")
     np.testing.assert_allclose(SentenceTransformer(str(folder)).encode(TEXTS), ours, atol=1e-5)
     np.testing.assert_allclose(from_onnx(run, tmp_path)[0], ours, atol=1e-5)
+
+
+def test_a_sentence_transformer_may_lower_the_case(parent_of, tmp_path):
+    config = {"modules.json": "[]", "sentence_bert_config.json": '{"do_lower_case": true}'}
+    folder = make(shutil.copytree(parent_of("bert"), tmp_path / "parent"), config)
+    upper, lower = trainloom.load(folder, recipe="embed").predict(["RAIN", "rain"])
+    assert upper["embedding"] == pytest.approx(lower["embedding"], abs=1e-6)
 
 
 @pytest.mark.parametrize("pooling", ["cls", "max"])

@@ -117,6 +117,13 @@ def test_any_text_survives_a_table(tmp_path_factory, texts):
         ('text,tags\nx,"a, b"\ny,[]\n', ["a|b", ""]),
         ("text,label\nx,\"['b', 'a']\"\ny,1.0\n", ["a|b", "1"]),
         ("id,text,rude,spam\n7,x,1,1\n8,y,0,0\n", ["rude|spam", ""]),
+        ("text,topic,spam\nx,1.0,\ny,,True\n", ["topic", "spam"]),
+        ("text,label\nx,['b' 'a c']\ny,[3 10]\n", ["a c|b", "10|3"]),
+        ('text,labels\nx,"[0, 1, 1]"\ny,[1 0 0]\n', ["1|2", "0"]),
+        (
+            "what is it\tquestion\nit is\tanswer\nwho\tquestion\n",
+            ["question", "answer", "question"],
+        ),
     ],
 )
 def test_several_labels(content, labels, tmp_path):
@@ -152,6 +159,14 @@ def test_a_folder_for_each_label(tmp_path):
     assert [skipped.where[-5:] for skipped in rows.skipped] == ["2.txt", "3.jpg"]
     assert labelled(read("classify", tmp_path, "test")) == [("d", "sport")]
     assert labelled(read("classify", tmp_path / "train")) == labelled(rows)
+
+
+def test_folders_below_a_label_are_its_splits_or_part_of_it(tmp_path):
+    make(tmp_path, {"a/x/train/1.txt": "1", "a/x/test/2.txt": "2", "a/y/train/3.txt": "3"})
+    make(tmp_path, {"b/x/2020/1.txt": "1", "b/y/2020/3.txt": "3"})
+    make(tmp_path, {"c/train/x/1.txt": "1", "c/train/y/3.txt": "3", "c/test/urls.txt": "4"})
+    for folder in "abc":
+        assert labelled(read("classify", tmp_path / folder)) == [("1", "x"), ("3", "y")]
 
 
 def test_check_names_imbalance_conflicts_leaks_and_truncation(cli, tmp_path):
@@ -202,6 +217,9 @@ def test_conllu_with_multiword_tokens_and_empty_nodes(tmp_path):
         "-DOCSTART- -X- O\n\nAnn NNP B-PER\n# # O\n\n\n# # O\n1 CD O",
         "word\ttag\nAnn\tB-PER\r\n#\tO\r\n \r\n#\tO\r\n1\tO\r\n",
         "# id = 1\n1\tAnn\tB-PER\n2\t#\tO\n\n# id = 2\n1\t#\tO\n2\t1\tO\n",
+        "1\tAnn\tB-PER\t-\tmira\n2\t#\tO\t-\t-\n\n1\t#\tO\t-\t-\n2\t1\tO\t-\t-\n",
+        "sentence_id\twords\tlabels\n0\tAnn\tB-PER\n0\t#\tO\n1\t#\tO\n1\t1\tO\n",
+        "B-PER\tAnn\nO\t#\n\nO\t#\nO\t1\n",
     ],
 )
 def test_conll(content, tmp_path):
@@ -219,6 +237,7 @@ def test_spans(tmp_path):
         ["A"],
     ]
     records = [{"text": text, "spans": spans} for spans in (good, [[3, 4, "X"]], None, *bad)]
+    records[1] = {"text": text, "spans": [], "label": records[1]["spans"]}
     rows = read_file("tag", tmp_path, "a.jsonl", "\n".join(map(json.dumps, records)))
     assert tagged(rows)[0] == "😀/O Ann/B-PER Lee/I-PER '/O s/O in/O 北/B-LOC 京/I-LOC ./O"
     assert [set(row.labels) for row in rows.rows[1:]] == [{"O", "B-X"}, {"O"}]
@@ -249,7 +268,12 @@ def test_pairs(name, content, negatives, tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    ["sentence1,sentence2,score\na b,c d,0.1\n", "a b,c d,0\ne f,g h,1\n", "a b,c d,e f\n"],
+    [
+        "sentence1,sentence2,score\na b,c d,0.1\n",
+        "a b,c d,0\ne f,g h,1\n",
+        "a b,c d,e f\n",
+        "query,answer,same\na b,c d,0\ne,f,1\n",
+    ],
 )
 def test_graded_or_unclear_pairs_are_refused_until_named(content, tmp_path):
     with pytest.raises(TrainloomError, match=r"--corpus\.columns"):

@@ -1,9 +1,5 @@
 """Labelled texts: tables, or a folder of text files for each label."""
 
-import ast
-import contextlib
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
@@ -14,6 +10,7 @@ from trainloom.engine.data.examples import Skipped
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.classify.config import LabelledConfig
+from trainloom.recipes.classify.label_cells import clean_label, split_labels
 from trainloom.recipes.shared.encoders import tables
 from trainloom.recipes.shared.encoders.rows import (
     Read,
@@ -36,43 +33,56 @@ LABEL_COLUMNS = (
     *PLURAL_COLUMNS,
 )
 TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
-MAX_LABEL_CHARACTERS = 200
+MAX_LABEL_CHARACTERS, MAX_HEADER_WORDS = 200, 2
 
 
 def read_labelled(path: Path, config: LabelledConfig, purpose: Purpose, reporter: Reporter) -> Rows:
     root, names = files_in(path)
-    texts = [
-        name for name in names if _is_in_label_folder(name) and has_suffix(name, TEXT_SUFFIXES)
-    ]
-    if len(texts) <= sum(has_suffix(name, tables.SUFFIXES) for name in names):
+    places = _places([x for x in names if len(x.parts) > 1 and has_suffix(x, TEXT_SUFFIXES)])
+    if len(places) <= sum(has_suffix(name, tables.SUFFIXES) for name in names):
         return read_files(
             path, tables.SUFFIXES, lambda x: _file(x, config, reporter), purpose, reporter
         )
     splits: dict[Purpose, list[PurePath]] = {}
-    for name in texts:  # a label may be named "development", so only the folders above it count
-        above = (part for part in name.parts[:-2] if not other_words(part))
-        splits.setdefault(split_from_names(above) or "train", []).append(name)
+    for name, (split, _) in places.items():
+        splits.setdefault(split, []).append(name)
     rows = read_splits(
-        path, splits, lambda name: [_document(root / name, config)], purpose, reporter
+        path, splits, lambda x: [_document(root / x, places[x][1], config)], purpose, reporter
     )
     reason = "it is not a .txt file in a label's folder. Move it there, or out of the data."
-    unread = sorted(set(names) - set(texts))
+    unread = sorted(names - places.keys())
     rows.skipped = [*rows.skipped, *(Skipped(str(root / name), reason) for name in unread)]
     return rows
 
 
-def _is_in_label_folder(name: PurePath) -> bool:
-    return len(name.parts) > 2 or (len(name.parts) == 2 and name.parts[0].lower() != "train")
+def _places(names: Sequence[PurePath]) -> dict[PurePath, tuple[Purpose, str]]:
+    """Each file's split, and its label: the top folder that is not a split's.
+
+    A label may be named "development", so a level holds splits only if all its folders are such.
+    """
+
+    def holds_splits(level: int) -> bool:
+        folders = {name.parts[level] for name in names if len(name.parts) > level + 1}
+        return bool(folders) and all(split_from_names([x]) and not other_words(x) for x in folders)
+
+    level = next(filter(holds_splits, (0, 1)), None)
+    places = {}
+    for name in names:
+        folders = list(name.parts[:-1])
+        split = [folders.pop(level)] if level is not None and level < len(folders) else []
+        if folders:
+            places[name] = split_from_names(split) or "train", clean_label(folders[0])
+    return places
 
 
-def _document(path: Path, config: LabelledConfig) -> Row | Skipped:
+def _document(path: Path, label: str, config: LabelledConfig) -> Row | Skipped:
     try:
         text = read_text(path, config.encoding, documents.ENCODING_FLAG, limits.MAX_DOCUMENT_BYTES)
     except TrainloomError as error:
         return Skipped(str(path), str(error).removeprefix(str(path)).lstrip(":0123456789 "))
     if not text.strip():
         return Skipped(str(path), "it is empty. Delete it.")
-    return Row(str(path), (text.strip(),), (_label(path.parent.name),))
+    return Row(str(path), (text.strip(),), (label,))
 
 
 def _file(path: Path, config: LabelledConfig, reporter: Reporter) -> Read:
@@ -88,15 +98,18 @@ def _labelled(table: Table, config: LabelledConfig, reporter: Reporter) -> Itera
     text_column, label_columns = _columns(table, config)
     rows = table.rows
     if len(label_columns) > 1:
-        labels = [
-            [x for x in label_columns if cell_text(fields.get(x)) == "1"] for _, fields in rows
-        ]
+        labels = [[x for x in label_columns if _flag(fields.get(x)) == "1"] for _, fields in rows]
     else:
         cells = [fields.get(label_columns[0]) for _, fields in rows]
-        if not table.has_header and cells.count(cells[0]) == 1 < len(cells) / len(set(cells)):
-            reporter.note(f"Taking the first row of {table.path} for a header.")
+        is_name = len(cell_text(rows[0][1].get(text_column)).split()) <= MAX_HEADER_WORDS
+        if (
+            not table.has_header
+            and is_name
+            and cells.count(cells[0]) == 1 < len(cells) / len(set(cells))
+        ):
+            reporter.warn(f"Taking the first row of {table.path} for a header.")
             rows, cells = rows[1:], cells[1:]
-        labels = _split_labels(cells, label_columns[0] in PLURAL_COLUMNS, config.label_separators)
+        labels = split_labels(cells, label_columns[0] in PLURAL_COLUMNS, config.label_separators)
     unused = [name for name in table.columns if name not in (text_column, *label_columns)]
     reporter.note(
         f"Reading {table.path}: the text from column {text_column}, and labels from "
@@ -104,7 +117,7 @@ def _labelled(table: Table, config: LabelledConfig, reporter: Reporter) -> Itera
     )
     may_be_empty = len(label_columns) > 1 or any(len(row_labels) > 1 for row_labels in labels)
     for (where, fields), row_labels in zip(rows, labels, strict=True):
-        is_blank = fields.get(label_columns[0]) in (None, "")
+        is_blank = all(fields.get(column) in (None, "") for column in label_columns)
         if not (text := cell_text(fields.get(text_column))):
             yield Skipped(where, "it has no text. Add one, or delete the row.")
         elif not row_labels and (is_blank or not may_be_empty):
@@ -129,8 +142,13 @@ def _columns(table: Table, config: LabelledConfig) -> tuple[str, list[str]]:
     others = [
         name for name in table.columns if name not in (text, label) and set(values(name)) != {""}
     ]
-    flags = [name for name in others if values(name).keys() <= {"0", "1"}]
-    if text and not label and len(flags) > 1:
+    flags = [
+        x
+        for x in table.columns
+        if x in (*others, label) and set(map(_flag, values(x))) <= {"0", "1", "", "None"}
+    ]
+    is_one_of_them = label in flags and label not in ("label", "target") and not config.label_column
+    if text and len(flags) > 1 and (not label or is_one_of_them):
         return text, flags
     if not (text or label) and len(others) == 2:  # labels repeat, and are the shorter
         others.sort(key=lambda name: (len(values(name)), sum(map(len, values(name)))))
@@ -146,30 +164,6 @@ def _columns(table: Table, config: LabelledConfig) -> tuple[str, list[str]]:
     return text, [label]
 
 
-def _split_labels(
-    cells: Sequence[object], is_plural: bool, separators: str | None
-) -> list[list[str]]:
-    texts = set(map(cell_text, cells))
-    if separators is None:
-        # "Arts, crafts" is one label, unless such parts stand alone in other rows.
-        parts = [map(str.strip, text.split(",")) for text in texts if "," in text]
-        are_lists = 2 * sum(any(part in texts for part in own) for own in parts) > len(parts)
-        separators = "|;" + "," * (is_plural or are_lists)
-
-    def split(cell: object) -> list[str]:
-        if isinstance(cell, str) and re.fullmatch(r"\[[^\[\]]{0,9999}\]", cell.strip()):
-            with contextlib.suppress(
-                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
-            ):
-                cell = ast.literal_eval(cell.strip())  # as pandas writes a list
-        if not isinstance(cell, list):
-            text = cell_text(cell)
-            cell = re.split(f"[{re.escape(separators)}]", text) if separators else [text]
-        return [_label(text) for text in map(cell_text, cell) if text]
-
-    return list(map(split, cells))
-
-
-def _label(text: str) -> str:
-    text = re.sub(r"^(-?\d+)\.0$", r"\1", text)  # as pandas writes numbers in a column with gaps
-    return " ".join(unicodedata.normalize("NFC", text).split())
+def _flag(cell: object) -> str:
+    text = clean_label(cell_text(cell))
+    return {"true": "1", "false": "0"}.get(text.lower(), text)

@@ -20,6 +20,7 @@ from trainloom.engine.validation import evaluate
 from trainloom.recipes.classify import linear, scores
 from trainloom.recipes.classify.config import ClassifyConfig
 from trainloom.recipes.classify.data import read_labelled
+from trainloom.recipes.classify.label_cells import as_trained
 from trainloom.recipes.shared.encoders import tables
 from trainloom.recipes.shared.encoders.details import Details
 from trainloom.recipes.shared.encoders.items import Item, Items
@@ -42,6 +43,14 @@ class ClassifyRecipe(EncoderRecipe[ClassifyConfig]):
     def for_data(cls, details: Details, rows: Sequence[Row]) -> Details:
         multi_label = any(len(row.labels) != 1 for row in rows)
         return msgspec.structs.replace(super().for_data(details, rows), multi_label=multi_label)
+
+    @classmethod
+    def for_model(cls, row: Row, details: Details) -> Row:
+        return (
+            row._replace(labels=as_trained(row.labels, details.labels))
+            if details.multi_label
+            else row
+        )
 
     @classmethod
     def fit(cls, config: ClassifyConfig, train: Split, reporter: Reporter) -> Assets:

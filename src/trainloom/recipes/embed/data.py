@@ -1,7 +1,7 @@
 """Pairs of texts that belong together, each with any hard negatives."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trainloom.engine.data.examples import Skipped
@@ -27,7 +27,8 @@ POSITIVES = (
     *("positive", "pos", "positives", "answer", "passage", "document", "context", "sentence2"),
     *("sentence_2", "text2", "target", "tgt", "translation", "text"),
 )
-GRADES = ("label", "score", "similarity", "relevance")
+_GRADE = re.compile(r"label|score|similar|relevan|duplicate|entail")
+_NAME = re.compile(r"\s*[\w-]{0,20}\s*")
 _NEGATIVE = re.compile(r"(hard_)?neg(ative)?s?_?\d*")
 _ID = re.compile(r"(.*_)?(id|idx|index)")
 FLAG = "--corpus.columns"
@@ -35,7 +36,9 @@ FLAG = "--corpus.columns"
 
 def read_pairs(path: Path, config: PairsConfig, reporter: Reporter) -> Iterator[Row | Skipped]:
     asked = [name for name in map(column_name, config.columns) if not name.isdecimal()]
-    for table in read_tables(path, {*ANCHORS, *POSITIVES, *GRADES, *asked}, config.encoding):
+    for table in read_tables(
+        path, {*ANCHORS, *POSITIVES, "label", "score", *asked}, config.encoding
+    ):
         yield from table.skipped
         if table.rows:
             yield from _pairs(table, config, reporter)
@@ -45,7 +48,7 @@ def _pairs(table: Table, config: PairsConfig, reporter: Reporter) -> Iterator[Ro
     anchor, positive, *negatives = columns = _columns(table, config)
     rows = table.rows
     if not table.has_header and _is_header(table):
-        reporter.note(f"Taking the first row of {table.path} for a header.")
+        reporter.warn(f"Taking the first row of {table.path} for a header.")
         rows = rows[1:]
     unused = [name for name in table.columns if name not in columns]
     reporter.note(
@@ -74,12 +77,7 @@ def _columns(table: Table, config: PairsConfig) -> list[str]:
         return [str(table.column(name, (), FLAG)) for name in config.columns]
     # Those of numbers are ids or grades.
     texts = [name for name in table.columns if not _ID.fullmatch(name) and _has_words(table, name)]
-    numeric = (
-        []
-        if table.has_header
-        else [x for x in table.columns[1:] if x not in texts and _has_values(table, x)]
-    )
-    if grade := table.column(None, (*GRADES, *numeric), ""):
+    if grade := next((name for name in table.columns if _is_grade(table, name, texts)), None):
         raise TrainloomError(
             f"Column {grade} of {table.path} seems to grade its pairs, and every row is taken for "
             f"a match. Keep only the rows that match, and name their columns with {FLAG}."
@@ -104,13 +102,16 @@ def _has_words(table: Table, column: str) -> bool:
     return any(char.isalpha() for cell in cells for text in _texts(cell) for char in text)
 
 
-def _has_values(table: Table, column: str) -> bool:
-    return any(_texts(fields.get(column)) for _, fields in table.rows)
+def _is_grade(table: Table, column: str, text_columns: Sequence[str]) -> bool:
+    values = {cell_text(fields.get(column)).lower() for _, fields in table.rows} - {""}
+    if _ID.fullmatch(column) or not values:
+        return False
+    if not table.has_header:  # numbers, and not in the first column as ids are
+        return column not in (*text_columns, "1")
+    return bool(_GRADE.search(column)) or values in ({"0", "1"}, {"true", "false"})
 
 
 def _is_header(table: Table) -> bool:
     """Such as "en, fa" above sentences."""
-    is_short = [
-        all(len(x.split()) < 2 and len(x) < 20 for x in row.values()) for _, row in table.rows
-    ]
-    return is_short[0] and 2 * sum(is_short) <= len(is_short)
+    is_name = [all(map(_NAME.fullmatch, row.values())) for _, row in table.rows]
+    return is_name[0] and 2 * sum(is_name) <= len(is_name)

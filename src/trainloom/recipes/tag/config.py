@@ -9,7 +9,7 @@ from trainloom.recipes.shared.encoders.config import XLM_R, FilesConfig, JobConf
 @dataclass(frozen=True)
 class TaggedConfig(FilesConfig):
     tag_column: str | None = setting(
-        None, "The tags' field, or CoNLL column from 1. If none: upos in CoNLL-U, else the last."
+        None, "The tags' field, or CoNLL column from 1. If none: upos, or entities, or the last."
     )
 
 

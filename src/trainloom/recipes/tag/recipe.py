@@ -48,12 +48,17 @@ class TagRecipe(EncoderRecipe[TagConfig]):
     metric, task = "accuracy", "token-classification"
     suffixes = (".conllu", ".conll", ".iob", ".iob2", ".bio", ".tsv", ".txt", *RECORD_SUFFIXES)
 
+    def __init__(self, config: TagConfig, assets: Assets) -> None:
+        super().__init__(config, assets)
+        self.tags_entities = entities.marks_entities(self.details.labels)
+        self.metric = "f1" if self.tags_entities else "accuracy"
+
     @classmethod
     def read(cls, config: TagConfig, path: Path, purpose: Purpose, reporter: Reporter) -> Rows:
         def read_file(file: Path) -> Read:
             if is_records(file):
                 return read_tagged_records(file, config.corpus, reporter)
-            return read_conll(file, config.corpus)
+            return read_conll(file, config.corpus, reporter)
 
         # A treebank has each split as plain text too.
         is_treebank = path.is_dir() and any(path.rglob("*.conllu"))
@@ -76,6 +81,8 @@ class TagRecipe(EncoderRecipe[TagConfig]):
                 counts[""][tag] += 1
         commonest = {word: tags.most_common(1)[0][0] for word, tags in counts.items()}
         lexicon = {word: tag for word, tag in commonest.items() if not word or tag != commonest[""]}
+        if all(tag.isdecimal() for tag in counts[""]):
+            reporter.warn("The tags are numbers. For entities and their f1, write them as B-PER.")
         return {**super().fit(config, train, reporter), LEXICON: to_asset(lexicon)}
 
     def adapt(
@@ -137,10 +144,6 @@ class TagRecipe(EncoderRecipe[TagConfig]):
             records.append(record)
             start = end
         return records
-
-    @property
-    def tags_entities(self) -> bool:
-        return entities.marks_entities(self.details.labels)
 
     def _metrics(self, rows: Sequence[Row], chosen: Sequence[Sequence[str]]) -> dict[str, float]:
         right = [row.labels for row in rows]

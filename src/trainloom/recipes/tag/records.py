@@ -43,7 +43,9 @@ def read_tagged_records(
     widened: list[str] = []
     for where, fields in table.rows:
         try:
-            yield _with_spans(where, fields.get("text"), fields.get(spans) or [], widened)
+            lists = [fields.get(x) for x in ([spans] if config.tag_column else SPAN_FIELDS)]
+            listed = next((x for x in lists if x and isinstance(x, list)), fields.get(spans))
+            yield _with_spans(where, fields.get("text"), listed or [], widened)
         except ValueError as error:
             yield Skipped(where, str(error))
     if widened:

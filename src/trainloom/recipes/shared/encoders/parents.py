@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import torch
+from tokenizers import normalizers
 
 from trainloom.engine.data.assets import Assets, from_asset, to_asset
 from trainloom.engine.reporter import Reporter
@@ -24,6 +25,7 @@ from trainloom.text.tokenizer import (
     Subwords,
     TokenizerConfig,
     open_tokenizer,
+    parse_tokenizer,
     train_tokenizer,
 )
 
@@ -40,7 +42,9 @@ _TINY = {"width": 32, "depth": 2, "heads": 1, "inner": 64, "positions": 64, "dro
 def import_encoder(name: str, _: JobConfig) -> SavedModel | None:
     """For the recipes that add a head."""
     saved = _imported(name)
-    return saved and SavedModel(saved.settings, saved.assets, saved.weights, "has no labels")
+    return saved and SavedModel(
+        saved.settings, saved.assets, saved.weights, "has no head that Trainloom trained"
+    )
 
 
 def import_embedder(name: str, _: JobConfig) -> SavedModel | None:
@@ -110,6 +114,8 @@ def _imported(name: str) -> SavedModel | None:
     if (network := encoder_files.encoder_config(source)) is None:
         return None
     tokenizer = open_tokenizer(name)
+    if source.read_json("sentence_bert_config.json").get("do_lower_case"):
+        tokenizer = _lowercasing(tokenizer)
     encoder_files.require_fitting(network, Subwords(tokenizer), name)
     details, read_projection = _sentence_modules(source, Details(network, _usual_length(network)))
 
@@ -122,6 +128,13 @@ def _imported(name: str) -> SavedModel | None:
         return {**named, **read_projection(), DELTAS: deltas}
 
     return SavedModel({}, {TOKENIZER: tokenizer, DETAILS: to_asset(details)}, weights)
+
+
+def _lowercasing(content: bytes) -> bytes:
+    tokenizer = parse_tokenizer(content, TOKENIZER)
+    steps = (x for x in (normalizers.Lowercase(), tokenizer.normalizer) if x is not None)
+    tokenizer.normalizer = normalizers.Sequence(list(steps))
+    return tokenizer.to_str().encode()
 
 
 def _sentence_modules(

@@ -127,6 +127,11 @@ class EncoderRecipe(Recipe[J]):
         return msgspec.structs.replace(details, labels=tuple(labels), projection=())
 
     @classmethod
+    def for_model(cls, row: Row, details: Details) -> Row:
+        """The row with its labels as the model names them."""
+        return row
+
+    @classmethod
     def items(
         cls, rows: Sequence[Row], subwords: Subwords, max_tokens: int, training: bool
     ) -> Iterable[Item]:
@@ -140,6 +145,7 @@ class EncoderRecipe(Recipe[J]):
             sets = []
             for examples, chosen in zip(split.sets, split.chosen(), strict=True):
                 rows = [examples[index] for index in np.flatnonzero(chosen).tolist()]
+                rows = [cls.for_model(row, details) for row in rows]
                 items = cls.items(rows, subwords, details.max_tokens, purpose == "train")
                 sets.append(Items(list(items)))
             encoded[purpose] = Split(sets)

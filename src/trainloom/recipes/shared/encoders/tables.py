@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from trainloom import limits
 from trainloom.audio.corpus import spreadsheets
 from trainloom.engine.data.examples import Skipped
-from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.text import records, text_tables
-from trainloom.text.decoding import inner_suffix, stream_lines
+from trainloom.text.decoding import stream_lines
 from trainloom.text.documents import ENCODING_FLAG
 from trainloom.text.table import DELIMITERS, MAX_HEADER_LINE, column_name, split_cells
 
@@ -80,30 +79,6 @@ def read_records(path: Path, encoding: str | None) -> Table:
     return table._replace(columns=list(names))
 
 
-def read_texts(
-    path: Path, column: str | None, encoding: str | None, reporter: Reporter
-) -> list[str]:
-    """A table's column of text, or the lines of any other file."""
-    if inner_suffix(path) not in SUFFIXES:
-        return list(filter(str.strip, stream_lines(path, encoding, ENCODING_FLAG)))
-    texts, flag = [], "--corpus.text-column"
-    known = {*TEXT_COLUMNS, *([column_name(column)] if column and not column.isdecimal() else [])}
-    for table in read_tables(path, known, encoding):
-        only = table.columns if len(table.columns) == 1 else []
-        if not (name := table.column(column, (*TEXT_COLUMNS, *only), flag)):
-            raise TrainloomError(
-                f"{table.path} has no column named text. Give {flag} one of: {table}."
-            )
-        for skipped in table.skipped:
-            reporter.warn(f"Skipped {skipped.where}: {skipped.why}")
-        for where, fields in table.rows:
-            if text := cell_text(fields.get(name)):
-                texts.append(text)
-            else:
-                reporter.warn(f"Skipped {where}: it has no text.")
-    return texts
-
-
 def cell_text(cell: object) -> str:
     """Empty for a cell that holds no text or number."""
     if isinstance(cell, float):
@@ -114,6 +89,8 @@ def cell_text(cell: object) -> str:
 def _delimiter(lines: Sequence[str], known: Collection[str]) -> str:
     """That of a known header, or else the one that gives most lines equally many cells."""
     sample = list(itertools.islice(filter(str.strip, lines), SNIFFED_LINES))
+    if sample and column_name(sample[0].strip('"')) in known:
+        return "\t"  # in a lone column, a comma is part of the text
 
     def evidence(mark: str) -> tuple[bool, float]:
         rows = [split_cells(line, mark) or line.split(mark) for line in sample]
@@ -127,12 +104,17 @@ def _delimiter(lines: Sequence[str], known: Collection[str]) -> str:
 
 def _header_index(rows: Iterable[Sequence[str]], known: Collection[str]) -> int | None:
     """Only titles, which have fewer cells, may come before it."""
+    sample = [list(map(column_name, cells)) for cells in itertools.islice(rows, SNIFFED_LINES)]
     widest = 0
-    for index, cells in enumerate(itertools.islice(rows, MAX_HEADER_LINE)):
-        names = [column_name(cell) for cell in cells if cell.strip()]
-        if len(names) > max(widest, 1) and any(name in known for name in names):
+    for index, names in enumerate(sample[:MAX_HEADER_LINE]):
+        # A label such as "question" comes again in its column, and a column's name does not.
+        below = {cell for row in sample[index:] if row != names for cell in enumerate(row)}
+        width = len(list(filter(None, names)))
+        if width > max(widest, 1) and any(
+            x[1] in known and x not in below for x in enumerate(names)
+        ):
             return index
-        widest = max(widest, len(names))
+        widest = max(widest, width)
     return None
 
 
