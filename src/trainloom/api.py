@@ -141,6 +141,7 @@ class Model:
         self.recipe, self.module = loaded.recipe, loaded.model
         self._loaded, self._reporter = loaded, reporter
         self._source = os.path.abspath(source)
+        self._policies: dict[str | None, Policy[Any, Any]] = {}
         self._rng = np.random.default_rng(0)
 
     @files.path_errors()
@@ -175,7 +176,9 @@ class Model:
 
     def act(self, observation: Mapping[str, Any], *, robot: str | None = None) -> np.ndarray:
         """A chunk of actions in the robot's units, from its images, `state` and `prompt`."""
-        return self._policy.for_robot(robot).act(observation, self._rng)
+        if robot not in self._policies:
+            self._policies[robot] = self._policy.for_robot(robot)
+        return self._policies[robot].act(observation, self._rng)
 
     @functools.cached_property
     def _transcriber(self) -> Transcriber[Any, Any]:

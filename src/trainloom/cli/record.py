@@ -19,6 +19,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("env", metavar="ENV", help=ENV_HELP)
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder")
     parser.add_argument("--episodes", metavar="N", type=episode_count, default=100, help="[100]")
+    parser.add_argument("--human", action="store_true", help="with a person's pauses and wavering")
     parser.add_seed()
     parser.add_json()
 
@@ -28,7 +29,9 @@ def run(args: Namespace, context: Context) -> None:
 
     outputs_of(args, context.terminal).check_folder(args.out)
     simulator = simulators.open_simulator(args.env)
-    frames = recording.record(simulator, args.out, args.episodes, args.seed, context.terminal)
+    frames = recording.record(
+        simulator, args.out, args.episodes, args.seed, context.terminal, args.human
+    )
     text = f"{pluralize(args.episodes, 'episode')}, {frames:,} frames in all, are in {args.out}"
     print_result(args.json, {"path": str(args.out), "frames": frames}, text)
 

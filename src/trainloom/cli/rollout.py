@@ -7,6 +7,7 @@ from pathlib import Path
 from trainloom.cli.arguments import (
     HARDWARE_SETTINGS,
     Parser,
+    between,
     episode_count,
 )
 from trainloom.cli.command import Command, Context
@@ -24,6 +25,14 @@ def add_arguments(parser: Parser) -> None:
     add("--env", metavar="NAME", help=f"{ENV_HELP} [what the model learnt]")
     add("--episodes", metavar="N", type=episode_count, default=100, help="[100]")
     add("--shuffle", action="store_true", help="give each scene another one's instruction")
+    add(
+        "--delay",
+        metavar="STEPS",
+        type=between(0, 10**4),
+        default=0,
+        help="that a chunk takes to compute [0]",
+    )
+    add("--unguided", action="store_true", help="with --delay: without real-time chunking")
     add("--video", metavar="FILE", type=Path, help="an .mp4 of the first ten episodes")
     parser.add_seed()
     parser.add_json()
@@ -52,12 +61,20 @@ def run(args: Namespace, context: Context) -> None:
         policy = policy.for_robot(simulated[0])
         simulator = simulators.simulator_for(simulated[0], policy.instructions)
     with outputs.staged(video) if video else contextlib.nullcontext() as draft:
-        options = args.episodes, terminal, args.seed, args.shuffle, draft
+        options = (
+            args.episodes,
+            terminal,
+            args.seed,
+            args.shuffle,
+            draft,
+            args.delay,
+            not args.unguided,
+        )
         findings = rollout(policy.for_robot(simulator.robot), simulator, *options)
     if video:
         findings.record["video"] = findings.facts["video"] = str(video)
     print_findings(args.json, findings)
-    if not args.shuffle:
+    if not (args.shuffle or args.delay):
         folder = Path(args.model)
         run_folder = folder.parent if folder.name == "model" else folder
         try:

@@ -23,7 +23,8 @@ from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.cache import digest, entry
 from trainloom.storage.hashes import content_digests
 
-VERSION = 1
+VERSION = 2
+GAP_FRAMES = 3.5  # between two timestamps. A busy recorder often drops a frame or two.
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)  # spreads the hashes of an episode's frames
 
 
@@ -38,6 +39,7 @@ class _CachedEpisode(msgspec.Struct):
     length: int
     digest: int
     pictures: int  # hash of the files that hold its images
+    gap: float  # its longest, in seconds, or 0
 
 
 class Frame(NamedTuple):
@@ -62,6 +64,7 @@ class Frames(Examples):
         kept = msgspec.convert(index["kept"], list[_CachedEpisode])
         self.episodes = [by_index[entry.index] for entry in kept]
         self.skipped = [Skipped(self._where(episode), why) for episode, why in index["faults"]]
+        self.gaps = [entry.gap for entry in kept]
         self.starts = np.cumsum([0, *(entry.length for entry in kept)])
         num_frames = np.diff(self.starts)
         self.lengths = np.ones(self.starts[-1], np.float32)
@@ -73,6 +76,7 @@ class Frames(Examples):
             [_image_source(episode, camera) for camera in self.cameras] for episode in self.episodes
         ]
         self._images: ImageCache | None = None
+        self._order: list[int] | None = None  # of the cached values, for `layout`
 
     def __getitem__(self, index: int) -> Frame:
         episode = int(self.starts.searchsorted(index, side="right")) - 1
@@ -89,6 +93,7 @@ class Frames(Examples):
     def _columns(self) -> tuple[np.ndarray, ...]:
         """Views of the cache, kept because creating them took a fifth of a frame's load time."""
         values = self.arrays["values"].reshape(len(self), -1)
+        values = values if self._order is None else values[:, self._order]
         state_dim = len(self.layout.state.names)
         image_ids = self.arrays["numbers"].reshape(len(self), len(self.cameras))
         return values[:, :state_dim], values[:, state_dim:], self.arrays["tasks"], image_ids
@@ -96,6 +101,14 @@ class Frames(Examples):
     def __getstate__(self) -> dict[str, Any]:
         """Drops the views: a loader worker memory-maps the cache itself."""
         return {name: value for name, value in vars(self).items() if name != "_columns"}
+
+    def adopt(self, layout: RobotLayout, state_order: list[int], action_order: list[int]) -> None:
+        """From now on, give the values in another data set's order."""
+        order = [*state_order, *(len(state_order) + index for index in action_order)]
+        if order != sorted(order):
+            self._order = [(self._order or range(len(order)))[index] for index in order]
+            self.layout = layout
+            vars(self).pop("_columns", None)
 
     def states_and_actions(self) -> tuple[np.ndarray, ...]:
         """States [frames, state values] and actions [frames, action values], in robot units."""
@@ -167,7 +180,7 @@ def read_frames(
         with reporter.task("Reading episodes", len(episodes)) as advance:
             for done, (episode, episode_paths) in enumerate(zip(episodes, paths, strict=True), 1):
                 try:
-                    values, task_ids, episode_image_ids = reader.read(episode)
+                    values, task_ids, episode_image_ids, gap = reader.read(episode)
                 except (BadEpisode, UnreadableMedia) as error:
                     skipped.append((episode.index, str(error)))
                     continue
@@ -176,7 +189,9 @@ def read_frames(
                 image_ids.append(episode_image_ids.ravel())
                 image_digest = digest([digests[path] for path in episode_paths[1:]])
                 values_digest = _episode_digest(meta, values, task_ids)
-                kept.append(_CachedEpisode(episode.index, len(values), values_digest, image_digest))
+                kept.append(
+                    _CachedEpisode(episode.index, len(values), values_digest, image_digest, gap)
+                )
                 advance(done, "")
         out.add("tasks", np.concatenate([np.zeros(0, np.int64), *tasks]))
         out.add("numbers", np.concatenate([np.zeros(0, np.int64), *image_ids]))
@@ -199,8 +214,8 @@ class _EpisodeReader:
         self._table: Callable[[Path], pa.Table] = lru_cache(1)(self._read_table)
         self._frame_times = lru_cache(2 * len(cameras))(frame_times)
 
-    def read(self, episode: Episode) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each frame's concatenated state and action, its task index, and its image ids."""
+    def read(self, episode: Episode) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """Each frame's state and action, task index and image ids; and the longest gap in time."""
         table = self._table(episode.table)
         rows = np.flatnonzero(_read_column(table, "episode_index", 1) == episode.index)
         if not len(rows):
@@ -226,7 +241,11 @@ class _EpisodeReader:
         for camera_index, camera in enumerate(self.cameras):
             video = episode.videos.get(camera)
             image_ids[:, camera_index] = self._match_frames(*video, times) if video else rows
-        return values, tasks.astype(np.int64), image_ids
+        return values, tasks.astype(np.int64), image_ids, self._gap(times)
+
+    def _gap(self, times: np.ndarray) -> float:
+        longest = float(np.diff(times).max(initial=0))
+        return longest if longest > GAP_FRAMES / self.meta.info.fps else 0.0
 
     def _read_table(self, path: Path) -> pa.Table:
         channels = self.layout.state, self.layout.action
@@ -258,7 +277,13 @@ class _EpisodeReader:
         cause = "lacks some of its frames"
         if end < needed - tolerance:
             cause = f"ends at {end:.2f} s, and the episode at {needed:.2f} s"
+        if gap := self._gap(times):
+            raise BadEpisode(f"{describe_gap(gap)}, and {path} {cause}. Record it again.")
         raise BadEpisode(f"{path} {cause}. Copy or record it again.")
+
+
+def describe_gap(seconds: float) -> str:
+    return f"its timestamps have a gap of {seconds:.2f} s"
 
 
 def _read_channel(table: pa.Table, channel: Channel) -> np.ndarray:

@@ -14,13 +14,14 @@ from PIL import Image
 
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import pluralize
+from trainloom.robot.depth import depth_to_rgb
 from trainloom.robot.video import UnreadableMedia, frames_at, resize_with_padding
 from trainloom.storage.arrays import Appender, Arrays
 from trainloom.storage.cache import entry, require_room
 from trainloom.storage.hashes import content_digests
 from trainloom.storage.jobs import divided
 
-VERSION = 1
+VERSION = 2
 
 
 class ImageSource(NamedTuple):
@@ -41,7 +42,10 @@ class ImageSource(NamedTuple):
             cell = _read_row_group(self.path, mtime, column, group)[
                 row - int(starts[group])
             ].as_py()
-            return Image.open(io.BytesIO(cell["bytes"]), formats=("PNG", "JPEG")).convert("RGB")
+            image = Image.open(io.BytesIO(cell["bytes"]), formats=("PNG", "JPEG", "TIFF"))
+            if image.mode.startswith(("I", "F")):  # over 8 bits, in one channel
+                return Image.fromarray(depth_to_rgb(np.asarray(image)))
+            return image.convert("RGB")
         except (OSError, TypeError, KeyError, pa.ArrowException, Image.DecompressionBombError):
             raise UnreadableMedia(
                 f"{self.path} has no readable {column} in row {row}. Copy it again."

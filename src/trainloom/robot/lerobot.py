@@ -1,10 +1,11 @@
 """Reading the `meta` folder of a LeRobot data set, in versions 2.0, 2.1 and 3.0."""
 
+import functools
 import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -102,6 +103,16 @@ class Metadata:
             if feature.dtype in ("video", "image")
         ]
 
+    @property
+    def unknown_cameras(self) -> dict[str, str]:
+        """Those of a type that we cannot read, with that type."""
+        features = self.info.features.items()
+        return {
+            key: feature.dtype
+            for key, feature in features
+            if key.startswith("observation.image") and key not in self.cameras
+        }
+
     def has_images(self, camera: str) -> bool:
         """False for a camera that is declared but was never recorded."""
         embedded = self.info.features[camera].dtype == "image"
@@ -137,7 +148,37 @@ def read_metadata(root: Path) -> Metadata:
         episode = _parse_episode(root, info, row, where)
         if episodes.setdefault(episode.index, episode) != episode:
             raise TrainloomError(f"{where} lists episode {episode.index} again. Keep one.")
-    return Metadata(root, info, modality, tasks, [episodes[index] for index in sorted(episodes)])
+    listed = [episodes[index] for index in sorted(episodes)]
+    return Metadata(
+        root, info, modality, tasks, _relocated(root, listed) if version == "v3.0" else listed
+    )
+
+
+def _relocated(root: Path, episodes: list[Episode]) -> list[Episode]:
+    """Editing a data set can leave an episode listed under another file than the one that has it."""
+
+    @functools.cache
+    def episodes_in(path: Path) -> set[int]:
+        try:
+            return set(pq.read_table(path, columns=["episode_index"])[0].unique().to_pylist())
+        except (OSError, pa.ArrowException):
+            return set()  # reading the episode names the fault
+
+    def table_of(episode: Episode) -> Path:
+        if episode.index in episodes_in(episode.table):
+            return episode.table
+        holders = [x for x in _visible(root, "data/*/*.parquet") if episode.index in episodes_in(x)]
+        return holders[0] if len(holders) == 1 else episode.table
+
+    return [replace(episode, table=table_of(episode)) for episode in episodes]
+
+
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    """Without what systems and editors leave behind, such as macOS's ._ files."""
+    paths = ((path, path.relative_to(folder).parts) for path in folder.glob(pattern))
+    return sorted(
+        path for path, parts in paths if not any(x.startswith((".", "__MACOSX")) for x in parts)
+    )
 
 
 def _parse_episode(root: Path, info: Info, row: dict[str, Any], where: str) -> Episode:
@@ -183,7 +224,7 @@ def _format_path(root: Path, template: str | None, values: dict[str, Any]) -> Pa
 
 
 def _read_rows(root: Path, pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    paths = sorted((root / "meta").glob(pattern))
+    paths = _visible(root / "meta", pattern)
     if not paths:
         raise TrainloomError(f"{root / 'meta' / pattern} is missing. Copy the whole data set.")
     for path in paths:

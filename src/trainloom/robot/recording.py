@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
+from trainloom.robot.demonstrator import Person, Script
 from trainloom.robot.lerobot import ACTION, STATE
 from trainloom.robot.simulators.base import CAMERA, RECORDING, Simulator
 from trainloom.robot.video import video_writer
@@ -32,17 +33,18 @@ class Demonstration(NamedTuple):
     actions: np.ndarray
 
 
-def demonstrations(simulator: Simulator, seed: int) -> Iterator[Demonstration]:
-    """Successful episodes. The expert's action is recorded, and executed with added noise."""
+def demonstrations(simulator: Simulator, seed: int, human: bool = False) -> Iterator[Demonstration]:
+    """Successful episodes."""
     for episode in itertools.count():
         for attempt in range(MAX_ATTEMPTS):
             rng = np.random.default_rng([RECORDING, seed, episode, attempt])
             task = simulator.reset(episode, rng)
             frames: list[Any] = []
-            outcome = None
+            outcome, demonstrator = None, (Person if human else Script)(simulator, rng)
             while outcome is None and len(frames) < simulator.max_steps:
-                frames.append((simulator.image(), simulator.state(), action := simulator.expert()))
-                outcome = simulator.step(rng.normal(action, simulator.action_noise))
+                recorded, executed = demonstrator.actions()
+                frames.append((simulator.image(), simulator.state(), recorded))
+                outcome = simulator.step(executed)
             if outcome:
                 yield Demonstration(task, *map(np.stack, zip(*frames, strict=True)))
                 break
@@ -50,11 +52,13 @@ def demonstrations(simulator: Simulator, seed: int) -> Iterator[Demonstration]:
             raise TrainloomError(f"The expert keeps failing at {task!r}. Leave that task out.")
 
 
-def record(simulator: Simulator, out: Path, count: int, seed: int, reporter: Reporter) -> int:
+def record(
+    simulator: Simulator, out: Path, count: int, seed: int, reporter: Reporter, human: bool = False
+) -> int:
     """Records `count` episodes into `out`, atomically. Returns the number of frames."""
     with files.atomically(out) as root, reporter.task("Recording", count) as advance:
         writer = _Writer(root, simulator)
-        source = demonstrations(simulator, seed)
+        source = demonstrations(simulator, seed, human)
         for file_number, first in enumerate(range(0, count, EPISODES_PER_FILE)):
             for _ in writer.write_file(
                 file_number, itertools.islice(source, min(EPISODES_PER_FILE, count - first))

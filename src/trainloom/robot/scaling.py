@@ -21,6 +21,18 @@ class Scale(msgspec.Struct, frozen=True):
     spread: list[float]  # the standard deviation, or half the distance between those quantiles
 
 
+class Range(msgspec.Struct, frozen=True):
+    """What the demonstrations reach, for each of a channel's `picks`, in the robot's units."""
+
+    low: list[float]
+    high: list[float]
+
+    def widened(self, margin: float) -> tuple[np.ndarray, np.ndarray]:
+        """By this share of its width at each end."""
+        low, high = np.array(self.low), np.array(self.high)
+        return low - margin * (high - low), high + margin * (high - low)
+
+
 class Robot(msgspec.Struct, frozen=True):
     """All that a policy knows about one type of robot. Stored in robots.json."""
 
@@ -30,6 +42,8 @@ class Robot(msgspec.Struct, frozen=True):
     layout: RobotLayout
     state: Scale  # normalisation statistics
     action: Scale  # the same, after subtracting the state in the delta dimensions
+    state_range: Range | None = None  # models of format version 1 have neither
+    action_range: Range | None = None
 
     def describe(self) -> dict[str, object]:
         """Metadata for a client: the names of the policy's inputs and outputs."""
@@ -47,6 +61,9 @@ class Robot(msgspec.Struct, frozen=True):
     def fits(self, dimensions: int) -> bool:
         """Whether its lists agree with each other, and with a model of this many dimensions."""
         channels = (self.layout.state, self.state), (self.layout.action, self.action)
+        ranges = (self.state, self.state_range), (self.action, self.action_range)
+        if any(x and not len(x.low) == len(x.high) == len(scale.centre) for scale, x in ranges):
+            return False
         return bool(self.layout.action.picks) and all(
             len(channel.picks) == len(channel.places) == len(scale.centre) == len(scale.spread)
             and len(channel.names) == sum(width for _, width in channel.columns)
@@ -113,7 +130,17 @@ def fit_robot(sets: Sequence[tuple[Frames, np.ndarray]], horizon: int, scaling: 
     cameras = list(dict.fromkeys(name for frames, _ in sets for name in frames.cameras))
     scales = (fit_scale(np.concatenate(parts), scaling) for parts in (states, actions))
     tasks = list(dict.fromkeys(task for frames, _ in sets for task in frames.tasks()))[:MAX_TASKS]
-    return Robot(sets[0][0].meta.info.fps, cameras, tasks, layout, *scales)
+    state_scale, action_scale = scales
+    ranges = _fit_range(sets, 0, layout.state), _fit_range(sets, 1, layout.action)
+    return Robot(
+        sets[0][0].meta.info.fps, cameras, tasks, layout, state_scale, action_scale, *ranges
+    )
+
+
+def _fit_range(sets: Sequence[tuple[Frames, np.ndarray]], part: int, channel: Channel) -> Range:
+    values = [frames.states_and_actions()[part] for frames, _ in sets]
+    low, high = np.min([x.min(0) for x in values], 0), np.max([x.max(0) for x in values], 0)
+    return Range(low[channel.picks].tolist(), high[channel.picks].tolist())
 
 
 def fit_scale(values: np.ndarray, scaling: str) -> Scale:

@@ -58,7 +58,7 @@ class Models:
             if spec.encoder:
                 self.encoders[name] = loaded.encoder(quiet)
             if spec.policy:
-                self.policies[name] = loaded.policy(quiet).for_robot(robot)
+                self.policies[name] = loaded.policy(reporter).for_robot(robot)
             for task in set(spec.tasks) & set(PREDICTING):
                 self.predictors[task][name] = loaded.predictor(quiet)
             flags_known |= settings.describe(type(loaded.recipe.config)).keys()

@@ -34,6 +34,7 @@ def routes(models: Models, seed: int) -> APIRouter:
         return msgspec.msgpack.encode(
             {
                 "actions": array | {b"dtype": actions.dtype.str, b"shape": actions.shape},
+                "warnings": list(policy.warnings(observation).values()),
                 "policy_timing": {"infer_ms": 1000 * (end - infer_start)},
                 "server_timing": {"infer_ms": 1000 * (end - start), **previous},
             }

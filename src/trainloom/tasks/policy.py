@@ -18,12 +18,17 @@ class Policy(Task[R, M], ABC):
     robots: Sequence[str] = ()  # the robot types that the model has learnt
     robot: str | None = None  # the one that it drives
     instructions: Sequence[str] = ()  # some that this robot was trained on
+    _warned_of: frozenset[str] = frozenset()
 
     @abstractmethod
     def predict_actions(
         self, observation: Mapping[str, Any], rng: np.random.Generator
     ) -> np.ndarray:
         """(steps, action values) in the robot's units, from its images, state and prompt."""
+
+    def warnings(self, observation: Mapping[str, Any]) -> dict[str, str]:
+        """What is odd about an observation, by its subject. The user is told once of each."""
+        return {}
 
     def describe(self) -> dict[str, Any]:
         """The metadata that a websocket client gets on connecting."""
@@ -42,6 +47,10 @@ class Policy(Task[R, M], ABC):
             raise TrainloomError(
                 f"{type(self).__name__}.predict_actions must return (steps, action values)."
             )
+        for subject, warning in self.warnings(observation).items():
+            if subject not in self._warned_of:
+                self._warned_of |= {subject}
+                self.reporter.warn(warning)
         return actions
 
 

@@ -1,5 +1,7 @@
 """`trainloom check pi0`."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +9,9 @@ import numpy as np
 from trainloom.engine.reporter import Findings, Reporter
 from trainloom.errors import TrainloomError, abridge, pluralize
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import MissingVideos, Pi0Reader, check_dimensions
+from trainloom.recipes.pi0.data import MissingVideos, Pi0Reader, check_dimensions, unknown_camera
 from trainloom.robot.episodes import Frames
+from trainloom.robot.faults import find_faults, idle_frames
 
 
 def check(config: Pi0Config, reporter: Reporter) -> Findings:
@@ -32,6 +35,7 @@ def check(config: Pi0Config, reporter: Reporter) -> Findings:
             check_dimensions(config, frames)
         except TrainloomError as error:
             problems.append(str(error))
+        problems += [unknown_camera(frames.meta, *x) for x in frames.meta.unknown_cameras.items()]
         problems += _stale_totals(frames) + _constant_dimensions(frames)
         sets.append(frames)
     for number, frames in enumerate(sets, 1):
@@ -54,10 +58,48 @@ def check(config: Pi0Config, reporter: Reporter) -> Findings:
     )
     skipped = [vars(skip) for frames in sets for skip in frames.skipped]
     findings.add("skipped", "Skipped", skipped, "{where}: {why}")
+    _add_faults(sets, findings, reporter)
     findings.add(
         "problems", "Worth a look", [{"what": problem} for problem in problems], "{what}", 30
     )
     return findings
+
+
+def _add_faults(sets: Sequence[Frames], findings: Findings, reporter: Reporter) -> None:
+    faults, idle, selections = [], [], []
+    for number, frames in enumerate(sets, 1):
+        root, suffix = frames.meta.root, f" {number}" if len(sets) > 1 else ""
+        found = find_faults(frames, reporter)
+        faults += [
+            {"where": f"{root}, episode {x.episode}", "episode": x.episode, "why": x.why}
+            for x in found
+        ]
+        good = {episode.index for episode in frames.episodes} - {fault.episode for fault in found}
+        selections.append(_as_ranges(sorted(good)))
+        if good and (found or frames.skipped):
+            advice = f"--dataset.episodes {selections[-1]} leaves out the others"
+            findings.facts[f"good{suffix}"] = f"{pluralize(len(good), 'episode')}. {advice}"
+        seconds = idle_frames(frames) / frames.meta.info.fps
+        waits = [
+            (episode.index, x)
+            for episode, x in zip(frames.episodes, seconds.tolist(), strict=True)
+            if x
+        ]
+        idle += [{"where": f"{root}, episode {index}", "seconds": x} for index, x in waits]
+        if waits:
+            findings.facts[f"idle starts{suffix}"] = (
+                f"{pluralize(len(waits), 'episode')}, of up to {seconds.max():.1f} s. They teach a "
+                "policy to wait, and --dataset.trim-idle leaves them out"
+            )
+    findings.record |= {"good_episodes": selections, "idle_starts": idle}
+    findings.add("bad_episodes", "Bad episodes", faults, "{where}: {why}", 100)
+
+
+def _as_ranges(numbers: Sequence[int]) -> str:
+    """0:3,12 for 0, 1, 2 and 12."""
+    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return ",".join(f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _stale_totals(frames: Frames) -> list[str]:

@@ -74,6 +74,7 @@ class PromptConfig:
 class DatasetConfig:
     cameras: tuple[str, ...] = setting(("all",), "Cameras to use, in order; or all, or none.")
     episodes: tuple[str, ...] = setting((), "Only these of each data set, as 0:40,45.")
+    trim_idle: bool = setting(False, "Do not train on the frames before the arm first moves.")
     cache_gb: NonNegative = setting(20.0, "Disk for each data set's decoded images.", free=True)
 
 

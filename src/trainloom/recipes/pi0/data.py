@@ -11,13 +11,15 @@ from trainloom.engine.data.assets import from_asset, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import Reader, Splits
 from trainloom.engine.reporter import Reporter
-from trainloom.errors import TrainloomError, abridge, suggest
+from trainloom.errors import TrainloomError, abridge, pluralize, suggest
 from trainloom.recipes.pi0.config import TRAINED, DatasetConfig, Pi0Config
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter, read_tokenizer, train_tokenizer
 from trainloom.robot.episodes import Frames, read_frames
+from trainloom.robot.faults import idle_frames
+from trainloom.robot.joints import has_names, joint_of, order_for, state_of_each_action
 from trainloom.robot.lerobot import Episode, Metadata, read_metadata
 from trainloom.robot.scaling import Robot, fit_robot
-from trainloom.robot.space import build_layout, parse_range
+from trainloom.robot.space import RobotLayout, build_layout, parse_range
 
 ROBOTS = "robots.json"
 ALL_CAMERAS = ("all",)
@@ -56,8 +58,9 @@ class Pi0Reader(Reader[Pi0Config]):
             robot_sets = [(frames, chosen) for frames, chosen in sets if frames.meta.robot == name]
             first = robot_sets[0][0]
             check_dimensions(config, first)
+            _check_deltas(first)
             for other, _ in robot_sets:
-                _check_same_layout(other, first.layout, first.meta.root)
+                _match_layout(other, first.layout, first.meta.root, None)
                 if other.meta.info.fps != first.meta.info.fps:
                     reporter.warn(f"{other.meta.root} and {first.meta.root} differ in frame rate.")
             if dropped := first.layout.state.dropped + first.layout.action.dropped:
@@ -97,7 +100,7 @@ class Pi0Reader(Reader[Pi0Config]):
                     f"{frames.meta.root} is from the robot {name}, and the model knows "
                     f"{abridge(robots)}. Train on it, with the model as --init."
                 )
-            _check_same_layout(frames, robot.layout, "the training data")
+            _match_layout(frames, robot.layout, "the training data", reporter)
             uses_cameras = robot.cameras and frames.meta.cameras and config.dataset.cameras
             if uses_cameras and not {*frames.cameras} & {*robot.cameras}:
                 raise TrainloomError(
@@ -108,11 +111,25 @@ class Pi0Reader(Reader[Pi0Config]):
             prompter.check_lengths(frames.tasks(), len(robot.layout.state.picks))
         for frames in sets.values():
             frames.decode_images(config.vision.size, config.dataset.cache_gb * 1e9, reporter)
+        if config.dataset.trim_idle and "train" in splits:
+            return {**splits, "train": _without_idle_starts(splits["train"], reporter)}
         return splits
+
+
+def _without_idle_starts(split: Split, reporter: Reporter) -> Split:
+    masks = []
+    for frames, chosen in frame_sets(split):
+        first_rows = (frames.starts[:-1] + idle_frames(frames)).repeat(np.diff(frames.starts))
+        masks.append(chosen & (np.arange(len(frames)) >= first_rows))
+    trimmed = Split(split.sets, np.concatenate(masks))
+    reporter.note(f"Left out as idle starts: {pluralize(len(split) - len(trimmed), 'frame')}.")
+    return trimmed
 
 
 def choose_cameras(config: DatasetConfig, meta: Metadata, reporter: Reporter) -> list[str]:
     """The requested cameras that this data set has. In a mixture, it may lack some."""
+    for camera, dtype in meta.unknown_cameras.items():
+        reporter.warn(unknown_camera(meta, camera, dtype))
     requested = meta.cameras
     if config.cameras != ALL_CAMERAS:
         requested = [
@@ -134,6 +151,12 @@ def choose_cameras(config: DatasetConfig, meta: Metadata, reporter: Reporter) ->
             f"{meta.root} has no videos of {abridge(missing)}. Using {abridge(recorded)}."
         )
     return recorded
+
+
+def unknown_camera(meta: Metadata, camera: str, dtype: str) -> str:
+    return (
+        f"{meta.root} has {camera} as {dtype}, and only video and image are read. It is left out."
+    )
 
 
 class MissingVideos(TrainloomError):
@@ -170,7 +193,24 @@ def check_dimensions(config: Pi0Config, frames: Frames) -> None:
         )
 
 
-def _check_same_layout(frames: Frames, layout: object, layout_origin: object) -> None:
+def _check_deltas(frames: Frames) -> None:
+    layout = frames.layout
+    by_place = dict(zip(layout.state.places, layout.state.picks, strict=True))
+    for pick, place, joint in zip(
+        layout.action.picks, layout.action.places, state_of_each_action(layout), strict=True
+    ):
+        if place in layout.delta and joint not in (None, by_place[place]):
+            raise TrainloomError(
+                f"{layout.action.names[pick]} would be a delta from {layout.state.names[by_place[place]]}. "
+                "Give each joint a part in --space.parts, or leave it out of --space.delta."
+            )
+
+
+def _match_layout(
+    frames: Frames, layout: RobotLayout, layout_origin: object, reporter: Reporter | None
+) -> None:
+    """Put the joints in the order of `layout`. Without a `reporter`, other names are refused."""
+
     def without_names(robot_layout: object) -> object:
         plain = msgspec.to_builtins(robot_layout)
         return [{**plain[key], "names": None} for key in ("state", "action")], plain["delta"]
@@ -181,3 +221,17 @@ def _check_same_layout(frames: Frames, layout: object, layout_origin: object) ->
             "but their states or actions differ in width. Change one's robot_type in "
             "meta/info.json."
         )
+    orders = []
+    for channel, wanted in (
+        (frames.layout.state, layout.state),
+        (frames.layout.action, layout.action),
+    ):
+        if (order := order_for(channel, wanted)) is None:
+            own, other = (abridge(map(joint_of, x.names), 8) for x in (channel, wanted))
+            problem = f"{frames.meta.root} has the joints {own}, and {layout_origin} has {other}."
+            if reporter:
+                reporter.warn(f"{problem} They are matched by position.")
+            elif has_names(channel) and has_names(wanted):
+                raise TrainloomError(f"{problem} Give them the same names in meta/info.json.")
+        orders.append(order or list(range(len(channel.names))))
+    frames.adopt(layout, *orders)

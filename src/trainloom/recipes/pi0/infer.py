@@ -8,12 +8,22 @@ import numpy as np
 import torch
 from PIL import Image
 
+from trainloom.ops.packing import upload
 from trainloom.recipes.pi0.model import Pi0
 from trainloom.recipes.pi0.recipe import Pi0Recipe
-from trainloom.robot.observation import Observation, parse_observation
+from trainloom.robot.observation import (
+    Observation,
+    Remaining,
+    parse_observation,
+    parse_remaining,
+    parse_state,
+)
 from trainloom.robot.scaling import Robot, to_model_dims
 from trainloom.robot.video import resize_with_padding
 from trainloom.tasks.policy import Policy, choose_robot
+
+# As shares of the range that was demonstrated, at each of its ends.
+ACTION_MARGIN, STATE_MARGIN = 0.05, 0.25
 
 
 def only_robot(recipe: Pi0Recipe) -> tuple[str, Robot]:
@@ -42,7 +52,27 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
         self, observation: Mapping[str, Any], rng: np.random.Generator
     ) -> np.ndarray:
         _, robot = only_robot(self.recipe)
-        return self.denoise(parse_observation(observation, robot), self.noise(rng))
+        remaining = parse_remaining(observation, robot, self.recipe.config.model.horizon)
+        actions = self.denoise(parse_observation(observation, robot), self.noise(rng), remaining)
+        if robot.action_range:
+            return actions.clip(*robot.action_range.widened(ACTION_MARGIN))
+        return actions
+
+    def warnings(self, observation: Mapping[str, Any]) -> dict[str, str]:
+        _, robot = only_robot(self.recipe)
+        if not (known := robot.state_range):
+            return {}
+        channel = robot.layout.state
+        state = parse_state(observation, robot)[channel.picks]
+        low, high = known.widened(STATE_MARGIN)
+        slack = STATE_MARGIN * np.median(robot.state.spread or [0])  # for a joint that never moved
+        return {
+            (name := channel.names[channel.picks[x]]): (
+                f"{name} is {state[x]:.4g}, and was between {known.low[x]:.4g} and "
+                f"{known.high[x]:.4g} in the demonstrations. Check its units and calibration."
+            )
+            for x in np.flatnonzero((state < low - slack) | (state > high + slack))
+        }
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         _, robot = only_robot(self.recipe)
@@ -50,7 +80,9 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
         return rng.standard_normal(shape, np.float32)
 
     @torch.inference_mode()
-    def denoise(self, observation: Observation, noise: np.ndarray) -> np.ndarray:
+    def denoise(
+        self, observation: Observation, noise: np.ndarray, remaining: Remaining | None = None
+    ) -> np.ndarray:
         """Actions [horizon, action values] in the robot's units, from noise of that shape."""
         recipe, config = self.recipe, self.recipe.config
         name, robot = only_robot(recipe)
@@ -63,5 +95,23 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
         batch = recipe.collate_observations([name], [Observation(resized, state, task)])
         batch = self.hardware.move(batch | {"noise": torch.from_numpy(padded_noise)})
         inputs = batch["state"], batch["noise"], batch["dim_mask"], config.flow.steps
-        normalized = self.model.sample(recipe.prefix(self.model, batch), *inputs)[0].cpu().numpy()
+        guide = self._guide(remaining, state) if remaining else None
+        normalized = (
+            self.model.sample(recipe.prefix(self.model, batch), *inputs, guide)[0].cpu().numpy()
+        )
         return robot.unnormalize_actions(normalized[:, robot.layout.action.places], state)
+
+    def _guide(self, remaining: Remaining, state: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """The actions that will have been played count in full, and later ones ever less."""
+        _, robot = only_robot(self.recipe)
+        model, channel, count = (
+            self.recipe.config.model,
+            robot.layout.action,
+            len(remaining.actions),
+        )
+        actions = np.zeros((model.horizon, len(channel.names)), np.float32)
+        actions[:count, channel.picks] = remaining.actions
+        target = to_model_dims(robot.normalize_actions(actions, state), channel, model.dimensions)
+        delay = min(remaining.delay, count)
+        weights = ((count - np.arange(model.horizon)) / (count - delay + 1)).clip(0, 1)
+        return upload(target, self.device), upload(weights.astype(np.float32), self.device)

@@ -17,6 +17,7 @@ from trainloom.recipes.pi0.gemma import AdaptiveRMSNorm, AttentionInputs, Block,
 from trainloom.recipes.pi0.siglip import Siglip, blank_embedding
 
 MIN_PERIOD, MAX_PERIOD = 4e-3, 4.0  # periods of the time embedding
+MAX_GUIDANCE = 10
 
 
 class Prefix(NamedTuple):
@@ -130,13 +131,30 @@ class Pi0(nn.Module):
         return self.expert(prefix, attention, state, noisy, time)
 
     def sample(
-        self, prefix: Prefix, state: Tensor, noise: Tensor, dim_mask: Tensor, steps: int
+        self,
+        prefix: Prefix,
+        state: Tensor,
+        noise: Tensor,
+        dim_mask: Tensor,
+        steps: int,
+        guide: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        """Euler steps from `noise` at time 1 to actions at 0. Masked dimensions stay at zero."""
+        """Euler steps from `noise` at time 1 to actions at 0. Masked dimensions stay at zero.
+
+        `guide` is a chunk to agree with, and a weight for each of its steps. That is real-time
+        chunking (Black et al., 2025), taking the clean estimate to move just as the sample does.
+        """
         attention = self.expert.attention_inputs(prefix, 1)
         dim_mask = dim_mask[:, None, None]
         x = noise[:, None] * dim_mask
         for step in range(steps):
-            time = x.new_full((len(x), 1), 1 - step / steps)
-            x = x - self.expert(prefix, attention, state, x, time) * dim_mask / steps
+            time = 1 - step / steps
+            velocity = self.expert(prefix, attention, state, x, x.new_full((len(x), 1), time))
+            if guide:
+                target, weights = guide
+                gain = (time**2 + (1 - time) ** 2) / max(time * (1 - time), 1e-9)
+                error = weights[:, None] * (target - (x - time * velocity))
+                # A gain above `steps` would overshoot.
+                velocity = velocity - min(gain, MAX_GUIDANCE, steps) * error
+            x = x - velocity * dim_mask / steps
         return x[:, 0]

@@ -15,6 +15,7 @@ from trainloom.engine.recipe import Batch, Recipe
 from trainloom.engine.reporter import Findings, Scores
 from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0 import augment, importers
+from trainloom.recipes.pi0.baselines import holding_still_error
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.data import ALL_CAMERAS, ROBOTS, Pi0Reader, frame_sets, load_robots
 from trainloom.recipes.pi0.init import initialize
@@ -34,6 +35,7 @@ class Item(NamedTuple):
     noise: np.ndarray  # [draws, horizon, picks]
     time: np.ndarray  # [draws]
     augmentation: list[list[float]] | None
+    other_images: dict[str, np.ndarray] | None  # in `eval`: those of a random frame
 
 
 class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
@@ -125,7 +127,10 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
                 augment.sample_params(config.augment, camera, rng) for camera in cameras
             ]
         chunk = actions[row : min(row + horizon, end)]
-        return Item(name, observation, chunk, noise, time, augmentation)
+        others = None
+        if not config.train and frames.cameras:
+            others = frames.images(frames[int(rng.integers(len(frames)))])
+        return Item(name, observation, chunk, noise, time, augmentation, others)
 
     def collate_observations(
         self, robots: Sequence[str], observations: Sequence[Observation]
@@ -167,7 +172,9 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
 
     def collate(self, items: Sequence[Item]) -> Batch:
         """Past an episode's end, its last action is repeated and left out of the loss."""
-        robots, observations, chunks, noises, times, augmentations = zip(*items, strict=True)
+        robots, observations, chunks, noises, times, augmentations, others = zip(
+            *items, strict=True
+        )
         batch = self.collate_observations(robots, observations)
         model, draws = self.config.model, self.config.flow.draws
         offsets = np.arange(model.horizon)
@@ -194,6 +201,11 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
                 [params for item_params in augmentations for params in item_params], np.float32
             )
         batch |= {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if None not in others:
+            shuffled = [
+                x._replace(images=images) for x, images in zip(observations, others, strict=True)
+            ]
+            batch["shuffled_images"] = self.collate_observations(robots, shuffled)["images"]
         return batch | {"count": float(loss_mask.sum()) * draws}
 
     def counts(self, batch: Batch) -> dict[str, float]:
@@ -217,24 +229,33 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         assert isinstance(model, Pi0)
         prefix = self.prefix(model, batch)
         loss_mask = batch["loss_mask"]
-        steps = self.config.flow.steps
         losses = self._squared_errors(model, prefix, batch).mean(1).sum((1, 2))
-        sampled = model.sample(
-            prefix, batch["state"], batch["noise"][:, 0], batch["dim_mask"], steps
-        )
+        inputs = batch["state"], batch["noise"][:, 0], batch["dim_mask"], self.config.flow.steps
+        sampled = model.sample(prefix, *inputs)
         errors = (sampled - batch["actions"]).abs() * loss_mask
-        columns = losses, errors.sum(1), loss_mask.sum(1), sampled[:, 0]
+        columns = [losses, errors.sum(1), loss_mask.sum(1), sampled[:, 0]]
+        if "shuffled_images" in batch:
+            blind = model.sample(
+                self.prefix(model, batch | {"images": batch["shuffled_images"]}), *inputs
+            )
+            columns.append(((blind - batch["actions"]).abs() * loss_mask).sum((1, 2)))
         arrays = [column.cpu().numpy() for column in columns]
         return [Record(*row) for row in zip(*arrays, strict=True)]
 
     def score(self, records: Sequence[Record], split: Split) -> Scores:
         """`action_error` is the mean absolute error of sampled chunks, in normalised units."""
         count = sum(float(record.counts.sum()) for record in records)
+        errors = {
+            "holding still": holding_still_error(self.robots, split, self.config.model.horizon)
+        }
+        if shuffled := [float(x.shuffled_error) for x in records if x.shuffled_error is not None]:
+            errors["shuffled pictures"] = sum(shuffled) / count
         return Scores(
             {
                 "flow_loss": sum(float(record.loss) for record in records) / count,
                 "action_error": sum(float(record.errors.sum()) for record in records) / count,
-            }
+            },
+            baselines={name: {"action_error": error} for name, error in errors.items()},
         )
 
     def plot(self, records: Sequence[Record], split: Split) -> dict[str, bytes]:

@@ -17,6 +17,7 @@ from trainloom.robot.scaling import Robot
 
 MAX_PLOTTED_EPISODES = 3
 MAX_PLOT_COLUMNS = 4
+IGNORES_CAMERAS = 1.05  # the error with shuffled pictures is below this many times the true one
 
 
 class Record(NamedTuple):
@@ -26,6 +27,7 @@ class Record(NamedTuple):
     errors: np.ndarray  # [dimensions]: normalised absolute error, summed over the chunk
     counts: np.ndarray  # [dimensions]: steps in that sum
     first_action: np.ndarray  # of the sampled chunk, normalised
+    shuffled_error: np.ndarray | None = None  # the sum of `errors`, with another frame's pictures
 
 
 def explain(robots: Mapping[str, Robot], records: Sequence[Record], split: Split) -> Findings:
@@ -33,7 +35,13 @@ def explain(robots: Mapping[str, Robot], records: Sequence[Record], split: Split
     robot = robots[frames.meta.robot]
     findings = Findings()
     channel = robot.layout.action
-    _, errors, counts, _ = (np.array(column) for column in zip(*records, strict=True))
+    errors, counts = np.array([x.errors for x in records]), np.array([x.counts for x in records])
+    shuffled = [float(x.shuffled_error) for x in records if x.shuffled_error is not None]
+    if shuffled and sum(shuffled) < IGNORES_CAMERAS * errors.sum():
+        findings.facts["warning"] = (
+            "The policy does as well with the wrong pictures, so it seems to ignore its cameras. "
+            "Vary where the objects start, or train for longer."
+        )
     normalized = errors.sum(0)[channel.places] / counts.sum(0)[channel.places]
     rows = [
         {"name": channel.names[pick], "error": float(error * spread), "spread": spread}
