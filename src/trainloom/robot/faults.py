@@ -123,7 +123,7 @@ def _other_units(motion: _Motion) -> Found:
             yield (
                 episode,
                 "units",
-                f"its units differ: its values are {factor:.2g} times the others'{example}.",
+                f"its values are {factor:.2g} times the others': other units{example}.",
             )
 
 
@@ -142,8 +142,8 @@ def _spikes(motion: _Motion) -> Found:
                 episode,
                 "spike",
                 (
-                    f"{motion.names[joint]} has a spike at frame {frame}: {values[frame, joint]:.4g}, "
-                    f"among values near {usual[frame, joint]:.4g}."
+                    f"{motion.names[joint]} has a spike at frame {frame}: "
+                    f"{values[frame, joint]:.4g}, among values near {usual[frame, joint]:.4g}."
                 ),
             )
 
@@ -168,11 +168,13 @@ def _blind_cameras(frames: Frames, motion: _Motion, reporter: Reporter) -> Found
                 except UnreadableMedia as error:
                     yield episode, "damaged", str(error)
                     continue
-                if np.mean(images.max((1, 2, 3)) < BLACK) >= 1 / 3:
+                if np.mean(images.max((1, 2, 3)) < BLACK) >= 0.5:
                     yield episode, f"black {camera}", f"the camera {camera} is black."
                 elif moved.sum() > 2:
+                    is_video = frames.sources[episode][number].column is None
+                    tolerance = UNCHANGED if is_video else 0  # for the noise of compression
                     changes = np.abs(np.diff(images, axis=0)).max((1, 2, 3))
-                    missed[episode, number] = np.mean(changes[moved] <= UNCHANGED)
+                    missed[episode, number] = np.mean(changes[moved] <= tolerance)
             advance(episode + 1, "")
     # A camera that seldom has the arm in view misses many movements in every episode.
     is_frozen = (missed == 1) | (missed > np.median(missed, 0) + FROZEN_SHARE)

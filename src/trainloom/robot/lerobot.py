@@ -155,7 +155,7 @@ def read_metadata(root: Path) -> Metadata:
 
 
 def _relocated(root: Path, episodes: list[Episode]) -> list[Episode]:
-    """Editing a data set can leave an episode listed under another file than the one that has it."""
+    """Editing a data set can leave an episode listed under the wrong file."""
 
     @functools.cache
     def episodes_in(path: Path) -> set[int]:

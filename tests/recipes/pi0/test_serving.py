@@ -48,6 +48,12 @@ def address(policy):
         yield server.address
 
 
+def first_chunk(policy):
+    observation = Observation({TOP: IMAGE}, np.float32(STATE), "wave")
+    actions = policy.denoise(observation, policy.noise(np.random.default_rng(0)))
+    return np.float32(actions.clip(*only_robot(policy.recipe)[1].action_range.widened(0.05)))
+
+
 def opened(address, key=KEY):
     headers = {"Authorization": f"Api-Key {key}"}
     return connect(f"ws://{address}", additional_headers=headers, proxy=None)
@@ -81,8 +87,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
         with pytest.raises(ConnectionClosed):  # noqa: PT012
             socket.send(bytes(limits.MAX_MESSAGE_BYTES + 1))
             socket.recv()
-    observation = Observation({TOP: IMAGE}, np.float32(STATE), "wave")
-    expected = loaded.denoise(observation, loaded.noise(np.random.default_rng(0)))
+    expected = first_chunk(loaded)
     actual = np.frombuffer(actions[b"data"], actions[b"dtype"]).reshape(actions[b"shape"])
     assert actual == pytest.approx(expected, abs=1e-4)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -90,8 +95,7 @@ def test_the_server_answers_refuses_and_lives_on(address, loaded):
 
 
 def test_the_python_api_acts_alike(policy, loaded):
-    observation = Observation({TOP: IMAGE}, np.float32(STATE), "wave")
-    expected = loaded.denoise(observation, loaded.noise(np.random.default_rng(0)))
+    expected = first_chunk(loaded)
     assert (trainloom.load(policy).act(GOOD) == expected).all()
 
 

@@ -201,8 +201,9 @@ def _check_deltas(frames: Frames) -> None:
     ):
         if place in layout.delta and joint not in (None, by_place[place]):
             raise TrainloomError(
-                f"{layout.action.names[pick]} would be a delta from {layout.state.names[by_place[place]]}. "
-                "Give each joint a part in --space.parts, or leave it out of --space.delta."
+                f"{layout.action.names[pick]} would be a delta from "
+                f"{layout.state.names[by_place[place]]}. Give each joint a part in --space.parts, "
+                "or leave it out of --space.delta."
             )
 
 
