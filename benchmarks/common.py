@@ -118,12 +118,12 @@ def matcha_python():
     return peer_python("matcha-tts==0.0.7.2", "torch==2.13.0", "numpy<2", *needs.split(), bare=True)
 
 
-def peer_python(*requirements, min_python=(3, 11), bare=False):
+def peer_python(*requirements, min_python=(3, 11), bare=False, name=None):
     """The Python of an environment that has a peer from PyPI, made on first use.
 
     If `bare`, the first requirement is installed without its dependencies.
     """
-    folder = PEERS / re.split(r"[^\w-]", requirements[0])[0]
+    folder = PEERS / (name or re.split(r"[^\w-]", requirements[0])[0])
     python, marker = folder / "bin" / "python", folder / "requirements.txt"
     if not marker.exists() or marker.read_text(encoding="utf-8").split() != list(requirements):
         version = ".".join(map(str, min_python))

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import trainloom
 from benchmarks.common import lerobot
 from tests.robots import TOP, WRIST, load_frames
 from tests.support import train
@@ -22,6 +23,13 @@ SIZES = {
         **{"num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8},
     },
 }
+
+
+def test_an_export_for_the_plugin_holds_the_whole_policy(policy, tmp_path):
+    out = trainloom.export(policy, "lerobot-plugin", tmp_path / "out")
+    observation = {TOP: np.zeros((8, 8, 3), np.uint8), "state": [1, 9, 22, 30], "prompt": "wave"}
+    ours, theirs = (trainloom.load(x).act(observation) for x in (policy, out / "trainloom"))
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_a_size_that_lerobot_cannot_build_is_refused(policy, tmp_path, cli):

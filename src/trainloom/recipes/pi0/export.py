@@ -222,7 +222,7 @@ def _check_lerobot_support(config: Pi0Config, robot: Robot) -> None:
     elif any(state.places.index(dim) != action.places.index(dim) for dim in robot.layout.delta):
         cause = "computes a delta only from the state value at the same index"
     if cause:
-        raise TrainloomError(f"LeRobot {cause}. Use `trainloom serve`, or --format transformers.")
+        raise TrainloomError(f"LeRobot {cause}. Give --format lerobot-plugin.")
 
 
 def _export_weights(model: Pi0, robot: Robot) -> dict[str, Tensor]:

@@ -5,10 +5,20 @@ from typing import TYPE_CHECKING
 from trainloom.recipes.spec import Lazy, RecipeSpec, lazy_modules
 
 if TYPE_CHECKING:
-    from trainloom.recipes.pi0 import check, config, data, demo, export, importers, infer, recipe
+    from trainloom.recipes.pi0 import (
+        check,
+        config,
+        data,
+        demo,
+        export,
+        importers,
+        infer,
+        plugin_export,
+        recipe,
+    )
 else:
-    check, config, data, demo, export, importers, infer, recipe = lazy_modules(
-        __package__, "check config data demo export importers infer recipe"
+    check, config, data, demo, export, importers, infer, plugin_export, recipe = lazy_modules(
+        __package__, "check config data demo export importers infer plugin_export recipe"
     )
 
 SPEC: "RecipeSpec[config.Pi0Config, recipe.Pi0Recipe]" = RecipeSpec(
@@ -21,6 +31,7 @@ SPEC: "RecipeSpec[config.Pi0Config, recipe.Pi0Recipe]" = RecipeSpec(
     importers=[Lazy(lambda: importers.import_model)],
     exporters={
         "lerobot": Lazy(lambda: export.export_lerobot),
+        "lerobot-plugin": Lazy(lambda: plugin_export.export_for_plugin),
         "transformers": Lazy(lambda: export.export_transformers),
     },
     demo=Lazy(lambda: demo.demo),
