@@ -62,6 +62,10 @@ class BlocksEnvConfig(EnvConfig):
     task: str = "Blocks-v0"
     fps: int = Blocks.fps
 
+    @property
+    def package_name(self):
+        return __name__
+
 
 class BlocksEnv(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": Blocks.fps}  # noqa: RUF012
@@ -91,4 +95,4 @@ class BlocksEnv(gym.Env):
         return {"pixels": {"main": self.render()}, "agent_pos": self.simulator.state()}
 
 
-gym.register("gym_blocks/Blocks-v0", BlocksEnv, max_episode_steps=Blocks.max_steps)
+gym.register(f"{__name__}/Blocks-v0", BlocksEnv, max_episode_steps=Blocks.max_steps)
