@@ -1,7 +1,7 @@
 """Run in lerobot's environment: train its ACT for some CPU seconds, and then serve action chunks.
 
-The arguments are a LeRobot data set, the seconds and the chunk length. After training, each line
-of stdin is a JSON observation, and is answered by a line that holds its chunk.
+The arguments are a LeRobot data set, the seconds, the chunk length and a ResNet-18's weights. After
+training, each line of stdin is a JSON observation, and is answered by a line that holds its chunk.
 """
 
 import json
@@ -14,6 +14,7 @@ import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.policies.act.configuration_act import ACTConfig
 from lerobot.policies.factory import make_policy, make_pre_post_processors
+from safetensors.torch import load_file
 
 CAMERA, STATE = "observation.images.main", "observation.state"
 BATCH_SIZE, LEARNING_RATE, CLIP_NORM = 16, 1e-4, 10.0
@@ -87,6 +88,7 @@ def main():
     chunk_times = {"action": [step / fps for step in range(chunk_size)]}
     dataset = LeRobotDataset("local/set", root, delta_timestamps=chunk_times, video_backend="pyav")
     policy = make_policy(config, ds_meta=dataset.meta)
+    assert not policy.model.backbone.load_state_dict(load_file(sys.argv[4]), False).missing_keys
     preprocess, postprocess = make_pre_post_processors(config, dataset_stats=dataset.meta.stats)
     train(policy, preprocess, preload(dataset, chunk_size), seconds)
     for line in sys.stdin:

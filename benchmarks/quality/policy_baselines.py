@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 
-from benchmarks.common import PEER_SCRIPTS, lerobot_python, machine, trainloom
-from benchmarks.quality.policy_success import ROLLOUT_EPISODES, TRAIN_EPISODES
+from benchmarks.common import PEER_SCRIPTS, lerobot_python, machine
+from benchmarks.quality.policy_success import ROLLOUT_EPISODES, recorded
 from trainloom.engine.config.schema import parse_seconds
 from trainloom.engine.reporter import Reporter
 from trainloom.recipes.pi0.config import PRESETS
@@ -20,6 +21,7 @@ from trainloom.robot.simulators.base import CAMERA
 from trainloom.tasks.rollout import rollout
 
 ENV = "metaworld"  # ACT reads no instruction, which `blocks` needs
+RESNET = "timm/resnet18.a1_in1k"  # trained on ImageNet, with the names of torchvision's
 PEER_SETTINGS = {
     "HF_HUB_OFFLINE": "1",
     # glibc keeps freed memory, so that the budget pays for fewer page faults.
@@ -46,10 +48,9 @@ def main():
     args = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
-        data = (args.keep or Path(scratch)) / "episodes"
-        if not data.exists():
-            trainloom("record", ENV, "--out", data, "--episodes", TRAIN_EPISODES[ENV])
-        arguments = data, str(args.budget), str(PRESETS["small"].model.horizon)
+        data = recorded(ENV, args.keep or Path(scratch))
+        weights = hf_hub_download(RESNET, "model.safetensors")
+        arguments = data, str(args.budget), str(PRESETS["few-episodes"].model.horizon), weights
         command = [lerobot_python(), PEER_SCRIPTS / "lerobot_act.py", *arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
         with subprocess.Popen(command, env=os.environ | PEER_SETTINGS, **pipes) as peer:

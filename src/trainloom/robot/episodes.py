@@ -76,6 +76,7 @@ class Frames(Examples):
             [_image_source(episode, camera) for camera in self.cameras] for episode in self.episodes
         ]
         self._images: ImageCache | None = None
+        self.features: Arrays | None = None  # a frozen encoder's, which a recipe may add
         self._order: list[int] | None = None  # of the cached values, for `layout`
 
     def __getitem__(self, index: int) -> Frame:

@@ -50,6 +50,8 @@ class VisionConfig:
     width: Width = setting(96, "Hidden size.")
     heads: Depth = setting(3, "Attention heads.")
     inner: Width = setting(192, "Feed-forward size.")
+    encoder: str | None = setting(None, "A pretrained ResNet or DINOv2 to read the pixels.")
+    tune: bool | None = setting(None, "Whether that trains too. If none: except on a CPU.")
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class Pi0Config(Config):
 
     def completed(self) -> Self:
         tokenizer = hub.absolute_if_path(self.prompt.tokenizer, TRAINED)
-        return replace(self, prompt=replace(self.prompt, tokenizer=tokenizer))
+        encoder = self.vision.encoder and hub.absolute_if_path(self.vision.encoder)
+        vision = replace(self.vision, encoder=encoder)
+        return replace(self, prompt=replace(self.prompt, tokenizer=tokenizer), vision=vision)
 
     def check(self) -> None:
         super().check()
@@ -188,6 +192,11 @@ PRESETS: dict[str, Pi0Config] = {
         schedule=ScheduleConfig(warmup_steps=5),
     ),
     "small": _SMALL,
+    "few-episodes": replace(
+        _SMALL,
+        vision=VisionConfig(size=128, patch=32, encoder="microsoft/resnet-18"),
+        dataset=DatasetConfig(trim_idle=True),
+    ),
     "base": replace(
         _PI0,
         steps=100_000,

@@ -32,6 +32,10 @@ _TOKENIZER_CONFIG = {
 
 def export_transformers(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
     config = recipe.config
+    if config.vision.encoder:
+        raise TrainloomError(
+            "transformers' π0 has no place for --vision.encoder. Give --format lerobot-plugin."
+        )
     robot_name, robot = only_robot(recipe)
     variant = config.model.variant
     image_size = config.vision.size

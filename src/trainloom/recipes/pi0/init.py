@@ -31,7 +31,7 @@ def initialize(model: Pi0) -> None:
         if isinstance(module, gemma.AdaptiveRMSNorm):  # gate of 1, as the branches start at zero
             module.dense.weight.zero_()
             module.dense.bias.chunk(3)[2].fill_(1)
-    model.vision.patches.weight *= PATCH_GAIN
+    model.vision.patches.weight *= 1 if model.vision.backbone else PATCH_GAIN
     _init_position_embedding(model.vision)
     _zero_high_time_frequencies(model)
     model.expert.velocity.weight.zero_()

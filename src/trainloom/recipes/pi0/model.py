@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.models.lora import Linear
+from trainloom.recipes.pi0.backbone import Backbone
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.gemma import AdaptiveRMSNorm, AttentionInputs, Block, KeyValue, RMSNorm
 from trainloom.recipes.pi0.siglip import Siglip, blank_embedding
@@ -115,9 +116,9 @@ def _embed_time(time: Tensor, width: int) -> Tensor:
 
 
 class Pi0(nn.Module):
-    def __init__(self, config: Pi0Config) -> None:
+    def __init__(self, config: Pi0Config, backbone: Backbone | None = None) -> None:
         super().__init__()
-        self.vision = Siglip(config.vision, config.language.width)
+        self.vision = Siglip(config.vision, config.language.width, backbone)
         self.language = LanguageModel(config)
         self.expert = ActionExpert(config)
 

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from trainloom.engine.data.assets import Assets
 from trainloom.engine.data.examples import Split
+from trainloom.engine.data.prepare import Splits
 from trainloom.engine.optim.module_paths import longest_prefix
 from trainloom.engine.recipe import Batch, Recipe
-from trainloom.engine.reporter import Findings, Scores
+from trainloom.engine.reporter import Findings, Reporter, Scores
 from trainloom.errors import TrainloomError
-from trainloom.recipes.pi0 import augment, importers
+from trainloom.recipes.pi0 import augment, backbone, importers
 from trainloom.recipes.pi0.baselines import holding_still_error
 from trainloom.recipes.pi0.config import Pi0Config
 from trainloom.recipes.pi0.data import ALL_CAMERAS, ROBOTS, Pi0Reader, frame_sets, load_robots
@@ -24,6 +25,8 @@ from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
 from trainloom.recipes.pi0.report import Record, explain, plot_first_episode
 from trainloom.robot.observation import Observation
 from trainloom.robot.scaling import Robot, to_model_dims
+
+BACKBONE, BACKBONE_RATE = "vision.backbone", 0.01  # its factor on the learning rate
 
 
 class Item(NamedTuple):
@@ -42,6 +45,7 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
     metric = "action_error"
     task, usage = "robotics", "trainloom serve MODEL"
     encoder_module = None
+    training_assets = (backbone.WEIGHTS,)
 
     def __init__(self, config: Pi0Config, assets: Assets) -> None:
         self.robots = load_robots(assets)
@@ -56,8 +60,35 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
             config = replace(config, dataset=replace(config.dataset, cameras=tuple(cameras)))
         super().__init__(config, assets)
         state = ["expert.state"] if config.model.variant == "pi0" else []
-        self.outer_modules = ("vision.patches", *state, "expert.actions", "expert.velocity")
-        self._augments = config.augment != type(config.augment)()
+        self.outer_modules: tuple[str, ...] = (
+            "vision.patches",
+            *state,
+            "expert.actions",
+            "expert.velocity",
+        )
+        self.backbone = backbone.Details.of(assets) if config.vision.encoder else None
+        self.outer_modules += (BACKBONE,) if self.backbone else ()
+        self._reads_features = _reads_features(config, assets)
+        self._augments = config.augment != type(config.augment)() and not self._reads_features
+
+    @classmethod
+    def fit(cls, config: Pi0Config, train: Split, reporter: Reporter) -> Assets:
+        assets = super().fit(config, train, reporter)
+        if not config.vision.encoder:
+            return assets
+        sets = [frames for frames, _ in frame_sets(train)]
+        return {**assets, **backbone.fit_backbone(config, sets, reporter)}
+
+    @classmethod
+    def encode(
+        cls, config: Pi0Config, assets: Assets, splits: Splits, reporter: Reporter
+    ) -> Splits:
+        splits = super().encode(config, assets, splits, reporter)
+        for split in splits.values() if _reads_features(config, assets) else ():
+            for frames, _ in frame_sets(split):
+                if frames.cameras and not frames.features:
+                    frames.features = backbone.cache_features(frames, config, assets, reporter)
+        return splits
 
     def describe(self) -> dict[str, str]:
         return {
@@ -71,7 +102,10 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
 
     def _meta_model(self) -> Pi0:
         with torch.device("meta"):
-            return Pi0(self.config)
+            encoder = (
+                backbone.Backbone(self.backbone, self.config.vision) if self.backbone else None
+            )
+            return Pi0(self.config, encoder)
 
     def build_model(self) -> nn.Module:
         """Frozen weights become bf16 before allocation: 3B of them would take 13 GB in fp32."""
@@ -82,7 +116,12 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
                 if longest_prefix(name, frozen):
                     weight.data = weight.data.bfloat16()
         initialize(model.to_empty(device=torch.get_default_device()))
+        if model.vision.backbone and torch.get_default_device().type != "meta":
+            model.vision.backbone.load_state_dict(backbone.pretrained_weights(self.assets))
         return model
+
+    def optimizer_group(self, name: str, weight: Tensor) -> tuple[float, bool]:
+        return (BACKBONE_RATE, False) if name.startswith(BACKBONE) else (1, weight.ndim > 1)
 
     def restored(self, weights: Mapping[str, Tensor]) -> nn.Module:
         model = self._meta_model()
@@ -103,6 +142,8 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
             paths += [name for name in language_weights if ".lora." not in name]
         if model.lora or not any(robot.cameras for robot in self.robots.values()):
             paths.append("vision")
+        if self.backbone and not self.backbone.tuned:
+            paths.append(BACKBONE)
         return [*self.config.freeze, *paths, "language.norm"]
 
     def adapt(
@@ -115,7 +156,12 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         config = self.config
         name = frames.meta.robot
         states, actions = frames.states_and_actions()
-        observation = Observation(frames.images(frame), states[row], frames.task(row))
+        if features := frames.features:
+            by_camera = features["features"].reshape(features.index["shape"])[row]
+            images = dict(zip(frames.cameras, by_camera, strict=True))
+        else:
+            images = frames.images(frame)
+        observation = Observation(images, states[row], frames.task(row))
         robot = self.robots[name]
         horizon, draws = config.model.horizon, config.flow.draws
         noise = rng.standard_normal((draws, horizon, len(robot.action.centre)), np.float32)
@@ -155,9 +201,11 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         positions = np.arange(lengths.max())
         is_patch = positions < num_patches[:, None]
         valid = positions < lengths[:, None]
-        images = np.array([image for row_images in images_by_row for image in row_images], np.uint8)
+        images = np.array([image for row_images in images_by_row for image in row_images])
         arrays = {
-            "images": images.reshape(-1, vision.size, vision.size, 3),
+            "images": images
+            if len(images)
+            else np.zeros((0, vision.size, vision.size, 3), np.uint8),
             "tokens": np.array([token for row_tokens in tokens for token in row_tokens], np.int64),
             "slots": np.append(np.flatnonzero(is_patch), np.flatnonzero(valid & ~is_patch)),
             "valid": valid,
@@ -212,7 +260,8 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         return {"flow": batch["count"]}
 
     def prefix(self, model: Pi0, batch: Batch) -> Prefix:
-        images = augment.preprocess(batch["images"], self.config.augment, batch.get("augmentation"))
+        if (images := batch["images"]).dtype == torch.uint8:  # and not cached features
+            images = augment.preprocess(images, self.config.augment, batch.get("augmentation"))
         return model.prefix(images, batch["tokens"], batch["slots"], batch["valid"])
 
     def _squared_errors(self, model: Pi0, prefix: Prefix, batch: Batch) -> Tensor:
@@ -263,3 +312,8 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return explain(self.robots, records, split)
+
+
+def _reads_features(config: Pi0Config, assets: Assets) -> bool:
+    """In training, a frozen encoder runs once for each frame."""
+    return bool(config.train and config.vision.encoder and not backbone.Details.of(assets).tuned)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from trainloom.models.lora import Linear, linear
 from trainloom.ops.jit import autocast_dtype
 from trainloom.ops.masked_attention import attend_masked
+from trainloom.recipes.pi0.backbone import Backbone
 from trainloom.recipes.pi0.config import VisionConfig
 
 
@@ -43,19 +44,29 @@ class Block(nn.Module):
 
 
 class Siglip(nn.Module):
-    def __init__(self, config: VisionConfig, out_features: int) -> None:
+    def __init__(
+        self, config: VisionConfig, out_features: int, backbone: Backbone | None = None
+    ) -> None:
         super().__init__()
         self.grid_size = config.size // config.patch
-        self.patches = nn.Conv2d(3, config.width, config.patch, config.patch)
+        self.backbone = backbone
+        channels, kernel = (backbone.width, 1) if backbone else (3, config.patch)
+        self.patches = nn.Conv2d(channels, config.width, kernel, kernel)
         self.positions = blank_embedding(self.grid_size**2, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
         self.norm = LayerNorm(config.width)
         self.projector = Linear(config.width, out_features)
 
     def forward(self, images: Tensor) -> Tensor:
-        """From [images, height, width, 3] in [-1, 1] to [images, patches, channels]."""
-        grid = images.unflatten(2, (self.grid_size, -1)).unflatten(1, (self.grid_size, -1))
-        patches = grid.transpose(2, 3).flatten(3).flatten(1, 2)
+        """From [images, height, width, 3] in [-1, 1] to [images, patches, channels].
+
+        It also takes the backbone's output in place of the images.
+        """
+        if self.backbone:
+            patches = images.float() if images.ndim == 3 else self.backbone(images)
+        else:
+            grid = images.unflatten(2, (self.grid_size, -1)).unflatten(1, (self.grid_size, -1))
+            patches = grid.transpose(2, 3).flatten(3).flatten(1, 2)
         # A matmul is much faster than the same convolution on a CPU.
         x = linear(patches, self.patches.weight.permute(0, 2, 3, 1).flatten(1), self.patches.bias)
         x = x.float() + self.positions.weight
