@@ -86,6 +86,14 @@ def test_recorded_episodes_raise_no_alarm(flags, cli, tmp_path):
     assert len(found["idle_starts"]) > 10 if flags else not found["idle_starts"]
 
 
+def test_a_bump_in_a_joint_that_only_some_episodes_use_is_no_spike(cli, tmp_path):
+    states = [reach(n) * [1, 1, 1 if n < 3 else 0.001] for n in range(9)]
+    states[5][20, 2] += 5
+    assert (
+        checked(cli, write_episodes(tmp_path, [{"state": x} for x in states]))["bad_episodes"] == []
+    )
+
+
 def test_idle_starts_are_reported_and_trimmed(cli, tmp_path):
     waiting = np.concatenate([reach(0)[[0] * 20], reach(0)])
     data = write_episodes(tmp_path / "a", [{"state": x} for x in (waiting, reach(1), reach(2))])

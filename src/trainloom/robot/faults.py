@@ -14,11 +14,12 @@ from trainloom.robot.space import Channel
 from trainloom.robot.video import UnreadableMedia
 
 STILL = 0.02  # of a joint's typical range
-MOVING = 0.05  # likewise
+MOVING, SETTLING = 0.05, 0.2  # likewise
+MINOR = 0.1  # of the median joint's typical range
 OTHER_UNITS = 8.0  # a factor on the typical size of the values
 SPIKE_STEPS, SPIKE_WINDOW = 5.0, 7  # times the typical episode's largest step; frames
 SHORT, MIN_FRAMES = 0.2, 4  # of the median length
-MIN_IDLE_SECONDS = 0.5
+MIN_IDLE_SECONDS = 0.25
 SAMPLED_IMAGES, THUMBNAIL = 12, (32, 32)
 BLACK, UNCHANGED = 12, 3  # of 255
 FROZEN_SHARE = 0.4  # of the arm's movements that a camera misses, above its typical share
@@ -41,6 +42,17 @@ class _Motion:
         self.ranges = np.array([np.ptp(x, axis=0) for x in self.episodes])
         self.typical_range = np.median(self.ranges, 0)
         self.moves = self.typical_range > 1e-6
+
+    def has_left(self, episode: int, share: float) -> np.ndarray:
+        """For each frame, whether a joint is this share of its range from where it started.
+
+        A joint that hardly moves is left out, since its range is mostly noise.
+        """
+        counts = self.typical_range > MINOR * np.median(
+            self.typical_range[self.moves].tolist() or [0]
+        )
+        distances = np.abs(self.episodes[episode] - self.episodes[episode][0])
+        return np.asarray((distances > share * self.typical_range)[:, counts & self.moves].any(1))
 
     def relative_range(self, episode: int) -> np.ndarray:
         return np.asarray(self.ranges[episode, self.moves] / self.typical_range[self.moves])
@@ -65,17 +77,22 @@ def find_faults(frames: Frames, reporter: Reporter) -> list[Fault]:
 
 
 def idle_frames(frames: Frames) -> np.ndarray:
-    """For each episode, how many frames pass before the arm moves. 0 for a moment, or for ever."""
+    """For each episode, how many frames pass before the arm moves. 0 for a moment, or for ever.
+
+    The action tells when. The state only confirms it, since an arm settles when it is switched on,
+    and an action that stays the same may be a speed.
+    """
     counts = np.zeros(len(frames.episodes), np.int64)
     if not (len(frames) and frames.layout.state.picks):
         return counts
-    motion = _Motion(frames, frames.layout.state, frames.states_and_actions()[0])
-    jitters = [np.median(np.abs(np.diff(x, 2, 0)), 0) for x in motion.episodes if len(x) > 2]
-    is_smooth = motion.moves & (motion.typical_range > 8 * np.median(jitters or [0], 0))
-    for episode, values in enumerate(motion.episodes):
-        has_left = np.abs(values - values[0]) > MOVING * motion.typical_range
-        # The frame before the first movement holds the action that causes it.
-        counts[episode] = max(has_left[:, is_smooth].any(1).argmax() - 2, 0)
+    states, actions = frames.states_and_actions()
+    state, action = (
+        _Motion(frames, frames.layout.state, states),
+        _Motion(frames, frames.layout.action, actions),
+    )
+    for episode in range(len(counts)):
+        has_begun = state.has_left(episode, SETTLING) | action.has_left(episode, MOVING)
+        counts[episode] = max(has_begun.argmax() - 1, 0)
     return np.where(counts >= MIN_IDLE_SECONDS * frames.meta.info.fps, counts, 0)
 
 
@@ -128,15 +145,18 @@ def _other_units(motion: _Motion) -> Found:
 
 
 def _spikes(motion: _Motion) -> Found:
-    steps = [np.abs(np.diff(x, axis=0)).max(0, initial=0) for x in motion.episodes]
-    widest = np.median(motion.ranges.max(1))
-    threshold = np.maximum(SPIKE_STEPS * np.median(steps, 0), motion.typical_range / 2)
-    threshold = np.where(motion.moves, threshold, 2 * widest)  # such as a gripper that few use
-    for episode, values in enumerate(motion.episodes):
-        padded = np.pad(values, ((SPIKE_WINDOW // 2,) * 2, (0, 0)), "reflect")
-        usual = np.median(sliding_window_view(padded, SPIKE_WINDOW, 0), -1)
+    pad = ((SPIKE_WINDOW // 2,) * 2, (0, 0))
+    windows = (
+        sliding_window_view(np.pad(x, pad, "reflect"), SPIKE_WINDOW, 0) for x in motion.episodes
+    )
+    smoothed = [np.median(x, -1) for x in windows]
+    # Not the median, since a joint such as a gripper may move in only some tasks.
+    reach = np.quantile([np.ptp(x, axis=0) for x in smoothed], 0.9, 0, method="lower")
+    step = np.median([np.abs(np.diff(x, axis=0)).max(0, initial=0) for x in motion.episodes], 0)
+    threshold = np.where(motion.moves, np.maximum(SPIKE_STEPS * step, reach / 2), 2 * reach.max())
+    for episode, (values, usual) in enumerate(zip(motion.episodes, smoothed, strict=True)):
         excess = np.abs(values - usual) - threshold
-        if widest and excess.max() > 0:
+        if reach.any() and excess.max() > 0:
             frame, joint = np.unravel_index(excess.argmax(), excess.shape)
             yield (
                 episode,

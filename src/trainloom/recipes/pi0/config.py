@@ -76,7 +76,7 @@ class PromptConfig:
 class DatasetConfig:
     cameras: tuple[str, ...] = setting(("all",), "Cameras to use, in order; or all, or none.")
     episodes: tuple[str, ...] = setting((), "Only these of each data set, as 0:40,45.")
-    trim_idle: bool = setting(False, "Do not train on the frames before the arm first moves.")
+    trim_idle: bool = setting(False, "Leave out the frames before the arm first moves.")
     cache_gb: NonNegative = setting(20.0, "Disk for each data set's decoded images.", free=True)
 
 
@@ -87,6 +87,8 @@ class AugmentConfig:
     colour: tuple[BelowOne, BelowOne, BelowOne] = setting(
         (0.0, 0.0, 0.0), "Largest change of brightness, contrast and saturation."
     )
+    features: BelowOne = setting(0.0, "Dropout on the channels of a frozen --vision.encoder.")
+    state: NonNegative = setting(0.0, "Noise on the state, as a share of each value's spread.")
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,7 @@ PRESETS: dict[str, Pi0Config] = {
         _SMALL,
         vision=VisionConfig(size=128, patch=32, encoder="microsoft/resnet-18"),
         dataset=DatasetConfig(trim_idle=True),
+        augment=AugmentConfig(crop=0.05, colour=(0.3, 0.3, 0.3), features=0.5, state=0.1),
     ),
     "base": replace(
         _PI0,

@@ -111,19 +111,20 @@ class Pi0Reader(Reader[Pi0Config]):
             prompter.check_lengths(frames.tasks(), len(robot.layout.state.picks))
         for frames in sets.values():
             frames.decode_images(config.vision.size, config.dataset.cache_gb * 1e9, reporter)
-        if config.dataset.trim_idle and "train" in splits:
-            return {**splits, "train": _without_idle_starts(splits["train"], reporter)}
-        return splits
+        if not config.dataset.trim_idle:
+            return splits
+        trimmed = {purpose: _without_idle_starts(split) for purpose, split in splits.items()}
+        count = sum(map(len, splits.values())) - sum(map(len, trimmed.values()))
+        reporter.note(f"Left out as idle starts: {pluralize(count, 'frame')}.")
+        return trimmed
 
 
-def _without_idle_starts(split: Split, reporter: Reporter) -> Split:
+def _without_idle_starts(split: Split) -> Split:
     masks = []
     for frames, chosen in frame_sets(split):
         first_rows = (frames.starts[:-1] + idle_frames(frames)).repeat(np.diff(frames.starts))
         masks.append(chosen & (np.arange(len(frames)) >= first_rows))
-    trimmed = Split(split.sets, np.concatenate(masks))
-    reporter.note(f"Left out as idle starts: {pluralize(len(split) - len(trimmed), 'frame')}.")
-    return trimmed
+    return Split(split.sets, np.concatenate(masks))
 
 
 def choose_cameras(config: DatasetConfig, meta: Metadata, reporter: Reporter) -> list[str]:

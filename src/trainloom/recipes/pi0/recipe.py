@@ -68,8 +68,8 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         )
         self.backbone = backbone.Details.of(assets) if config.vision.encoder else None
         self.outer_modules += (BACKBONE,) if self.backbone else ()
-        self._reads_features = _reads_features(config, assets)
-        self._augments = config.augment != type(config.augment)() and not self._reads_features
+        of_images = replace(config.augment, features=0.0, state=0.0)
+        self._augments = of_images != type(of_images)() and not _reads_features(config, assets)
 
     @classmethod
     def fit(cls, config: Pi0Config, train: Split, reporter: Reporter) -> Assets:
@@ -158,11 +158,19 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         states, actions = frames.states_and_actions()
         if features := frames.features:
             by_camera = features["features"].reshape(features.index["shape"])[row]
+            if training and (rate := config.augment.features):
+                scales = (rng.random(by_camera.shape[2], np.float32) >= rate) / np.float32(1 - rate)
+                by_camera = (torch.tensor(by_camera) * torch.from_numpy(scales).half()).numpy()
             images = dict(zip(frames.cameras, by_camera, strict=True))
         else:
             images = frames.images(frame)
-        observation = Observation(images, states[row], frames.task(row))
-        robot = self.robots[name]
+        robot, state = self.robots[name], states[row]
+        if training and config.augment.state:
+            state = state.copy()
+            state[robot.layout.state.picks] += config.augment.state * rng.normal(
+                0, robot.state.spread
+            )
+        observation = Observation(images, state, frames.task(row))
         horizon, draws = config.model.horizon, config.flow.draws
         noise = rng.standard_normal((draws, horizon, len(robot.action.centre)), np.float32)
         time = rng.beta(1.5, 1, draws)

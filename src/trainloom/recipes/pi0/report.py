@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
 
 def explain(robots: Mapping[str, Robot], records: Sequence[Record], split: Split) -> Findings:
-    ((frames, _),) = frame_sets(split)
+    ((frames, chosen),) = frame_sets(split)
     robot = robots[frames.meta.robot]
     findings = Findings()
     channel = robot.layout.action
@@ -51,9 +51,8 @@ def explain(robots: Mapping[str, Robot], records: Sequence[Record], split: Split
     line = "{name}: {error:.3g}, where the spread is {spread:.3g}"
     findings.add("dimensions", "Mean error in the robot's units, worst first", rows, line)
     for index, episode in enumerate(frames.episodes[:MAX_PLOTTED_EPISODES]):
-        episode_records = records[frames.starts[index] :]
         findings.files[f"episode-{episode.index}.png"] = functools.partial(
-            _plot_episode, robot, frames, index, episode_records
+            _plot_episode, robot, frames, chosen, index, records
         )
     return findings
 
@@ -65,15 +64,20 @@ def plot_first_episode(
     if not importlib.util.find_spec("matplotlib"):
         return {}
     frames, chosen = next(pair for pair in frame_sets(split) if pair[1].any())
-    episode = int(frames.starts.searchsorted(chosen.argmax()))
-    return {"actions.png": _plot_episode(robots[frames.meta.robot], frames, episode, records)}
+    episode = frames[int(chosen.argmax())].episode
+    return {
+        "actions.png": _plot_episode(robots[frames.meta.robot], frames, chosen, episode, records)
+    }
 
 
-def _plot_episode(robot: Robot, frames: Frames, episode: int, records: Sequence[Record]) -> bytes:
-    """A PNG of predicted and recorded actions. `records` must start at this episode."""
+def _plot_episode(
+    robot: Robot, frames: Frames, chosen: np.ndarray, episode: int, records: Sequence[Record]
+) -> bytes:
+    """A PNG of predicted and recorded actions. `records` start with the `chosen` frames."""
     channel = robot.layout.action
-    rows = np.arange(*frames.starts[episode : episode + 2])
-    first_actions = np.array([record.first_action for record in records[: len(rows)]])
+    all_rows = np.flatnonzero(chosen)
+    own = slice(*all_rows.searchsorted(frames.starts[episode : episode + 2]).tolist())
+    rows, first_actions = all_rows[own], np.array([x.first_action for x in records[own]])
     predicted = robot.unnormalize_actions(
         first_actions[:, channel.places], frames.states_and_actions()[0][rows]
     )
