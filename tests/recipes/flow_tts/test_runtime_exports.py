@@ -17,6 +17,7 @@ from tests.support import mel_distance, train, write_vocos
 from trainloom.audio.mel import Mel, griffin_lim, mel_to_linear
 from trainloom.audio.symbols import TextConfig, symbols_of
 from trainloom.models.matmul_stft import MatmulStft
+from trainloom.recipes.flow_tts.piper import SHERPA_GAIN
 from trainloom.recipes.flow_tts.runtime_symbols import RuntimeSymbols
 
 STILL = {"sampling.temperature": 0}
@@ -76,7 +77,7 @@ def in_sherpa(folder, text, speaker=None, speed=1, phonemes=None):
     if phonemes:
         sentences = EspeakPhonemizer().phonemize(phonemes, text)
         config.phoneme_codepoints = [list(map(ord, sentence)) for sentence in sentences]
-    return np.float32(tts.generate(text, config).samples)
+    return np.float32(tts.generate(text, config).samples) / SHERPA_GAIN
 
 
 RUNTIMES = {"piper": in_piper, "sherpa": in_sherpa}

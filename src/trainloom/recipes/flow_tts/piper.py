@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 # The runtimes' defaults. sherpa-onnx reads none from a voice, so these mean "as `speak` does".
 SCALES = {"noise_scale": 0.667, "length_scale": 1.0, "noise_w": 0.8}
+# sherpa-onnx cuts what stays under 0.01 as silence, which at our level takes quiet sounds too.
+SHERPA_GAIN = 2.5
 
 
 class _Graph(nn.Module):
-    def __init__(self, recipe: FlowTts, model: FlowTtsModel) -> None:
+    def __init__(self, recipe: FlowTts, model: FlowTtsModel, gain: float) -> None:
         super().__init__()
         stats = recipe.stats
-        self.model, self.sampling = model, recipe.sampling
+        self.model, self.sampling, self.gain = model, recipe.sampling, gain
         self.symbols = RuntimeSymbols(stats.symbols, recipe.config.text)
         self.vocode = recipe.vocoding(model, torch.device("cpu"))
         self.voices = nn.Buffer(
@@ -50,12 +52,14 @@ class _Graph(nn.Module):
         # sherpa-onnx sends an empty sentence after a last full stop. It gives one silent hop.
         extra = (tokens.max() == 0).long()
         mels, pitch = (torch.cat([x, x[-1:][:extra]]) for x in (mels, pitch))
-        samples = self.vocode(mels, pitch, torch.randn_like)
+        samples = self.gain * self.vocode(mels, pitch, torch.randn_like)
         return (samples * (tokens.max() > 0) / samples.abs().max().clamp(min=1))[None, None]
 
 
-def _traced(recipe: FlowTts, model: FlowTtsModel) -> tuple["onnx.ModelProto", RuntimeSymbols]:
-    module = _Graph(recipe, model)
+def _traced(
+    recipe: FlowTts, model: FlowTtsModel, gain: float = 1
+) -> tuple["onnx.ModelProto", RuntimeSymbols]:
+    module = _Graph(recipe, model, gain)
     inputs = {
         "input": torch.full((1, 9), module.symbols.ids[recipe.stats.symbols[-1]]),
         "input_lengths": torch.tensor([9]),
@@ -92,7 +96,7 @@ def export_piper(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
 
 
 def export_sherpa(recipe: FlowTts, model: FlowTtsModel, out: Path) -> Path:
-    graph, symbols = _traced(recipe, model)
+    graph, symbols = _traced(recipe, model, SHERPA_GAIN)
     config, speakers = recipe.config, list(recipe.stats.speakers)
     metadata = {
         "model_type": "vits",
