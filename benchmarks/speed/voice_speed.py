@@ -44,6 +44,7 @@ def main():
     english = ". ".join(map(str.capitalize, synthetic_sentences(12)))
     seconds = {"speak": [], "in Piper": [], "Piper's medium": []}
 
+    @torch.no_grad()
     def run_trainloom():
         samples = sum(map(len, synthesizer.synthesize(synthesizer.split(lines), voice, 0)))
         seconds["speak"].append(samples / synthesizer.rate)
