@@ -87,7 +87,7 @@ def test_recorded_episodes_raise_no_alarm(flags, cli, tmp_path):
 
 
 def test_a_bump_in_a_joint_that_only_some_episodes_use_is_no_spike(cli, tmp_path):
-    states = [reach(n) * [1, 1, 1 if n < 3 else 0.001] for n in range(9)]
+    states = [reach(n) * [1, 1, 1 if n < 1 else 0.001] for n in range(9)]
     states[5][20, 2] += 5
     assert (
         checked(cli, write_episodes(tmp_path, [{"state": x} for x in states]))["bad_episodes"] == []

@@ -42,17 +42,14 @@ class _Motion:
         self.ranges = np.array([np.ptp(x, axis=0) for x in self.episodes])
         self.typical_range = np.median(self.ranges, 0)
         self.moves = self.typical_range > 1e-6
+        # The typical range of another joint, such as a gripper that few tasks use, is mostly noise.
+        middle = np.median(self.typical_range[self.moves].tolist() or [np.inf])
+        self.is_major = self.typical_range > MINOR * middle
 
     def has_left(self, episode: int, share: float) -> np.ndarray:
-        """For each frame, whether a joint is this share of its range from where it started.
-
-        A joint that hardly moves is left out, since its range is mostly noise.
-        """
-        counts = self.typical_range > MINOR * np.median(
-            self.typical_range[self.moves].tolist() or [0]
-        )
+        """For each frame, whether a joint is this share of its range from where it started."""
         distances = np.abs(self.episodes[episode] - self.episodes[episode][0])
-        return np.asarray((distances > share * self.typical_range)[:, counts & self.moves].any(1))
+        return np.asarray((distances > share * self.typical_range)[:, self.is_major].any(1))
 
     def relative_range(self, episode: int) -> np.ndarray:
         return np.asarray(self.ranges[episode, self.moves] / self.typical_range[self.moves])
@@ -150,13 +147,16 @@ def _spikes(motion: _Motion) -> Found:
         sliding_window_view(np.pad(x, pad, "reflect"), SPIKE_WINDOW, 0) for x in motion.episodes
     )
     smoothed = [np.median(x, -1) for x in windows]
-    # Not the median, since a joint such as a gripper may move in only some tasks.
-    reach = np.quantile([np.ptp(x, axis=0) for x in smoothed], 0.9, 0, method="lower")
+    ranges = np.array([np.ptp(x, axis=0) for x in smoothed])
     step = np.median([np.abs(np.diff(x, axis=0)).max(0, initial=0) for x in motion.episodes], 0)
-    threshold = np.where(motion.moves, np.maximum(SPIKE_STEPS * step, reach / 2), 2 * reach.max())
+    threshold = np.where(
+        motion.is_major,
+        np.maximum(SPIKE_STEPS * step, np.quantile(ranges, 0.9, 0, method="lower") / 2),
+        np.maximum(2 * ranges.max(0), motion.typical_range.max() / 2),
+    )
     for episode, (values, usual) in enumerate(zip(motion.episodes, smoothed, strict=True)):
         excess = np.abs(values - usual) - threshold
-        if reach.any() and excess.max() > 0:
+        if motion.moves.any() and excess.max() > 0:
             frame, joint = np.unravel_index(excess.argmax(), excess.shape)
             yield (
                 episode,

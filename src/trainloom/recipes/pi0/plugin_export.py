@@ -40,7 +40,8 @@ def export_for_plugin(recipe: Pi0Recipe, model: Pi0, out: Path) -> Path:
         "default_task": robot.tasks[0] if len(robot.tasks) == 1 else "",
     }
     to_device = {"device_processor": {"device": "cpu"}}
-    renaming = {"rename_observations_processor": {"rename_map": {}}, "to_batch_processor": {}}
+    renaming: dict[str, Any] = {"rename_observations_processor": {"rename_map": {}}}
+    renaming["to_batch_processor"] = {}
     content: dict[str, Any] = {"config.json": config}
     for kind, steps in {"preprocessor": renaming | to_device, "postprocessor": to_device}.items():
         listed = [{"registry_name": step, "config": options} for step, options in steps.items()]
