@@ -103,6 +103,7 @@ def workspace(tmp_path_factory, corpus, voices, prose, episodes, trained):
 def shortened(words):
     """On `tiny` for two steps, with few episodes, and in the language of tones."""
     line = re.sub(r" --budget \S+| --log.wandb-project \S+", "", shlex.join(words))
+    line = line.replace(" --preset few-episodes", "")  # which downloads an encoder
     words = shlex.split(re.sub(r"--episodes \d+", "", line))
     if words[0] == "train":
         if words[1] in BUILT_IN and "--init" not in words:

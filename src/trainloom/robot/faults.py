@@ -19,7 +19,7 @@ MINOR = 0.1  # of the median joint's typical range
 OTHER_UNITS = 8.0  # a factor on the typical size of the values
 SPIKE_STEPS, SPIKE_WINDOW = 5.0, 7  # times the typical episode's largest step; frames
 SHORT, MIN_FRAMES = 0.2, 4  # of the median length
-MIN_IDLE_SECONDS = 0.25
+MIN_IDLE_SECONDS, MIN_IDLE_FRAMES = 0.25, 5
 SAMPLED_IMAGES, THUMBNAIL = 12, (32, 32)
 BLACK, UNCHANGED = 12, 3  # of 255
 FROZEN_SHARE = 0.4  # of the arm's movements that a camera misses, above its typical share
@@ -90,7 +90,8 @@ def idle_frames(frames: Frames) -> np.ndarray:
     for episode in range(len(counts)):
         has_begun = state.has_left(episode, SETTLING) | action.has_left(episode, MOVING)
         counts[episode] = max(has_begun.argmax() - 1, 0)
-    return np.where(counts >= MIN_IDLE_SECONDS * frames.meta.info.fps, counts, 0)
+    shortest = max(MIN_IDLE_SECONDS * frames.meta.info.fps, MIN_IDLE_FRAMES)
+    return np.where(counts >= shortest, counts, 0)
 
 
 Found = Iterator[tuple[int, str, str]]  # as a Fault, with the episode's place among the usable
