@@ -39,7 +39,7 @@ VALUES = (*NUMBERS, *TEXTS, *CONTAINERS, None, True, b"x")
 MODELS = {
     "asr": lambda config: build_asr(config, 9, {}),
     "whisper": lambda config: build_whisper(config.model, SimpleNamespace(start=1, end=0)),
-    "flow-tts": lambda config: FlowTtsModel(config.model, config.mels.bins, 9, 2),
+    "flow-tts": lambda config: FlowTtsModel(config.model, config.mels, 9, 2),
     "rwkv-tts": lambda config: Rwkv(config.model, max(config.model.text_size, 9), 16),
     "bert": lambda config: Bert(config.model, config.text.size, True),
     "pi0": Pi0,

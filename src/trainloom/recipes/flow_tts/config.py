@@ -50,7 +50,7 @@ class MelConfig:
     fft: Annotated[int, Meta(ge=128, le=8192, multiple_of=2)] | None = setting(
         None, "FFT and window size. If none: the vocoder's."
     )
-    hop: Annotated[int, Meta(ge=32)] | None = setting(
+    hop: Annotated[int, Meta(ge=32, le=4096)] | None = setting(
         None, "Hop length in samples. If none: the vocoder's."
     )
     floor: Positive | None = setting(
