@@ -48,8 +48,10 @@ def track_pitch(samples: Tensor, rate: int, hop: int) -> np.ndarray:
 @torch.inference_mode(False)
 def harmonic_mels(mel: Mel) -> Tensor:
     """The ripple that harmonics give to log mels: (TABLE_ROWS, bins), from the lowest pitch up."""
-    spacing = hertz(torch.linspace(0, OCTAVES, TABLE_ROWS))[:, None] * mel.fft / mel.sample_rate
-    harmonics = torch.arange(mel.fft // 2 + 1) / spacing
+    # On the host, even if a model that is built on the meta device is the first to ask.
+    octaves = torch.linspace(0, OCTAVES, TABLE_ROWS, device="cpu")
+    spacing = hertz(octaves)[:, None] * mel.fft / mel.sample_rate
+    harmonics = torch.arange(mel.fft // 2 + 1, device="cpu") / spacing
     distance = (harmonics - harmonics.round().clamp(min=1)) * spacing  # in FFT bins
     # A Gaussian close to the Hann window's main lobe, scaled to a mean of about 1, above a floor.
     comb = (-distance.square() / 1.4).exp() * spacing / 2.1 + 0.1

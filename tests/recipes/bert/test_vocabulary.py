@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import trainloom
 from tests.encoders import ROLES, TEXTS, TYPES, make_tokenizer, write_encoder
-from tests.support import RHYMES, make
+from tests.support import RHYMES, distance, make
+from trainloom.cli.main import main
 from trainloom.text.tokenizer import (
     Subwords,
     TokenizerConfig,
@@ -107,6 +108,23 @@ def test_a_trimmed_model_equals_its_parent(model_type, prose, cli, tmp_path):
     assert trainloom.load(run).fill(text)[0][0]["probability"] == pytest.approx(
         float(ordinary.max()), abs=1e-5
     )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("recipe", ["bert", "classify", "tag"])
+def test_a_sharded_pretrained_encoder_trains_like_a_whole_one(recipe, data, tmp_path):
+    parent = write_encoder(tmp_path / "parent", "xlm-roberta")
+    rates = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    make(
+        parent,
+        {"config.json": json.dumps(json.loads((parent / "config.json").read_bytes()) | rates)},
+    )
+    flags = ["--init", parent, "--steps", 3, "--optim.name", "sgd", "--optim.lr", 1e-3]
+    flags += ["--hardware.precision", "fp32", "--validation.keep-best", "false"]
+    for name, more in {"one": [], "two": ["--processes", 2, "--hardware.shard"]}.items():
+        words = "train", recipe, data, "--out", tmp_path / name, *flags, *more
+        assert main(list(map(str, words))) == 0
+    assert distance(tmp_path / "one", tmp_path / "two") < 1e-6
 
 
 def test_a_new_tokenizer_keeps_the_states_of_shared_words(cli, tmp_path):
