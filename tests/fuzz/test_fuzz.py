@@ -22,6 +22,8 @@ SECONDS, SEED = os.environ.get("FUZZ_SECONDS", "7"), os.environ.get("FUZZ_SEED",
 def fuzz(target, folder, *flags):
     """The inputs that failed, by name, and the log."""
     command = [sys.executable, "-m", "tests.fuzz.harness", target, folder, f"-seed={SEED}", *flags]
+    # A child inherits its parent's peak memory, which libFuzzer reads, so a shell stands between.
+    command = ["sh", "-c", '"$@"; exit $?', "sh", *command]
     process = subprocess.run(
         command, cwd=Path(__file__).parents[2], capture_output=True, text=True, errors="replace"
     )

@@ -125,7 +125,7 @@ BAD_REQUESTS = [
     (404, "Choose from: ears", lambda c: transcribe(c, model="mouth")),
     (404, "There is no model", lambda c: synthesize(c, model="../ears")),
     (404, "There is no model", lambda c: c.models.retrieve("other")),
-    (404, "Not Found", lambda c: c.embeddings.create(model="mind", input="a")),
+    (404, "Not Found", lambda c: c.moderations.create(model="mind", input="a")),
     (400, "not readable as audio", lambda c: transcribe(c, b"#EXTM3U\nother.wav\n")),
     (400, "cut off", lambda c: transcribe(c, WAV[:5000])),
     (400, "its rate", lambda c: transcribe(c, wav_bytes(tones("a"), 10**9))),

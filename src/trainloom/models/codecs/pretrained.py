@@ -37,7 +37,7 @@ class PretrainedCodec:
     size: int
     sample_rate: int
     folder: Path = field(repr=False, compare=False)
-    codebooks: int = field(repr=False)  # `size` tells it
+    codebooks: int = field(default=1, repr=False)  # `size` tells it
 
     @classmethod
     def open(cls, name: str, codebooks: int | None = None) -> "PretrainedCodec":
