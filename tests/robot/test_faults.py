@@ -164,3 +164,4 @@ def test_stray_files_and_a_stale_file_index_lose_no_episode(episodes, tmp_path):
     pq.write_table(table.filter(is_late), path.with_name("file-001.parquet"))
     make(root, {f"{x}/chunk-000/._file-000.parquet": "junk" for x in ("data", "meta/episodes")})
     assert (load_frames(root).digests == load_frames(episodes).digests).all()
+    assert len(load_frames(root, dataset__find_moved=False).episodes) == 4  # as older runs read it

@@ -119,7 +119,7 @@ class Metadata:
         return embedded or any(episode.videos[camera][0].is_file() for episode in self.episodes)
 
 
-def read_metadata(root: Path) -> Metadata:
+def read_metadata(root: Path, relocate: bool = True) -> Metadata:
     path = root / "meta" / "info.json"
     if not path.is_file():
         raise TrainloomError(
@@ -150,7 +150,11 @@ def read_metadata(root: Path) -> Metadata:
             raise TrainloomError(f"{where} lists episode {episode.index} again. Keep one.")
     listed = [episodes[index] for index in sorted(episodes)]
     return Metadata(
-        root, info, modality, tasks, _relocated(root, listed) if version == "v3.0" else listed
+        root,
+        info,
+        modality,
+        tasks,
+        _relocated(root, listed) if relocate and version == "v3.0" else listed,
     )
 
 

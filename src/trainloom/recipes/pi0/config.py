@@ -77,6 +77,9 @@ class DatasetConfig:
     cameras: tuple[str, ...] = setting(("all",), "Cameras to use, in order; or all, or none.")
     episodes: tuple[str, ...] = setting((), "Only these of each data set, as 0:40,45.")
     trim_idle: bool = setting(False, "Leave out the frames before the arm first moves.")
+    find_moved: bool = setting(
+        True, "Look for an episode beyond the file that it is listed under.", legacy=False
+    )
     cache_gb: NonNegative = setting(20.0, "Disk for each data set's decoded images.", free=True)
 
 

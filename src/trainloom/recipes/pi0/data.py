@@ -45,7 +45,7 @@ class Pi0Reader(Reader[Pi0Config]):
 
     @classmethod
     def read(cls, config: Pi0Config, path: Path, purpose: Purpose, reporter: Reporter) -> Frames:
-        meta = read_metadata(path)
+        meta = read_metadata(path, config.dataset.find_moved)
         cameras = choose_cameras(config.dataset, meta, reporter)
         episodes = choose_episodes(config.dataset, meta) if purpose != "valid" else meta.episodes
         return read_frames(meta, episodes, build_layout(config.space, meta), cameras, reporter)
