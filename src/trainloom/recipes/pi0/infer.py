@@ -38,7 +38,8 @@ class Pi0Policy(Policy[Pi0Recipe, Pi0]):
 
     def for_robot(self, name: str | None) -> Self:
         policy = super().for_robot(name)
-        robot = self.recipe.robots[name := str(policy.robot)]
+        name = str(policy.robot)
+        robot = self.recipe.robots[name]
         policy.recipe = copy.copy(self.recipe)
         policy.recipe.robots, policy.robots = {name: robot}, [name]
         policy.instructions = robot.tasks

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -42,16 +43,14 @@ _TINY = {"width": 32, "depth": 2, "heads": 1, "inner": 64, "positions": 64, "dro
 def import_encoder(name: str, _: JobConfig) -> SavedModel | None:
     """For the recipes that add a head."""
     saved = _imported(name)
-    return saved and SavedModel(
-        saved.settings, saved.assets, saved.weights, "has no head that Trainloom trained"
-    )
+    return saved and replace(saved, unfit="has no head that Trainloom trained")
 
 
 def import_embedder(name: str, _: JobConfig) -> SavedModel | None:
     """Only a sentence-transformers model is of use as it is."""
     if not (saved := _imported(name)) or "modules.json" in hub.model_files(name):
         return saved
-    return SavedModel(saved.settings, saved.assets, saved.weights, "was not trained to embed")
+    return replace(saved, unfit="was not trained to embed")
 
 
 def open_parent(name: str) -> SavedModel:
