@@ -3,7 +3,10 @@
 import contextlib
 import difflib
 import importlib
+import os
 import re
+import shlex
+import subprocess
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -69,6 +72,11 @@ def abridge(items: Iterable[str], limit: int = 5) -> str:
 
 def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def quoted(words: Iterable[str]) -> str:
+    """For this system's shell."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(words)
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trainloom.engine import loop
+from trainloom.engine import loop, pacing
 from trainloom.engine.config import settings
 from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.engine.config.yaml_file import read_yaml
@@ -20,8 +20,16 @@ from trainloom.storage import remote
 
 
 def train(
-    name: str, flags: Mapping[str, Any], file: Path | None, run: Run, reporter: Reporter, stop: Stop
+    name: str,
+    flags: Mapping[str, Any],
+    file: Path | None,
+    run: Run,
+    reporter: Reporter,
+    stop: Stop,
+    started: float | None = None,
 ) -> None:
+    """A budget counts from `started`, by `time.monotonic`, or else from now."""
+    started = pacing.now() if started is None else started
     spec = registry.get_spec(name)
     try:
         requested = _requested(spec.loaded_presets(), flags, file, run)
@@ -31,7 +39,9 @@ def train(
     if not (url := requested.checkpoint.mirror):
         config = configure(name, flags, file, run)
         config = _with_mirror(config, None) if config.parent else config  # that is its parent's
-        loop.train(spec.recipe_class(), config, run, reporter, stop, spec.loaded_importers())
+        loop.train(
+            spec.recipe_class(), config, run, reporter, stop, spec.loaded_importers(), None, started
+        )
         return
     remote.check_url(url)
     if file and file.exists() and not file.is_file():
@@ -44,7 +54,7 @@ def train(
         return settings.override(configure(name, flags, file, base), fixed)
 
     config, importers = _with_mirror(requested, url), spec.loaded_importers()
-    loop.train(spec.recipe_class(), config, run, reporter, stop, importers, resolve)
+    loop.train(spec.recipe_class(), config, run, reporter, stop, importers, resolve, started)
 
 
 def _requested(

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import yaml
 
 from tests import toy
 from tests.support import (
@@ -102,15 +101,6 @@ def test_metrics_lines(data, run):
     assert last["epoch"] == 2
     assert last["loss"] == pytest.approx(last["loss/all"] + last["loss/rare"])
     assert all(last[k] > 0 for k in ("grad_norm", "throughput", "data_seconds", "model_seconds"))
-
-
-def test_a_budget_becomes_steps_that_reproduce_the_run(data, run, tmp_path):
-    interrupt(data, run, 1, budget="0.5s", **EVERYTHING)
-    steps = yaml.safe_load((run / "config.yaml").read_bytes())["steps"]
-    toy.train(data, run, budget="0.5s", **EVERYTHING)
-    toy.train(data, tmp_path / "again", file=run / "config.yaml")
-    assert metrics(run)[-1]["step"] == steps
-    assert run_fingerprint(tmp_path / "again") == run_fingerprint(run)
 
 
 def test_keeps_the_newest_and_the_best(data, run, monkeypatch):

@@ -5,13 +5,14 @@ import re
 
 import numpy as np
 import pytest
+import soundfile
 import yaml
 from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toy
-from tests.support import make, metrics, train
+from tests.support import make, metrics, tones, train
 from trainloom import Stopped
 from trainloom.engine.report import charts, history
 from trainloom.engine.report.remarks import remarks
@@ -35,7 +36,9 @@ def test_each_validation_and_a_stop_refresh_it(data, run, monkeypatch):
     seen, score = [], toy.Toy.score
 
     def peek(self, *args):
-        seen.extend(re.findall(r"\d+ of 12", page(run)) if (run / "report.html").exists() else [])
+        seen.extend(
+            re.findall(r"<td>(\d+ of 12)", page(run)) if (run / "report.html").exists() else []
+        )
         return score(self, *args)
 
     monkeypatch.setattr(toy.Toy, "score", peek)
@@ -44,7 +47,7 @@ def test_each_validation_and_a_stop_refresh_it(data, run, monkeypatch):
     assert "8 of 12" in page(run)
     toy.train(data, run)
     assert seen == ["3 of 12", "8 of 12", "9 of 12"]
-    assert f"{metrics(run)[-1]['valid/loss']:.3f}" in page(run)
+    assert f"{min(line.get('valid/loss', 9) for line in metrics(run)):.3f}" in page(run)
 
 
 def test_runs_compare_by_the_settings_that_differ(cli, data, tmp_path):
@@ -53,7 +56,7 @@ def test_runs_compare_by_the_settings_that_differ(cli, data, tmp_path):
         toy.train(data, run, optim__lr=lr)
     cli("report", *runs, "--out", tmp_path / "report.html")
     table = re.search(r'(?s)<table id="differing">.*?</table>', page(tmp_path))[0]
-    words = re.sub(r"<.*?>|●", " ", table).split()
+    words = re.sub(r"<.*?>|●|best", " ", table).split()
     assert words == ["a/run", "b/run", "--optim.lr", "0.01", "0.03"]
     numbers = data.read_bytes()
     assert f"kept as {data}.1.bak" in cli("report", runs[0], "--out", data)[1]
@@ -62,11 +65,11 @@ def test_runs_compare_by_the_settings_that_differ(cli, data, tmp_path):
 
 
 def test_users_text_stays_text(cli, data, run):
-    toy.train(data, run)
+    toy.train(data, run, validation__share=0)
     odd = {"where": MARKUP, "why": MARKUP}
-    line = {"step": 13, "valid/samples": [odd], "valid/outliers": [odd], f"valid/{MARKUP}": 1}
+    line = {"step": 12, "valid/samples": [odd], "valid/outliers": [odd], f"valid/{MARKUP}": 1}
     written(run / "metrics.jsonl", [line | {"valid/remarks": [MARKUP]}])
-    make(run, {"skipped.jsonl": json.dumps(odd), "samples/step-00000013/1.txt": MARKUP})
+    make(run, {"skipped.jsonl": json.dumps(odd), "samples/step-00000012/1.txt": MARKUP})
     cli("report", run)
     assert "<img" not in page(run)
     assert page(run).count("&lt;img") == 11
@@ -117,7 +120,7 @@ def test_any_curve_stays_inside_its_chart(values, log):
 )
 def test_remarks(scores, more, expected, tmp_path):
     lines = [{"step": s, "loss": 1 / s, "valid/cer": x, **more} for s, x in enumerate(scores, 1)]
-    actual = list(remarks(written(tmp_path / "m.jsonl", lines), "cer", False))
+    actual = list(remarks(written(tmp_path / "m.jsonl", lines), "cer", False, 0))
     assert all(part in remark for part, remark in zip(expected, actual, strict=True))
 
 
@@ -167,3 +170,11 @@ def test_the_card_cuts_relative_paths_too(data, run, tmp_path, monkeypatch):
     toy.train(data, tmp_path / "client" / "base")
     toy.train(data, run, init="client/base")
     assert re.search(r"--init +base\n", (run / "model" / "README.md").read_text(encoding="utf-8"))
+
+
+def test_a_recognisers_samples_have_their_audio(corpus, run):
+    train("asr", corpus, run, 1, "--valid", corpus)
+    for number, sample in enumerate(metrics(run)[-1]["valid/samples"], 1):
+        samples, _ = soundfile.read(run / "samples" / "step-00000001" / f"sample{number}.wav")
+        assert samples == pytest.approx(tones(sample["reference"]), abs=0.02)
+    assert page(run).count("<th>recording<td><audio") == 3

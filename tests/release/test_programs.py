@@ -50,7 +50,7 @@ def test_every_flag_and_preset_of_its_reference_exists(checkout, desk, capsys):
     _, shared, *sections = page.split("\n## ")
     for section in sections:
         with pytest.raises(SystemExit):
-            parse(["train", section.split()[0], "--help"])
+            parse(["train", section.split()[0], "--help-all"])
         words = set(re.findall(r"[\w.-]*\w", re.sub(r"-\n\s*", "-", capsys.readouterr().out)))
         flags = re.findall(r"(?m)^\| `(--\S+)`", shared + section)
         presets = re.findall(r"`(\S+)`", re.search(r"Presets: (.*?)\. ", section)[1])

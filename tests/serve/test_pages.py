@@ -78,6 +78,38 @@ def test_trying_each_model(page, site, tmp_path):
     assert page.locator("img, i").count() == 0
 
 
+@pytest.mark.parametrize(
+    ("text", "is_rtl"), [("[MASK] پایتخت [MASK] است.", True), ("[MASK] foxes [MASK] over.", False)]
+)
+def test_guesses_are_labelled_in_the_order_of_their_masks(page, site, text, is_rtl):
+    from playwright.sync_api import expect
+
+    page.goto(site)
+    page.fill("#key", KEY)
+    page.click("#unlock button")
+    page.fill("#fill textarea", text)
+    page.click("#guess")
+    for labels in (page.locator("#masked .mask"), page.locator("#guesses .mask")):
+        expect(labels).to_have_text(["1", "2"])
+        first, second = (label.bounding_box()["x"] for label in labels.all())
+        assert (first > second) == is_rtl
+    assert (direction(page.locator("#fill textarea")) == "rtl") == is_rtl
+
+
+def test_nothing_is_wider_than_a_phone(page, site, served, cli, tmp_path):
+    runs = [served / name for name in ("ears", "mouth", "mind")]
+    cli("report", *runs, "--out", tmp_path / "all.html")
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in (tmp_path / "all.html", *(run / "report.html" for run in runs[1:])):
+        page.goto(path.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.goto(site)
+    page.fill("#key", KEY)
+    page.click("#unlock button")
+    page.wait_for_selector("#fill")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
 def test_the_report_plays_and_shows_text_as_text(page, served, cli, tmp_path):
     from playwright.sync_api import expect
 
@@ -115,4 +147,4 @@ def test_labelling_tagging_and_searching(page, text_site):
     page.fill("#query", "cold rain")
     page.fill("#candidates", f"{PERSIAN}\n\ncold rain")
     page.click("#embed button")
-    expect(page.locator("#embed li bdi")).to_have_text(["cold rain", PERSIAN])
+    expect(page.locator("#embed li bdi:last-child")).to_have_text(["cold rain", PERSIAN])

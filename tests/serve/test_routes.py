@@ -9,6 +9,7 @@ import numpy as np
 import openai
 import pytest
 import soundfile
+from openai import types
 
 import trainloom
 from tests.serve.names import KEY
@@ -24,8 +25,10 @@ WAV = wav_bytes(tones("ab c"), 16000)
 
 
 def connect(site, key=KEY):
+    """It validates every reply against its own types."""
     direct = openai.DefaultHttpxClient(trust_env=False)
-    return openai.OpenAI(base_url=f"{site}/v1", api_key=key, max_retries=0, http_client=direct)
+    options = {"max_retries": 0, "http_client": direct, "_strict_response_validation": True}
+    return openai.OpenAI(base_url=f"{site}/v1", api_key=key, **options)
 
 
 @pytest.fixture
@@ -69,6 +72,23 @@ def test_transcripts_equal_the_python_api(client, served, tmp_path):
     verbose = transcribe(client, response_format="verbose_json", timestamp_granularities=["word"])
     assert " ".join(word.word for word in verbose.words) == verbose.segments[0].text == text
     assert verbose.duration == pytest.approx(0.6)
+
+
+def test_replies_have_exactly_the_clients_types(client):
+    raw = client.with_raw_response
+    replies = {
+        types.Model: raw.models.retrieve("ears"),
+        types.audio.Transcription: transcribe(raw),
+        types.audio.TranscriptionVerbose: transcribe(raw, response_format="verbose_json"),
+    }
+    *_, verbose = (x.model_validate_json(reply.text, strict=True) for x, reply in replies.items())
+    assert -1 < verbose.segments[0].avg_logprob <= 0
+
+
+def test_a_voice_may_be_an_object(client):
+    voices = "bo", {"id": "bo"}, {"id": "ann"}
+    bo, same, ann = (synthesize(client, voice=x, response_format="wav").content for x in voices)
+    assert bo == same != ann
 
 
 def test_speech_equals_the_python_api(client, served):

@@ -24,6 +24,10 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str, words: Sequence[str]) -> None:
         super().__init__(f"trainloom {command}", description=description, allow_abbrev=False)
         self.command, self.words = command, list(map(_with_hyphens, words))
+        self.example = ""
+
+    def format_help(self) -> str:
+        return (f"example: {self.example}\n\n" if self.example else "") + super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise TrainloomError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -47,7 +51,9 @@ class Parser(argparse.ArgumentParser):
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
-    def add_settings(self, defaults: Config, keys: Sequence[str], title: str = "") -> None:
+    def add_settings(
+        self, defaults: Config, keys: Sequence[str], title: str = "", hidden: bool = False
+    ) -> None:
         known, values = settings.describe(type(defaults)), settings.values(defaults)
         groups: dict[str, Any] = {}
         for key in keys:
@@ -57,12 +63,13 @@ class Parser(argparse.ArgumentParser):
             )
             if section not in groups:
                 groups[section] = self.add_argument_group(section)
+            text = f"{known[key].full_help} [{settings.show(values[key])}]".replace("%", "%%")
             groups[section].add_argument(
                 settings.flag(key),
                 dest=_SETTING + key,
                 default=argparse.SUPPRESS,
                 metavar="true|false" if is_bool else "VALUE",
-                help=f"{known[key].full_help} [{settings.show(values[key])}]".replace("%", "%%"),
+                help=argparse.SUPPRESS if hidden else text,
                 **({"nargs": "?", "const": "true"} if is_bool else {}),
             )
 

@@ -16,6 +16,7 @@ class Context(NamedTuple):
     terminal: Terminal
     stop: Stop
     run_command: Callable[[Sequence[str]], None]  # another one, from its words
+    started: float  # by `time.monotonic`
 
 
 class Command(NamedTuple):

@@ -1,8 +1,5 @@
 """`trainloom demo`."""
 
-import os
-import shlex
-import subprocess
 from argparse import Namespace
 from pathlib import Path
 
@@ -10,7 +7,7 @@ from trainloom.cli.arguments import (
     Parser,
 )
 from trainloom.cli.command import Command, Context
-from trainloom.errors import TrainloomError, printable
+from trainloom.errors import TrainloomError, printable, quoted
 from trainloom.recipes import registry
 from trainloom.recipes.spec import force
 from trainloom.storage.outputs import require_unowned
@@ -26,8 +23,9 @@ def run(args: Namespace, context: Context) -> None:
     def command(*words: str | Path) -> None:
         """Prints it first, so that the demo teaches the commands."""
         line = list(map(str, words))
-        quoted = subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
-        context.terminal.console.print(f"\n$ trainloom {printable(quoted)}", style="bold cyan")
+        context.terminal.console.print(
+            f"\n$ trainloom {printable(quoted(line))}", style="bold cyan"
+        )
         context.run_command(line)
 
     spec = registry.get_spec(name := registry.register(args.recipe))

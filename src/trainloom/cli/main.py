@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -51,13 +52,13 @@ def _run(argv: Sequence[str], report_exit: Callable[[ExitReason], None]) -> int:
 
 
 def _execute(args: Namespace, terminal: Terminal, stop: Stop) -> None:
-    command = COMMANDS[args.command]
+    command, started = COMMANDS[args.command], time.monotonic()
     if command.needs_torch:
         with stop.deferred():  # an exception inside torch's import can abort the process
             importlib.import_module("torch")
         if stop.requested:
             stop.request()
-    context = Context(terminal, stop, lambda argv: _execute(parse(argv), terminal, stop))
+    context = Context(terminal, stop, lambda argv: _execute(parse(argv), terminal, stop), started)
     with holds.holding(getattr(args, "data", None) or f"trainloom {args.command}"):
         command.run(args, context)
 

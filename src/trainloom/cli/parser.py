@@ -74,6 +74,6 @@ def _overview() -> str:
             *(f"  {name:<12}{command.description}" for name, command in COMMANDS.items()),
             "\nrecipes:",
             *(f"  {name:<12}{spec.description}" for name, spec in registry.BUILT_IN.items()),
-            "\n`trainloom train RECIPE --help` lists a recipe's settings.",
+            "\n`trainloom train RECIPE --help` shows an example, and the main settings.",
         ]
     )

@@ -84,14 +84,14 @@ def run(args: Namespace, context: Context) -> None:
 
 
 def _add_to_report(folder: Path, env: str, findings: Findings, video: Path | None) -> None:
-    """Among the last samples, if the model was that of a finished run."""
+    """Among the model's samples, if the model was that of a finished run."""
     from trainloom.engine.report.page import RunReport, write_page
     from trainloom.engine.runs.run import Run
     from trainloom.engine.runs.saved_model import model_step
 
     run = Run(folder)
     if (stored := run.stored_settings()) and model_step(run.model) == stored["steps"]:
-        text = run.samples_at(stored["steps"]) / f"{env}.txt"
+        text = run.samples_at(RunReport(run).verdict.step) / f"{env}.txt"
         result = f"Success in {env}: {findings.facts['success']} ({findings.facts['95% interval']})"
         files.write_bytes(text, result.encode())
         if video:

@@ -9,11 +9,14 @@ from trainloom.cli.arguments import (
     small_count,
 )
 from trainloom.engine.config import settings
-from trainloom.engine.config.schema import Config
+from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.recipes import registry
 from trainloom.recipes.spec import AnySpec
 
 _NOT_FLAGS = ("recipe", "train", "valid")  # settings that have arguments of their own
+NUM_SHOWN = 10  # settings in --help: these, then the recipe's own, and then the others
+_ALWAYS_SHOWN = ("budget", "steps", "preset", "init", "parent")
+_OFTEN_CHANGED = ("batch.size", "optim.lr", "checkpoint.mirror", "seed", "hardware.device")
 
 
 def add_training_arguments(parser: Parser, needs_out: bool = False) -> None:
@@ -28,13 +31,28 @@ def add_training_arguments(parser: Parser, needs_out: bool = False) -> None:
     parser.add_json()
     words = parser.words
     first = words[:1] if words and not words[0].startswith("-") else []
+    add("--help-all", action="help", help="show every setting")
     if named := first or [word for word in words if word in registry.BUILT_IN]:
-        presets = registry.get_spec(registry.register(named[0])).loaded_presets()
-        keys = [key for key in settings.values(presets["small"]) if key not in _NOT_FLAGS]
-        parser.add_settings(presets["small"], keys)
-        parser.epilog = f"Presets: {', '.join(presets)}. Values in brackets are those of small."
+        _add_recipe(parser, named[0])
     else:
         parser.epilog = "Name a recipe before --help to list its settings."
+
+
+def _add_recipe(parser: Parser, name: str) -> None:
+    spec = registry.get_spec(registry.register(name))
+    presets = spec.loaded_presets()
+    defaults, shows_all = presets[DEFAULT_PRESET], "--help-all" in parser.words
+    common = list(dict.fromkeys([*_ALWAYS_SHOWN, *spec.common_settings, *_OFTEN_CHANGED]))[
+        :NUM_SHOWN
+    ]
+    rest = [key for key in settings.values(defaults) if key not in (*_NOT_FLAGS, *common)]
+    parser.add_settings(defaults, common, "the settings that people change")
+    parser.add_settings(defaults, rest, hidden=not shows_all)
+    parser.epilog = f"Presets: {', '.join(presets)}. Values in brackets are those of small."
+    if not shows_all:
+        parser.epilog += f" --help-all lists {len(rest)} more settings."
+    if parser.command == "train":
+        parser.example = f"trainloom train {name} {spec.example}"
 
 
 def flags_of(args: Namespace) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from trainloom.engine import pacing, validation
+from trainloom.engine.config.length import planned, with_length_of
 from trainloom.engine.config.schema import BatchConfig, Config
 from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.distributed.stop import Stop
@@ -29,9 +31,10 @@ from trainloom.engine.runs.saved_model import Importer, write_model
 from trainloom.engine.runs.writer import CheckpointWriter
 from trainloom.engine.start.starter import Job, Starter
 from trainloom.engine.start.summary import describe_machine
-from trainloom.engine.validation import calibrate, validate, validation_interval
 from trainloom.errors import Stopped, TrainloomError, out_of_memory, suggest
 from trainloom.storage import files, watch
+
+MAX_STEPS = 10**15
 
 
 def train(
@@ -42,19 +45,23 @@ def train(
     stop: Stop,
     importers: Sequence[Importer[Any]] = (),
     resolve: Resolve | None = None,
+    started: float | None = None,
 ) -> None:
     """Start or resume `run`, and train it to its last step.
 
     Settings depend on the run, which may first come from its mirror. So with `resolve`, `config`
     only names the mirror and the device, and `resolve` gives the settings after the restore.
+    A budget counts from `started`, by `pacing.now`.
     """
+    start = pacing.now() if started is None else started
     rank_info = RankInfo.from_environment()
     hardware = set_up(config.hardware, rank_info.local_rank)
     timeout = config.hardware.timeout_seconds
 
     def train_run(config: Config, run: Run, mirror: Mirror) -> None:
         with out_of_memory(_memory_advice(config.batch)), watch.deferring() as unchecked:
-            job = Starter(recipe_class, run, hardware, world, reporter, importers).start(config)
+            starter = Starter(recipe_class, run, hardware, world, reporter, importers, start)
+            job = starter.start(config)
         if world.is_main:
             watch.check_in_background(unchecked, reporter.warn)
         mirror.start()
@@ -112,7 +119,7 @@ class _Loop:
         self.job, self.run, self.reporter, self.stop = job, run, reporter, stop
         self.mirror = mirror
         self.recipe, self.learner, self.world = job.loader.recipe, job.learner, job.learner.world
-        self.config = self.recipe.config
+        self.config, self.pacer = job.config, job.pacer
         self.step: int = job.state.get("step", 0)  # updates done
         self.best: dict[str, Any] = job.state.get("best", {})  # its `step` and `value`
         totals = RunningTotals(**job.state.get("tally", {}))
@@ -120,6 +127,11 @@ class _Loop:
         self.writer = CheckpointWriter(run, job.learner, mirror.offer)
         self.history = History(run.metrics)
         self.saved_at = time.monotonic()
+
+    @property
+    def steps(self) -> int:
+        assert self.config.steps
+        return self.config.steps
 
     def run_to_end(self) -> None:
         self.metrics_log.rewind(self.step or -1)
@@ -135,15 +147,15 @@ class _Loop:
             finally:
                 self._write_report()
             self.writer.wait()
-            if self.step == self.config.steps:
+            if self.step == self.steps:
                 self._write_model()
                 self.mirror.offer()
             self.world.report_progress("closing the mirror and the trackers", no_timeout=True)
             self.mirror.finish(self.config.checkpoint.mirror_wait_seconds)
         self.world.any(True)  # a rank that exited now would have rank 0 killed
-        if self.step < self.config.steps:
+        if self.step < self.steps:
             raise Stopped(
-                f"Stopped and saved at step {self.step:,} of {self.config.steps:,}. "
+                f"Stopped and saved at step {self.step:,} of {self.steps:,}. "
                 "Run the same command to go on."
             )
 
@@ -152,16 +164,19 @@ class _Loop:
         step = self._return_to_best() if self.config.validation.keep_best else self.step
         with self.learner.evaluating():
             weights = state.copy_out(self.learner, state.model_entries(self.learner), owners=1)
-            assets, tuned = calibrate(self.recipe, self.learner, self.job.data.valid, self.reporter)
+            assets, tuned = validation.calibrate(
+                self.recipe, self.learner, self.job.data.valid, self.reporter
+            )
+        self.recipe.config = with_length_of(self.recipe.config, self.config)
         facts = {key: self.job.facts[key] for key in (*self.job.data.splits, "model", "hardware")}
+        facts["weights"] = f"those of step {step:,} of {self.steps:,}"
         scores = self.history.update().validations.get(step, {}) if self.world.is_main else {}
         self.world.run_on_main(
             lambda: write_model(
                 self.run.model, self.recipe, weights, facts, {**scores, **tuned}, assets, step
             )
         )
-        if step != self.step:
-            self._write_report()
+        self._write_report()
 
     def _return_to_best(self) -> int:
         """Load the best checkpoint. Returns the step that the learner is then at."""
@@ -178,8 +193,6 @@ class _Loop:
         if not (best := self.world.run_on_main(open_best)):
             return self.step
         state.restore(self.learner, best.tensors())
-        which = f"that of step {step:,}" if step else "the untuned one"
-        self.reporter.note(f"The model is {which}, with the best validation {self.recipe.metric}.")
         return step
 
     def _score_the_start(self, track: Callable[[dict[str, Any]], None]) -> None:
@@ -189,33 +202,38 @@ class _Loop:
             track(self.metrics_log.write({"step": 0}, scores))
             if self.config.validation.keep_best and not self.best and self._is_best(scores):
                 self._save(even_if_failing=True)
-            self.metrics_log.restart_clock()
+        elif self._is_at_fork():  # the weights that it got are the ones to beat
+            self._is_best(scores := self._validate())
+            self.metrics_log.replace_scores(self.step, scores)
+        self.metrics_log.restart_clock()
+
+    def _is_at_fork(self) -> bool:
+        wants_best = self.config.validation.keep_best and len(self.job.data.valid) and not self.best
+        return bool(wants_best and self.config.schedule.start == self.step > 0)
 
     def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:
-        config, metrics_log, world = self.config, self.metrics_log, self.world
-        validate_every = validation_interval(config, config.steps)
-        detail = ""
+        metrics_log, world, detail = self.metrics_log, self.world, ""
+        to_load = range(self.step, MAX_STEPS if self.pacer else self.steps)
         with (
-            self.job.loader.stream(range(self.step, config.steps), self.learner.hardware) as stream,
-            self.reporter.task("Training", config.steps, self.step) as advance,
+            self.job.loader.stream(to_load, self.learner.hardware) as stream,
+            contextlib.ExitStack() as progress,
         ):
-            while self.step < config.steps:
+            advance = progress.enter_context(self.reporter.task("Training", self.steps, self.step))
+            while self.step < self.steps:
                 self.run.require_lock()
                 self.writer.check()
                 world.report_progress(f"loading the batch of step {self.step + 1}")
                 load_start = time.perf_counter()
                 rank_batch = next(stream)
                 data_seconds = time.perf_counter() - load_start
-                result = self.learner.update(rank_batch, lr_factor(config, self.step))
-                metrics_log.add(result, data_seconds)
+                factor = lr_factor(self.config, self.step)
+                metrics_log.add(self.learner.update(rank_batch, factor), data_seconds)
                 self.step += 1
 
-                is_last, improved = self.step == config.steps, False
-                validating = len(self.job.data.valid) > 0 and (
-                    is_last or self.step % validate_every == 0
-                )
-                if is_last or validating or self.step % config.log.every_steps == 0:
-                    line = metrics_log.line(self.step)
+                is_last, improved = self.step == self.steps, False
+                validating = len(self.job.data.valid) and validation.is_due(self.config, self.step)
+                if is_last or validating or self.step % self.config.log.every_steps == 0:
+                    line = metrics_log.line(self.step, factor)
                     speed = format_throughput(line["throughput"], self.recipe.unit)
                     detail = f"loss {line['loss']:.3f}, {speed}"
                     scores = self._validate() if validating else None
@@ -227,16 +245,43 @@ class _Loop:
                 advance(self.step, detail)
 
                 # A signal or a clock reaches one rank, and all must act at the same step.
-                stopping, save_due = world.any(self.stop.requested, self._checkpoint_due())
+                stopping, save_due, review_due = world.any(
+                    self.stop.requested,
+                    self._checkpoint_due(),
+                    self.pacer is not None and self.pacer.stepped() and world.is_main,
+                )
+                if review_due and self._revise_length():
+                    progress.close()
+                    task = self.reporter.task("Training", self.steps, self.step)
+                    advance = progress.enter_context(task)
                 if is_last or stopping or improved or save_due:
                     self._save(even_if_failing=is_last or stopping or improved)
                 if stopping:
                     return
 
+    def _revise_length(self) -> bool:
+        """The decision is stored before any step depends on it."""
+
+        def decide() -> Config | None:
+            assert self.pacer
+            if not (total := self.pacer.review(self.config, self.step)):
+                return None
+            self.run.require_lock()
+            config = planned(self.config, self.step, total)
+            with files.writing(self.run.folder):
+                self.run.store_settings(config, self.pacer.deadline)
+            return config
+
+        if decided := self.world.run_on_main(decide):
+            self.config = with_length_of(self.config, decided)
+        return bool(decided)
+
     def _validate(self) -> Scores:
-        folder = self.run.samples_at(self.step)
+        folder, start = self.run.samples_at(self.step), pacing.now()
         with self.learner.evaluating():
-            scores = validate(self.recipe, self.learner, self.job.data.valid, folder)
+            scores = validation.validate(self.recipe, self.learner, self.job.data.valid, folder)
+        if self.pacer:
+            self.pacer.validated(pacing.now() - start)
         self.reporter.scores(f"Validation at step {self.step:,}", scores)
         return scores
 
@@ -271,5 +316,6 @@ class _Loop:
             return  # a diverging run must not push its last good checkpoint out
         tally = dataclasses.asdict(self.metrics_log.totals)
         machine = describe_machine(self.learner)
-        self.writer.save({"step": self.step, "best": self.best, "tally": tally, "machine": machine})
+        record = {"step": self.step, "best": self.best, "tally": tally, "machine": machine}
+        self.writer.save(record | ({"seconds": self.pacer.seconds} if self.pacer else {}))
         self.saved_at = time.monotonic()

@@ -54,8 +54,19 @@ class Recipe(Reader[C]):
         """Further runs to train after this one, each with --init the best model so far."""
         return 0
 
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        """For `--from` with other data: the parent's assets, with what `train` adds to them.
+
+        New letters, speakers or labels come after the old ones, so that tensors only gain rows.
+        """
+        return self.assets
+
+    def better_start(self) -> Sequence[str]:
+        """For the report: the flags of a pretrained start, if this run should have had one."""
+        return ()
+
     def check_fork(self, train: Split) -> None:
-        """For `--from`: refuse data that the parent's assets cannot represent."""
+        """For `--from`: refuse data that those assets cannot represent."""
         return
 
     def warm_up(self, reporter: Reporter) -> None:

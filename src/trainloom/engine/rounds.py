@@ -8,6 +8,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from trainloom.engine.config import settings
+from trainloom.engine.config.length import plans, with_length_of
 from trainloom.engine.config.schema import Config
 from trainloom.engine.distributed.world import World
 from trainloom.engine.recipe import Recipe
@@ -30,11 +32,13 @@ def train_rounds(
     first = world.run_on_main(lambda: model_record(run.model))
     if first["round"]:  # the best has been copied there already
         return
+    stored = world.run_on_main(run.stored_settings) or {}
+    config = with_length_of(config, settings.from_stored(type(config), stored, run.record))
     best, best_score = run, first["score"]
     for number in range(1, num_rounds + 1):
         reporter.note(f"Round {number} of {num_rounds}.")
         candidate = Run(run.rounds / str(number))
-        train_round(_round_config(config, number, first["step"], best), candidate)
+        train_round(_round_config(config, number, best), candidate)
         score = world.run_on_main(lambda: model_record(candidate.model)["score"])  # noqa: B023
         sign = -1 if recipe_class.higher_is_better else 1
         improved = score is not None and (best_score is None or sign * score < sign * best_score)
@@ -50,15 +54,18 @@ def train_rounds(
         world.run_on_main(lambda: copy_model(best.model, run.model))
 
 
-def _round_config(config: Config, number: int, steps: int, best: Run) -> Config:
+def _round_config(config: Config, number: int, best: Run) -> Config:
     mirror = config.checkpoint.mirror and remote.join(config.checkpoint.mirror, f"rounds/{number}")
+    start = config.schedule.start or plans(config)[0][0]  # of a fork, whose rounds begin at 0
     return dataclasses.replace(
         config,
+        steps=plans(config)[-1][1] - start,
+        planned_steps={},
+        schedule=dataclasses.replace(config.schedule, start=None),
         round=number,
         init=str(best.model.absolute()),
         init_modules=(),
         parent=None,
-        steps=steps,
         epochs=None,
         budget=None,
         checkpoint=dataclasses.replace(config.checkpoint, mirror=mirror),

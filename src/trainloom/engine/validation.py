@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from trainloom.engine.config.length import planned_position, plans
 from trainloom.engine.config.schema import Config
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.randomness import Stream, generator
@@ -24,8 +25,26 @@ VALIDATIONS = 10  # in a run, unless an interval is set
 MIN_INTERVAL = 50  # steps
 
 
-def validation_interval(config: Config, steps: int) -> int:
-    return config.validation.every_steps or max(math.ceil(steps / VALIDATIONS), MIN_INTERVAL)
+def is_due(config: Config, step: int) -> bool:
+    """Whether the run validates after `step` updates. No later revision of its length alters it."""
+    if step == config.steps:
+        return True
+    if every := config.validation.every_steps:
+        return step % every == 0
+    if not config.planned_steps:
+        return step % max(math.ceil(plans(config)[0][1] / VALIDATIONS), MIN_INTERVAL) == 0
+    earlier = step - MIN_INTERVAL
+    is_candidate = (step - plans(config)[0][0]) % MIN_INTERVAL == 0
+    return is_candidate and validations_left(config, step) < validations_left(config, earlier)
+
+
+def validations_left(config: Config, step: int) -> int:
+    """Of a run under --budget, at most, and without the last one."""
+    if not config.planned_steps:
+        return VALIDATIONS - 1
+    start, total = plans(config)[0]
+    share = (planned_position(config, step) - start) / (total - start)
+    return max(VALIDATIONS - 1 - int(VALIDATIONS * share), 0)
 
 
 def evaluate(

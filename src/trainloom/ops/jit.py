@@ -15,6 +15,7 @@ from trainloom.ops.simd import LANES
 P = ParamSpec("P")
 R = TypeVar("R")
 _thread_state = threading.local()  # the thread count last set in Numba, which is thread-local
+_one_launch = threading.Lock()  # Numba's workqueue layer aborts if two threads launch at once
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,7 +42,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
             if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)
             _thread_state.threads = threads
-        parallel(*args)
+        with _one_launch:
+            parallel(*args)
 
     return launch
 

@@ -84,6 +84,10 @@ class RecipeSpec(Generic[C, R]):
     demo_budget: str = "60s"
     # For each command that uses a model, the settings or whole sections that it takes as flags.
     command_settings: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # For `train --help`: what follows the recipe's name in a typical command, and the recipe's own
+    # settings that people change most.
+    example: str = "DATA --out runs/mine --budget 10m"
+    common_settings: Sequence[str] = ()
 
     @property
     def tasks(self) -> list[TaskName]:

@@ -32,6 +32,10 @@ class Range(msgspec.Struct, frozen=True):
         low, high = np.array(self.low), np.array(self.high)
         return low - margin * (high - low), high + margin * (high - low)
 
+    def joined(self, other: "Range | None") -> "Range":
+        other = other or self
+        return Range(list(map(min, self.low, other.low)), list(map(max, self.high, other.high)))
+
 
 class Robot(msgspec.Struct, frozen=True):
     """All that a policy knows about one type of robot. Stored in robots.json."""
@@ -57,6 +61,15 @@ class Robot(msgspec.Struct, frozen=True):
             "actions": names,
             "delta": [name for name, dim in zip(names, action.places, strict=True) if dim in delta],
         }
+
+    def extended(self, other: "Robot") -> "Robot":
+        """With the tasks and the ranges of more demonstrations. Its normalisation stays."""
+        return msgspec.structs.replace(
+            self,
+            tasks=list(dict.fromkeys([*self.tasks, *other.tasks]))[:MAX_TASKS],
+            state_range=self.state_range and self.state_range.joined(other.state_range),
+            action_range=self.action_range and self.action_range.joined(other.action_range),
+        )
 
     def fits(self, dimensions: int) -> bool:
         """Whether its lists agree with each other, and with a model of this many dimensions."""

@@ -1,15 +1,25 @@
 """Uploaded recordings, and their transcripts in the formats of OpenAI's route."""
 
+import asyncio
+import math
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mean
+from typing import Any
 
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from trainloom.audio.decode import BadAudio, header_seconds, stream_audio
 from trainloom.serve import limits
 from trainloom.serve.errors import ApiError
+from trainloom.serve.scheduler import HasLeft, Scheduler
 from trainloom.tasks import transcripts
-from trainloom.tasks.transcriber import Phrase
+from trainloom.tasks.transcriber import Phrase, Transcriber
+
+TURN_SECONDS = 30  # of clips that wait together go into one batch
+FRAMES_PER_SECOND = 100  # the unit of a segment's `seek`
+MIN_CONFIDENCE = 1e-4
 
 
 def seconds_within_limits(path: Path) -> float:
@@ -31,6 +41,20 @@ def seconds_within_limits(path: Path) -> float:
     return seconds
 
 
+async def recognize(
+    scheduler: Scheduler, transcriber: Transcriber[Any, Any], path: Path, has_left: HasLeft
+) -> tuple[list[Phrase], float]:
+    """The recording's phrases, a clip at a turn, and its seconds."""
+    seconds, clips = await asyncio.to_thread(
+        lambda: (seconds_within_limits(path), list(transcriber.clips(path)))
+    )
+    phrases = []
+    for clip in clips:
+        share = len(clip[1]) / transcriber.rate / TURN_SECONDS
+        phrases.append(await scheduler.run_batched(transcriber.phrases_of, clip, share, has_left))
+    return phrases, seconds
+
+
 def transcript(
     phrases: Sequence[Phrase], response_format: str, seconds: float, language: str
 ) -> Response:
@@ -39,15 +63,24 @@ def transcript(
         return JSONResponse({"text": transcripts.as_text(words)})
     if response_format != "verbose_json":
         return PlainTextResponse(transcripts.FORMATS[response_format](words))
-    phrase_words = [phrase.words for phrase in phrases if phrase.words]
-    segments = [
-        {
-            "id": number,
-            "start": segment[0].start,
-            "end": segment[-1].end,
-            "text": transcripts.as_text(segment),
-        }
-        for number, segment in enumerate(phrase_words)
-    ]
+    spoken = (phrase for phrase in phrases if phrase.words)
+    segments = [{"id": number, **_segment(phrase)} for number, phrase in enumerate(spoken)]
     metadata = {"task": "transcribe", "language": language, "duration": round(seconds, 3)}
     return JSONResponse(metadata | transcripts.as_record(words) | {"segments": segments})
+
+
+def _segment(phrase: Phrase) -> dict[str, Any]:
+    """Decoding never samples, gives no Whisper tokens, and leaves out clips without speech."""
+    text = transcripts.as_text(phrase.words)
+    confidences = [word.confidence for word in phrase.words if word.confidence is not None]
+    return {
+        "seek": round(phrase.start * FRAMES_PER_SECOND),
+        "start": phrase.words[0].start,
+        "end": phrase.words[-1].end,
+        "text": text,
+        "tokens": [],
+        "temperature": 0.0,
+        "avg_logprob": mean([math.log(max(MIN_CONFIDENCE, x)) for x in confidences] or [0.0]),
+        "compression_ratio": len(text.encode()) / len(zlib.compress(text.encode())),
+        "no_speech_prob": 0.0,
+    }

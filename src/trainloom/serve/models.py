@@ -1,16 +1,12 @@
-"""The models that a server holds, and the one thread that runs them."""
+"""The models that a server holds."""
 
-import asyncio
 import os
 import time
 import typing
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
-
-from starlette.requests import Request
 
 from trainloom.engine.config import settings
 from trainloom.engine.reporter import Reporter
@@ -18,6 +14,7 @@ from trainloom.errors import TrainloomError, abridge
 from trainloom.recipes.loading import load_model
 from trainloom.recipes.spec import PREDICTING, TaskName
 from trainloom.serve.errors import ApiError
+from trainloom.serve.scheduler import Scheduler
 from trainloom.tasks.encoder import Encoder
 from trainloom.tasks.policy import Policy
 from trainloom.tasks.predictor import Predictor
@@ -45,8 +42,7 @@ class Models:
         self.predictors: dict[TaskName, dict[str, Predictor[Any, Any]]] = defaultdict(dict)
         self.tasks: dict[str, TaskName] = {}  # each model's first task
         self.started, flags_known = int(time.time()), set[str]()
-        # The CPU kernels must not run on two threads at once, and one at a time bounds memory.
-        self._thread, self._lock = ThreadPoolExecutor(1), asyncio.Lock()
+        self.scheduler = Scheduler()
         for name, path in _named(paths).items():
             loaded = load_model(path, flags, reporter, ALL_TASKS, ignore_unknown_flags=True)
             spec, quiet = loaded.spec, Reporter()
@@ -64,13 +60,8 @@ class Models:
             flags_known |= settings.describe(type(loaded.recipe.config)).keys()
         if unused := [settings.flag(key) for key in flags if key not in flags_known]:
             raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")
-
-    async def run(self, work: Callable[[], T], request: Request | None = None) -> T:
-        """Run `work` on the model thread, in order of arrival, unless its client has left."""
-        async with self._lock:
-            if request and await request.is_disconnected():
-                raise ApiError(408, "The client has left.")
-            return await asyncio.wrap_future(self._thread.submit(work))
+        if 0 < len(self.policies) < len(self.tasks):
+            self.scheduler.make_way_for_robots()
 
 
 def choose(models: Mapping[str, T], name: str | None, task: TaskName) -> T:

@@ -52,7 +52,8 @@ def routes(models: Models, seed: int) -> APIRouter:
             while (message := await socket.receive())["type"] == "websocket.receive":
                 start = time.perf_counter()
                 try:
-                    reply = await models.run(partial(answer, policy, message.get("bytes"), total))
+                    work = partial(answer, policy, message.get("bytes"), total)
+                    reply = await models.scheduler.run_for_robot(work)
                 except TrainloomError as error:  # openpi's client raises what a text frame says
                     await socket.send_text(str(error))
                     continue

@@ -30,10 +30,14 @@ class Transcription(msgspec.Struct):
     stream: Literal["false", "False"] = "false"
 
 
+class CustomVoice(msgspec.Struct):
+    id: str
+
+
 class Speech(msgspec.Struct):
     input: Text
     model: str | None = None
-    voice: str | None = None
+    voice: str | CustomVoice | None = None
     response_format: Literal["mp3", "opus", "flac", "wav", "pcm"] = "mp3"
     speed: Annotated[float, msgspec.Meta(ge=0.25, le=4)] = 1.0
     stream_format: Literal["audio"] = "audio"
@@ -86,8 +90,10 @@ def routes(models: Models) -> APIRouter:
             transcriber = choose(models.transcribers, body.model, "transcribe")
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "upload")  # the client's name for it plays no part
-                seconds = await run_in_threadpool(_save_upload, upload, path)
-                phrases = await models.run(lambda: list(transcriber.phrases(path)), request)
+                await run_in_threadpool(_save_upload, upload, path)
+                phrases, seconds = await audio.recognize(
+                    models.scheduler, transcriber, path, request.is_disconnected
+                )
         finally:
             await form.close()
         return audio.transcript(phrases, body.response_format, seconds, body.language)
@@ -96,25 +102,27 @@ def routes(models: Models) -> APIRouter:
     async def speak(request: Request) -> Response:
         body = await parse_body(request, Speech)
         synthesizer = choose(models.synthesizers, body.model, "speak")
-        speaking = speech.Speaking(synthesizer, body.input, body.voice, body.speed, body.seed)
-        sentences = speaking.sentences(models, request)
+        voice = body.voice.id if isinstance(body.voice, CustomVoice) else body.voice
+        speaking = speech.Speaking(synthesizer, body.input, voice, body.speed, body.seed)
+        sentences = speaking.sentences(models.scheduler, request.is_disconnected)
         return await speech.response(speaking, sentences, body.response_format)
 
     @router.post("/v1/fill-mask")
     async def fill(request: Request) -> Response:
         body = await parse_body(request, Masked)
         encoder = choose(models.encoders, body.model, "fill")
-        masks = await models.run(lambda: encoder.fill(body.input, body.top), request)
+        masks = await models.scheduler.run(
+            lambda: encoder.fill(body.input, body.top), request.is_disconnected
+        )
         return JSONResponse({"masks": masks})
 
     router.include_router(text_routes(models))
     return router
 
 
-def _save_upload(upload: UploadFile, path: Path) -> float:
+def _save_upload(upload: UploadFile, path: Path) -> None:
     with path.open("wb") as file:
         shutil.copyfileobj(upload.file, file)
-    return audio.seconds_within_limits(path)
 
 
 def _content_policy(page: str) -> str:

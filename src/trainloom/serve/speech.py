@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import soundfile
 import soxr
-from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import abridge
 from trainloom.serve.errors import ApiError
-from trainloom.serve.models import Models
+from trainloom.serve.scheduler import HasLeft, Scheduler
 from trainloom.tasks.synthesizer import Synthesizer
 
 PCM_SAMPLE_RATE = 24_000  # of OpenAI's pcm. MP3 and Opus, which take few rates, use it too.
@@ -58,12 +57,10 @@ class Speaking(Reporter):
         self.warnings.append(text[:300])
 
     async def sentences(
-        self, models: Models, request: Request | None = None
+        self, scheduler: Scheduler, has_left: HasLeft | None = None
     ) -> AsyncIterator[np.ndarray]:
-        """It stops if the client has left before the first."""
-        while (samples := await models.run(self._next, request)) is not None:
+        while (samples := await scheduler.run(self._next, has_left)) is not None:
             yield samples
-            request = None  # from here on, the response listens for that
 
     def _next(self) -> np.ndarray | None:
         self._synthesizer.reporter = self

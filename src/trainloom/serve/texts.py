@@ -2,6 +2,8 @@
 
 import base64
 import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,7 +16,7 @@ from trainloom.serve import limits
 from trainloom.serve.errors import ApiError
 from trainloom.serve.models import Models, choose
 from trainloom.serve.requests import parse_body
-from trainloom.tasks.predictor import Prediction
+from trainloom.tasks.predictor import Prediction, Predictor
 
 TEXTS_PER_TURN = 16  # other requests go between the parts of a long list
 
@@ -47,7 +49,9 @@ def text_routes(models: Models) -> APIRouter:
         predictions: list[Prediction] = []
         for start in range(0, len(texts), TEXTS_PER_TURN):
             part = texts[start : start + TEXTS_PER_TURN]
-            predictions += await models.run(functools.partial(predictor.predict, part), request)
+            predictions += await models.scheduler.run_batched(
+                _in_parts(predictor), part, len(part) / TEXTS_PER_TURN, request.is_disconnected
+            )
         return next(name for name in predictors if predictors[name] is predictor), predictions
 
     @router.post("/v1/classify")
@@ -73,6 +77,19 @@ def text_routes(models: Models) -> APIRouter:
         return _listed(name, predictions, usage={"prompt_tokens": tokens, "total_tokens": tokens})
 
     return router
+
+
+@functools.cache
+def _in_parts(
+    predictor: Predictor[Any, Any],
+) -> Callable[[Sequence[list[str]]], list[list[Prediction]]]:
+    """Predicts several requests' texts in one batch."""
+
+    def predict(parts: Sequence[list[str]]) -> list[list[Prediction]]:
+        predictions = iter(predictor.predict([text for part in parts for text in part]))
+        return [list(itertools.islice(predictions, len(part))) for part in parts]
+
+    return predict
 
 
 def _listed(model: str, predictions: list[Prediction], **more: object) -> Response:

@@ -21,6 +21,7 @@ from trainloom.serve import audio, limits
 from trainloom.serve.errors import MAX_MESSAGE_CHARACTERS, ApiError
 from trainloom.serve.models import Models, choose
 from trainloom.serve.speech import Speaking
+from trainloom.tasks.transcripts import as_text
 from trainloom.version import __version__
 
 T = TypeVar("T")
@@ -136,7 +137,7 @@ class _Connection:
         synthesizer = choose(self.models.synthesizers, voice.name, "speak")
         speaking, is_first = Speaking(synthesizer, request.text, voice.speaker), True
         audio_format = {"rate": speaking.rate, "width": 2, "channels": 1}
-        async for samples in speaking.sentences(self.models):
+        async for samples in speaking.sentences(self.models.scheduler):
             if is_first:
                 await self._send("audio-start", audio_format)
             is_first, content = False, pcm16(samples)
@@ -152,8 +153,14 @@ class _Connection:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "upload.wav")
                 await asyncio.to_thread(_save, recording, audio_format, path)
-                text = await self.models.run(lambda: transcriber.transcribe(path))
+                phrases, _ = await audio.recognize(
+                    self.models.scheduler, transcriber, path, self._has_left
+                )
+                text = as_text([word for phrase in phrases for word in phrase.words])
         await self._send("transcript", {"text": text})
+
+    async def _has_left(self) -> bool:
+        return self.reader.at_eof() or self.writer.is_closing()
 
     async def _receive(self) -> tuple[_Event, bytes]:
         try:
@@ -183,7 +190,6 @@ def _save(recording: bytearray, audio_format: _AudioFormat, path: Path) -> None:
             (audio_format.channels, audio_format.width, audio_format.rate, 0, "NONE", "")
         )
         file.writeframes(recording)
-    audio.seconds_within_limits(path)
 
 
 def _info(models: Models, language: str) -> dict[str, Any]:

@@ -88,24 +88,29 @@ class Transcriber(Task[R, M], ABC):
     ) -> Iterator[Phrase]:
         """A long recording is cut at its pauses, into clips of about `target` or `clip_seconds`."""
         total = round(header_seconds(path))
-        target = min(target or self.clip_seconds, max_seconds)
         reporter = self.reporter if total > BATCH_SECONDS else Reporter()
         try:
             with reporter.task("Seconds transcribed", total) as advance:
-                clips = self._with_speech(self._clips(path, target, max_seconds))
-                for batch in self._batches(clips):
-                    yield from self._recognize_batch(batch)
+                for batch in self._batches(self.clips(path, max_seconds, target)):
+                    yield from self.phrases_of(batch)
                     advance(min(int(batch[-1][0]) + 1, total), "")
         except BadAudio as error:
             raise TrainloomError(f"{path}: {error}") from None
+
+    def clips(
+        self, path: Path, max_seconds: float = MAX_CLIP_SECONDS, target: float | None = None
+    ) -> Iterator[_Clip]:
+        """The first half of `phrases`, which does not run the model."""
+        target = min(target or self.clip_seconds, max_seconds)
+        return self._with_speech(self._cut(path, target, max_seconds))
 
     def live_phrases(self, blocks: Iterable[np.ndarray]) -> Iterator[Phrase]:
         """Each phrase of a stream of samples at `rate`, as soon as it has ended."""
         limit = min(UNCUT_RATIO * self.clip_seconds, MAX_CLIP_SECONDS)
         for clip in self._with_speech(split_live(blocks, self.rate, limit)):
-            yield from self._recognize_batch([clip])
+            yield from self.phrases_of([clip])
 
-    def _clips(self, path: Path, target: float, max_seconds: float) -> Iterator[_Clip]:
+    def _cut(self, path: Path, target: float, max_seconds: float) -> Iterator[_Clip]:
         audios = stream_audio(
             path, self.rate, lambda: self.reporter.warn(f"{path}: {CANCELLATION_NOTE}")
         )
@@ -130,17 +135,19 @@ class Transcriber(Task[R, M], ABC):
         if batch:
             yield batch
 
-    def _recognize_batch(self, batch: Sequence[_Clip]) -> Iterator[Phrase]:
+    def phrases_of(self, batch: Sequence[_Clip]) -> list[Phrase]:
         with torch.no_grad(), out_of_memory("Use --hardware.device cpu."):
             results = self.recognize([samples for _, samples in batch])
         if isinstance(results, str) or len(results) != len(batch):
             raise TrainloomError(
                 f"{type(self).__name__}.recognize must return a list with one result for each clip."
             )
+        phrases = []
         for (start, samples), result in zip(batch, results, strict=True):
             seconds = len(samples) / self.rate
             words = spread_over(result, 0, seconds) if isinstance(result, str) else result
-            yield Phrase(start, start + seconds, [shifted(word, start) for word in words])
+            phrases.append(Phrase(start, start + seconds, [shifted(word, start) for word in words]))
+        return phrases
 
 
 def spread_over(text: str, start: float, end: float, confidence: float | None = None) -> list[Word]:

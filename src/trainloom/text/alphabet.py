@@ -35,6 +35,10 @@ class Alphabet:
     def from_assets(cls, assets: Assets) -> "Alphabet":
         return cls(from_asset(assets, ALPHABET, list[str]))
 
+    def extended(self, texts: Iterable[str]) -> "Alphabet":
+        """With their other characters after its own."""
+        return Alphabet([*self.symbols, *self.unknown("".join(Alphabet.fit(texts).symbols))])
+
     def to_assets(self) -> Assets:
         return {ALPHABET: to_asset(self.symbols)}
 

@@ -2,11 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 import trainloom
+from benchmarks.training_setup import steps_of
 from tests.robots import configure
 from tests.support import metrics, train
 from trainloom import conformance
@@ -65,4 +67,21 @@ def test_the_model_alone_scores_as_training_did(tune, encoder, arm, tmp_path):
 )
 def test_conformance(check, tune, encoder, arm, tmp_path):
     vision = {"encoder": str(encoder), "size": 32, "patch": 16, "tune": tune}
-    check(Pi0Recipe, configure(arm, vision=vision), tmp_path)
+    augment = {"shift": 0.1, "copies": 2}
+    check(Pi0Recipe, configure(arm, vision=vision, augment=augment), tmp_path)
+
+
+def test_training_draws_from_augmented_copies_and_validation_does_not(encoder, arm):
+    vision = {"encoder": str(encoder), "size": 32, "patch": 16, "tune": False}
+    plain, copied = (
+        steps_of("pi0", arm, {"preset": "tiny", "vision": vision, "augment": augment})[0]
+        for augment in ({"copies": 2}, {"shift": 0.1, "copies": 2})
+    )
+
+    def drawn(loader, training):
+        rngs = map(np.random.default_rng, range(30))
+        items = (loader.recipe.load(loader.split, 3, rng, training) for rng in rngs)
+        return {np.array([*item.observation.images.values()]).tobytes() for item in items}
+
+    assert drawn(plain, True) == drawn(copied, False) < drawn(copied, True)
+    assert len(drawn(copied, True)) == 3

@@ -23,6 +23,15 @@ def is_seekable(member: Member) -> bool:
     return tar_files.is_tar(member.archive) and not tar_files.is_compressed(member.archive)
 
 
+def is_at_hand(clip: Clip) -> bool:
+    """Whether it can be read without a download, and without unpacking a whole archive."""
+    if not clip.member:
+        return True
+    archive = clip.member.archive
+    is_local = os.path.exists(archive) and tar_files.location_of(Path(archive)) == archive
+    return is_local and not tar_files.is_compressed(archive)
+
+
 class Unpacker(contextlib.ExitStack):
     """Reads members in their order, and keeps the last archive open for the next one."""
 

@@ -102,6 +102,14 @@ class ScheduleConfig:
         None, "Exponent. If none: 2 for polynomial, 0.5 for noam-hold."
     )
     restarts: NonNegativeInt = setting(0, "Times that cosine returns to the peak.")
+    start: NonNegativeInt | None = setting(
+        None, "The step at which it begins. If none: 0, or where a finished run is forked."
+    )
+
+    @property
+    def anneals(self) -> bool:
+        """Whether it reaches its floor at the run's last step."""
+        return self.name not in ("constant", "noam", "noam-hold")
 
 
 @dataclass(frozen=True)
@@ -125,7 +133,7 @@ class ValidationConfig:
         None, "Updates between validations. If none: a tenth of the run, or 50.", free=True
     )
     keep_best: bool = setting(
-        False, "Make the checkpoint with the best score the model, and not the last.", legacy=False
+        True, "Make the checkpoint with the best score the model, and not the last.", legacy=False
     )
     batch_size: PositiveInt = setting(16, "Examples in one forward pass.", free=True)
 
@@ -188,7 +196,8 @@ class Config:
         (), "Take only these modules from --init, as PATH or PATH=ITS_PATH."
     )
     parent: str | None = setting(
-        None, "A checkpoint to fork, with its optimizer and data position."
+        None,
+        "A run or checkpoint to go on from, with its optimizer: for longer, or with more data.",
     )
     round: Annotated[int, Meta(ge=0, le=1000)] = setting(
         0, "Set by Trainloom in the runs under RUN/rounds, such as those of self-training."
@@ -201,6 +210,9 @@ class Config:
     validation: ValidationConfig = ValidationConfig()
     log: LogConfig = LogConfig()
     hardware: HardwareConfig = HardwareConfig()
+    planned_steps: dict[str, PositiveInt] = setting(
+        {}, "Set by Trainloom under --budget: each decision on the length, as STEP=TOTAL,..."
+    )
 
     def completed(self) -> Self:
         """A copy with the derived settings filled in."""
@@ -214,6 +226,9 @@ class Config:
             remote.check_url(self.checkpoint.mirror)
         if self.steps is None and self.epochs is None and self.budget is None:
             raise TrainloomError("The run has no length. Give --steps, --epochs or --budget.")
+        for step, total in self.planned_steps.items():
+            if not re.fullmatch(r"0|[1-9][0-9]{0,15}", step) or int(step) >= total:
+                raise TrainloomError(f"--planned-steps cannot have {step}={total}. Leave it out.")
         if self.batch.size is None and self.batch.length is None:
             raise TrainloomError("Batches have no bound. Give --batch.size or --batch.length.")
         if self.weights and len(self.weights) != len(self.train):

@@ -2,13 +2,15 @@
 
 import math
 
+from trainloom.engine.config.length import planned_position, plans
 from trainloom.engine.config.schema import Config
 
 
 def lr_factor(config: Config, step: int) -> float:
     """The fraction of the peak learning rate that update `step` uses, counting from 0."""
-    assert config.steps is not None
-    schedule, total = config.schedule, config.steps
+    schedule, start = config.schedule, config.schedule.start or 0
+    total = max(plans(config)[0][1] - start, 1)
+    position, step = max(planned_position(config, step) - start, 0), max(step - start, 0)
     warmup = _steps(schedule.warmup_steps, schedule.warmup_ratio, total)
     stable = _steps(schedule.stable_steps, schedule.stable_ratio, total)
     if schedule.min_lr is not None:
@@ -31,14 +33,14 @@ def lr_factor(config: Config, step: int) -> float:
                 return 1.0
             return max(floor, math.pow(max(warmup, 1) / (step - stable), schedule.power or 0.5))
         case "linear":
-            height = 1 - _progress(step, warmup, total)
+            height = 1 - _progress(position, warmup, total)
         case "polynomial":
-            height = math.pow(1 - _progress(step, warmup, total), schedule.power or 2.0)
+            height = math.pow(1 - _progress(position, warmup, total), schedule.power or 2.0)
         case "cosine":
             # The cosine starts at step 0, under the warm-up, and not after it.
-            height = _half_cosine(step * (schedule.restarts + 1) % total / total)
+            height = _half_cosine(position * (schedule.restarts + 1) % total / total)
         case "warmup-stable-cosine":
-            height = _half_cosine(_progress(step, warmup + stable, total))
+            height = _half_cosine(_progress(position, warmup + stable, total))
     return floor + (1 - floor) * height
 
 
@@ -46,7 +48,7 @@ def _steps(count: int | None, ratio: float | None, total: int) -> int:
     return (count or 0) if ratio is None else int(ratio * total)
 
 
-def _progress(step: int, start: int, end: int) -> float:
+def _progress(step: float, start: int, end: int) -> float:
     return min(max(step - start, 0) / max(end - start, 1), 1.0)
 
 

@@ -63,6 +63,7 @@ class History:
         self.curves: dict[str, Curve] = defaultdict(Curve)
         self.validation: dict[str, Any] = {}  # the newest line that has one
         self.validations: dict[int, dict[str, float]] = {}  # the scores of each, by step
+        self.samples: dict[int, list[dict[str, Any]]] = {}  # and its samples
         self.start: dict[str, Any] = {}  # the validation before step one, if there was one
 
     def update(self) -> "History":
@@ -93,6 +94,7 @@ class History:
         for line in lines:
             if "valid/samples" in line:
                 self.validation, self.validations[line["step"]] = line, scores_in(line)
+                self.samples[line["step"]] = line["valid/samples"]
 
 
 def _parse_line(text: bytes) -> dict[str, Any] | None:

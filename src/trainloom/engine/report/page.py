@@ -4,10 +4,11 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import cast
 
 import jinja2
 import msgspec
@@ -16,9 +17,9 @@ from trainloom.engine.config import settings
 from trainloom.engine.report import charts, samples
 from trainloom.engine.report.history import Finding, History, scores_in
 from trainloom.engine.report.remarks import remarks
+from trainloom.engine.report.verdict import Summary, Verdict
 from trainloom.engine.reporter import format_beside
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved_model import model_record, model_step
 from trainloom.errors import TrainloomError, abridge
 from trainloom.storage import files
 
@@ -32,13 +33,6 @@ _TITLES = {
 }
 
 
-class _Summary(TypedDict, total=False):
-    facts: dict[str, Any]
-    unit: str
-    metric: str
-    higher: bool
-
-
 class RunReport:
     """The data that the page shows for one run."""
 
@@ -46,37 +40,33 @@ class RunReport:
         if not (stored := run.stored_settings()):
             problem = "is not a run" if run.folder.exists() else "does not exist"
             raise TrainloomError(f"{run.folder} {problem}. Give a folder that `train` has made.")
-        summary = files.read_record(run.summary, _Summary) if run.summary.exists() else {}
+        record = files.read_record(run.summary, Summary) if run.summary.exists() else {}
+        summary = cast(Summary, record)
         self.history = history = (history or History(run.metrics)).update()
         self.folder = Path(os.path.abspath(run.folder))
         self.name, self.recipe, self.steps = self.folder.name, stored["recipe"], stored["steps"]
         self.settings, self.facts = settings.as_flags(stored), summary.get("facts", {})
         self.unit = summary.get("unit", "data")
-        validated = history.validation.get("step", history.step)
-        kept = _kept_step(run, self.steps)
-        scores = history.validations.get(validated if kept is None else kept, {})
+        skipped = _skipped(run.skipped)
+        self.verdict = verdict = Verdict(run, stored, summary, history, skipped[0])
+        scores = history.validations.get(verdict.step, {})
         baselines = history.validation.get("valid/baselines", {})
         self.scores = format_beside(scores, baselines | {"untuned": scores_in(history.start)})
-        if kept not in (None, self.steps):
-            self.scores["model"] = f"that of step {kept:,}, which scored best"
-        self.remarks = [
-            *remarks(history, summary.get("metric", "loss"), summary.get("higher", False))
+        self.remarks = [*remarks(history, verdict.metric, verdict.higher, verdict.start)]
+        figures = samples.figures(run.samples_at(verdict.step))
+        self.texts = [
+            (samples.marked(sample), figures.pop(f"sample{number}", []))
+            for number, sample in enumerate(history.samples.get(verdict.step, ()), 1)
         ]
-        self.texts = list(map(samples.marked, history.validation.get("valid/samples", ())))
-        self.figures = samples.figures(run.samples_at(validated))
+        self.figures = list(figures.values())
+        self.validation_digests = b""
+        with contextlib.suppress(TrainloomError):
+            self.validation_digests = run.stored_digests(["validation"])["validation"].tobytes()
         outliers = history.validation.get("valid/outliers", [])
         self.findings = {
-            "Skipped examples": _skipped(run.skipped),
+            "Skipped examples": skipped,
             "Outliers in validation": (len(outliers), outliers[:MAX_LISTED]),
         }
-
-
-def _kept_step(run: Run, steps: int) -> int | None:
-    """The step of the weights in a finished run's `model/`."""
-    with contextlib.suppress(TrainloomError):
-        if model_step(run.model) == steps:
-            return model_record(run.model).get("kept_step")
-    return None
 
 
 def write_page(reports: Sequence[RunReport], path: Path) -> None:
@@ -96,6 +86,8 @@ def render_page(reports: Sequence[RunReport]) -> bytes:
     try:
         page = _template().render(
             runs=reports,
+            best=_best_of(reports),
+            is_same_data=len({report.validation_digests for report in reports}) == 1,
             scores=_table([report.scores for report in reports]),
             differing={flag: row for flag, row in flags.items() if len(set(row)) > 1},
             charts=_charts(reports),
@@ -108,6 +100,17 @@ def render_page(reports: Sequence[RunReport]) -> bytes:
             f"A file of {folders} is nested too deeply. Copy it again, unedited."
         ) from None
     return page.encode(errors="backslashreplace")
+
+
+def _best_of(reports: Sequence[RunReport]) -> RunReport | None:
+    """The one with the best score, if they share a metric and it is not a tie."""
+    verdicts = [report.verdict for report in reports]
+    errors = [math.inf if x.score is None else x.error(x.score) for x in verdicts]
+    kinds = {(report.recipe, report.verdict.metric) for report in reports}
+    is_error_rate = len({x.metric for x in verdicts}) == 1 and "loss" not in verdicts[0].metric
+    if len(reports) < 2 or not (len(kinds) == 1 or is_error_rate) or errors.count(min(errors)) > 1:
+        return None
+    return reports[errors.index(min(errors))]
 
 
 def _is_report(path: Path) -> bool:

@@ -12,14 +12,13 @@ OVERFIT_VALIDATIONS = 3  # in a row
 MAX_DATA_WAIT = 0.2  # fraction of the time spent waiting for data
 
 
-def remarks(history: History, metric: str, higher_is_better: bool) -> Iterator[str]:
+def remarks(history: History, metric: str, higher_is_better: bool, start: int) -> Iterator[str]:
     curves = history.curves
     yield from history.validation.get("valid/remarks", ())
-    if step := _overfits_after(curves, metric, higher_is_better):
+    if step := overfits_after(curves, metric, higher_is_better, start):
         yield (
             f"The model overfits: its validation {metric} was best at about step {step:,}, and "
-            "only the training loss has improved since. That checkpoint is kept. More data, more "
-            "dropout or a shorter run would help."
+            "only the training loss has improved since. That checkpoint is kept."
         )
     if {"data_seconds", "model_seconds"} <= curves.keys():
         waiting, working = (
@@ -38,14 +37,17 @@ def remarks(history: History, metric: str, higher_is_better: bool) -> Iterator[s
         )
 
 
-def _overfits_after(curves: Mapping[str, Curve], metric: str, higher_is_better: bool) -> int | None:
+def overfits_after(
+    curves: Mapping[str, Curve], metric: str, higher_is_better: bool, start: int
+) -> int | None:
+    """The step of the best score from `start` on, if the later ones are clearly worse."""
     if not {f"valid/{metric}", "loss"} <= curves.keys():
         return None
     scores, training = curves[f"valid/{metric}"], curves["loss"]
-    best = _turning_point(-scores.means if higher_is_better else scores.means)
+    best = _turning_point(scores, -1 if higher_is_better else 1, start)
     # An error rate on a small set is noisy, so the validation loss has to agree.
     if best is None or (
-        "valid/loss" in curves and _turning_point(curves["valid/loss"].means) is None
+        "valid/loss" in curves and _turning_point(curves["valid/loss"], 1, start) is None
     ):
         return None
     later = training.means[training.steps >= scores.steps[best]]
@@ -54,8 +56,10 @@ def _overfits_after(curves: Mapping[str, Curve], metric: str, higher_is_better: 
     return int(scores.steps[best]) if fell else None
 
 
-def _turning_point(values: np.ndarray) -> int | None:
+def _turning_point(curve: Curve, sign: int, start: int) -> int | None:
     """The index of the minimum, if the last values are all clearly above it."""
+    first = min(int(curve.steps.searchsorted(start)), len(curve.steps) - 1)
+    values = sign * curve.means[first:]
     best = int(values.argmin())
     above = values[-OVERFIT_VALIDATIONS:] > values[best] + OVERFIT_MARGIN * abs(values[best])
-    return best if above.all() else None
+    return first + best if above.all() else None

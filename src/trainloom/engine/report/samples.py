@@ -38,15 +38,15 @@ def marked(sample: Mapping[str, str]) -> dict[str, Marked]:
     return dict(zip(sample, sides, strict=True))
 
 
-def figures(folder: Path) -> list[list[Item]]:
+def figures(folder: Path) -> dict[str, list[Item]]:
     """Files whose names agree up to the first hyphen or dot belong together."""
     order = list(MIME_TYPES)
     bytes_left = MAX_BYTES
-    groups = []
+    groups = {}
     paths = [path for path in folder.glob("[!.]*") if path.suffix in MIME_TYPES and path.is_file()]
     paths.sort(key=lambda path: (_group(path), order.index(path.suffix), path.stem))
-    for _, group in itertools.groupby(paths, _group):
-        groups.append(items := list[Item]())
+    for name, group in itertools.groupby(paths, _group):
+        items = groups[name] = list[Item]()
         for path in group:
             mime_type = MIME_TYPES[path.suffix]
             if path.is_symlink() or (size := path.stat().st_size) > bytes_left:

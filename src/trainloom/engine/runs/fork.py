@@ -1,16 +1,24 @@
 """`--from`: starting a new run at another run's checkpoint."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from trainloom.engine.learner import Learner
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import checkpoint
 from trainloom.engine.runs.checkpoint import Checkpoint
 from trainloom.engine.runs.metrics_log import rewind
 from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.state import model_entries
 from trainloom.errors import TrainloomError
-from trainloom.storage import files
+from trainloom.storage import files, tensors
+
+Tensors = dict[str, Tensor]
 
 
 def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
@@ -23,14 +31,43 @@ def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
     raise TrainloomError(f"--from {path} has no checkpoint. Use --init to start from its model.")
 
 
-def copy_history(parent: Checkpoint, state: dict[str, Any], run: Run) -> None:
+def with_new_rows(stored: Tensors, learner: Learner, build: Callable[[], nn.Module]) -> Tensors:
+    """Where a fork has more letters, speakers or labels: their fresh rows, with zero moments.
+
+    Empty if no tensor grows.
+    """
+    names = {
+        name
+        for name, entry in model_entries(learner).items()
+        if (old := stored.get(f"model/{name}")) is not None
+        and old.shape[1:] == entry.shape[1:]
+        and old.shape[:1] < entry.shape[:1]
+    }
+    if not names:
+        return {}
+    fresh, grown = build().state_dict(), dict(stored)
+    for key, tensor in stored.items():
+        kind, name, *_ = key.split("/")
+        if name in names and tensor.ndim:
+            rows = fresh[name][len(tensor) :].to(tensor.dtype)
+            grown[key] = torch.cat(
+                [tensor, torch.zeros_like(rows) if kind == "optimizer" else rows]
+            )
+    return grown
+
+
+def copy_history(parent: Checkpoint, grown: Tensors, state: dict[str, Any], run: Run) -> None:
     """Give the fork a checkpoint and metrics of its own, so that it outlives its parent."""
     source, step = Run.to_fork(parent.folder), state["step"]
     with files.atomically(files.at_step(run.checkpoints, step)) as draft:
         draft.mkdir()
-        for name in parent.parts:
+        parts = parent.parts
+        if grown:
+            tensors.save(grown, path := draft / "tensors-00000.safetensors")
+            parts = {path.name: checkpoint.checksum(path)}
+        for name in () if grown else parts:
             shutil.copyfile(parent.folder / name, draft / name)
-        checkpoint.seal(draft, state, parent.parts)
+        checkpoint.seal(draft, state, parts)
     if source.metrics.exists():
         with files.atomically(run.metrics) as draft:
             rewind(shutil.copyfile(source.metrics, draft), step)

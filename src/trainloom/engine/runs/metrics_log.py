@@ -11,7 +11,6 @@ import torch
 
 from trainloom.engine.learner import UpdateResult
 from trainloom.engine.loader import BatchLoader
-from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.reporter import Reporter, Scores
 from trainloom.errors import TrainloomError, abridge
 from trainloom.storage import files
@@ -77,19 +76,19 @@ class MetricsLog:
             elif loss_scale == 1:  # at a higher scale it is a routine fp16 overflow
                 self._report_skip(result.step, "gradient")
 
-    def line(self, step: int) -> dict[str, Any]:
+    def line(self, step: int, lr_factor: float) -> dict[str, Any]:
         """Means since the last line. Times are seconds for one update."""
         self.flush()
         totals, timing, optim = self.totals, self._timing, self.config.optim
-        elapsed, factor = time.perf_counter() - timing.start, lr_factor(self.config, step - 1)
+        elapsed = time.perf_counter() - timing.start
         self.totals = RunningTotals(skipped_in_a_row=totals.skipped_in_a_row)
         return {
             "step": step,
             "epoch": round(step / self.loader.plan.steps_per_epoch, 4),
             "loss": math.nan,
             **{key: total / totals.applied for key, total in totals.sums.items()},
-            "lr": optim.lr * factor,
-            **{f"lr/{path}": lr * factor for path, lr in optim.lr_by_module.items()},
+            "lr": optim.lr * lr_factor,
+            **{f"lr/{path}": lr * lr_factor for path, lr in optim.lr_by_module.items()},
             "skipped_updates": totals.skipped,
             "throughput": round(timing.length / elapsed, 3),
             "examples_per_second": round(timing.examples / elapsed, 3),
@@ -109,6 +108,14 @@ class MetricsLog:
                 file.write(files.to_json(line).encode(errors="backslashreplace") + b"\n")
         return line
 
+    def replace_scores(self, step: int, scores: Scores) -> None:
+        """In a fork's last line, which its parent wrote."""
+        if self.loader.rank == 0:
+            line = rewind(self.path, step)
+            line = {key: x for key, x in line.items() if not key.startswith("valid/")}
+            rewind(self.path, step - 1)
+            self.write(line if line.get("step") == step else {"step": step}, scores)
+
     def restart_clock(self) -> None:
         """Exclude the time since the last line, such as validation, from the throughput."""
         self._timing = _Timing()
@@ -127,16 +134,17 @@ class MetricsLog:
             )
 
 
-def rewind(path: Path, step: int) -> None:
-    """Cut a metrics file after `step`, or at a line that a kill left unfinished."""
+def rewind(path: Path, step: int) -> dict[str, Any]:
+    """Cut a metrics file after `step`, or at a line left unfinished. Returns its last line."""
     with files.writing(path), path.open("a+b") as file:
         file.seek(0)
-        end = 0
+        end, last = 0, b"{}"
         for line in file:
             try:
                 if not line.endswith(b"\n") or json.loads(line)["step"] > step:
                     break
             except (ValueError, KeyError, TypeError, RecursionError):
                 break
-            end += len(line)
+            end, last = end + len(line), line
         file.truncate(end)
+    return dict(json.loads(last))

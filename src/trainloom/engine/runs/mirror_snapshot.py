@@ -90,12 +90,12 @@ def _setting_differences(snapshot: Snapshot, config: Config) -> list[str]:
     mirrored = settings.from_stored(type(config), snapshot.settings, Path("The mirror's settings"))
     differences = settings.differences(mirrored, config)
     if config.steps == mirrored.steps:
-        may_differ: tuple[str, ...] = ("epochs", "budget")
+        may_differ: tuple[str, ...] = ("epochs", "budget", "planned_steps")
     elif config.steps is None or all(
         math.isclose(lr_factor(mirrored, step), lr_factor(config, step), rel_tol=1e-12)
         for step in range(min(snapshot.step, config.steps))
     ):
-        may_differ = ("steps", "epochs", "budget", "schedule")
+        may_differ = ("steps", "epochs", "budget", "planned_steps", "schedule")
     else:
         may_differ = ()
     return [line for key, line in differences.items() if key.split(".")[0] not in may_differ]

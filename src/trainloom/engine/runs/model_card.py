@@ -22,7 +22,7 @@ def model_card(recipe: Recipe[Any], facts: Mapping[str, str], metrics: Mapping[s
     config = recipe.config
     values = _without_folders(dataclasses.asdict(config))
     free_keys = [key for key, setting in settings.describe(type(config)).items() if setting.free]
-    hidden = {*map(settings.flag, free_keys), "--recipe"}
+    hidden = {*map(settings.flag, free_keys), "--recipe", "--planned-steps"}
     chosen = {flag: v for flag, v in settings.as_flags(values).items() if flag not in hidden}
     data = {"data": ", ".join(values["train"]), "validation data": ", ".join(values["valid"])}
     header = {"library_name": "trainloom", "tags": ["trainloom", config.recipe]}

@@ -31,6 +31,7 @@ class _Settings(TypedDict):
 class _Record(TypedDict, total=False):
     settings: _Settings
     hub: pins.Pins
+    deadline: float
 
 
 class Run:
@@ -80,6 +81,10 @@ class Run:
         if "settings" not in record and not record.get("starting"):
             raise files.CorruptFile(f"{self.record} is damaged or not Trainloom's.")
         return record.get("settings")
+
+    def stored_deadline(self) -> float | None:
+        """In seconds, if the run keeps to a --budget. One that repeats a config.yaml does not."""
+        return files.read_record(self.record, _Record).get("deadline")
 
     def stored_pins(self) -> pins.Pins:
         """The commits of the Hub names that the run has begun with."""
@@ -172,8 +177,9 @@ class Run:
             lines = [json.dumps(vars(example), ensure_ascii=False) + "\n" for example in skipped]
             files.write_bytes(self.skipped, "".join(lines).encode(errors="backslashreplace"))
 
-    def store_settings(self, config: Config) -> None:
-        record = {"trainloom": __version__, "settings": dataclasses.asdict(config)}
+    def store_settings(self, config: Config, deadline: float | None = None) -> None:
+        record: dict[str, Any] = {"trainloom": __version__, "settings": dataclasses.asdict(config)}
+        record |= {} if deadline is None else {"deadline": deadline}
         if pins.current().commits:
             record["hub"] = dataclasses.asdict(pins.current())
         files.write_record(self.record, record)

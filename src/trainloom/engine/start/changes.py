@@ -1,5 +1,6 @@
 """Refusing to resume a run whose settings or data are no longer the ones it began with."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,16 +9,18 @@ import numpy as np
 import xxhash
 
 from trainloom.engine.config import settings
-from trainloom.engine.config.schema import Config
+from trainloom.engine.config.schema import Config, parse_seconds
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import Prepared
 from trainloom.engine.distributed.world import World
 from trainloom.engine.optim.schedules import lr_factor
+from trainloom.engine.runs import checkpoint
+from trainloom.engine.runs.next_commands import as_long_again, fork_command
 from trainloom.engine.runs.run import Run
 from trainloom.errors import TrainloomError, abridge
 
 _LENGTH_KEYS = ("steps", "epochs", "budget")
-_FORK_ADVICE = "To train with the change, fork the run: --from RUN --out NEW."
+_STARTING_KEYS = {"preset", "init", "init_modules", "parent"}  # which a fork cannot change
 
 
 def check_settings(old: Config, new: Config, run: Run) -> None:
@@ -26,26 +29,33 @@ def check_settings(old: Config, new: Config, run: Run) -> None:
     lines = [
         line
         for key, line in settings.differences(old, new).items()
-        if key not in _LENGTH_KEYS and not (longer and key.startswith("schedule."))
+        if key not in (*_LENGTH_KEYS, "planned_steps")
+        and not (longer and key.startswith("schedule."))
     ]
     if lines:
         listed = "\n  ".join(lines)
-        raise TrainloomError(f"{run.folder} began with other settings:\n  {listed}\n{_FORK_ADVICE}")
+        raise TrainloomError(
+            f"{run.folder} began with other settings:\n  {listed}\n{_advice(old, new, run)}"
+        )
 
 
 def check_extension(old: Config, new: Config, done: int, run: Run) -> None:
     assert old.steps is not None
     assert new.steps is not None
-    if (new.steps, new.schedule) == (old.steps, old.schedule):
+    if (new.steps, new.planned_steps, new.schedule) == (old.steps, old.planned_steps, old.schedule):
         return
-    changed = "; ".join(settings.differences(old, new).values())
+    lines = settings.differences(old, new)
+    changed = "; ".join(line for key, line in lines.items() if key != "planned_steps")
     if new.steps <= old.steps:
-        raise TrainloomError(f"{run.folder} can only be made longer: {changed}. {_FORK_ADVICE}")
+        raise TrainloomError(
+            f"{run.folder} can only be made longer: {changed or 'its --planned-steps differ'}.\n"
+            + _advice(old, new, run)
+        )
     for step in range(done):
         if not math.isclose(lr_factor(old, step), lr_factor(new, step), rel_tol=1e-12):
             raise TrainloomError(
                 f"{run.folder} cannot be extended ({changed}): that would alter the learning rate "
-                f"of step {step + 1}, which is past. {_FORK_ADVICE}"
+                f"of step {step + 1}, which is past.\n{_advice(old, new, run)}"
             )
 
 
@@ -74,16 +84,17 @@ def data_differences(data: Prepared, run: Run) -> list[str]:
     return lines
 
 
-def check_data(data: Prepared, config: Config, run: Run) -> None:
+def check_data(data: Prepared, old: Config, config: Config, run: Run) -> None:
     if lines := data_differences(data, run):
-        listed, advice = "\n  ".join(lines), _FORK_ADVICE
+        listed = "\n  ".join(lines)
         if settings.predates(type(config), run.stored_settings() or {}):
-            advice += (
+            listed += (
                 "\nAn earlier version of Trainloom began this run. If the files are the same, this "
                 "version may read them more correctly, and --from goes on with them."
             )
         raise TrainloomError(
-            f"The data has changed since {run.folder} began:\n  {listed}\n{advice}"
+            f"The data has changed since {run.folder} began:\n  {listed}\n"
+            + _advice(old, config, run)
         )
 
 
@@ -104,6 +115,28 @@ def check_ranks_agree(config: Config, data: Prepared, world: World) -> None:
                 f"Rank {rank} has other {abridge(differing) or 'data'} than rank 0. "
                 "Give every machine the same command and the same data."
             )
+
+
+def _advice(old: Config, new: Config, run: Run) -> str:
+    """The command that does what was asked, in a new run."""
+    changed = settings.differences(old, new).keys() - {*_LENGTH_KEYS, "planned_steps"}
+    if changed & _STARTING_KEYS:
+        return "Give another --out, to start a new run."
+    values, stored = settings.values(new), dataclasses.asdict(new)
+    flags = [x for key in sorted(changed) for x in (settings.flag(key), settings.show(values[key]))]
+    command = fork_command(run, stored, [*flags, *_length_of_fork(old, new, run)])
+    return f"To go on from its weights and optimizer, and keep it as it is:\n  {command}"
+
+
+def _length_of_fork(old: Config, new: Config, run: Run) -> list[str]:
+    if new.budget and new.budget != old.budget:
+        added = round(parse_seconds(new.budget) - parse_seconds(old.budget or new.budget))
+        duration = f"{added}s" if added % 60 else f"{added // 60}m"
+        return ["--budget", duration if added > 0 else new.budget]
+    done = max(checkpoint.by_step(run.checkpoints), default=0)
+    if new.steps and new.steps > done and not new.budget:
+        return ["--steps", str(new.steps)]
+    return as_long_again(dataclasses.asdict(old))
 
 
 def _describe(stored: np.ndarray, current: np.ndarray, split: Split) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.engine.config import settings
+from trainloom.engine.config.length import with_length_of, without_outdated_plans
 from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.engine.config.yaml_file import Decode, read_yaml
 from trainloom.engine.runs.run import Run
@@ -36,10 +37,11 @@ def resolve(
     requested = _apply(blank, layers)
     settings.require_recipe(requested.recipe, recipe, file)
     pins.begin(pins.Pins())
+    begun = None
     if run and (stored := run.stored_settings()):
         settings.require_recipe(stored["recipe"], recipe, run.folder)
         pins.begin(run.stored_pins())
-        base = settings.from_stored(type(blank), stored, run.record)
+        base = begun = settings.from_stored(type(blank), stored, run.record)
         if run.config.exists():  # an edit there is a change like any other
             base = settings.override(base, read_yaml(run.config, decode), run.config)
     elif requested.parent:
@@ -72,7 +74,14 @@ def resolve(
     train, valid = (tuple(map(_absolute, paths)) for paths in (config.train, config.valid))
     config = dataclasses.replace(config, train=train, valid=valid).completed()
     config.check()
-    return config
+    # A kill can leave config.yaml one revision behind.
+    if begun and config.planned_steps.items() < begun.planned_steps.items():
+        config = with_length_of(config, begun) if _has_current_plans(config) else config
+    return without_outdated_plans(config)
+
+
+def _has_current_plans(config: Config) -> bool:
+    return bool(without_outdated_plans(config).planned_steps)
 
 
 def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Config:

@@ -1,10 +1,14 @@
 """The summary that a run prints before its first update."""
 
+from typing import Any
+
 import numpy as np
 
+from trainloom.engine.config.schema import Config
 from trainloom.engine.data.prepare import Prepared
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
+from trainloom.engine.recipe import Recipe
 
 
 def describe_machine(learner: Learner) -> str:
@@ -12,8 +16,25 @@ def describe_machine(learner: Learner) -> str:
     return str(learner.hardware) + (f", {size} processes, {parallel}" if size > 1 else "")
 
 
-def summarize(loader: BatchLoader, data: Prepared, learner: Learner, done: int) -> dict[str, str]:
-    recipe, plan, config = loader.recipe, loader.plan, loader.recipe.config
+def for_report(recipe: Recipe[Any], data: Prepared, facts: dict[str, str]) -> dict[str, Any]:
+    """What the report needs of the recipe, whose code it does not load."""
+    return {
+        "facts": facts,
+        "unit": recipe.unit,
+        "metric": recipe.metric,
+        "higher": recipe.higher_is_better,
+        "examples": len(data.train) + len(data.valid),
+        "validated": len(data.valid),
+        "usage": recipe.usage.format(recipe=recipe.config.recipe),
+        "better_start": list(recipe.better_start()),
+    }
+
+
+def summarize(
+    config: Config, loader: BatchLoader, data: Prepared, learner: Learner, done: int
+) -> dict[str, str]:
+    assert config.steps
+    recipe, plan = loader.recipe, loader.plan
     weights = list(learner.model.parameters())
     total = sum(weight.numel() for weight in weights)
     trainable = sum(weight.numel() for weight in weights if weight.requires_grad)
@@ -41,6 +62,8 @@ def summarize(loader: BatchLoader, data: Prepared, learner: Learner, done: int) 
         "model": f"{config.preset}, {total:,} parameters, {trainable:,} trainable",
         "batch": batch,
         "first batch": ", ".join(shapes),
-        "length": length + (f"; resuming after step {done:,}" if done else ""),
+        "length": ("about " if config.planned_steps else "")
+        + length
+        + (f"; resuming after step {done:,}" if done else ""),
         "hardware": describe_machine(learner),
     }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -43,7 +44,7 @@ from trainloom.recipes.asr.importers import import_model
 from trainloom.recipes.asr.language_model import LM_TEXT, training_text
 from trainloom.recipes.asr.output import Output
 from trainloom.recipes.asr.renamed import wav2vec2_name
-from trainloom.recipes.asr.sections import OWN_LM
+from trainloom.recipes.asr.sections import OWN_LM, PRETRAINED
 from trainloom.recipes.asr.views import NON_SPEECH, AsrExample, Views, non_speech_asset
 from trainloom.recipes.shared import transcript_scores
 from trainloom.recipes.shared.speech_recipe import SpeechRecipe
@@ -53,6 +54,7 @@ from trainloom.text.alphabet import Alphabet, describe_symbols
 from trainloom.text.bpe import BpeAlphabet
 
 TOKENIZER, CLIPS = "tokenizer.json", "clips.json"
+BETTER_START = "openai/whisper-small"
 DEFAULT_CLIP_SECONDS = 15.0  # training clip duration, for a model that does not record it
 # Factors on --optim.lr, where --optim.lr-by-module names no rate.
 WHISPER_ENCODER_RATE, WHISPER_PROJECTION_RATE, ADAPTER_RATE = 1 / 160, 1 / 4, 10
@@ -171,6 +173,19 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
     def why_unsupported(self, example: Utterance) -> str | None:
         missing = self.alphabet.unknown(example.text)
         return f"the alphabet lacks {abridge(missing)}" if missing else None
+
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        assets = dict(self.assets)
+        if TOKENIZER not in assets:  # subwords cannot be added to
+            assets |= self.alphabet.extended(characters_of(train)).to_assets()
+        if LM_TEXT in assets and (new := training_text(self.config, train, reporter)):
+            old_lines, lines = (Counter(x[LM_TEXT].splitlines(True)) for x in (assets, new))
+            assets[LM_TEXT] = b"".join(sorted((old_lines | lines).elements()))
+        return assets
+
+    def better_start(self) -> Sequence[str]:
+        is_pretrained = self.config.init or self.config.model.architecture in PRETRAINED
+        return () if is_pretrained else ("--init", BETTER_START)
 
     def check_fork(self, train: Split) -> None:
         super().check_fork(train)
@@ -321,7 +336,11 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
             samples,
             outliers,
             [ALL_BLANK_WARNING] if mostly_blank else [],
+            transcript_scores.baselines(records),
         )
+
+    def plot(self, records: Sequence[Record], split: Split) -> Mapping[str, bytes]:
+        return transcript_scores.sample_recordings(split)
 
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return transcript_scores.explain(records, split, self.decoder.known_words)

@@ -28,6 +28,8 @@ else:
 
 SPEC: "RecipeSpec[config.AsrConfig, recipe.AsrRecipe]" = RecipeSpec(
     description="speech recognition, from audio and transcripts",
+    example="my-corpus --init openai/whisper-small --out runs/mine --budget 30m",
+    common_settings=("corpus.text_column", "decode.add_text", "untranscribed", "text.keep"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.AsrRecipe),
     reader=Lazy(lambda: data.AsrReader),

@@ -35,6 +35,7 @@ from trainloom.text.vocabulary_mapping import map_vocabulary
 
 EVAL_OBJECTIVE = ObjectiveConfig()  # 15% and 80/10/10, whatever training uses
 SHOWN_TOKENS = 24
+BETTER_START = "FacebookAI/xlm-roberta-base"
 
 
 class Record(NamedTuple):
@@ -222,7 +223,17 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
         if len({record.label for record in pairs}) == 2:  # one document gives no negative pairs
             correct_pairs = sum(record.label == record.predicted_label for record in pairs)
             metrics["next_sentence_accuracy"] = correct_pairs / len(pairs)
-        return Scores(metrics, [self._sample(records[len(records) // 2])])
+        targets = np.concatenate([record.sequence.targets for record in records])
+        shares = np.unique(targets, return_counts=True)[1] / count
+        frequencies = {
+            "masked_loss": float(-(shares * np.log(shares)).sum()),
+            "masked_accuracy": float(shares.max(initial=0)),
+        }
+        sample = self._sample(records[len(records) // 2])
+        return Scores(metrics, [sample], baselines={"token frequencies": frequencies})
+
+    def better_start(self) -> Sequence[str]:
+        return () if self.config.init or self.network_config else ("--init", BETTER_START)
 
     def _sample(self, record: Record) -> dict[str, str]:
         sequence, filled = record.sequence, record.sequence.tokens.copy()

@@ -13,6 +13,8 @@ else:
 
 SPEC: "RecipeSpec[config.BertConfig, recipe.BertRecipe]" = RecipeSpec(
     description="a text encoder, from a folder of text",
+    example="my-texts --out runs/encoder --budget 10m",
+    common_settings=("text.tokenizer", "text.language", "objective.length"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.BertRecipe),
     reader=Lazy(lambda: data.BertReader),

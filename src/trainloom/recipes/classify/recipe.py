@@ -17,6 +17,7 @@ from trainloom.engine.hardware import set_up
 from trainloom.engine.recipe import Batch
 from trainloom.engine.reporter import Findings, Reporter, Scores
 from trainloom.engine.validation import evaluate
+from trainloom.errors import TrainloomError, pluralize
 from trainloom.recipes.classify import linear, scores
 from trainloom.recipes.classify.config import ClassifyConfig
 from trainloom.recipes.classify.data import read_labelled
@@ -54,19 +55,27 @@ class ClassifyRecipe(EncoderRecipe[ClassifyConfig]):
 
     @classmethod
     def fit(cls, config: ClassifyConfig, train: Split, reporter: Reporter) -> Assets:
-        recipe = cls(config, assets := super().fit(config, train, reporter))
-        sample = np.argsort(train.column("digests"), kind="stable")[:MAX_BASELINE_ROWS]
-        rows: list[Row] = [train[index] for index in sample.tolist()]
-        targets, multi_label = recipe.targets(rows), recipe.details.multi_label
-        assets = {
-            **assets,
-            **linear.fit_tfidf([row.texts[0] for row in rows], targets, multi_label),
-        }
+        assets = super().fit(config, train, reporter)
         if not config.init:
             return assets
         reporter.note("Fitting the head on the frozen encoder.")
+        recipe, rows = cls(config, assets), _sample(train)
         features = recipe._frozen_features(rows)
-        return {**assets, **linear.fit_probe(features, targets[: len(features)], multi_label)}
+        targets = recipe.targets(rows[: len(features)])
+        return {**assets, **linear.fit_probe(features, targets, recipe.details.multi_label)}
+
+    def fit_baseline(self, train: Split) -> Assets:
+        rows = [self.for_model(row, self.details) for row in _sample(train)]
+        texts = [row.texts[0] for row in rows]
+        return linear.fit_tfidf(texts, self.targets(rows), self.details.multi_label)
+
+    def check_fork(self, train: Split) -> None:
+        for row in () if self.details.multi_label else map(train.__getitem__, range(len(train))):
+            if len(row.labels) != 1:
+                raise TrainloomError(
+                    f"{row.where} has {pluralize(len(row.labels), 'label')}, and the parent gives "
+                    "each text one. Use --init in place of --from."
+                )
 
     def _frozen_features(self, rows: Sequence[Row]) -> np.ndarray:
         """Of as many of the first rows as are within the limit."""
@@ -145,3 +154,8 @@ class ClassifyRecipe(EncoderRecipe[ClassifyConfig]):
     def explain(self, records: Sequence[np.ndarray], split: Split) -> Findings:
         findings = scores.explain(self.rows_of(split), np.array(records), self.details)
         return self.with_untuned_scores(findings, split)
+
+
+def _sample(train: Split) -> list[Row]:
+    order = np.argsort(train.column("digests"), kind="stable")
+    return [train[index] for index in order[:MAX_BASELINE_ROWS].tolist()]

@@ -15,6 +15,8 @@ else:
 
 SPEC: "RecipeSpec[config.ClassifyConfig, recipe.ClassifyRecipe]" = RecipeSpec(
     description="a text classifier, from labelled texts",
+    example="topics.csv --out runs/topics",
+    common_settings=("corpus.text_column", "corpus.label_column", "encoder.max_tokens"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.ClassifyRecipe),
     check=Lazy(lambda: check.check),

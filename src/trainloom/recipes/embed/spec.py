@@ -15,6 +15,8 @@ else:
 
 SPEC: "RecipeSpec[config.EmbedConfig, recipe.EmbedRecipe]" = RecipeSpec(
     description="text embeddings for search, from pairs of texts",
+    example="pairs.tsv --out runs/search",
+    common_settings=("corpus.columns", "encoder.max_tokens"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.EmbedRecipe),
     check=Lazy(lambda: check.check),

@@ -89,6 +89,9 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             raise TrainloomError(f"The training data has no {abridge(missing)}. Check --speakers.")
         return assets | {STATS_ASSET: to_asset(stats)}
 
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        return {**self.assets, STATS_ASSET: to_asset(CorpusStats.fit(train, self.stats))}
+
     def check_fork(self, train: Split) -> None:
         if _open_speaker_encoder(self.config) != self.encoder:
             raise TrainloomError(
@@ -236,7 +239,9 @@ class FlowTts(FlowTtsReader, SpeechRecipe[FlowTtsConfig]):
             artifacts |= {
                 f"{number}.txt": split[index].clip.text.encode(errors="replace"),
                 f"{number}.wav": wav_bytes(samples, sample_rate),
-                f"{number}-mels.png": plots.spectrograms([item.mels, generated.cpu().numpy()]),
+                f"{number}-mels.png": plots.spectrograms(
+                    {"recording": item.mels, "model": generated.cpu().numpy()}
+                ),
                 f"{number}-alignment.png": plots.alignment(item.mels, durations),
             }
         return artifacts

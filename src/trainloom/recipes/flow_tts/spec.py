@@ -16,6 +16,8 @@ _SYNTHESIS = ("vocoder", "sampling")
 
 SPEC: "RecipeSpec[config.FlowTtsConfig, recipe.FlowTts]" = RecipeSpec(
     description="speech synthesis, from audio and transcripts",
+    example="my-corpus --out runs/voice --budget 20m",
+    common_settings=("speakers", "text.phonemes", "corpus.text_column", "speaker_encoder"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.FlowTts),
     reader=Lazy(lambda: data.FlowTtsReader),

@@ -17,9 +17,10 @@ def sample_params(config: AugmentConfig, camera: str, rng: np.random.Generator) 
     """Samples a 2x3 affine matrix (the identity for a wrist camera) and three colour factors."""
     angle, shift_x, shift_y, *colour = rng.uniform(-1, 1, 6)
     crop, degrees = (0, 0) if "wrist" in camera else (config.crop, config.degrees)
+    reach = 0 if "wrist" in camera else crop + 2 * config.shift  # the side runs from -1 to 1
     cos, sin = ((1 - crop) * trig(math.radians(angle * degrees)) for trig in (math.cos, math.sin))
     factors = [1 + limit * sample for limit, sample in zip(config.colour, colour, strict=True)]
-    return [cos, -sin, crop * shift_x, sin, cos, crop * shift_y, *factors]
+    return [cos, -sin, reach * shift_x, sin, cos, reach * shift_y, *factors]
 
 
 def preprocess(images: Tensor, config: AugmentConfig, params: Tensor | None) -> Tensor:
@@ -29,10 +30,13 @@ def preprocess(images: Tensor, config: AugmentConfig, params: Tensor | None) -> 
         return images.to(dtype).sub_(127.5).div_(127.5)
     x = images.float()
     with torch.autocast(x.device.type, enabled=False):
-        if config.crop or config.degrees:
+        if config.crop or config.degrees or config.shift:
             x = x.permute(0, 3, 1, 2)
             grid = F.affine_grid(params[:, :6].view(-1, 2, 3), list(x.shape), False)
-            x = F.grid_sample(x, grid, align_corners=False).permute(0, 2, 3, 1)
+            padding = "border" if config.shift else "zeros"
+            x = F.grid_sample(x, grid, padding_mode=padding, align_corners=False).permute(
+                0, 2, 3, 1
+            )
         if any(config.colour):
             brightness, contrast, saturation = params[:, 6:].T[..., None, None, None]
             x = x * brightness

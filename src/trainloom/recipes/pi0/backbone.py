@@ -1,6 +1,7 @@
 """A pretrained image encoder of transformers, in front of the vision tower."""
 
 from collections.abc import Mapping
+from dataclasses import astuple, replace
 from typing import Any, Self
 
 import msgspec
@@ -29,7 +30,8 @@ DETAILS, WEIGHTS = "backbone.json", "backbone.safetensors"
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both kinds expect
 RESNET_STAGES = 3  # the last one is too coarse to tell where things are
 SAMPLED_IMAGES, BATCH_IMAGES = 128, 32
-_VERSION = 1
+MAX_COPIED_IMAGES = 80_000
+_VERSION = 2
 
 
 class Details(msgspec.Struct, frozen=True):
@@ -102,7 +104,7 @@ def fit_backbone(config: Pi0Config, sets: list[Frames], reporter: Reporter) -> A
         for x in _sample(frames, SAMPLED_IMAGES // len(sets))
     ]
     if images:
-        features = _encode(backbone.to(hardware.device), images, hardware)
+        features = _encode(backbone.to(hardware.device), images, hardware, config.augment)
         backbone.centre.copy_(features.mean(0))
         backbone.spread.copy_((features - features.mean(0)).std().clamp(min=1e-3))
     reporter.note(f"The vision encoder is {name}, {'tuned' if tuned else 'frozen'}.")
@@ -114,15 +116,24 @@ def pretrained_weights(assets: Assets) -> Mapping[str, Tensor]:
     return safetensors.torch.load(assets[WEIGHTS])
 
 
+def num_copies(config: AugmentConfig, num_images: int) -> int:
+    """A larger data set gets fewer, which bounds the time and the disk that they take."""
+    wanted = config.copies if config.alters_images else 0
+    return min(wanted, MAX_COPIED_IMAGES // max(num_images, 1))
+
+
 @torch.no_grad()
-def cache_features(frames: Frames, config: Pi0Config, assets: Assets, reporter: Reporter) -> Arrays:
-    """The frozen encoder's output for each frame and camera, in fp16."""
-    backbone, hardware = Backbone(Details.of(assets), config.vision).eval(), set_up(config.hardware)
-    backbone.load_state_dict(pretrained_weights(assets))
+def cache_features(
+    frames: Frames, copies: int, config: Pi0Config, assets: Assets, reporter: Reporter
+) -> Arrays:
+    """The frozen encoder's output in fp16, as [frames, 1 + copies, cameras, patches, width]."""
+    hardware, cameras = set_up(config.hardware), frames.cameras
     digests = [xxhash.xxh3_64_intdigest(x) for x in (assets[WEIGHTS], frames.digests.tobytes())]
 
     def build(out: Appender) -> dict[str, Any]:
-        count = len(frames) * len(frames.cameras)
+        backbone = Backbone(Details.of(assets), config.vision).eval()
+        backbone.load_state_dict(pretrained_weights(assets))
+        count = len(frames) * (1 + copies) * len(cameras)
         what = f"Encoding {pluralize(count, 'image')}"
         reporter.note(require_room(2 * count * backbone.centre.numel(), what, ""))
         backbone.to(hardware.device)
@@ -130,14 +141,23 @@ def cache_features(frames: Frames, config: Pi0Config, assets: Assets, reporter: 
             for start in range(0, len(frames), BATCH_IMAGES):
                 rows = range(start, min(start + BATCH_IMAGES, len(frames)))
                 images = [x for row in rows for x in frames.images(frames[row]).values()]
+                rng = np.random.default_rng(start)
+                draws = [
+                    [augment.sample_params(config.augment, x, rng) for _ in rows for x in cameras]
+                    for _ in range(copies)
+                ]
                 with hardware.autocast():
-                    out.add(
-                        "features", _encode(backbone, images, hardware).half().cpu().numpy().ravel()
-                    )
+                    versions = [
+                        _encode(backbone, images, hardware, config.augment, params)
+                        for params in (None, *draws)
+                    ]
+                by_frame = torch.stack([x.unflatten(0, (len(rows), -1)) for x in versions], 1)
+                out.add("features", by_frame.half().cpu().numpy().ravel())
                 advance(rows.stop, "")
-        return {"shape": [len(frames), len(frames.cameras), *backbone.centre.shape]}
+        return {"shape": [len(frames), 1 + copies, len(cameras), *backbone.centre.shape]}
 
-    key = digests, frames.cameras, config.vision.size, hardware.precision
+    of_copies = copies and (copies, astuple(replace(config.augment, features=0.0, state=0.0)))
+    key = digests, cameras, config.vision.size, config.vision.patch, hardware.precision, of_copies
     return Arrays.cached(entry("pictures", "features", _VERSION, *key), build)
 
 
@@ -153,8 +173,14 @@ def _sample(frames: Frames, count: int) -> list[Image.Image]:
     ]
 
 
-def _encode(backbone: Backbone, images: list[np.ndarray], hardware: Hardware) -> Tensor:
+def _encode(
+    backbone: Backbone,
+    images: list[np.ndarray],
+    hardware: Hardware,
+    config: AugmentConfig,
+    params: list[list[float]] | None = None,
+) -> Tensor:
     pixels = torch.from_numpy(np.array(images)).to(hardware.device)
-    return torch.cat(
-        [backbone(augment.preprocess(x, AugmentConfig(), None)) for x in pixels.split(BATCH_IMAGES)]
-    )
+    draws = torch.tensor(params, dtype=torch.float32, device=hardware.device) if params else None
+    inputs = augment.preprocess(pixels, config, draws)
+    return torch.cat([backbone(x) for x in inputs.split(BATCH_IMAGES)])

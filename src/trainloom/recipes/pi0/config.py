@@ -92,6 +92,14 @@ class AugmentConfig:
     )
     features: BelowOne = setting(0.0, "Dropout on the channels of a frozen --vision.encoder.")
     state: NonNegative = setting(0.0, "Noise on the state, as a share of each value's spread.")
+    shift: BelowOne = setting(0.0, "Largest shift, as a share of the side. Not for a wrist camera.")
+    copies: Annotated[int, Meta(ge=0, le=64)] = setting(
+        0, "Augmented copies of each image that a frozen --vision.encoder caches, at most."
+    )
+
+    @property
+    def alters_images(self) -> bool:
+        return bool(self.crop or self.degrees or self.shift or any(self.colour))
 
 
 @dataclass(frozen=True)
@@ -201,7 +209,10 @@ PRESETS: dict[str, Pi0Config] = {
         _SMALL,
         vision=VisionConfig(size=128, patch=32, encoder="microsoft/resnet-18"),
         dataset=DatasetConfig(trim_idle=True),
-        augment=AugmentConfig(crop=0.05, colour=(0.3, 0.3, 0.3), features=0.5, state=0.1),
+        augment=AugmentConfig(
+            colour=(0.2, 0.2, 0.2), features=0.3, state=0.03, shift=0.05, copies=8
+        ),
+        optim=replace(_SMALL.optim, weight_decay=0.15),
     ),
     "base": replace(
         _PI0,

@@ -119,6 +119,16 @@ class Pi0Reader(Reader[Pi0Config]):
         return trimmed
 
 
+def extended_robots(config: Pi0Config, robots: dict[str, Robot], train: Split) -> dict[str, Robot]:
+    extended = dict(robots)
+    for frames, chosen in frame_sets(train):
+        if robot := extended.get(name := frames.meta.robot):
+            _match_layout(frames, robot.layout, "the parent's data", None)
+            added = fit_robot([(frames, chosen)], config.model.horizon, config.space.scaling)
+            extended[name] = robot.extended(added)
+    return extended
+
+
 def _without_idle_starts(split: Split) -> Split:
     masks = []
     for frames, chosen in frame_sets(split):

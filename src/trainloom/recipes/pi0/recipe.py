@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainloom.engine.data.assets import Assets
+from trainloom.engine.data.assets import Assets, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import Splits
 from trainloom.engine.optim.module_paths import longest_prefix
@@ -18,7 +18,14 @@ from trainloom.errors import TrainloomError
 from trainloom.recipes.pi0 import augment, backbone, importers
 from trainloom.recipes.pi0.baselines import holding_still_error
 from trainloom.recipes.pi0.config import Pi0Config
-from trainloom.recipes.pi0.data import ALL_CAMERAS, ROBOTS, Pi0Reader, frame_sets, load_robots
+from trainloom.recipes.pi0.data import (
+    ALL_CAMERAS,
+    ROBOTS,
+    Pi0Reader,
+    extended_robots,
+    frame_sets,
+    load_robots,
+)
 from trainloom.recipes.pi0.init import initialize
 from trainloom.recipes.pi0.model import Pi0, Prefix
 from trainloom.recipes.pi0.prompts import TOKENIZER, Prompter
@@ -68,8 +75,7 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         )
         self.backbone = backbone.Details.of(assets) if config.vision.encoder else None
         self.outer_modules += (BACKBONE,) if self.backbone else ()
-        of_images = replace(config.augment, features=0.0, state=0.0)
-        self._augments = of_images != type(of_images)() and not _reads_features(config, assets)
+        self._augments = config.augment.alters_images and not _reads_features(config, assets)
 
     @classmethod
     def fit(cls, config: Pi0Config, train: Split, reporter: Reporter) -> Assets:
@@ -84,11 +90,19 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         cls, config: Pi0Config, assets: Assets, splits: Splits, reporter: Reporter
     ) -> Splits:
         splits = super().encode(config, assets, splits, reporter)
-        for split in splits.values() if _reads_features(config, assets) else ():
-            for frames, _ in frame_sets(split):
+        for purpose, split in splits.items() if _reads_features(config, assets) else ():
+            sets = [frames for frames, _ in frame_sets(split)]  # training's come first
+            num_images = sum(len(frames) * len(frames.cameras) for frames in sets)
+            copies = backbone.num_copies(config.augment, num_images) if purpose == "train" else 0
+            for frames in sets:
                 if frames.cameras and not frames.features:
-                    frames.features = backbone.cache_features(frames, config, assets, reporter)
+                    frames.features = backbone.cache_features(
+                        frames, copies, config, assets, reporter
+                    )
         return splits
+
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        return {**self.assets, ROBOTS: to_asset(extended_robots(self.config, self.robots, train))}
 
     def describe(self) -> dict[str, str]:
         return {
@@ -157,7 +171,10 @@ class Pi0Recipe(Pi0Reader, Recipe[Pi0Config]):
         name = frames.meta.robot
         states, actions = frames.states_and_actions()
         if features := frames.features:
-            by_camera = features["features"].reshape(features.index["shape"])[row]
+            versions = features["features"].reshape(features.index["shape"])[row]
+            by_camera = versions[
+                rng.integers(len(versions)) if training and len(versions) > 1 else 0
+            ]
             if training and (rate := config.augment.features):
                 scales = (rng.random(by_camera.shape[2], np.float32) >= rate) / np.float32(1 - rate)
                 by_camera = (torch.tensor(by_camera) * torch.from_numpy(scales).half()).numpy()

@@ -23,6 +23,8 @@ else:
 
 SPEC: "RecipeSpec[config.Pi0Config, recipe.Pi0Recipe]" = RecipeSpec(
     description="a robot policy, from LeRobot data sets",
+    example="my-episodes --preset few-episodes --out runs/arm --budget 20m",
+    common_settings=("dataset.cameras", "dataset.episodes", "space.delta", "model.horizon"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.Pi0Recipe),
     reader=Lazy(lambda: data.Pi0Reader),

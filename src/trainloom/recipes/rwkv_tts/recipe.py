@@ -122,6 +122,17 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
         codec.decode(np.zeros(16, np.int64))  # so that a missing package fails early
         return codec
 
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        old = self.vocabulary
+        if not old.pace or self._requested_stage != self.config.stage:
+            return self.assets
+        new = Vocabulary.fit(train, self.config, old.codebook, old.codebooks, old)
+        assets = {**self.assets, VOCABULARY: to_asset(new)}
+        if self.aligner and new.symbols != old.symbols:
+            unaligned = type(self)(replace(self.config, layout="prefix"), assets)
+            assets[ALIGNER] = unaligned._fit_aligner(train)
+        return assets
+
     def check_fork(self, train: Split) -> None:
         if self._requested_stage != self.config.stage:
             raise TrainloomError(
@@ -264,7 +275,12 @@ class RwkvTts(RwkvTtsReader, SpeechRecipe[RwkvTtsConfig]):
     def score(self, records: Sequence[np.ndarray], split: Split) -> Scores:
         loss, correct, count = np.sum(records, 0, float).tolist()
         outliers = list(self.unsupported_examples(split))
-        return Scores({"loss": loss / count, "accuracy": correct / count}, outliers=outliers)
+        size = self.vocabulary.codebook / self.vocabulary.codebooks
+        return Scores(
+            {"loss": loss / count, "accuracy": correct / count},
+            outliers=outliers,
+            baselines={"guessing": {"loss": math.log(size + 1)}},
+        )
 
     def illustrate(self, model: Any, split: Split, hardware: Hardware) -> dict[str, bytes]:
         """In pretraining, the model continues from the first half of each clip."""

@@ -25,6 +25,8 @@ _SYNTHESIS = ("codec.name", "sampling")
 
 SPEC: "RecipeSpec[config.RwkvTtsConfig, recipe.RwkvTts]" = RecipeSpec(
     description="a speech language model, from audio and transcripts or codec tokens",
+    example="my-corpus --out runs/voice --budget 20m",
+    common_settings=("speakers", "text.phonemes", "codec.name", "stage"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.RwkvTts),
     reader=Lazy(lambda: data.RwkvTtsReader),

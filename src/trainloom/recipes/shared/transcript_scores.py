@@ -1,5 +1,6 @@
 """WER and CER, their confidence intervals, and the most frequent errors."""
 
+import contextlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -10,14 +11,19 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from trainloom.audio.corpus import Clip
+from trainloom.audio.corpus.unpacking import is_at_hand, read_clip
+from trainloom.audio.decode import BadAudio, wav_bytes
+from trainloom.audio.features import RATE
 from trainloom.audio.recordings import Recordings
 from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Findings
+from trainloom.errors import TrainloomError
 from trainloom.text.edits import UNITS, edits_and_lengths
 from trainloom.text.table import to_csv
 
 RESAMPLES, CONFIDENCE = 2000, 0.95
 NUM_SAMPLES = 3  # predictions shown at each validation
+MAX_SAMPLE_SECONDS = 60
 MAX_LISTED = 20  # confusions and clips in the JSON
 
 
@@ -41,8 +47,32 @@ def metrics(records: Sequence[Record]) -> dict[str, float]:
 
 def samples(pairs: Sequence[Sequence[str]]) -> list[dict[str, str]]:
     """A few of these (reference, prediction) pairs."""
-    shown = pairs[:: math.ceil(len(pairs) / NUM_SAMPLES)]
+    shown = (pairs[index] for index in _sample_indices(len(pairs)))
     return [{"reference": reference, "prediction": prediction} for reference, prediction in shown]
+
+
+def sample_recordings(split: Split) -> dict[str, bytes]:
+    """The audio of `samples`, where it is on this machine. Training itself reads only the cache."""
+    recordings = {}
+    for number, index in enumerate(_sample_indices(len(split)), 1):
+        (clip,) = _clips_of(split.subset(np.array([index])))
+        if split.lengths[index] <= MAX_SAMPLE_SECONDS and is_at_hand(clip):
+            with contextlib.suppress(BadAudio, TrainloomError, OSError):
+                audio = read_clip(clip).resampled(RATE)
+                recordings[f"sample{number}.wav"] = wav_bytes(audio, RATE)
+    return recordings
+
+
+def _sample_indices(count: int) -> range:
+    return range(0, count, math.ceil(count / NUM_SAMPLES))
+
+
+def baselines(records: Sequence[Record]) -> dict[str, dict[str, float]]:
+    """The scores of a model that does not listen."""
+    references = sorted((record.reference for record in records), key=len)
+    guess, count = Counter(references).most_common(1)[0]
+    guess = guess if count > 1 else references[len(references) // 2]
+    return {"one text for every clip": error_rates([(x, guess) for x in references])}
 
 
 def confidence_interval(edits: np.ndarray, lengths: np.ndarray) -> list[float]:

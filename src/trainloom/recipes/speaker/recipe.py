@@ -43,6 +43,9 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
             raise TrainloomError(f"All clips are by {names[0]}. Give two speakers or more.")
         return {SPEAKERS: to_asset(names)}
 
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        return {SPEAKERS: to_asset(list(dict.fromkeys([*self.ids, *_speaker_names(train)])))}
+
     def why_unsupported(self, example: tuple[np.ndarray, str]) -> str | None:
         return None if example[1] in self.ids else f"the model lacks the speaker {example[1]}"
 
@@ -112,7 +115,8 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
         same = (ids[:, None] == ids)[pairs]
         why = "an EER needs clips of two speakers, and two of one. Hold out more, or give --valid."
         outliers = [{"where": "these clips", "why": why}] if same.all() or not same.any() else []
-        return Scores({"eer": equal_error_rate(cosines, same)}, outliers=outliers)
+        metrics = {"eer": equal_error_rate(cosines, same)}
+        return Scores(metrics, outliers=outliers, baselines={"guessing": {"eer": 0.5}})
 
 
 def equal_error_rate(scores: np.ndarray, same: np.ndarray) -> float:

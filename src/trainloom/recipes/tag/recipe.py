@@ -74,6 +74,11 @@ class TagRecipe(EncoderRecipe[TagConfig]):
 
     @classmethod
     def fit(cls, config: TagConfig, train: Split, reporter: Reporter) -> Assets:
+        if all(tag.isdecimal() for index in range(len(train)) for tag in train[index].labels):
+            reporter.warn("The tags are numbers. For entities and their f1, write them as B-PER.")
+        return super().fit(config, train, reporter)
+
+    def fit_baseline(self, train: Split) -> Assets:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for row in map(train.__getitem__, range(len(train))):
             for word, tag in zip(words_of(row), row.labels, strict=True):
@@ -81,9 +86,7 @@ class TagRecipe(EncoderRecipe[TagConfig]):
                 counts[""][tag] += 1
         commonest = {word: tags.most_common(1)[0][0] for word, tags in counts.items()}
         lexicon = {word: tag for word, tag in commonest.items() if not word or tag != commonest[""]}
-        if all(tag.isdecimal() for tag in counts[""]):
-            reporter.warn("The tags are numbers. For entities and their f1, write them as B-PER.")
-        return {**super().fit(config, train, reporter), LEXICON: to_asset(lexicon)}
+        return {LEXICON: to_asset(lexicon)}
 
     def adapt(
         self, weights: dict[str, Tensor], assets: Assets, fresh: Mapping[str, Tensor]

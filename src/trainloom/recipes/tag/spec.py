@@ -15,6 +15,8 @@ else:
 
 SPEC: "RecipeSpec[config.TagConfig, recipe.TagRecipe]" = RecipeSpec(
     description="a tagger of words or named entities, from tagged sentences",
+    example="train.conllu --out runs/tags",
+    common_settings=("corpus.tag_column", "encoder.max_tokens"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.TagRecipe),
     check=Lazy(lambda: check.check),

@@ -196,5 +196,8 @@ class WhisperRecipe(WhisperReader, Recipe[WhisperConfig]):
             transcript_scores.metrics(records) | written, transcript_scores.samples(pairs)
         )
 
+    def plot(self, records: Sequence[Record], split: Split) -> Mapping[str, bytes]:
+        return transcript_scores.sample_recordings(split)
+
     def explain(self, records: Sequence[Record], split: Split) -> Findings:
         return transcript_scores.explain(records, split, ())

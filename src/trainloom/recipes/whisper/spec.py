@@ -14,6 +14,8 @@ else:
 
 SPEC: "RecipeSpec[config.WhisperConfig, recipe.WhisperRecipe]" = RecipeSpec(
     description="Whisper, fine-tuned on audio and transcripts",
+    example="my-corpus --init openai/whisper-small --language mn --out runs/mn",
+    common_settings=("language", "tune", "corpus.text_column"),
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.WhisperRecipe),
     reader=Lazy(lambda: data.WhisperReader),

@@ -55,7 +55,7 @@ def presets(blank: J, init: str, budget: str, batch_size: int, lr: float) -> dic
         batch=BatchConfig(size=batch_size),
         optim=OptimConfig(lr=lr, weight_decay=0.01, betas=(0.9, 0.98), eps=1e-6),
         schedule=ScheduleConfig(name="linear", warmup_steps=None, warmup_ratio=0.1),
-        validation=ValidationConfig(share=0.1, max_examples=300, keep_best=True),
+        validation=ValidationConfig(share=0.1, max_examples=300),
     )
     return {
         "tiny": replace(

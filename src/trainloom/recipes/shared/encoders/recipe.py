@@ -90,7 +90,8 @@ class EncoderRecipe(Recipe[J]):
             tuned_ids=tuple(sorted(tuned_ids)),
             parent=config.init and hub.absolute_if_path(config.init),
         )
-        return {TOKENIZER: tokenizer, DETAILS: to_asset(details)}
+        assets = {TOKENIZER: tokenizer, DETAILS: to_asset(details)}
+        return assets | dict(cls(config, assets).fit_baseline(train))
 
     @classmethod
     def encoder_for(cls, config: J, texts: Sequence[str]) -> tuple[bytes, Details]:
@@ -154,12 +155,22 @@ class EncoderRecipe(Recipe[J]):
             )
         return encoded
 
-    def check_fork(self, train: Split) -> None:
-        labels = {label for index in range(len(train)) for label in train[index].labels}
-        if new := sorted(labels - self.label_ids.keys()):
-            raise TrainloomError(
-                f"The parent has no label {abridge(new)}. Use --init in place of --from."
-            )
+    def extended_assets(self, train: Split, reporter: Reporter) -> Assets:
+        old = self.details
+        rows = [self.for_model(train[index], old) for index in range(len(train))]
+        labels = {label for row in rows for label in row.labels} - set(old.labels)
+        ids = used_ids(self.subwords, [text for row in rows for text in row.texts])
+        details = msgspec.structs.replace(
+            old,
+            labels=(*old.labels, *sorted(labels)),
+            tuned_ids=(*old.tuned_ids, *sorted(ids - set(old.tuned_ids))),
+        )
+        assets = {**self.assets, DETAILS: to_asset(details)}
+        return assets | dict(type(self)(self.config, assets).fit_baseline(train))
+
+    def fit_baseline(self, train: Split) -> Assets:
+        """The simple method whose score stands beside the model's."""
+        return {}
 
     def describe(self) -> dict[str, str]:
         details, lr = self.details, self.config.optim.lr
