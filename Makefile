@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs lint test test-quick test-full test-seeds fuzz bench pins
+.PHONY: install demo docs lint test test-quick test-full test-seeds fuzz bench gpu-wheels pins
 
 install: .venv/.installed
 
@@ -68,6 +68,20 @@ test-seeds: install
 bench: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt accelerate
 	$(BIN)/python -m benchmarks.speed.bench $(if $(SPEECH),--speech "$(SPEECH)") $(if $(TEXT),--text "$(TEXT)")
+
+# For benchmarks/gpu.sh on a machine without a network, whose PyTorch image lacks these or has
+# older ones. For another image: make gpu-wheels WHEELS="soxr av" GPU_PYTHON=3.13
+GPU_PYTHON ?= 3.12
+WHEELS ?= av cffi filelock httpcore2 httpx2 huggingface-hub msgspec peft platformdirs \
+	praatio pycparser pympi-ling pysubs2 python-calamine python-docx rapidfuzz sentencex \
+	soundfile soxr transformers truststore
+gpu-wheels: install
+	rm -rf .wheels
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --constraint constraints.txt \
+		--python-version $(GPU_PYTHON) $(foreach n,17 24 27 28 34,--platform manylinux_2_$(n)_x86_64) \
+		--platform manylinux2014_x86_64 --dest .wheels $(WHEELS)
+	@{ cat .wheels/*; git ls-files -z | xargs -0 cat; } | wc -c | \
+		awk '{ printf "%.1f MiB with the source, of 64\n", $$1 / 2^20; exit $$1 > 2^26 }'
 
 # Rewrite constraints.txt from .venv, after upgrading something there.
 pins:

@@ -7,6 +7,8 @@ import numpy as np
 import soundfile
 
 from benchmarks.common import trainloom
+from tests.encoders import FILLERS, write_encoder
+from tests.support import make
 
 RATE, LETTERS_PER_SECOND = 16_000, 13
 
@@ -29,11 +31,43 @@ def write_text(path):
     return path
 
 
+def write_sentences(folder):
+    """For `classify`, `tag` and `embed`: sentences of 32 tokens on average, as in news."""
+    rng = np.random.default_rng(0)
+    sentences = [rng.choice(FILLERS, int(rng.gamma(6, 5)) + 1).tolist() for _ in range(400)]
+    texts = list(map(" ".join, sentences))
+    rows = {
+        "classify": ({"text": text, "label": "abcd"[n % 4]} for n, text in enumerate(texts)),
+        "tag": ({"tokens": words, "tags": [x[0] for x in words]} for words in sentences),
+        "embed": ({"anchor": a, "positive": b} for a, b in zip(texts, texts[::-1], strict=True)),
+    }
+    make(folder, {f"{name}.jsonl": "\n".join(map(json.dumps, x)) for name, x in rows.items()})
+    return {name: folder / f"{name}.jsonl" for name in rows}
+
+
 def data_sets(scratch, speech=None, text=None):
     trainloom("record", "blocks", "--out", scratch / "episodes", "--episodes", 300)
     voices = write_speech(scratch / "speech")
-    return dict.fromkeys(("asr", "flow-tts", "rwkv-tts"), speech or voices) | {
+    return {
+        **dict.fromkeys(("asr", "whisper", "flow-tts", "rwkv-tts"), speech or voices),
         "speaker": voices,
         "bert": text or write_text(scratch / "text.jsonl"),
+        **write_sentences(scratch),
         "pi0": scratch / "episodes",
     }
+
+
+def without_download(recipe, scratch):
+    """Settings that give random weights to a recipe that starts from a pretrained model.
+
+    The text encoders have the layers of their defaults, and Whisper those of its tiny size, with
+    bytes as its tokens.
+    """
+    if recipe == "whisper":
+        sizes = {"width": 384, "heads": 6, "encoder_layers": 4, "decoder_layers": 4}
+        return {"preset": "tiny", "model": sizes}
+    if not (width := {"classify": 384, "embed": 384, "tag": 768}.get(recipe)):
+        return {}
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "max_position_embeddings": 514}
+    layers = {"num_hidden_layers": 12, "num_attention_heads": 12}
+    return {"init": str(write_encoder(scratch / recipe, "bert", **sizes, **layers))}

@@ -31,7 +31,9 @@ def steps_of(name, data, flags):
 
 def learner_of(recipe):
     torch.manual_seed(0)
-    return Learner(recipe, recipe.build_model, set_up(recipe.config.hardware), World())
+    has_parent = getattr(getattr(recipe, "details", None), "parent", None)  # as a text encoder has
+    build = recipe.untuned_model if has_parent else recipe.build_model
+    return Learner(recipe, build, set_up(recipe.config.hardware), World())
 
 
 @contextlib.contextmanager

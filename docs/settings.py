@@ -9,7 +9,7 @@ from trainloom.recipes.registry import BUILT_IN, get_spec
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Settings
 
-`make docs` writes this page from the code. [Training](training.md#settings) says how settings layer. Those marked ◇ may change when a run resumes. `trainloom train RECIPE --help` lists one recipe's.
+`make docs` writes this page from the code. [Training](training.md#settings) says how settings layer. Those marked ◇ may change when a run resumes. `trainloom train RECIPE --help-all` lists one recipe's.
 """  # noqa: E501
 
 

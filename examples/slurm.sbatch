@@ -18,7 +18,8 @@ export MASTER_ADDR MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 
 # Five minutes before the time limit, Slurm signals this shell alone. srun passes USR1 on to every
 # task. It runs in the background because bash handles no signal during a foreground command.
-srun trainloom train "$@" &
+# Some releases of Slurm do not hand --cpus-per-task on to srun.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" trainloom train "$@" &
 step=$!
 trap 'interrupted=1; warned=1; kill -USR1 "$step"' USR1
 

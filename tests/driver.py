@@ -25,7 +25,7 @@ FAULT_POINTS = {
     "worker": "engine.loader:BatchLoader._collate",
     "step": "engine.learner:Learner.update",
     "gradients": "engine.learner:Learner.take_gradients",
-    "validating": "engine.loop:validate",
+    "validating": "engine.validation:validate",
     "saving": "storage.tensors:save",
     "sealing": "engine.runs.checkpoint:seal",
     "pruning": "storage.files:remove",
@@ -70,9 +70,24 @@ def act(action):
         os.kill(os.getpid(), getattr(signal, action))
 
 
+def gather_in_bf16_as_on_cuda():
+    """Where autocast computes the norms in fp32."""
+    import torch
+
+    from trainloom.engine.hardware import Hardware
+
+    def in_fp32(norm):
+        return lambda *args: norm(*(x.float() if torch.is_tensor(x) else x for x in args))
+
+    Hardware.gathers_bf16 = True
+    torch.layer_norm, torch.group_norm = in_fp32(torch.layer_norm), in_fp32(torch.group_norm)
+
+
 plugins.installed = lambda: {"toy": "tests.toy"}
 if "PID_FOLDER" in os.environ:
     (Path(os.environ["PID_FOLDER"]) / str(os.getpid())).touch()
+if "AS_ON_CUDA" in os.environ:
+    gather_in_bf16_as_on_cuda()
 if os.environ.get("FAULT"):
     plant(*os.environ["FAULT"].split())
 

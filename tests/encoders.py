@@ -77,7 +77,7 @@ def make_tokenizer(kind, roles=ROLES, texts=TEXTS):
     return tokenizer
 
 
-def write_encoder(folder, model_type, roles=ROLES):
+def write_encoder(folder, model_type, roles=ROLES, **changes):
     """A masked model with random weights."""
     import transformers
 
@@ -86,10 +86,9 @@ def write_encoder(folder, model_type, roles=ROLES):
     ids = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(
         model_type,
-        **sizes,
+        **{"max_position_embeddings": 66, **sizes, **changes},
         **ids,
         vocab_size=tokenizer.get_vocab_size(),
-        max_position_embeddings=66,
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForMaskedLM.from_config(config)

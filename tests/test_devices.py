@@ -86,6 +86,7 @@ def test_a_step_has_no_stray_tensor_and_never_waits(recipe, steps):
     ("recipe", "flags"),
     [
         ("asr", {"preset": "quartznet5x5", "batch.size": 2}),
+        ("asr", {"preset": "crnn", "batch.size": 2}),
         ("bert", {"model.architecture": "classic", "model.dropout": 0.1, "optim.name": "sgd"}),
         ("pi0", {"model.variant": "pi05", "optim.name": "adamw", "augment.crop": 0.1}),
     ],

@@ -1,5 +1,7 @@
 """The docs' commands, links and settings reference."""
 
+import json
+import os
 import re
 import runpy
 import shlex
@@ -11,7 +13,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from benchmarks.common import serving
+from benchmarks.common import peer_python, serving
 from tests.support import make, make_corpus, tones, train
 from tests.tone_recogniser import ALL_BUT_THE_HEAD
 from trainloom.cli.parser import parse
@@ -106,6 +108,8 @@ def shortened(words):
     line = line.replace(" --preset few-episodes", "")  # which downloads an encoder
     words = shlex.split(re.sub(r"--episodes \d+", "", line))
     if words[0] == "train":
+        if "--from" in words:
+            return [*words, "--steps", 9]
         if words[1] in BUILT_IN and "--init" not in words:
             words += ["--preset", "tiny"]
         return [*words, "--steps", 2]
@@ -146,3 +150,27 @@ def test_the_python_example_runs(workspace, tmp_path):
     fine_tuning = f'init="runs/base", freeze="{ALL_BUT_THE_HEAD}", steps=2'
     code = code.replace('budget="10m"', fine_tuning)
     assert subprocess.check_output([sys.executable, "-c", code], cwd=workspace) == b"ab c cab\n"
+
+
+@pytest.mark.full
+def test_the_colab_notebook_runs_and_resumes_on_another_machine(corpus, tmp_path):
+    """In a Jupyter kernel. Nothing is mounted or installed, and a tiny model trains."""
+    drive = tmp_path / "My Drive"
+    shutil.copytree(corpus, drive / "my-corpus")
+    soundfile.write(drive / "interview.mp3", tones("ab c"), 16000)
+    notebook = json.loads((ROOT / "examples" / "colab.ipynb").read_bytes())
+    mount, settings, install, *_ = (x for x in notebook["cells"] if x["cell_type"] == "code")
+    mount["source"] = install["source"] = ""
+    settings["source"] += [f"\nDRIVE, SETTINGS = {str(drive)!r}, '--preset tiny --steps 2'"]
+    python = peer_python("nbclient", "ipykernel")
+    folders = Path(sys.executable).parent, python.parent, os.environ["PATH"]
+    env = os.environ | {"PATH": os.pathsep.join(map(str, folders))}
+    for machine in ("first", "second"):
+        folder = make(tmp_path / machine, {"a.ipynb": json.dumps(notebook)})
+        execute = python.with_name("jupyter-execute"), "--inplace", "a.ipynb"
+        subprocess.run(execute, check=True, cwd=folder, env=env)
+        output = (folder / "a.ipynb").read_text(encoding="utf-8")
+        assert "error:" not in output
+        assert 'class=\\"verdict' in output
+        assert ("finished already" in output) == (machine == "second")
+    assert (drive / "model" / "model.safetensors").exists()

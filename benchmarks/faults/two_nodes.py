@@ -34,9 +34,10 @@ def connect():
 
 
 def start(node, arguments):
-    cluster = {"HEAD": "10.99.0.1", "NODES": "2", "NODE": str(node), "GPUS": "1"}
+    head = "10.99.0.1" if node else "127.0.1.1"  # as Debian resolves a machine's own name
+    cluster = {"HEAD": head, "NODES": "2", "NODE": str(node), "GPUS": "1"}
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = {**os.environ, **cluster, "GLOO_SOCKET_IFNAME": "wire", "PATH": path}
+    env = {**os.environ, **cluster, "PATH": path}
     script = ROOT / "examples" / "torchrun.sh"
     return psutil.Popen(["ip", "netns", "exec", NAMESPACES[node], script, *arguments], env=env)
 

@@ -39,14 +39,13 @@ def matmul_peak(hardware):
     return max(map(rate, (512, 1024, 2048, *[8192] * (hardware.device.type == "cuda"))))
 
 
-def flops_per_step(loader):
+def flops_per_step(loader, steps=range(20)):
     """Forward and backward. Muon's products do not count, nor does what our own kernels compute."""
-    learner, count = learner_of(loader.recipe), 20
-    batches = [loader[step] for step in range(count)]
+    learner, batches = learner_of(loader.recipe), [loader[step] for step in steps]
     with FlopCounterMode(display=False) as counter:
         for batch in batches:
             learner.accumulate(batch)
-    return counter.get_total_flops() / count
+    return counter.get_total_flops() / len(batches)
 
 
 def seconds_to_first_step(name, data, run):

@@ -12,11 +12,8 @@ import torch
 import transformers
 
 from benchmarks.common import machine, race, ratio
-from benchmarks.training_setup import steps_of
+from benchmarks.training_setup import learner_of, steps_of
 from trainloom.engine.data.plan import Plan
-from trainloom.engine.distributed.world import World
-from trainloom.engine.hardware import set_up
-from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
 
 CLASSES = {
@@ -77,8 +74,8 @@ def main():
     loader, _ = steps_of(args.recipe, args.data, {})
     recipe, split = loader.recipe, loader.split.subset(np.arange(args.examples))
     plan = Plan(split.lengths, split.sources, recipe.config.batch, 0)
-    loader, hardware = BatchLoader(recipe, split, plan), set_up(recipe.config.hardware)
-    learner = Learner(recipe, recipe.untuned_model, hardware, World())
+    loader, learner = BatchLoader(recipe, split, plan), learner_of(recipe)
+    hardware = learner.hardware
 
     def epoch():
         for step in range(plan.steps_per_epoch):

@@ -27,10 +27,14 @@ class Comparison(NamedTuple):
     peak_bytes: tuple[float, float]  # Trainloom, and the peer's leanest variant
 
 
-def make_job(loader):
+def median_step(loader):
     """Every turn repeats one batch of median size, so that a peer never meets a new shape."""
     sizes = [loader.plan.lengths[loader.plan.batch(step)].sum() for step in range(21)]
-    step = int(np.argsort(sizes)[len(sizes) // 2])
+    return int(np.argsort(sizes)[len(sizes) // 2])
+
+
+def make_job(loader):
+    step = median_step(loader)
     ((batch, *_),) = loader[step].micro_batches
     recipe = loader.recipe
     hardware = set_up(recipe.config.hardware)
@@ -76,7 +80,7 @@ def compare_steps(loader, module, variants, python=sys.executable):
             sides[variant] = stack.enter_context(step_process(*program, job_path, variant))
             warm_seconds = [sides[variant]()[0] for _ in range(WARM_UP)][-1]
         # The first of two short steps in a row brings the side's weights back into the cache.
-        repeats, num_rounds = (2, 21) if warm_seconds < 1 else (1, 5)
+        repeats, num_rounds = (2, 21) if warm_seconds < 0.3 else (1, 7)
         rounds = [
             [[step() for _ in range(repeats)][-1] for step in sides.values()]
             for _ in range(num_rounds)

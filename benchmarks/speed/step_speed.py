@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import AVX2, machine, race, ratio
 from benchmarks.speed.default_run import flops_per_step, matmul_peak
-from benchmarks.synthetic_data import data_sets
+from benchmarks.synthetic_data import data_sets, without_download
 from benchmarks.training_setup import learner_of, plain_pytorch, steps_of
 
 
@@ -27,15 +27,15 @@ def make_update(loader, context):
     return update, learner.hardware
 
 
-def report(name, data):
-    loader, _ = steps_of(name, data, {})
+def report(name, data, flags):
+    loader, _ = steps_of(name, data, flags)
     runners = {}
     runners["trainloom"], hardware = make_update(loader, contextlib.nullcontext)
     if hardware.device.type == "cpu":
         runners["plain"], _ = make_update(loader, plain_pytorch)
     times = race(runners, rounds=14, warm_up=4)
     seconds = statistics.median(times["trainloom"])
-    share = flops_per_step(loader) / seconds / matmul_peak(hardware)
+    share = flops_per_step(loader, [0, 1]) / seconds / matmul_peak(hardware)
     line = f"{name} on {hardware}: {1000 * seconds:.1f} ms, {share:.1%} of the matmul peak"
     if "plain" in times:
         line += ", {1:.2f}x ({0:.2f} to {2:.2f})".format(*ratio(times["plain"], times["trainloom"]))
@@ -50,7 +50,7 @@ def main():
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in data_sets(Path(scratch)).items():
-            report(name, data)
+            report(name, data, without_download(name, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,15 @@
 """Train your own models from a folder of data, with one command that you can kill at any moment."""
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from trainloom.errors import Stopped, TrainloomError
 from trainloom.version import __version__
+
+if sys.platform == "darwin":
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # read when torch is imported
 
 __all__ = [
     "Config",

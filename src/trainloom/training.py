@@ -10,6 +10,7 @@ from trainloom.engine import loop, pacing
 from trainloom.engine.config import settings
 from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.engine.config.yaml_file import read_yaml
+from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.distributed.stop import Stop
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
@@ -31,13 +32,14 @@ def train(
     """A budget counts from `started`, by `time.monotonic`, or else from now."""
     started = pacing.now() if started is None else started
     spec = registry.get_spec(name)
+    on_main = Reporter() if RankInfo.from_environment().rank else reporter
     try:
         requested = _requested(spec.loaded_presets(), flags, file, run)
     except TrainloomError:
         configure(name, flags, file, run)  # which has the better message
         raise
     if not (url := requested.checkpoint.mirror):
-        config = configure(name, flags, file, run)
+        config = configure(name, flags, file, run, on_main)
         config = _with_mirror(config, None) if config.parent else config  # that is its parent's
         loop.train(
             spec.recipe_class(), config, run, reporter, stop, spec.loaded_importers(), None, started
@@ -51,7 +53,7 @@ def train(
     fixed = {"checkpoint.mirror": url, "hardware.device": requested.hardware.device}
 
     def resolve(base: Run) -> Config:
-        return settings.override(configure(name, flags, file, base), fixed)
+        return settings.override(configure(name, flags, file, base, on_main), fixed)
 
     config, importers = _with_mirror(requested, url), spec.loaded_importers()
     loop.train(spec.recipe_class(), config, run, reporter, stop, importers, resolve, started)

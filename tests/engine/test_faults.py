@@ -267,9 +267,10 @@ def test_a_second_command_is_refused_even_while_the_first_is_suspended(data, run
 
 
 SRUN = """#!/usr/bin/env bash
+[[ $1 == --cpus-per-task=3 ]] || exit 9
 trap 'kill -USR1 "${tasks[@]}"' USR1
 for rank in 0 1; do
-    SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=2 "$PYTHON" -m tests.driver "${@:2}" &
+    SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=2 "$PYTHON" -m tests.driver "${@:3}" &
     tasks+=($!)
 done
 for task in "${tasks[@]}"; do
@@ -291,6 +292,7 @@ def test_the_slurm_example_forwards_the_signal_and_requeues(data, run, tmp_path)
         "PYTHON": sys.executable,
         "MASTER_PORT": free_port(),
         "SLURM_JOB_ID": "7",
+        "SLURM_CPUS_PER_TASK": "3",
         "SLURM_JOB_NODELIST": "here",
     }
     batch = ["bash", "-c", 'exec "$0" "${@:4}"', ROOT / "examples" / "slurm.sbatch"]

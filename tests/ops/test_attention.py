@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from trainloom.ops.attention import AttentionPattern, attend, attend_padded
+from trainloom.ops.attention_by_head import attend_by_head
 from trainloom.ops.packing import Packing
 
 LENGTHS = np.array([1, 37, 16, 70, 3])
@@ -56,6 +57,23 @@ def test_equals_per_sequence_attention(implementation, pattern, dtype, tolerance
     expected = output_and_grads(reference, qkv.double(), dy, pattern)
     actual = output_and_grads(implementation, qkv.to(device, dtype), dy, pattern)
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
+
+
+def test_a_head_at_a_time_equals_the_definition(inputs):
+    qkv, dy = inputs
+    expected = output_and_grads(reference, qkv.double(), dy, PATTERNS[0])
+    actual = output_and_grads(lambda x, _: attend_by_head(x, LENGTHS.tolist(), 2), qkv, dy)
+    torch.testing.assert_close(actual, expected, atol=2e-5, rtol=2e-5)
+
+
+def test_long_sequences_in_bf16_equal_the_definition():
+    qkv, packing = (
+        torch.randn(339, 192),
+        Packing.from_lengths(np.array([333, 6]), torch.device("cpu")),
+    )
+    y = attend(qkv.bfloat16().requires_grad_(), packing, PATTERNS[0])
+    assert "ByHead" in y.grad_fn.name()
+    torch.testing.assert_close(y.float(), reference(qkv, packing, PATTERNS[0]), atol=0.05, rtol=0)
 
 
 def test_dropout_keeps_the_mean_and_the_backward_pass_uses_its_mask(inputs):

@@ -1,9 +1,13 @@
+import copy
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainloom.models.conv import round_conv_lengths
 from trainloom.ops.depthwise import depthwise_conv, depthwise_portable, depthwise_reference
 from trainloom.ops.packing import Packing
 
@@ -74,3 +78,19 @@ def test_windows_repeat_edges_and_never_cross_sequences():
     assert packing.lengths.tolist() == [3, 2]
     expected = [[0, 0, 1, 2], [1, 2, 3, 4], [3, 4, 4, 4], [5, 5, 6, 7], [6, 7, 7, 7]]
     assert windows[..., 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "conv",
+    [
+        torch.nn.Conv1d(2, 4, 10, stride=5),
+        torch.nn.Conv1d(2, 4, 8, padding=4, groups=2),
+        torch.nn.Conv2d(2, 4, 3, stride=2, padding=1, dilation=2),
+    ],
+)
+def test_rounding_a_convolutions_lengths_changes_only_its_shapes(conv):
+    round_conv_lengths(rounded := copy.deepcopy(conv))
+    clips = [torch.randn(1, 2, *[5] * (conv.weight.ndim - 3), n) for n in range(200, 256)]
+    with mock.patch.object(rounded, "_conv_forward", wraps=rounded._conv_forward) as kernel:
+        torch.testing.assert_close(list(map(rounded, clips)), list(map(conv, clips)))
+    assert len({call.args[0].shape for call in kernel.call_args_list}) == 4

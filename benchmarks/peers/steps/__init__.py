@@ -37,7 +37,7 @@ def timed_turns(device):
 def train(model, compute_loss, job):
     """Steps of clipped, fused AdamW."""
     device = job["device"]
-    weights = list(model.to(device).train().parameters())
+    weights = [x for x in model.to(device).train().parameters() if x.requires_grad]
     optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
     dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(job["precision"])
     for _ in timed_turns(device):

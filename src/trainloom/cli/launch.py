@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
+from trainloom.cores import usable_cores
 from trainloom.engine.distributed.processes import block_signals, die_with_parent
 from trainloom.engine.distributed.stop import Stop
 from trainloom.errors import ExitReason, ProcessFailure
@@ -55,13 +56,13 @@ def launch(command: Command, argv: Sequence[str], processes: int, stop: Stop) ->
 
 
 def _environment(processes: int, port: int) -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    defaults = {"OMP_NUM_THREADS": str(max(1, cores // processes))}
+    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // processes))}
     if loopback := {"linux": "lo", "darwin": "lo0"}.get(sys.platform):
         defaults["GLOO_SOCKET_IFNAME"] = loopback  # nothing outside this machine need reach them
     return {
         **{name: os.environ.get(name, value) for name, value in defaults.items()},
         "WORLD_SIZE": str(processes),
+        "LOCAL_WORLD_SIZE": str(processes),
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),
     }

@@ -29,8 +29,6 @@ def _run(argv: Sequence[str], report_exit: Callable[[ExitReason], None]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if sys.platform == "darwin":  # read once, when torch is imported
-        os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     stop, is_rank = Stop(), "RANK" in os.environ
     try:
         with _stop_on_signals(stop), files.path_errors():

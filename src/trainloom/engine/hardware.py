@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 
+from trainloom.cores import usable_cores
 from trainloom.engine.config.schema import HardwareConfig
 from trainloom.errors import TrainloomError
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+MPS_CACHE_SHARE = 0.4  # of the memory that it may use
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Hardware:
     def can_probe(self) -> bool:
         """Whether the device can tell how much memory it has left."""
         return self.device.type == "cuda"
+
+    @property
+    def gathers_bf16(self) -> bool:
+        """Whether FSDP2 does. On a CPU, autocast cannot give a norm weights of that type."""
+        return self.device.type == "cuda" and self.precision == "bf16"
 
     def autocast(self) -> AbstractContextManager[Any]:
         mixed = self.precision != "fp32"
@@ -42,6 +49,13 @@ class Hardware:
     def wait(self) -> None:
         """Synchronize with the device, so that timings are meaningful."""
         torch.get_device_module(self.device).synchronize()
+
+    def bound_caches(self) -> None:
+        """MPS keeps a compiled graph for every shape that it has met, until it is told not to."""
+        if self.device.type == "mps":
+            cached = torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
+            if cached > MPS_CACHE_SHARE * torch.mps.recommended_max_memory():
+                torch.mps.empty_cache()
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
@@ -73,6 +87,8 @@ def set_up(config: HardwareConfig, local_rank: int = 0) -> Hardware:
         torch.cuda.set_device(local_rank % visible)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.tf32
         torch.backends.cudnn.benchmark = config.autotune and not config.deterministic
+        # cuDNN plans its attention anew for each shape, which pays only when shapes repeat.
+        torch.backends.cuda.enable_cudnn_sdp(config.autotune)
     if device_type == "cpu":
         _keep_freed_memory()
     if config.deterministic:
@@ -83,12 +99,17 @@ def set_up(config: HardwareConfig, local_rank: int = 0) -> Hardware:
     precision = _native_precision(device_type) if config.precision == "auto" else config.precision
     workers = config.workers
     if workers is None:  # on a CPU, workers would only take cores from the model
-        workers = (
-            min(4, (os.cpu_count() or 1) // torch.cuda.device_count() - 1)
-            if device_type == "cuda"
-            else 0
-        )
+        # Slurm gives each rank cores of its own, and sets no LOCAL_WORLD_SIZE.
+        cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        workers = min(4, cores - 1) if device_type == "cuda" else 0
     return Hardware(torch.device(device_type), precision, max(workers, 0))
+
+
+def card_gigabytes(config: HardwareConfig) -> float:
+    """The memory of this machine's first GPU, or 0 if the run is not on CUDA."""
+    if config.device not in ("auto", "cuda") or not torch.cuda.is_available():
+        return 0
+    return torch.cuda.get_device_properties(0).total_memory / 1e9
 
 
 def _keep_freed_memory() -> None:

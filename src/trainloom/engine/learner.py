@@ -48,7 +48,9 @@ class Objective(nn.Module):
         super().__init__()
         self.recipe, self.model = recipe, model
 
-    def forward(self, batch: Batch, evaluate: bool = False) -> Any:
+    def forward(self, batch: Batch | None, evaluate: bool = False) -> Any:
+        if batch is None:  # a loss that gives every weight a gradient of zero
+            return 0 * sum(x.sum().float() for x in self.parameters() if x.requires_grad)
         if evaluate:
             return self.recipe.evaluate(self.model, batch)
         if isinstance(self.recipe, ContrastiveRecipe):
@@ -72,7 +74,7 @@ class Learner:
         freeze(model, self._frozen)
         self.objective = Objective(recipe, model)
         blocks = _blocks(recipe, model)
-        parallel.to_device(self.objective, blocks)
+        parallel.to_device(self.objective, blocks, hardware)
         if isinstance(parallel, FullySharded):
             parallel.broadcast_weights(model, build)
         if config.hardware.recompute:
@@ -83,6 +85,12 @@ class Learner:
             for module in blocks or [model]:
                 module.compile(dynamic=None if module is model else True)
         self._wrapped = parallel.wrap(self.objective)
+
+        # Under DDP the gradients are views of its buckets, from the first backward pass that syncs.
+        # Making them so now, and never dropping them, spares accumulation a second set.
+        self._keeps_gradients, self._spent = self._wrapped is not self.objective, list[Tensor]()
+        if self._keeps_gradients:
+            self._wrapped(None).backward()
 
         self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
         self.weights = {name: parallel.local(weight) for name, weight in self._trainable.items()}
@@ -134,10 +142,14 @@ class Learner:
         values = torch.cat([losses, torch.stack([norm, self.loss_scale])])
         if self.scaled:
             self._adjust_loss_scale(finite)
+        self.hardware.bound_caches()
         return UpdateResult(rank_batch.step, list(rank_batch.counts), values)
 
     def accumulate(self, rank_batch: RankBatch) -> Tensor:
         """Leave the gradient of the global batch on the weights, and return its loss terms."""
+        if spent := self._spent:
+            torch._foreach_zero_(spent)
+            self._spent = []
         counts = dict(
             zip(rank_batch.counts, self.world.sum(list(rank_batch.counts.values())), strict=True)
         )
@@ -201,13 +213,17 @@ class Learner:
             (loss * (self.loss_scale * self.world.size)).backward()
 
     def take_gradients(self) -> list[Tensor]:
-        """Pop the local gradients, in the order of `weights`. An unused weight's is zero."""
+        """Pop the local gradients, in the order of `weights`. An unused weight's is zero.
+
+        They are valid until the next `accumulate`.
+        """
         grads = []
         for name, weight in self._trainable.items():
-            grad, weight.grad = weight.grad, None
+            grad, weight.grad = weight.grad, weight.grad if self._keeps_gradients else None
             grads.append(
                 torch.zeros_like(self.weights[name]) if grad is None else self.parallel.local(grad)
             )
+        self._spent = grads if self._keeps_gradients else []
         return grads
 
     def _report_pass(self, phase: str, rank_batch: RankBatch, number: int) -> None:

@@ -1,5 +1,6 @@
 """Scoring a model on exactly the examples of a split."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -65,12 +66,6 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
     Sample files go to `folder`.
     """
 
-    def predict(batch: Batch) -> Sequence[Any]:
-        # DDP is left out, and so is compilation, which would only trace the model once more.
-        if learner.parallel.sharded:
-            return learner.objective(learner.hardware.move(batch), evaluate=True)
-        return recipe.evaluate(learner.model, learner.hardware.move(batch))
-
     def save_samples_and_score() -> Scores:
         with torch.no_grad():
             sample_files = {
@@ -82,11 +77,26 @@ def validate(recipe: Recipe[Any], learner: Learner, split: Split, folder: Path) 
             files.write_folder(folder, sample_files)
         return recipe.score(records, split)
 
-    records = _records(recipe, predict, split, learner.world)
+    records = _records(recipe, functools.partial(_predict, recipe, learner), split, learner.world)
     model, hardware = learner.model, learner.hardware
     if type(recipe).illustrate is not Recipe.illustrate:
         model, hardware = _whole_model(recipe, learner)
     return learner.world.run_on_main(save_samples_and_score)
+
+
+@torch.no_grad()
+def rehearse(recipe: Recipe[Any], learner: Learner, split: Split, count: int) -> None:
+    """For probing memory: evaluate `count` copies of the largest example."""
+    split.prefetch([index := recipe.largest(split)])
+    item = recipe.load(split, index, generator(0, Stream.VALIDATION, index), False)
+    _predict(recipe, learner, recipe.collate([item] * count))
+
+
+def _predict(recipe: Recipe[Any], learner: Learner, batch: Batch) -> Sequence[Any]:
+    # DDP is left out, and so is compilation, which would only trace the model once more.
+    if learner.parallel.sharded:
+        return learner.objective(learner.hardware.move(batch), evaluate=True)
+    return recipe.evaluate(learner.model, learner.hardware.move(batch))
 
 
 @torch.no_grad()

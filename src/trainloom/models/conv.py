@@ -1,10 +1,13 @@
-"""Convolutions over packed (frames, channels) sequences, with `nn.Conv1d`'s weight layout."""
+"""Convolutions over packed (frames, channels) sequences, and over clips of any length."""
 
+import functools
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainloom.ops.depthwise import depthwise_conv
-from trainloom.ops.packing import Packing
+from trainloom.ops.packing import Packing, padding_rows
 
 
 class Depthwise(nn.Conv1d):
@@ -25,3 +28,22 @@ class Pointwise(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight.squeeze(2), self.bias)
+
+
+def round_conv_lengths(module: nn.Module) -> None:
+    """Make its convolutions meet few shapes, since cuDNN and oneDNN plan anew for each."""
+    for conv in module.modules():
+        if not isinstance(conv, nn.Conv1d | nn.Conv2d):
+            continue
+        if conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
+            conv.forward = functools.partial(_on_rounded_length, conv)
+
+
+def _on_rounded_length(conv: nn.Conv1d | nn.Conv2d, x: Tensor) -> Tensor:
+    """Zeros after the end are what the convolution would pad with, or reach no output kept."""
+    forward = functools.partial(type(conv).forward, conv)  # type: ignore[arg-type]
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():  # type: ignore[attr-defined]
+        return forward(x)
+    span = conv.dilation[-1] * (conv.kernel_size[-1] - 1) + 1
+    length = (x.shape[-1] + 2 * int(conv.padding[-1]) - span) // conv.stride[-1] + 1
+    return forward(F.pad(x, (0, padding_rows(x.shape[-1]))))[..., : max(length, 0)]

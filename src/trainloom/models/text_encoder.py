@@ -13,8 +13,8 @@ from transformers.initialization import no_init_weights
 
 from trainloom.engine.config.schema import MAX_DEPTH
 from trainloom.errors import TrainloomError
+from trainloom.models import packed_attention
 from trainloom.ops.activations import gelu
-from trainloom.ops.attention import AttentionPattern, attend
 from trainloom.ops.dropout import apply_dropout
 from trainloom.ops.packing import Packing, padding_rows
 
@@ -36,7 +36,6 @@ PACKED_TYPES = (
     "modernbert",
 )
 FILLER_TOKENS = 16  # at most, in each of the sequences that round up a batch
-_ATTENTION = "trainloom_packed"
 
 
 @contextlib.contextmanager
@@ -68,7 +67,9 @@ def max_positions(config: Any) -> int:
 def build(auto_class: Any, values: Mapping[str, Any], initialized: bool = True) -> Network:
     """A model for `run`. If not `initialized`, its weights are whatever the memory held."""
     config = library_config(values)
-    options = {"attn_implementation": _ATTENTION} if config.model_type in PACKED_TYPES else {}
+    options = (
+        {"attn_implementation": packed_attention.NAME} if config.model_type in PACKED_TYPES else {}
+    )
     with contextlib.nullcontext() if initialized else no_init_weights(), _blaming_the_config():
         network = auto_class.from_config(config, dtype=torch.float32, **options)
     if hasattr(network.base_model, "pooler"):
@@ -111,29 +112,6 @@ def inputs_of(network: Network, tokens: Tensor, packing: Packing) -> dict[str, A
 def packed_states(network: Network, hidden: Tensor, packing: Packing) -> Tensor:
     """The network's hidden states as (tokens, width)."""
     return hidden[0] if network.config.model_type in PACKED_TYPES else packing.unpad(hidden)
-
-
-def _packed_attention(
-    module: nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    packing: Packing,
-    dropout: float = 0.0,
-    sliding_window: int | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    """From (1, heads, tokens, size) to (1, tokens, heads, size), as transformers calls it."""
-    heads = query.shape[1]
-    parts = [x[0].transpose(0, 1).to(value.dtype).flatten(1) for x in (query, key, value)]
-    pattern = AttentionPattern(heads, sliding_window - 1 if sliding_window else None)
-    return attend(torch.cat(parts, 1), packing, pattern, dropout).unflatten(1, (heads, -1))[
-        None
-    ], None
-
-
-library.AttentionInterface.register(_ATTENTION, _packed_attention)
 
 
 class _Dropout(nn.Dropout):

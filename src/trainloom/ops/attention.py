@@ -14,10 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainloom.ops import attention_cpu
+from trainloom.ops.attention_by_head import attend_by_head
 from trainloom.ops.dropout import draw_mask
 from trainloom.ops.jit import flat, no_compile, supports_simd
 from trainloom.ops.packing import Packing, upload
 from trainloom.ops.rotary import rotary_angles, rotate_reference
+
+LONG_SEQUENCE = 128  # from this mean length of a token's sequence, bf16 products beat the kernel
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ def attend(
     """Dispatch to the CPU kernel, to FlashAttention, or to PyTorch's attention with padding."""
     head_dim = qkv.shape[1] // 3 // pattern.heads
     if supports_simd(qkv, head_dim // 2):
+        is_plain = pattern == AttentionPattern(pattern.heads) and not dropout
+        is_long = np.average(packing.lengths, weights=packing.lengths) >= LONG_SEQUENCE
+        if is_plain and is_long and qkv.dtype == torch.bfloat16:
+            return attend_by_head(qkv, packing.lengths.tolist(), pattern.heads)
         return _CpuAttention.apply(qkv.contiguous(), packing, pattern, dropout)
     if qkv.is_cuda and not dropout and _has_flash(qkv, head_dim):
         return _attend_flash(qkv, packing, pattern)

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from trainloom.ops import depthwise_cpu
 from trainloom.ops.jit import autocast_dtype, flat, no_compile, supports_simd
-from trainloom.ops.packing import Packing, SingleSequence
+from trainloom.ops.packing import Packing, SingleSequence, padding_rows
 from trainloom.ops.simd import LANES
+
+ROW_FRAMES = 256
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, packing: Packing, dilation: int = 1) -> Tensor:
@@ -40,9 +42,13 @@ def depthwise_portable(x: Tensor, weight: Tensor, packing: Packing, dilation: in
     if isinstance(packing, SingleSequence):
         return F.conv1d(x.T[None], weight, None, 1, gap, dilation, len(weight))[0].T
     index = torch.arange(len(x), device=x.device) + gap * packing.sequence_ids
-    spaced = x.new_zeros(len(x) + gap * len(packing.lengths), x.shape[1]).index_copy(0, index, x)
-    y = F.conv1d(spaced.T, weight, padding=gap, dilation=dilation, groups=len(weight))
-    return y.T.index_select(0, index)
+    rows = -(-(len(x) + gap * len(packing.lengths)) // ROW_FRAMES)
+    frames = (rows + padding_rows(rows) * (rows > 16)) * ROW_FRAMES + 2 * gap
+    spaced = x.new_zeros(frames, x.shape[1]).index_copy(0, index + gap, x)
+    # Overlapping rows, since CUDA's weight gradient is parallel only over the batch.
+    batch = spaced.unfold(0, ROW_FRAMES + 2 * gap, ROW_FRAMES)
+    y = F.conv1d(batch, weight, dilation=dilation, groups=len(weight))
+    return y.mT.flatten(0, 1).index_select(0, index)
 
 
 def _convolve(x: Tensor, weight: Tensor, packing: Packing, dilation: int) -> Tensor:

@@ -1,6 +1,8 @@
 """How the CPU kernels are compiled, cached and threaded."""
 
 import functools
+import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -16,6 +18,10 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _thread_state = threading.local()  # the thread count last set in Numba, which is thread-local
 _one_launch = threading.Lock()  # Numba's workqueue layer aborts if two threads launch at once
+
+# On macOS, Numba's OpenMP runtime is another than PyTorch's, and two in one process crash.
+if sys.platform == "darwin" and "NUMBA_THREADING_LAYER" not in os.environ:
+    numba.config.THREADING_LAYER = "workqueue"
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,8 +14,14 @@ from trainloom.storage import hub
 from trainloom.text.decoding import decode_lines
 
 
-def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run | None) -> Config:
-    """The settings of a training command."""
+def configure(
+    name: str,
+    flags: Mapping[str, Any],
+    file: Path | None,
+    run: Run | None,
+    reporter: Reporter | None = None,
+) -> Config:
+    """The settings of a training command. With a `reporter`, a GPU gets defaults of its own."""
     spec, opened = get_spec(name), False
 
     def init_settings(asked: Config) -> Mapping[str, Any]:
@@ -27,7 +33,21 @@ def configure(name: str, flags: Mapping[str, Any], file: Path | None, run: Run |
         require_usable(saved, spec.recipe_class(), asked)
         return saved.settings
 
-    config = resolve(name, spec.loaded_presets(), flags, file, run, init_settings, decode_config)
+    def for_machine(asked: Config) -> Mapping[str, Any]:
+        from trainloom.recipes.gpu_defaults import gpu_settings
+
+        return gpu_settings(spec, asked, reporter or Reporter())
+
+    config = resolve(
+        name,
+        spec.loaded_presets(),
+        flags,
+        file,
+        run,
+        init_settings,
+        decode_config,
+        for_machine if reporter else None,
+    )
     # With a preset, nothing has opened the model yet, and `prepare` must leave nothing to download.
     # A preset's own --init is left to the recipe's `fit`, since `check` has no use for it.
     preset = spec.loaded_presets().get(config.preset, spec.default_preset())

@@ -88,6 +88,8 @@ class RecipeSpec(Generic[C, R]):
     # settings that people change most.
     example: str = "DATA --out runs/mine --budget 10m"
     common_settings: Sequence[str] = ()
+    # Larger models for a GPU, smallest first: the least sum of `Examples.lengths`, and settings.
+    gpu_models: Sequence[tuple[float, Mapping[str, Any]]] = ()
 
     @property
     def tasks(self) -> list[TaskName]:

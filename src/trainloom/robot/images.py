@@ -2,7 +2,6 @@
 
 import functools
 import io
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from trainloom.cores import usable_cores
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import pluralize
 from trainloom.robot.depth import depth_to_rgb
@@ -108,7 +108,7 @@ class ImageCache:
             return Arrays.cached(entries[source], build)
 
         with reporter.task("Decoding images", len(to_cache)) as advance:
-            decoded = divided(decode, to_cache, advance, min(16, os.cpu_count() or 1))
+            decoded = divided(decode, to_cache, advance, min(16, usable_cores()))
         self._cached = {
             source: (ids_by_source[source], arrays)
             for source, arrays in zip(to_cache, decoded, strict=True)

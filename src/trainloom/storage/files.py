@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import sys
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from trainloom.errors import TrainloomError
 
 FORMAT = 1  # of run folders, checkpoints and models
 TEMPORARY = ".tmp-"  # whatever has this prefix is unfinished, and safe to delete under the lock
+RENAME_WAITS = [0.02 * 2**n for n in range(10)] if os.name == "nt" else []  # 20 s in all
 _PATH_ADVICE = {
     errno.ENAMETOOLONG: "Give a shorter name",
     errno.ENOTDIR: "A part of it is a file, so check the path",
@@ -76,16 +78,26 @@ def atomically(path: Path, synced: bool = True) -> Iterator[Path]:
                 sync_tree(draft)
                 publish(draft, path)
             else:
-                draft.replace(path)
+                rename(draft, path)
     finally:
         delete(draft)
+
+
+def rename(path: Path, new: Path) -> None:
+    """Waits for a virus scanner or an indexer, whose open files Windows cannot rename."""
+    for seconds in RENAME_WAITS:
+        with contextlib.suppress(PermissionError):
+            path.replace(new)
+            return
+        time.sleep(seconds)
+    path.replace(new)
 
 
 def publish(draft: Path, path: Path) -> None:
     old = temporary(path)
     if path.is_dir():  # a rename cannot replace a folder
-        path.rename(old)
-    draft.replace(path)
+        rename(path, old)
+    rename(draft, path)
     sync(path.parent)
     delete(old)
 
@@ -101,7 +113,8 @@ def link(path: Path, other: Path) -> None:
 
 def remove(path: Path) -> None:
     """Delete a folder without ever leaving a part of it under its own name."""
-    delete(path.rename(temporary(path)))
+    rename(path, doomed := temporary(path))
+    delete(doomed)
 
 
 def remove_temporaries(folder: Path, stem: str = "") -> None:

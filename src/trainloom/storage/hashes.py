@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from trainloom.cores import usable_cores
 from trainloom.storage.cache import entry, file_digest
 from trainloom.storage.pieces import Pieces, groups_of
 
@@ -45,7 +46,7 @@ def content_digests(paths: Sequence[str], scope: object = None) -> np.ndarray:
         records["content"][has_changed] = UNREADABLE  # so that it is tried again
         return records, {}
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, usable_cores())) as pool:
         pieces.add(keys, found, groups, build)
     return pieces.find(keys).records["content"].copy()
 

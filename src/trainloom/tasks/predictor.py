@@ -29,6 +29,7 @@ class Predictor(Task[R, M], ABC):
             if not text.strip():
                 raise TrainloomError(f"Text {number} is empty. Leave it out.")
         predictions = self.predict_texts(texts) if texts else []
+        self.hardware.bound_caches()
         if truncated := [n for n, x in enumerate(predictions, 1) if x.get("truncated")]:
             self.reporter.warn(
                 f"{len(truncated):,} of the texts, such as number {truncated[0]}, are too long "

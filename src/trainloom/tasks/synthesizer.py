@@ -129,5 +129,6 @@ class Synthesizer(Task[R, M], ABC):
                 raise TrainloomError(
                     f"{type(self).__name__}.synthesize must give a 1-D array for each text."
                 )
+            self.hardware.bound_caches()
             gap = round(GAP_SECONDS * self.rate) if index else 0
             yield np.pad(np.asarray(samples, np.float32), (gap, 0))

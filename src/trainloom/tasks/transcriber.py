@@ -142,6 +142,7 @@ class Transcriber(Task[R, M], ABC):
             raise TrainloomError(
                 f"{type(self).__name__}.recognize must return a list with one result for each clip."
             )
+        self.hardware.bound_caches()
         phrases = []
         for (start, samples), result in zip(batch, results, strict=True):
             seconds = len(samples) / self.rate

@@ -61,6 +61,25 @@ def test_a_batch_equals_its_clips_alone_also_past_the_last_position(tmp_path):
         torch.testing.assert_close(got, encoder(clip, np.array([len(clip)]))[0], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_int8"),
+    [({}, True), ({"hardware.precision": "fp32"}, False), ({"encoder.int8": False}, False)],
+)
+def test_int8_follows_fp32_unless_it_is_turned_off(frozen, flags, is_int8, monkeypatch):
+    monkeypatch.setattr("trainloom.recipes.asr.frozen.MIN_INT8_WIDTH", 16)
+    monkeypatch.setattr("trainloom.recipes.asr.frozen.FLOAT_BLOCKS", 0)
+    monkeypatch.setattr("trainloom.recipes.asr.frozen.has_fast_int8", lambda _: True)
+    recipe = trainloom.load(frozen).recipe
+    exact, encoder = (
+        FrozenEncoder.of(trainloom.override(recipe.config, x), recipe.assets)
+        for x in ({"hardware.precision": "fp32"}, flags)
+    )
+    clips = [np.random.default_rng(n).normal(0, 0.1, n).astype(np.float32) for n in (9000, 4000)]
+    assert ("Int8Linear" in str(encoder.module)) == is_int8
+    for clip, features in zip(clips, encoder.together(clips), strict=True):
+        assert np.abs(features - exact(clip)).mean() < (0.05 if is_int8 else 1e-3)
+
+
 def test_the_encoder_runs_once_and_a_resume_needs_no_init(
     cli, whisper, corpus, tmp_path, monkeypatch, cache
 ):

@@ -170,7 +170,7 @@ class HardwareConfig:
     compile: bool = setting(False, "Use torch.compile.", free=True)
     tf32: bool = setting(False, "Let CUDA round fp32 products to TF32.", free=True)
     autotune: bool = setting(
-        False, "Let cuDNN benchmark its kernels for each new shape.", free=True
+        False, "Let cuDNN tune its kernels and plan attention for each new shape.", free=True
     )
     deterministic: bool = setting(False, "Use only deterministic kernels on CUDA.", free=True)
 

@@ -15,9 +15,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from trainloom.engine.distributed.world import World
+from trainloom.engine.hardware import Hardware
 
 
 def blocks_of(model: nn.Module, block_lists: Sequence[str]) -> list[nn.Module]:
@@ -41,7 +43,9 @@ class DataParallel:
     def __init__(self, world: World, device: torch.device) -> None:
         self.world, self.device = world, device
 
-    def to_device(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
+    def to_device(
+        self, objective: nn.Module, blocks: Sequence[nn.Module], hardware: Hardware
+    ) -> None:
         """Move the weights to the device. They may be replaced by new tensors."""
         objective.to(self.device)
         has_norms = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in objective.modules())
@@ -96,9 +100,11 @@ class FullySharded(DataParallel):
         super().__init__(world, device)
         self._rows: dict[Tensor, int] = {}
 
-    def to_device(self, objective: nn.Module, blocks: Sequence[nn.Module]) -> None:
+    def to_device(
+        self, objective: nn.Module, blocks: Sequence[nn.Module], hardware: Hardware
+    ) -> None:
         """`objective` is on the meta device. Its shards get uninitialised memory."""
-        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         if self.device.type == "cuda":
             nn.SyncBatchNorm.convert_sync_batchnorm(objective)
@@ -107,7 +113,13 @@ class FullySharded(DataParallel):
                 module.flatten_parameters = lambda: None  # type: ignore[method-assign]
         mesh = dist.init_device_mesh(self.device.type, (self.world.size,))
         for unit in [*reversed(blocks), objective]:
-            sharded = fully_shard(unit, mesh=mesh, reshard_after_forward=True)
+            policy = MixedPrecisionPolicy()
+            if hardware.gathers_bf16 and unit is not objective and _can_gather_bf16(unit):
+                policy = MixedPrecisionPolicy(
+                    torch.bfloat16, torch.float32, cast_forward_inputs=False
+                )
+                unit.forward = functools.partial(_in_bf16, hardware, unit.forward)
+            sharded = fully_shard(unit, mesh=mesh, reshard_after_forward=True, mp_policy=policy)
             if hasattr(sharded, "set_reduce_scatter_unused_params"):  # new after PyTorch 2.11
                 sharded.set_reduce_scatter_unused_params(True)
         objective.to_empty(device=self.device)
@@ -157,6 +169,21 @@ class FullySharded(DataParallel):
     def sum_over_shards(self, partial: Tensor) -> Tensor:
         dist.all_reduce(partial)
         return partial
+
+
+def _can_gather_bf16(block: nn.Module) -> bool:
+    """Batch statistics and cuDNN's RNNs need their weights in fp32."""
+    excluded = nn.modules.batchnorm._BatchNorm, nn.RNNBase
+    return not any(isinstance(module, excluded) for module in block.modules())
+
+
+def _in_bf16(hardware: Hardware, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Validation has no autocast, and a block whose weights are gathered in bf16 needs it."""
+    if torch.is_autocast_enabled(hardware.device.type):
+        return forward(*args, **kwargs)
+    with hardware.autocast():
+        outputs = forward(*args, **kwargs)
+    return tree_map_only(Tensor, lambda x: x.float() if x.is_floating_point() else x, outputs)
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:

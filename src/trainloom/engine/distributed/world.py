@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from trainloom.engine.distributed.interface import choose_interface
 from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.distributed.rendezvous import rendezvous
 from trainloom.engine.distributed.watchdog import Watchdog
@@ -101,7 +102,8 @@ def process_group(
     watchdog_store = store.clone()  # type: ignore[attr-defined]
     watchdog = Watchdog(watchdog_store, rank_info.rank, rank_info.size, timeout, reporter.ending)
     try:
-        backend = "nccl" if device.type == "cuda" else "gloo"
+        choose_interface(store, rank_info)
+        backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
         dist.init_process_group(
             backend, store=store, rank=rank_info.rank, world_size=rank_info.size, timeout=_NEVER
         )

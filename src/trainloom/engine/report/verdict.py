@@ -138,8 +138,8 @@ class Verdict:
         if self._model.get("round"):
             return f"The model is that of round {self._model['round']}, which scored best."
         if self.step != steps:
-            which = f"that of step {self.step:,} of {steps:,}" if self.step else "the untuned one"
-            return f"The model is {which}, which scored best."
+            which = f"{self.step:,} of {steps:,}" if self.step else "0, the untuned one"
+            return f"The model is that of step {which}, which scored best."
         best = min(reversed(self._scores), key=lambda x: self.error(self._scores[x]), default=None)
         last = f"The model is that of the last step, {steps:,}"
         if best in (None, steps):

@@ -1,5 +1,6 @@
 """Checkpoints: written under a temporary name, synced, renamed, and only then pruned."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -98,11 +99,13 @@ def seal(draft: Path, state: dict[str, Any], parts: dict[str, str]) -> None:
 def prune(folder: Path, keep: int, best_step: int | None) -> None:
     for step, path in list(by_step(folder).items())[:-keep]:
         if step != best_step:
-            files.remove(path)
+            with contextlib.suppress(PermissionError):  # it is in use, and the next prune takes it
+                files.remove(path)
 
 
 def set_aside_after(folder: Path, step: int) -> None:
     """Rename the damaged checkpoints that a run has fallen back past. They are never deleted."""
     for later, path in by_step(folder).items():
         if later > step:
-            path.rename(folder / f"damaged-{len(list(folder.glob('damaged-*')))}-{path.name}")
+            number = len(list(folder.glob("damaged-*")))
+            files.rename(path, folder / f"damaged-{number}-{path.name}")

@@ -15,6 +15,8 @@ from trainloom.errors import TrainloomError, suggest
 from trainloom.storage import hub, remote
 from trainloom.storage.hub import pins
 
+Layer = tuple[Mapping[str, Any], Path | None]  # settings, and their file
+
 
 def resolve(
     recipe: str,
@@ -24,15 +26,35 @@ def resolve(
     run: Run | None = None,
     init_settings: Callable[[Config], Mapping[str, Any]] | None = None,
     decode: Decode | None = None,
+    for_machine: Callable[[Config], Mapping[str, Any]] | None = None,
 ) -> Config:
     """A run that has begun stands in for the preset, so a new release's presets cannot alter it.
 
     So does the --init model where no preset is named, given a way to read its `init_settings`.
     From here on, Hub names stand for the commits that the run, or its parent, began with.
+    A new run without a preset takes what `for_machine` gives as its defaults.
     """
-    layers: list[tuple[Mapping[str, Any], Path | None]] = [(flags, None)]
+    layers: list[Layer] = [(flags, None)]
     if file:
         layers.insert(0, (read_yaml(file, decode), file))
+    config = _resolve(recipe, presets, layers, file, run, init_settings, decode)
+    is_settled = _apply(type(config)(), layers).preset or config.parent
+    if is_settled or not for_machine or (run and run.stored_settings()):
+        return config
+    if not (defaults := for_machine(config)):
+        return config
+    return _resolve(recipe, presets, [(defaults, None), *layers], None, run, init_settings, decode)
+
+
+def _resolve(
+    recipe: str,
+    presets: Mapping[str, Config],
+    layers: list[Layer],
+    file: Path | None,
+    run: Run | None,
+    init_settings: Callable[[Config], Mapping[str, Any]] | None,
+    decode: Decode | None,
+) -> Config:
     blank = type(presets[DEFAULT_PRESET])(recipe=recipe)
     requested = _apply(blank, layers)
     settings.require_recipe(requested.recipe, recipe, file)
@@ -64,7 +86,7 @@ def resolve(
         if file and _is_earlier_runs_config(written := layers[0][0], type(blank)):
             base = settings.from_stored(type(blank), written, file)
 
-    config = _apply(base, layers)
+    config, flags = _apply(base, layers), layers[-1][0]
     # Epochs or a budget given now override the steps from a parent or another run's config.yaml.
     timed = requested.steps is None or (
         "steps" not in flags and {"epochs", "budget"} & flags.keys()
@@ -122,7 +144,7 @@ def _keys(section: Any) -> set[str]:
     return set(section) if isinstance(section, Mapping) else set()
 
 
-def _apply(config: Config, layers: list[tuple[Mapping[str, Any], Path | None]]) -> Config:
+def _apply(config: Config, layers: list[Layer]) -> Config:
     for layer, origin in layers:
         config = settings.override(config, layer, origin)
     return config

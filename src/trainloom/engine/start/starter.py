@@ -32,7 +32,7 @@ from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.saved_model import Importer, checked_assets, model_step
 from trainloom.engine.start import budget, changes
 from trainloom.engine.start.initial_weights import load_initial, open_initial
-from trainloom.engine.start.probe import probe_micro_length
+from trainloom.engine.start.probe import with_probed_sizes
 from trainloom.engine.start.summary import describe_machine, for_report, summarize
 from trainloom.errors import TrainloomError, abridge
 from trainloom.storage import files
@@ -163,10 +163,8 @@ class Starter:
 
         trial_learner = self._build_learner(recipe, config.init, Reporter())
         if probe:
-            fitting = probe_micro_length(trial_learner, self._loader(recipe, data, trial_learner))
-            config = dataclasses.replace(
-                config, batch=dataclasses.replace(batch, micro_length=fitting)
-            )
+            trial = self._loader(recipe, data, trial_learner)
+            config = with_probed_sizes(config, trial_learner, trial, data.valid)
         if config.steps is None:
             self.reporter.note(f"Timing a few steps to see how many fit in {config.budget}.")
             trial = self._loader(self.recipe_class(config, recipe.assets), data, trial_learner)

@@ -1,12 +1,12 @@
 """What `check asr` recommends: a start and a budget, for this much speech and this machine."""
 
 import math
-import os
 import shutil
 from typing import Any
 
 from llvmlite import binding
 
+from trainloom.cores import usable_cores
 from trainloom.engine.config.schema import HardwareConfig
 
 # Whisper-small's encoder, in multiples of real time on a CPU core. See benchmarks/README.md.
@@ -27,7 +27,7 @@ def recommendation(seconds: float, config: HardwareConfig) -> dict[str, Any]:
             return {"init": None, "preset": "base", "budget": budget, "why": why}
         why = "A GPU tunes all of Whisper's encoder. If MMS knows the language, try that too."
         return {"init": "openai/whisper-small", "preset": None, "budget": budget, "why": why}
-    cores = config.threads or os.cpu_count() or 1
+    cores = config.threads or usable_cores()
     precision = "bf16" if binding.get_host_cpu_features().get("avx512bf16") else "fp32"
     speed = SPEED_PER_CORE[precision] * cores
     training = min(10 + 4 * hours, 240) * (1 if precision == "bf16" else 2)

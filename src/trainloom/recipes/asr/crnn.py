@@ -8,9 +8,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence
 
-from trainloom.ops.packing import Packing, SingleSequence
+from trainloom.models.conv import round_conv_lengths
+from trainloom.ops.packing import Packing, SingleSequence, upload
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
 
@@ -39,11 +40,14 @@ class BiLstm(nn.Module):
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         if isinstance(packing, SingleSequence):
             return self.lstm(x[:, None])[0][:, 0]
-        lengths = torch.from_numpy(packing.lengths)
-        sequences = pack_padded_sequence(
-            packing.pad(x), lengths, batch_first=True, enforce_sorted=False
-        )
-        return packing.unpad(pad_packed_sequence(self.lstm(sequences)[0], batch_first=True)[0])
+        # Ordered on the host, since PyTorch's own packing waits for the device twice.
+        lengths = packing.lengths
+        longest_first = np.argsort(-lengths, kind="stable")
+        times = np.arange(lengths.max())[:, None]
+        is_frame = times < lengths[longest_first]
+        rows = upload((packing.offsets[longest_first] + times)[is_frame], x.device)
+        y = self.lstm(PackedSequence(x[rows], torch.from_numpy(is_frame.sum(1))))[0].data
+        return torch.empty_like(y).index_copy(0, rows, y)
 
 
 class Crnn(nn.Module):
@@ -59,6 +63,7 @@ class Crnn(nn.Module):
             ConvLayer(nn.Conv2d(512, 512, 3, padding=1), pool=halve_mels),
             ConvLayer(nn.Conv2d(512, 512, 2), norm=True),
         )
+        round_conv_lengths(self.blocks)
         self.first = BiLstm(512)
         self.between = nn.Linear(512, 256)
         self.second = BiLstm(256)

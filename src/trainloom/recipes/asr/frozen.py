@@ -23,6 +23,8 @@ from trainloom.engine.distributed.ranks import RankInfo
 from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.reporter import Reporter
 from trainloom.errors import TrainloomError
+from trainloom.ops.int8 import Int8Linear, has_fast_int8
+from trainloom.ops.simd import LANES
 from trainloom.recipes.asr import background
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.data import Utterance, Utterances
@@ -31,6 +33,8 @@ from trainloom.recipes.asr.encoder_assets import FROZEN_WEIGHTS, encoder_config,
 COPY_SPEEDS = (0.9, 1.1, 0.95, 1.05, 0.85, 1.15, 0.925, 1.075)
 # Unless told otherwise, a small corpus gets as many copies as keep it within these.
 MAX_COPIED_SECONDS, MAX_DEFAULT_COPIES = 5400, 2
+INT8, MIN_INT8_WIDTH = "int8 and ", 256  # a narrower layer gains nothing
+FLOAT_BLOCKS = 2  # the first ones, which in int8 would double the error
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class FrozenEncoder:
 
     weights_hash: int
     layers: tuple[int, ...]
-    precision: str
+    precision: str  # with INT8 before it, that of all but the linear layers
     weights: bytes = field(repr=False)
     values: dict[str, Any] = field(repr=False)
     device: torch.device = field(repr=False)
@@ -47,12 +51,16 @@ class FrozenEncoder:
 
     @classmethod
     def of(cls, config: AsrConfig, assets: Assets) -> "FrozenEncoder":
-        """Training uses its own precision. Inference uses fp32, like every export, unless told."""
+        """Without int8, training uses its own precision, and inference fp32 unless it is told."""
         hardware = set_up(config.hardware, RankInfo.from_environment().local_rank)
-        is_chosen = config.train or config.hardware.precision != "auto"
+        is_named, values = config.hardware.precision != "auto", encoder_config(assets)
+        width = values.get("d_model", 0)
+        pays = isinstance(width, int) and width >= MIN_INT8_WIDTH and width % LANES == 0
+        int8 = config.encoder.int8 and not is_named and pays and has_fast_int8(hardware.device)
+        is_chosen = config.train or is_named or int8
         precision, weights = hardware.precision if is_chosen else "fp32", assets[FROZEN_WEIGHTS]
         identity = xxhash.xxh3_64_intdigest(weights), tuple(sorted(set(config.encoder.layers)))
-        return cls(*identity, precision, weights, encoder_config(assets), hardware.device)
+        return cls(*identity, INT8 * int8 + precision, weights, values, hardware.device)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "module"}
@@ -62,7 +70,7 @@ class FrozenEncoder:
         from trainloom.recipes.asr.pretrained.whisper import UnpaddedEncoder
 
         with torch.device("meta"):
-            module: nn.Module = UnpaddedEncoder(self.values, self.layers)
+            module: Any = UnpaddedEncoder(self.values, self.layers)
         weights = {name: tensor.float() for name, tensor in frozen_weights(self.weights).items()}
         try:
             module.load_state_dict(weights, assign=True)
@@ -70,18 +78,27 @@ class FrozenEncoder:
             raise TrainloomError(
                 "The encoder's weights do not fit its config. Copy the model's whole folder again."
             ) from None
-        if self.precision == "bf16":  # once, where autocast would round them for every clip
+        blocks = module.layers[FLOAT_BLOCKS:] if self.precision.startswith(INT8) else ()
+        for block in blocks:
+            for name, layer in list(block.named_modules()):
+                if isinstance(layer, nn.Linear) and layer.in_features % LANES == 0:
+                    block.set_submodule(name, Int8Linear(layer))
+        if self.precision.endswith("bf16"):  # once, where autocast would round them for every clip
             for layer in module.modules():
                 if isinstance(layer, nn.Linear | nn.Conv1d):
                     layer.bfloat16()
         return module.to(self.device).eval().requires_grad_(False)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
-        x = torch.from_numpy(standardize(Waveform()(samples), FeatureConfig("waveform")))
-        module = self.module
-        with Hardware(self.device, self.precision).autocast():
-            features, _ = module(x.to(self.device), np.array([len(x)]))
-        return features.half().cpu().numpy()
+        return self.together([samples])[0]
+
+    def together(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Several clips in one pass."""
+        inputs = [standardize(Waveform()(clip), FeatureConfig("waveform")) for clip in clips]
+        x, module = torch.from_numpy(np.concatenate(inputs)).to(self.device), self.module
+        with torch.no_grad(), Hardware(self.device, self.precision.removeprefix(INT8)).autocast():
+            features, packing = module(x, np.array(list(map(len, inputs))))
+        return np.split(features.half().cpu().numpy(), packing.offsets[1:-1])
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from torch import nn
 from trainloom.audio.features import RATE
 from trainloom.recipes.asr.decode import align
 from trainloom.recipes.asr.frames import output_times
+from trainloom.recipes.asr.frozen import FrozenEncoder
 from trainloom.recipes.asr.recipe import AsrRecipe
 from trainloom.tasks.transcriber import Transcriber, Word, join_words
 
@@ -27,7 +28,11 @@ class CtcTranscriber(Transcriber[AsrRecipe, nn.Module]):
 
     def recognize(self, clips: Sequence[np.ndarray]) -> list[list[Word]]:
         recipe = self.recipe
-        features = [recipe.views.features(recipe.encoder(clip)) for clip in clips]
+        encoder = recipe.encoder
+        encoded = (
+            encoder.together(clips) if isinstance(encoder, FrozenEncoder) else map(encoder, clips)
+        )
+        features = list(map(recipe.views.features, encoded))
         packed = torch.from_numpy(np.concatenate(features)).to(self.device)
         output = self.model(packed, np.array(list(map(len, features))))
         return [

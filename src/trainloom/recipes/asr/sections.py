@@ -81,6 +81,11 @@ class EncoderConfig:
     halvings: Annotated[int, Meta(ge=0, le=4)] = setting(
         0, "How often w2v-BERT's adapter halves the frame rate. --init reads it."
     )
+    int8: bool = setting(
+        True,
+        "Run a frozen Whisper in int8 on a CPU with VNNI, unless a precision is named.",
+        legacy=False,
+    )
 
 
 @dataclass(frozen=True)

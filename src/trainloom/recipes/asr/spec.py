@@ -30,6 +30,10 @@ SPEC: "RecipeSpec[config.AsrConfig, recipe.AsrRecipe]" = RecipeSpec(
     description="speech recognition, from audio and transcripts",
     example="my-corpus --init openai/whisper-small --out runs/mine --budget 30m",
     common_settings=("corpus.text_column", "decode.add_text", "untranscribed", "text.keep"),
+    gpu_models=[
+        (10 * 3600, {"model.width": 256, "model.depth": 12, "optim.lr": 4e-3}),
+        (100 * 3600, {"preset": "base"}),
+    ],
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.AsrRecipe),
     reader=Lazy(lambda: data.AsrReader),

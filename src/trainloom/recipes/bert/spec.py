@@ -15,6 +15,19 @@ SPEC: "RecipeSpec[config.BertConfig, recipe.BertRecipe]" = RecipeSpec(
     description="a text encoder, from a folder of text",
     example="my-texts --out runs/encoder --budget 10m",
     common_settings=("text.tokenizer", "text.language", "objective.length"),
+    gpu_models=[
+        (
+            5e7,
+            {
+                "model.width": 384,
+                "model.depth": 8,
+                "model.heads": 6,
+                "model.inner": 768,
+                "optim.lr": 3e-3,
+            },
+        ),
+        (2e9, {"preset": "base"}),
+    ],
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.BertRecipe),
     reader=Lazy(lambda: data.BertReader),

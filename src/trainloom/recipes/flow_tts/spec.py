@@ -18,6 +18,10 @@ SPEC: "RecipeSpec[config.FlowTtsConfig, recipe.FlowTts]" = RecipeSpec(
     description="speech synthesis, from audio and transcripts",
     example="my-corpus --out runs/voice --budget 20m",
     common_settings=("speakers", "text.phonemes", "corpus.text_column", "speaker_encoder"),
+    gpu_models=[
+        (3 * 3600, {"model.width": 256, "optim.lr": 3e-3}),
+        (20 * 3600, {"model.width": 512, "model.flow_depth": 12, "optim.lr": 1.5e-3}),
+    ],
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.FlowTts),
     reader=Lazy(lambda: data.FlowTtsReader),

@@ -25,6 +25,7 @@ SPEC: "RecipeSpec[config.Pi0Config, recipe.Pi0Recipe]" = RecipeSpec(
     description="a robot policy, from LeRobot data sets",
     example="my-episodes --preset few-episodes --out runs/arm --budget 20m",
     common_settings=("dataset.cameras", "dataset.episodes", "space.delta", "model.horizon"),
+    gpu_models=[(500_000, {"preset": "base"})],
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.Pi0Recipe),
     reader=Lazy(lambda: data.Pi0Reader),

@@ -27,6 +27,10 @@ SPEC: "RecipeSpec[config.RwkvTtsConfig, recipe.RwkvTts]" = RecipeSpec(
     description="a speech language model, from audio and transcripts or codec tokens",
     example="my-corpus --out runs/voice --budget 20m",
     common_settings=("speakers", "text.phonemes", "codec.name", "stage"),
+    gpu_models=[
+        (2e6, {"model.width": 256, "model.depth": 8, "optim.lr": 3e-3}),
+        (2e7, {"model.width": 768, "model.depth": 12, "optim.lr": 1e-3}),
+    ],
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.RwkvTts),
     reader=Lazy(lambda: data.RwkvTtsReader),

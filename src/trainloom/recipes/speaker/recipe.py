@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -33,7 +34,9 @@ class SpeakerRecipe(SpeakerReader, SpeechRecipe[SpeakerConfig]):
     usage = "trainloom train flow-tts DATA --speaker-encoder MODEL --out RUN"
 
     def __init__(self, config: SpeakerConfig, assets: Assets) -> None:
-        super().__init__(config, assets)
+        # Each clip is a forward pass, and a sharded model needs as many on every rank.
+        validation = replace(config.validation, batch_size=1)
+        super().__init__(replace(config, validation=validation), assets)
         names = from_asset(assets, SPEAKERS, list[str])
         self.ids = {name: index for index, name in enumerate(names)}
 

@@ -13,6 +13,7 @@ else:
 SPEC: "RecipeSpec[config.SpeakerConfig, recipe.SpeakerRecipe]" = RecipeSpec(
     description="a speaker encoder, from audio and speakers' names",
     example="my-corpus --out runs/speakers --budget 10m",
+    gpu_models=[(50 * 3600, {"preset": "campplus"})],
     presets=Lazy(lambda: config.PRESETS),
     recipe=Lazy(lambda: recipe.SpeakerRecipe),
     reader=Lazy(lambda: data.SpeakerReader),

@@ -11,6 +11,7 @@ import transformers
 from torch import Tensor, nn
 
 from trainloom.audio.features import RATE
+from trainloom.models import packed_attention
 from trainloom.recipes.whisper.config import ModelConfig
 from trainloom.recipes.whisper.vocabulary import Vocabulary
 
@@ -38,6 +39,7 @@ def build(sizes: ModelConfig, vocabulary: Vocabulary, lora_rank: int | None = No
     del model.proj_out
     model.proj_out = functools.partial(_logits, model.model.decoder)
     model.model.decoder.embed_tokens.padding_idx = None  # which is also the end token's
+    packed_attention.use_in(layer.self_attn for layer in model.model.encoder.layers)
     if lora_rank:
         import peft
 

@@ -14,6 +14,7 @@ import transformers
 from torch import Tensor, nn
 
 from trainloom.errors import TrainloomError
+from trainloom.models.conv import round_conv_lengths
 from trainloom.ops.packing import Packing, SingleSequence
 from trainloom.recipes.asr.config import AsrConfig
 from trainloom.recipes.asr.output import Output
@@ -65,6 +66,7 @@ class LinearCtc(nn.Module):
     def __init__(self, encoder: Any, width: int, num_classes: int, dropout: float) -> None:
         super().__init__()
         self.encoder: Any = encoder
+        round_conv_lengths(encoder)
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(width, num_classes)
 

@@ -13,6 +13,8 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 from trainloom.audio.features import HOP, RATE
 from trainloom.audio.filters import mel_filters
 from trainloom.engine.data.assets import Assets
+from trainloom.models import packed_attention
+from trainloom.models.conv import round_conv_lengths
 from trainloom.models.conv_mel import ConvMel
 from trainloom.ops.packing import Packing, SingleSequence
 from trainloom.recipes.asr.config import AsrConfig
@@ -20,7 +22,7 @@ from trainloom.recipes.asr.encoder_assets import encoder_config, num_whisper_fea
 from trainloom.recipes.asr.frames import WHISPER_POOLING
 from trainloom.recipes.asr.gated_conv import EncoderStem, GatedConv
 from trainloom.recipes.asr.output import Output
-from trainloom.recipes.asr.pretrained.base import library_config, masked, on_padded
+from trainloom.recipes.asr.pretrained.base import library_config, masked
 
 WINDOW = 400
 SPEECH_RMS = 0.05  # clips come standardised, and Whisper learnt from speech at about this level
@@ -33,6 +35,8 @@ class UnpaddedEncoder(WhisperEncoder):
         changes = {"encoder_layers": max(layers), "dropout": 0.0}
         super().__init__(library_config(transformers.WhisperConfig, {**values, **changes}))
         del self.layer_norm
+        round_conv_lengths(self)
+        packed_attention.use_in(layer.self_attn for layer in self.layers)
         self.read_layers = set(layers)
         filters = mel_filters("slaney", self.num_mel_bins, RATE, WINDOW)
         self.mel = ConvMel(np.diag(np.hanning(WINDOW + 1)[:-1]), HOP, filters)
@@ -50,7 +54,7 @@ class UnpaddedEncoder(WhisperEncoder):
             positions = torch.arange(x.shape[0], device=x.device) % self.max_source_positions
         else:
             positions = windows.position
-        x = on_padded(self._attend, x + self.embed_positions(positions), windows)
+        x = self._attend(*windows.rounded_up(x + self.embed_positions(positions)))[: x.shape[0]]
         pairs, packing = packing.windows(x, WHISPER_POOLING, WHISPER_POOLING)
         return pairs.mean(1), packing
 
@@ -76,13 +80,13 @@ class UnpaddedEncoder(WhisperEncoder):
         ]
         return Packing.from_lengths(np.array(parts), device)
 
-    def _attend(self, x: Tensor, is_frame: Tensor | None) -> Tensor:
-        outputs = []
+    def _attend(self, x: Tensor, packing: Packing) -> Tensor:
+        x, outputs = x[None], []
         for number, layer in enumerate(self.layers, 1):
-            x = layer(x, None if is_frame is None else is_frame[:, None, None])
+            x = layer(x, None, packing=packing)
             if number in self.read_layers:
                 outputs.append(F.layer_norm(x, [self.config.d_model]))
-        return torch.cat(outputs, -1)
+        return torch.cat(outputs, -1)[0]
 
 
 class TunedWhisper(GatedConv):
