@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from trainloom.engine.config.schema import parse_seconds
 from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.remarks import overfits_after
 from trainloom.engine.reporter import format_metrics
@@ -22,6 +23,7 @@ from trainloom.errors import TrainloomError, pluralize, quoted
 MIN_GAIN = 0.02  # over the last third of the validations, as a share of the error
 MANY_FLAGGED = 0.05  # of the examples
 NEARLY_PERFECT = 0.005  # an error rate
+PRETRAINED_BUDGET = "30m"  # at least
 FEW_VALIDATED = 30  # examples
 Trend = Literal["improving", "level", "overfit", "unknown"]
 
@@ -84,7 +86,7 @@ class Verdict:
     @property
     def sentences(self) -> list[str]:
         """The score, whether it was still improving, and which weights are the model."""
-        return list(filter(None, [self._result(), self._progress(), self._kept()]))
+        return list(filter(None, [self._result(), self._reading(), self._progress(), self._kept()]))
 
     def shown(self, score: float) -> str:
         return format_metrics({self.metric: score})[self.metric]
@@ -117,8 +119,12 @@ class Verdict:
             return "There is no validation score" + ("." if self._model else " yet.")
         beside = ", ".join(f"{name}: {self.shown(x)}" for name, x in self.baselines.items())
         text = f"Validation {self.metric} is {self.shown(self.score)}"
-        text += f" ({beside})." if beside else "."
-        text += f" {'Higher' if self.higher else 'Lower'} is better."
+        return text + (f" ({beside})." if beside else ".")
+
+    def _reading(self) -> str:
+        if self.score is None:
+            return ""
+        text = f"{'Higher' if self.higher else 'Lower'} is better."
         if (count := self._summary.get("validated", FEW_VALIDATED)) < FEW_VALIDATED:
             text += f" With {pluralize(count, 'example')} to score, that is a rough figure."
         return text
@@ -161,7 +167,10 @@ class Verdict:
             return Advice("Harder validation data, since the model makes few errors on this.")
         again = as_long_again(stored)
         if start := summary.get("better_start"):
-            length = again if stored.get("budget") else ["--budget", "30m"]
+            length = (
+                "--budget",
+                max(stored.get("budget") or "1s", PRETRAINED_BUDGET, key=parse_seconds),
+            )
             return Advice("A pretrained start.", train_command(run, stored, *start, *length))
         if self.trend in ("improving", "unknown"):
             return Advice("More time.", fork_command(run, stored, again))

@@ -35,6 +35,7 @@ from trainloom.text.vocabulary_mapping import map_vocabulary
 
 EVAL_OBJECTIVE = ObjectiveConfig()  # 15% and 80/10/10, whatever training uses
 SHOWN_TOKENS = 24
+SMOOTHING = 0.1  # added to each token's count, in the baseline
 BETTER_START = "FacebookAI/xlm-roberta-base"
 
 
@@ -224,10 +225,12 @@ class BertRecipe(BertReader, Recipe[BertConfig]):
             correct_pairs = sum(record.label == record.predicted_label for record in pairs)
             metrics["next_sentence_accuracy"] = correct_pairs / len(pairs)
         targets = np.concatenate([record.sequence.targets for record in records])
-        shares = np.unique(targets, return_counts=True)[1] / count
+        seen = np.unique(targets, return_counts=True)[1]
+        # Each token is predicted from the others, or a small split would flatter the baseline.
+        shares = (seen - 1 + SMOOTHING) / (count - 1 + SMOOTHING * len(self.subwords))
         frequencies = {
-            "masked_loss": float(-(shares * np.log(shares)).sum()),
-            "masked_accuracy": float(shares.max(initial=0)),
+            "masked_loss": float(-(seen * np.log(shares)).sum() / count),
+            "masked_accuracy": float(seen.max(initial=0) / count),
         }
         sample = self._sample(records[len(records) // 2])
         return Scores(metrics, [sample], baselines={"token frequencies": frequencies})
