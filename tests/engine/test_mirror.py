@@ -9,6 +9,7 @@ import pytest
 
 import trainloom
 from tests import toy
+from tests.engine.test_budget import Clock
 from tests.processes import Command
 from tests.s3 import CREDENTIALS
 from tests.support import RecordingReporter, checkpoints, contents, make, metrics, run_fingerprint
@@ -326,6 +327,19 @@ def test_a_budget_is_not_timed_again(train, drive, tmp_path):
     assert "Timing a few steps" not in train("second", drive, stop_after=1, budget="2s")
     first, second = (Run(tmp_path / name).stored_settings() for name in ("first", "second"))
     assert first == second
+
+
+def test_a_run_returns_to_its_machine_after_another_has_revised_its_budget(
+    train, drive, tmp_path, monkeypatch
+):
+    clock, flags = Clock(monkeypatch), {"budget": "10m", "schedule__name": "cosine"}
+    flags["checkpoint__every_steps"] = 1000
+    train("first", drive, stop_after=3, **flags)
+    clock.factor, clock.now = 1.5, 301
+    train("second", drive, stop_after=60, **flags)
+    assert len(Run(tmp_path / "second").stored_settings()["planned_steps"]) > 1
+    train("first", drive, **flags)
+    assert metrics(tmp_path / "first")[:30] == metrics(tmp_path / "second")[:30]
 
 
 def test_an_extended_run_keeps_its_mirror(train, drive, tmp_path):

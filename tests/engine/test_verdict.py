@@ -2,6 +2,8 @@
 
 import math
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 import torch
@@ -60,8 +62,18 @@ def test_an_overfitted_run_gives_its_best_weights(scripted, run, keep_best, step
     assert ("Step 20 scored better" in verdict.sentences[-1]) != keep_best
 
 
-def test_a_fork_that_gets_worse_keeps_the_weights_that_it_was_given(scripted, run, tmp_path):
-    scripted(run, [3, 2], schedule__name="cosine")
+def test_an_overfitted_run_goes_on_from_its_model(scripted, run, tmp_path):
+    *_, parent, _, start, _, steps, _, out = shlex.split(scripted(run, [1, 2, 3]).verdict.going_on)
+    fork = scripted(Path(out), [1] + [5] * 5, parent=parent, schedule__start=start, steps=steps)
+    torch.testing.assert_close(weights(Path(out)), weights(run), rtol=0, atol=0)
+    assert fork.verdict.baselines["when it was forked"] == 1
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "constant"])
+def test_a_fork_that_gets_worse_keeps_the_weights_that_it_was_given(
+    scripted, run, tmp_path, schedule
+):
+    scripted(run, [3, 2], schedule__name=schedule)
     fork = scripted(tmp_path / "fork", [2.5, 4, 5], parent=str(run), steps=40)
     torch.testing.assert_close(weights(tmp_path / "fork"), weights(run), rtol=0, atol=0)
     assert (fork.verdict.step, fork.verdict.score) == (20, 2.5)

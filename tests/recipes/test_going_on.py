@@ -3,13 +3,17 @@
 import json
 import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import soundfile
 import torch
 
+from tests import toy
 from tests.support import add_rows, contents, make, metrics, run_fingerprint, tones, train
 from trainloom.engine.runs.checkpoint import Checkpoint
+from trainloom.recipes import registry
 
 DECAYING = "--schedule.name=cosine", "--schedule.warmup-steps=1"
 
@@ -32,8 +36,38 @@ def test_longer(cli, corpus, tmp_path):
     assert contents(run) == before
     rates = [line["lr"] for line in metrics(tmp_path / "my run-2")]
     assert rates[4:] == rates[:4]
-    for part in ("before this run: ", "one text for every clip: ", "trainloom transcribe '"):
+    for part in ("when it was forked: ", "one text for every clip: ", "trainloom transcribe '"):
         assert part in ending.partition("Curves and samples")[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--model.width 48", "and --init"),
+        ("--text.pieces 12", "and --init"),
+        ("--steps 1", "a shorter run"),
+        ("--seed 1 --epochs 3", "--seed 1 --epochs 3 --out"),
+    ],
+)
+def test_a_refusal_offers_only_what_does_as_asked(cli, corpus, tmp_path, flags, advice):
+    run = train("asr", corpus, tmp_path / "run", 2)
+    assert advice in cli("train", "asr", corpus, "--out", run, *flags.split(), status=2)[1]
+
+
+def test_a_pretrained_start_is_offered_with_the_settings_that_read_the_data(cli, corpus, tmp_path):
+    flags = "--preset=tiny", "--steps=1", "--corpus.text-column=text", "--optim.lr=1e-9"
+    ending = cli("train", "asr", corpus, "--out", tmp_path, *flags)[1]
+    assert "--init openai/whisper-small --corpus.text-column text --budget 30m" in ending
+
+
+def test_the_commands_name_a_recipes_file_by_its_path(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "USER_RECIPES", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    recipe = make(tmp_path / "my code", {"mine.py": Path(toy.__file__).read_bytes()}) / "mine.py"
+    ending = cli("train", recipe, toy.numbers(tmp_path / "a.txt"), "--out", tmp_path / "run")[1]
+    longer, usage = (shlex.split(x) for x in ending.splitlines() if x.startswith("  trainloom "))
+    cli(*usage[1:3], tmp_path / "a.txt", *usage[4:])
+    cli(*longer[1:])
 
 
 def add_to(data, recipe):

@@ -29,13 +29,14 @@ def run(args: Namespace, context: Context) -> None:
     if rank_info.rank:
         return
     verdict = RunReport(out).verdict
-    advice = verdict.advice
+    advice, longer = verdict.advice, verdict.going_on
     print_result(args.json, {"model": str(out.model)}, f"The model is in {out.model}")
     lines = [
         f"Curves and samples are in {out.report}\n",
         *verdict.sentences,
         f"Most likely to help: {advice.text}",
         *([f"  {advice.command}"] if advice.command else []),
+        *([] if advice.command == longer else [f"To train it for longer:\n  {longer}"]),
         f"To use the model:\n  {verdict.usage}",
     ]
     terminal.note("\n".join(lines))

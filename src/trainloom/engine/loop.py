@@ -23,6 +23,7 @@ from trainloom.engine.reporter import Reporter, Scores, format_throughput
 from trainloom.engine.rounds import train_rounds
 from trainloom.engine.runs import state
 from trainloom.engine.runs.checkpoint import Checkpoint
+from trainloom.engine.runs.fork import given_step
 from trainloom.engine.runs.metrics_log import MetricsLog, RunningTotals
 from trainloom.engine.runs.mirror import Mirror
 from trainloom.engine.runs.mirror_restore import Resolve
@@ -209,7 +210,9 @@ class _Loop:
 
     def _is_at_fork(self) -> bool:
         wants_best = self.config.validation.keep_best and len(self.job.data.valid) and not self.best
-        return bool(wants_best and self.config.schedule.start == self.step > 0)
+        if not (wants_best and self.config.parent):
+            return False
+        return self.world.run_on_main(lambda: given_step(self.run)) == self.step
 
     def _take_steps(self, track: Callable[[dict[str, Any]], None]) -> None:
         metrics_log, world, detail = self.metrics_log, self.world, ""

@@ -36,7 +36,7 @@ def round_conv_lengths(module: nn.Module) -> None:
         if not isinstance(conv, nn.Conv1d | nn.Conv2d):
             continue
         if conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
-            conv.forward = functools.partial(_on_rounded_length, conv)
+            conv.forward = functools.partial(_on_rounded_length, conv)  # type: ignore[method-assign]
 
 
 def _on_rounded_length(conv: nn.Conv1d | nn.Conv2d, x: Tensor) -> Tensor:

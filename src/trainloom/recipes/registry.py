@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from trainloom.engine import next_commands
 from trainloom.errors import TrainloomError, suggest
 from trainloom.recipes import plugins
 from trainloom.recipes.asr.spec import SPEC as ASR
@@ -40,6 +41,7 @@ def register(recipe: str | os.PathLike[str]) -> str:
     if not recipe.endswith(".py"):
         return recipe
     USER_RECIPES[Path(recipe).name] = plugins.import_file(Path(recipe).expanduser())
+    next_commands.RECIPE_PATHS[Path(recipe).name] = recipe
     return Path(recipe).name
 
 

@@ -1,13 +1,15 @@
 """Uploaded recordings, and their transcripts in the formats of OpenAI's route."""
 
 import asyncio
+import itertools
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
+import numpy as np
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from trainloom.audio.decode import BadAudio, header_seconds, stream_audio
@@ -18,6 +20,7 @@ from trainloom.tasks import transcripts
 from trainloom.tasks.transcriber import Phrase, Transcriber
 
 TURN_SECONDS = 30  # of clips that wait together go into one batch
+CLIPS_AHEAD = 4  # of a recording are decoded at a time
 FRAMES_PER_SECOND = 100  # the unit of a segment's `seek`
 MIN_CONFIDENCE = 1e-4
 
@@ -45,14 +48,22 @@ async def recognize(
     scheduler: Scheduler, transcriber: Transcriber[Any, Any], path: Path, has_left: HasLeft
 ) -> tuple[list[Phrase], float]:
     """The recording's phrases, a clip at a turn, and its seconds."""
-    seconds, clips = await asyncio.to_thread(
-        lambda: (seconds_within_limits(path), list(transcriber.clips(path)))
-    )
-    phrases = []
-    for clip in clips:
-        share = len(clip[1]) / transcriber.rate / TURN_SECONDS
-        phrases.append(await scheduler.run_batched(transcriber.phrases_of, clip, share, has_left))
-    return phrases, seconds
+    seconds, phrases = 0.0, list[Phrase]()
+
+    def checked_clips() -> Iterator[tuple[float, np.ndarray]]:
+        nonlocal seconds
+        seconds = seconds_within_limits(path)
+        yield from transcriber.clips(path)
+
+    clips = checked_clips()
+    while True:
+        ready = await asyncio.to_thread(list, itertools.islice(clips, CLIPS_AHEAD))
+        for clip in ready:
+            share = len(clip[1]) / transcriber.rate / TURN_SECONDS
+            turn = scheduler.run_batched(transcriber.phrases_of, clip, share, has_left)
+            phrases.append(await turn)
+        if len(ready) < CLIPS_AHEAD:
+            return phrases, seconds
 
 
 def transcript(

@@ -160,7 +160,8 @@ class _Connection:
         await self._send("transcript", {"text": text})
 
     async def _has_left(self) -> bool:
-        return self.reader.at_eof() or self.writer.is_closing()
+        """The end of its input does not show that: a client may close one half and still wait."""
+        return self.writer.is_closing()
 
     async def _receive(self) -> tuple[_Event, bytes]:
         try:

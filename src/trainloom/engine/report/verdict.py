@@ -1,24 +1,24 @@
 """A run's conclusion in plain words, for the top of its report and the end of `train`."""
 
-import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from trainloom.engine.config.schema import parse_seconds
+from trainloom.engine.next_commands import (
+    as_long_again,
+    fork_command,
+    train_command,
+    usage_command,
+)
 from trainloom.engine.report.history import History, scores_in
 from trainloom.engine.report.remarks import overfits_after
 from trainloom.engine.reporter import format_metrics
-from trainloom.engine.runs.next_commands import (
-    as_long_again,
-    fork_command,
-    short_path,
-    train_command,
-)
+from trainloom.engine.runs.fork import given_step
 from trainloom.engine.runs.run import Run
-from trainloom.engine.runs.saved_model import model_record, model_step
-from trainloom.errors import TrainloomError, pluralize, quoted
+from trainloom.engine.runs.saved_model import finished_record
+from trainloom.errors import pluralize
 
 MIN_GAIN = 0.02  # over the last third of the validations, as a share of the error
 MANY_FLAGGED = 0.05  # of the examples
@@ -60,13 +60,13 @@ class Verdict:
         self._num_skipped = num_skipped
         self.metric, self.higher = summary.get("metric", "loss"), summary.get("higher", False)
         # A fork's earlier lines are its parent's, perhaps on other validation data.
-        self.start = stored.get("schedule", {}).get("start") or 0
+        self.start = given_step(run) or 0
         self._scores = {
             step: scores[self.metric]
             for step, scores in history.validations.items()
             if step >= self.start and self.metric in scores
         }
-        self._model = _finished_model(run, stored["steps"])
+        self._model = finished_record(run, stored["steps"])
         self.step: int = history.validation.get("step", history.step)  # whose scores are shown
         if self._model:
             self.step = self._model.get("kept_step", stored["steps"])
@@ -81,7 +81,13 @@ class Verdict:
     def usage(self) -> str:
         """A command that uses the model."""
         usage = self._summary.get("usage", "trainloom eval MODEL DATA")
-        return usage.replace("MODEL", quoted([short_path(self._run.folder)]))
+        return usage_command(self._run.folder, self._stored["recipe"], usage)
+
+    @property
+    def going_on(self) -> str:
+        """A command that trains the model for as long again."""
+        stored, kept_step = self._stored, self._model.get("kept_step")
+        return fork_command(self._run.folder, stored, as_long_again(stored), kept_step)
 
     @property
     def sentences(self) -> list[str]:
@@ -100,7 +106,7 @@ class Verdict:
         baselines = {name: x[self.metric] for name, x in given.items() if self.metric in x}
         first = min(self._scores, default=self.step)
         if first == self.start > 0:
-            baselines["before this run"] = self._scores[first]
+            baselines["when it was forked"] = self._scores[first]
         elif not baselines and first < self.step:
             baselines[f"at step {first:,}"] = self._scores[first]
         return baselines
@@ -165,21 +171,12 @@ class Verdict:
             return Advice(f"Fixing the {pluralize(flagged, 'example')} that the report lists.")
         if self.error(self.score) <= NEARLY_PERFECT and self.shown(self.score).endswith("%"):
             return Advice("Harder validation data, since the model makes few errors on this.")
-        again = as_long_again(stored)
         if start := summary.get("better_start"):
-            length = (
-                "--budget",
-                max(stored.get("budget") or "1s", PRETRAINED_BUDGET, key=parse_seconds),
-            )
-            return Advice("A pretrained start.", train_command(run, stored, *start, *length))
+            budget = max(stored.get("budget") or "1s", PRETRAINED_BUDGET, key=parse_seconds)
+            command = train_command(run.folder, stored, *start, "--budget", budget)
+            return Advice("A pretrained start.", command)
         if self.trend in ("improving", "unknown"):
-            return Advice("More time.", fork_command(run, stored, again))
-        text = "More data. Add it to the corpus, or after it in this command."
-        return Advice(text, fork_command(run, stored, again))
-
-
-def _finished_model(run: Run, steps: int) -> dict[str, Any]:
-    with contextlib.suppress(TrainloomError):
-        if model_step(run.model) == steps:
-            return model_record(run.model)
-    return {}
+            return Advice("More time.", self.going_on)
+        weights = ", with one more of --weights" if stored.get("weights") else ""
+        text = f"More data. Add it to your folder, or name it after that in this command{weights}."
+        return Advice(text, self.going_on)

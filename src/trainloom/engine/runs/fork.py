@@ -1,9 +1,10 @@
 """`--from`: starting a new run at another run's checkpoint."""
 
+import contextlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +15,16 @@ from trainloom.engine.runs import checkpoint
 from trainloom.engine.runs.checkpoint import Checkpoint
 from trainloom.engine.runs.metrics_log import rewind
 from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved_model import finished_record
 from trainloom.engine.runs.state import model_entries
 from trainloom.errors import TrainloomError
 from trainloom.storage import files, tensors
 
 Tensors = dict[str, Tensor]
+
+
+class _Parent(TypedDict):
+    step: int
 
 
 def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
@@ -27,6 +33,12 @@ def open_parent(path: Path, reporter: Reporter) -> tuple[Run, Checkpoint]:
     if run.folder != path:
         return run, Checkpoint.open(path)
     if newest := checkpoint.newest_valid(run.checkpoints, reporter):
+        if (kept := finished_record(run, newest.state["step"]).get("kept_step")) is not None:
+            reporter.warn(
+                f"The fork goes on from the last step, and the model of {path} is that of step "
+                f"{kept:,}. For that, give --from {files.at_step(run.checkpoints, kept)} "
+                f"--schedule.start {kept}."
+            )
         return run, newest
     raise TrainloomError(f"--from {path} has no checkpoint. Use --init to start from its model.")
 
@@ -71,4 +83,16 @@ def copy_history(parent: Checkpoint, grown: Tensors, state: dict[str, Any], run:
     if source.metrics.exists():
         with files.atomically(run.metrics) as draft:
             rewind(shutil.copyfile(source.metrics, draft), step)
-    files.write_record(run.parent, {"run": str(source.folder.resolve()), "step": step})
+    was_finished = step == (source.stored_settings() or {})["steps"]
+    record = {"run": str(source.folder.resolve()), "step": step, "finished": was_finished}
+    files.write_record(run.parent, record)
+
+
+def given_step(run: Run) -> int | None:
+    """The step at which a fork was given a model to improve on, rather than a run to branch off."""
+    with contextlib.suppress(TrainloomError):
+        record = files.read_record(run.parent, _Parent)
+        start = (run.stored_settings() or {}).get("schedule", {}).get("start")
+        if record.get("finished") or start == record["step"]:
+            return int(record["step"])
+    return None

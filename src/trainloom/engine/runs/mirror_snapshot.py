@@ -84,6 +84,11 @@ def require_same_run(snapshot: Snapshot, config: Config, inputs: str | None, url
         )
 
 
+def _is_revised(config: Config, later: Config) -> bool:
+    """Whether `later` is this run under its budget, some decisions further on."""
+    return bool(config.planned_steps) and config.planned_steps.items() < later.planned_steps.items()
+
+
 def _setting_differences(snapshot: Snapshot, config: Config) -> list[str]:
     if (recipe := snapshot.settings.get("recipe")) != config.recipe:
         return [f"it belongs to the {recipe} recipe"]
@@ -91,9 +96,13 @@ def _setting_differences(snapshot: Snapshot, config: Config) -> list[str]:
     differences = settings.differences(mirrored, config)
     if config.steps == mirrored.steps:
         may_differ: tuple[str, ...] = ("epochs", "budget", "planned_steps")
-    elif config.steps is None or all(
-        math.isclose(lr_factor(mirrored, step), lr_factor(config, step), rel_tol=1e-12)
-        for step in range(min(snapshot.step, config.steps))
+    elif (
+        config.steps is None
+        or _is_revised(config, mirrored)
+        or all(
+            math.isclose(lr_factor(mirrored, step), lr_factor(config, step), rel_tol=1e-12)
+            for step in range(min(snapshot.step, config.steps))
+        )
     ):
         may_differ = ("steps", "epochs", "budget", "planned_steps", "schedule")
     else:

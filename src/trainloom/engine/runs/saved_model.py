@@ -117,6 +117,14 @@ def model_step(folder: Path) -> int | None:
     return model_record(folder)["step"] if complete else None
 
 
+def finished_record(run: Run, steps: int | None) -> dict[str, Any]:
+    """That of a run's `model/`, or {} until the run has taken all its `steps`."""
+    with contextlib.suppress(TrainloomError):
+        if model_step(run.model) == steps:
+            return model_record(run.model)
+    return {}
+
+
 def find_model(name: str) -> Path | None:
     """The folder of a path or Hub name, if it is a run, a checkpoint or a model of Trainloom's."""
     if (source := hub.model_files(name)).snapshot:

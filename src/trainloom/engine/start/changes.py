@@ -13,10 +13,11 @@ from trainloom.engine.config.schema import Config, parse_seconds
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.prepare import Prepared
 from trainloom.engine.distributed.world import World
+from trainloom.engine.next_commands import as_long_again, fork_command
 from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.runs import checkpoint
-from trainloom.engine.runs.next_commands import as_long_again, fork_command
 from trainloom.engine.runs.run import Run
+from trainloom.engine.runs.saved_model import finished_record
 from trainloom.errors import TrainloomError, abridge
 
 _LENGTH_KEYS = ("steps", "epochs", "budget")
@@ -122,18 +123,25 @@ def _advice(old: Config, new: Config, run: Run) -> str:
     changed = settings.differences(old, new).keys() - {*_LENGTH_KEYS, "planned_steps"}
     if changed & _STARTING_KEYS:
         return "Give another --out, to start a new run."
+    if any(key.partition(".")[0] in new.model_sections for key in changed):
+        return f"Give another --out, and --init {run.folder} to start from its weights."
+    done = max(checkpoint.by_step(run.checkpoints), default=0)
+    if not new.budget and new.steps and new.steps != old.steps and new.steps <= done:
+        return "Give another --out, to start a shorter run."
     values, stored = settings.values(new), dataclasses.asdict(new)
     flags = [x for key in sorted(changed) for x in (settings.flag(key), settings.show(values[key]))]
-    command = fork_command(run, stored, [*flags, *_length_of_fork(old, new, run)])
+    kept_step = finished_record(run, old.steps).get("kept_step")
+    command = fork_command(run.folder, stored, flags + _length_of_fork(old, new, done), kept_step)
     return f"To go on from its weights and optimizer, and keep it as it is:\n  {command}"
 
 
-def _length_of_fork(old: Config, new: Config, run: Run) -> list[str]:
+def _length_of_fork(old: Config, new: Config, done: int) -> list[str]:
     if new.budget and new.budget != old.budget:
         added = round(parse_seconds(new.budget) - parse_seconds(old.budget or new.budget))
         duration = f"{added}s" if added % 60 else f"{added // 60}m"
         return ["--budget", duration if added > 0 else new.budget]
-    done = max(checkpoint.by_step(run.checkpoints), default=0)
+    if new.epochs and new.epochs != old.epochs:
+        return ["--epochs", f"{new.epochs:g}"]
     if new.steps and new.steps > done and not new.budget:
         return ["--steps", str(new.steps)]
     return as_long_again(dataclasses.asdict(old))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from trainloom.engine.config import settings
 from trainloom.engine.config.schema import Config
 from trainloom.engine.data.prepare import Prepared
 from trainloom.engine.learner import Learner
@@ -18,6 +19,7 @@ def describe_machine(learner: Learner) -> str:
 
 def for_report(recipe: Recipe[Any], data: Prepared, facts: dict[str, str]) -> dict[str, Any]:
     """What the report needs of the recipe, whose code it does not load."""
+    start = recipe.better_start()
     return {
         "facts": facts,
         "unit": recipe.unit,
@@ -26,8 +28,20 @@ def for_report(recipe: Recipe[Any], data: Prepared, facts: dict[str, str]) -> di
         "examples": len(data.train) + len(data.valid),
         "validated": len(data.valid),
         "usage": recipe.usage.format(recipe=recipe.config.recipe),
-        "better_start": list(recipe.better_start()),
+        "better_start": [*start, *_reading_flags(recipe.config)] if start else [],
     }
+
+
+def _reading_flags(config: Config) -> list[str]:
+    """The settings by which another run would read the same data."""
+    defaults = settings.values(type(config)())
+    return [
+        word
+        for key, value in settings.values(config).items()
+        if key.startswith(("weights", "corpus.", "text.keep", "text.lowercase"))
+        and value != defaults[key]
+        for word in (settings.flag(key), settings.show(value))
+    ]
 
 
 def summarize(
