@@ -41,8 +41,16 @@ class Models:
         self.policies: dict[str, Policy[Any, Any]] = {}
         self.predictors: dict[TaskName, dict[str, Predictor[Any, Any]]] = defaultdict(dict)
         self.tasks: dict[str, TaskName] = {}  # each model's first task
-        self.started, flags_known = int(time.time()), set[str]()
+        self.started = int(time.time())
         self.scheduler = Scheduler()
+        self.scheduler.call(lambda: self._load(paths, flags, robot, reporter))
+        if 0 < len(self.policies) < len(self.tasks):
+            self.scheduler.make_way_for_robots()
+
+    def _load(
+        self, paths: Sequence[str], flags: Mapping[str, Any], robot: str | None, reporter: Reporter
+    ) -> None:
+        flags_known = set[str]()
         for name, path in _named(paths).items():
             loaded = load_model(path, flags, reporter, ALL_TASKS, ignore_unknown_flags=True)
             spec, quiet = loaded.spec, Reporter()
@@ -60,8 +68,6 @@ class Models:
             flags_known |= settings.describe(type(loaded.recipe.config)).keys()
         if unused := [settings.flag(key) for key in flags if key not in flags_known]:
             raise TrainloomError(f"None of these models has the setting {abridge(unused)}.")
-        if 0 < len(self.policies) < len(self.tasks):
-            self.scheduler.make_way_for_robots()
 
 
 def choose(models: Mapping[str, T], name: str | None, task: TaskName) -> T:

@@ -38,6 +38,10 @@ class Scheduler:
         self._robot_is_idle, self._local = threading.Event(), threading.local()
         self._robot_is_idle.set()
 
+    def call(self, work: Callable[[], R]) -> R:
+        """For loading on the models' own thread: a second team of OpenMP threads slows both."""
+        return self._thread.submit(work).result()
+
     def make_way_for_robots(self) -> None:
         """From now on, other models pause at their next layer while a policy runs."""
 
