@@ -20,7 +20,7 @@ import trainloom
 from benchmarks.common import clips_of, machine, race, ratio
 from trainloom.audio.corpus.unpacking import read_clip
 
-RATE, SHORT_CLIPS, LONG_SECONDS, PAUSE_SECONDS, BATCH_SIZE, ROUNDS = 16_000, 8, 150, 0.4, 8, 3
+RATE, SHORT_CLIPS, LONG_SECONDS, PAUSE_SECONDS, BATCH_SIZE, ROUNDS = 16_000, 6, 120, 0.4, 8, 3
 FASTEST = {"beam_size": 1, "temperature": 0, "without_timestamps": True}
 
 

@@ -59,10 +59,18 @@ def test_equals_per_sequence_attention(implementation, pattern, dtype, tolerance
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
 
 
-def test_a_head_at_a_time_equals_the_definition(inputs):
-    qkv, dy = inputs
-    expected = output_and_grads(reference, qkv.double(), dy, PATTERNS[0])
-    actual = output_and_grads(lambda x, _: attend_by_head(x, LENGTHS.tolist(), 2), qkv, dy)
+def test_a_head_at_a_time_equals_pytorch():
+    torch.manual_seed(0)
+    lengths, key_lengths = [5, 33], [70, 16]
+    inputs = [torch.randn(n, 2, 16, requires_grad=True) for n in (38, 86, 86)]
+    parts = (x.split(n) for x, n in zip(inputs, (lengths, key_lengths, key_lengths), strict=True))
+    attended = [
+        torch.nn.functional.scaled_dot_product_attention(*(x.transpose(0, 1) for x in sequence))
+        for sequence in zip(*parts, strict=True)
+    ]
+    outputs = attend_by_head(*inputs, lengths, key_lengths), torch.cat(attended, 1).transpose(0, 1)
+    dy = torch.randn(38, 2, 16)
+    actual, expected = ([y, *torch.autograd.grad(y, inputs, dy)] for y in outputs)
     torch.testing.assert_close(actual, expected, atol=2e-5, rtol=2e-5)
 
 
@@ -72,7 +80,7 @@ def test_long_sequences_in_bf16_equal_the_definition():
         Packing.from_lengths(np.array([333, 6]), torch.device("cpu")),
     )
     y = attend(qkv.bfloat16().requires_grad_(), packing, PATTERNS[0])
-    assert "ByHead" in y.grad_fn.name()
+    assert "ByHead" in y.grad_fn.next_functions[0][0].name()
     torch.testing.assert_close(y.float(), reference(qkv, packing, PATTERNS[0]), atol=0.05, rtol=0)
 
 

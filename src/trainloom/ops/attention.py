@@ -40,7 +40,8 @@ def attend(
         is_plain = pattern == AttentionPattern(pattern.heads) and not dropout
         is_long = np.average(packing.lengths, weights=packing.lengths) >= LONG_SEQUENCE
         if is_plain and is_long and qkv.dtype == torch.bfloat16:
-            return attend_by_head(qkv, packing.lengths.tolist(), pattern.heads)
+            lengths, (q, k, v) = packing.lengths.tolist(), _split_heads(qkv, packing, pattern)
+            return attend_by_head(q, k, v, lengths, lengths).flatten(1)
         return _CpuAttention.apply(qkv.contiguous(), packing, pattern, dropout)
     if qkv.is_cuda and not dropout and _has_flash(qkv, head_dim):
         return _attend_flash(qkv, packing, pattern)

@@ -14,49 +14,55 @@ from torch import Tensor
 from trainloom.ops.packing import padding_rows
 
 
-def attend_by_head(qkv: Tensor, lengths: list[int], heads: int) -> Tensor:
-    """From (tokens, 3 * width) to (tokens, width), within sequences of these lengths."""
-    return _ByHead.apply(qkv, lengths, heads)
+def attend_by_head(
+    q: Tensor, k: Tensor, v: Tensor, lengths: list[int], key_lengths: list[int]
+) -> Tensor:
+    """All are packed (tokens, heads, head size). Each sequence of queries has one of keys."""
+    return _ByHead.apply(q, k, v, lengths, key_lengths)
 
 
 def _rounded(x: Tensor) -> Tensor:
-    """(tokens, ..., head size) as (..., tokens, head size), with zeros up to a round length."""
-    return F.pad(x.movedim(0, -2), (0, 0, 0, padding_rows(len(x)))).contiguous()
+    """As (heads, tokens, head size), with zeros up to a round length."""
+    return F.pad(x.transpose(0, 1), (0, 0, 0, padding_rows(len(x)))).contiguous()
 
 
-def _heads(sequence: Tensor, heads: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """Each head's scaled queries, keys, values and attention weights."""
-    queries, keys, values = _rounded(sequence.unflatten(1, (3, heads, -1)))
-    for q, k, v in zip(queries * queries.shape[-1] ** -0.5, keys, values, strict=True):
+def _heads(queries: Tensor, keys: Tensor, values: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Each head's scaled queries, keys, values and attention weights, for one sequence."""
+    scaled = queries * queries.shape[-1] ** -0.5
+    for q, k, v in zip(*map(_rounded, (scaled, keys, values)), strict=True):
         scores = q @ k.T
-        scores[:, len(sequence) :] = -torch.inf
+        scores[:, len(keys) :] = -torch.inf
         yield q, k, v, scores.softmax(1)
+
+
+def _sequences(ctx: Any, of_queries: list[Tensor], of_keys: list[Tensor]) -> Iterator[Any]:
+    parts = [x.split(ctx.lengths) for x in of_queries] + [x.split(ctx.key_lengths) for x in of_keys]
+    return zip(*parts, strict=True)
 
 
 class _ByHead(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, lengths: list[int], heads: int) -> Tensor:
-        y = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
-        outputs = y.unflatten(1, (heads, -1)).split(lengths)
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, lengths: list[int], key_lengths: list[int]
+    ) -> Tensor:
+        ctx.save_for_backward(q, k, v)
+        ctx.lengths, ctx.key_lengths, y = lengths, key_lengths, q.new_empty(q.shape)
         with torch.autocast("cpu", enabled=False):
-            for sequence, out in zip(qkv.split(lengths), outputs, strict=True):
-                for head, (_, _, v, weights) in enumerate(_heads(sequence, heads)):
-                    out[:, head] = (weights @ v)[: len(out)]
-        ctx.save_for_backward(qkv)
-        ctx.lengths, ctx.heads = lengths, heads
+            for out, *sequence in _sequences(ctx, [y, q], [k, v]):
+                for head, (_, _, values, weights) in enumerate(_heads(*sequence)):
+                    out[:, head] = (weights @ values)[: len(out)]
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
-        (qkv,), lengths, heads = ctx.saved_tensors, ctx.lengths, ctx.heads
-        dy = dy.unflatten(1, (heads, -1))
-        dqkv, scale = qkv.new_empty(len(qkv), 3, *dy.shape[1:]), dy.shape[2] ** -0.5
-        for sequence, upstream, out in zip(
-            *(x.split(lengths) for x in (qkv, dy, dqkv)), strict=True
-        ):
-            by_head = zip(_heads(sequence, heads), _rounded(upstream), strict=True)
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        queries, keys, values = ctx.saved_tensors
+        grads, scale = [x.new_empty(x.shape) for x in ctx.saved_tensors], dy.shape[2] ** -0.5
+        parts = _sequences(ctx, [dy, grads[0], queries], [keys, values, *grads[1:]])
+        for upstream, dq, *sequence, dk, dv in parts:
+            by_head = zip(_heads(*sequence), _rounded(upstream), strict=True)
             for head, ((q, k, v, weights), grad) in enumerate(by_head):
                 dscores = torch._softmax_backward_data(grad @ v.T, weights, 1, weights.dtype)
-                grads = dscores @ k * scale, (q.T @ dscores).T, (grad.T @ weights).T
-                out[:, :, head] = torch.stack(grads, 1)[: len(out)]
-        return dqkv.flatten(1), None, None
+                dq[:, head] = (dscores @ k)[: len(dq)] * scale
+                dk[:, head] = (q.T @ dscores).T[: len(dk)]
+                dv[:, head] = (grad.T @ weights).T[: len(dv)]
+        return *grads, None, None

@@ -40,6 +40,7 @@ def build(sizes: ModelConfig, vocabulary: Vocabulary, lora_rank: int | None = No
     model.proj_out = functools.partial(_logits, model.model.decoder)
     model.model.decoder.embed_tokens.padding_idx = None  # which is also the end token's
     packed_attention.use_in(layer.self_attn for layer in model.model.encoder.layers)
+    packed_attention.use_in(layer.encoder_attn for layer in model.model.decoder.layers)
     if lora_rank:
         import peft
 
