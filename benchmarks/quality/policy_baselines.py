@@ -43,7 +43,7 @@ class RemotePolicy:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=parse_seconds, default="10m", help="of CPU time")
+    parser.add_argument("--budget", type=parse_seconds, default="20m", help="of CPU time")
     parser.add_argument("--keep", type=Path, help="a folder for the episodes")
     args = parser.parse_args()
     print(machine())
