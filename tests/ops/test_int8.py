@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from trainloom.ops.int8 import Int8Linear, quantize
+from trainloom.ops.int8 import Int8Linear, has_fast_int8, quantize
 
 
 def reference(x):
@@ -23,6 +23,7 @@ def test_each_row_is_rounded_on_its_own_scale(x):
     assert (integers != expected).float().mean() < 0.01
 
 
+@pytest.mark.skipif(not has_fast_int8(torch.device("cpu")), reason="needs AVX-512 VNNI")
 @pytest.mark.parametrize("bias", [True, False])
 def test_the_layer_follows_the_original_and_rows_do_not_mix(x, bias):
     layer = torch.nn.Linear(48, 24, bias)

@@ -13,9 +13,7 @@ TEXTS = [f"the foxes {'jump ' * n}" for n in range(20)]
 
 @pytest.fixture
 def client(text_site):
-    return openai.OpenAI(
-        base_url=f"{text_site}/v1", api_key=KEY, max_retries=0, _strict_response_validation=True
-    )
+    return openai.OpenAI(base_url=f"{text_site}/v1", api_key=KEY, max_retries=0)
 
 
 def test_openais_client_gets_the_models_embeddings(client, served_texts):

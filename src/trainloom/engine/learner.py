@@ -48,9 +48,10 @@ class Objective(nn.Module):
         super().__init__()
         self.recipe, self.model = recipe, model
 
-    def forward(self, batch: Batch | None, evaluate: bool = False) -> Any:
-        if batch is None:  # a loss that gives every weight a gradient of zero
-            return 0 * sum(x.sum().float() for x in self.parameters() if x.requires_grad)
+    def forward(self, batch: Batch | slice, evaluate: bool = False) -> Any:
+        if isinstance(batch, slice):  # a loss that gives these weights a gradient of zero
+            weights = [x for x in self.parameters() if x.requires_grad]
+            return 0 * sum(x.sum().float() for x in weights[batch] or weights)
         if evaluate:
             return self.recipe.evaluate(self.model, batch)
         if isinstance(self.recipe, ContrastiveRecipe):
@@ -89,8 +90,9 @@ class Learner:
         # Under DDP the gradients are views of its buckets, from the first backward pass that syncs.
         # Making them so now, and never dropping them, spares accumulation a second set.
         self._keeps_gradients, self._spent = self._wrapped is not self.objective, list[Tensor]()
-        if self._keeps_gradients:
-            self._wrapped(None).backward()
+        # It takes two passes, since DDP warns of one that uses every weight.
+        for part in (slice(1), slice(1, None)) if self._keeps_gradients else ():
+            self._wrapped(part).backward()
 
         self._trainable = {name: w for name, w in model.named_parameters() if w.requires_grad}
         self.weights = {name: parallel.local(weight) for name, weight in self._trainable.items()}

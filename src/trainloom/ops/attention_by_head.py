@@ -56,7 +56,7 @@ class _ByHead(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, values = ctx.saved_tensors
-        grads, scale = [x.new_empty(x.shape) for x in ctx.saved_tensors], dy.shape[2] ** -0.5
+        grads, scale = [x.new_empty(x.shape) for x in (queries, keys, values)], dy.shape[2] ** -0.5
         parts = _sequences(ctx, [dy, grads[0], queries], [keys, values, *grads[1:]])
         for upstream, dq, *sequence, dk, dv in parts:
             by_head = zip(_heads(*sequence), _rounded(upstream), strict=True)

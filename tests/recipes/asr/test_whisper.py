@@ -13,6 +13,7 @@ from tests.processes import Command
 from tests.recipes.asr.models import log_probs, save_whisper
 from tests.support import contents, distance, listing, run_fingerprint
 from trainloom.engine.learner import Learner
+from trainloom.ops.int8 import has_fast_int8
 from trainloom.recipes.asr.frames import output_length
 from trainloom.recipes.asr.frozen import FrozenEncoder
 from trainloom.recipes.asr.pretrained.whisper import SPEECH_RMS, UnpaddedEncoder
@@ -68,7 +69,7 @@ def test_a_batch_equals_its_clips_alone_also_past_the_last_position(tmp_path):
 def test_int8_follows_fp32_unless_it_is_turned_off(frozen, flags, is_int8, monkeypatch):
     monkeypatch.setattr("trainloom.recipes.asr.frozen.MIN_INT8_WIDTH", 16)
     monkeypatch.setattr("trainloom.recipes.asr.frozen.FLOAT_BLOCKS", 0)
-    monkeypatch.setattr("trainloom.recipes.asr.frozen.has_fast_int8", lambda _: True)
+    is_int8 &= has_fast_int8(torch.device("cpu"))
     recipe = trainloom.load(frozen).recipe
     exact, encoder = (
         FrozenEncoder.of(trainloom.override(recipe.config, x), recipe.assets)

@@ -83,7 +83,8 @@ class TimeMix(nn.Module):
         if v_first is None:
             v_first = v
         else:
-            v = v.lerp(v_first, torch.addmm(self.v0[0], xv @ self.v1, self.v2).sigmoid())
+            share = torch.addmm(self.v0[0], xv @ self.v1, self.v2).sigmoid()
+            v = v.lerp(v_first.to(v.dtype), share)
 
         w, k, p, b = wkv_inputs((w, k, a), (self.w0, self.a0, self.k_k, self.k_a))
         heads = [tensor.unflatten(1, (-1, HEAD_SIZE)) for tensor in (r, w, k, v, p, b)]
