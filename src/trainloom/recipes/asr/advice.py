@@ -9,8 +9,8 @@ from llvmlite import binding
 from trainloom.cores import usable_cores
 from trainloom.engine.config.schema import HardwareConfig
 
-# Whisper-small's encoder, in multiples of real time on a CPU core. See benchmarks/README.md.
-SPEED_PER_CORE = {"bf16": 25.0, "fp32": 6.0}
+# Whisper-small's encoder, in multiples of real time on a CPU core, without int8.
+SPEED_PER_CORE = {"bf16": 14.0, "fp32": 6.0}
 RELATIVE_SPEEDS = {"small": 1.0, "base": 3.5, "tiny": 8.0}
 MAX_ENCODING_MINUTES = 180
 MANY_HOURS = 500  # of speech, from which a GPU can do without a pretrained start
