@@ -40,6 +40,24 @@ def test_untrained_it_already_gives_the_pitch_and_the_envelope(hertz):
     assert np.corrcoef(linear)[0, 1] > 0.9
 
 
+@pytest.mark.parametrize("mel", [MEL, Mel(fft=512, hop=128), Mel(fft=441, hop=100)])
+def test_ffts_equal_the_products_of_an_export_with_their_gradients(mel, monkeypatch):
+    torch.manual_seed(0)
+    vocoder = SourceFilter(mel, 32)
+    for weight in vocoder.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+    inputs = torch.randn(2, 9, mel.bins) - 4, torch.rand(2, 9, 2), torch.randn(2, 9, mel.hop)
+
+    def samples_and_gradient():
+        samples = vocoder(*inputs)
+        (gradient,) = torch.autograd.grad(samples.square().sum(), vocoder.input.weight)
+        return samples / samples.abs().max().item(), gradient / gradient.abs().max()
+
+    by_fft = samples_and_gradient()
+    monkeypatch.setattr(vocoder, "_filter_by_fft", vocoder._filter_by_products)
+    torch.testing.assert_close(by_fft, samples_and_gradient(), atol=1e-4, rtol=0)
+
+
 def test_a_segments_loss_does_not_depend_on_its_neighbours():
     torch.manual_seed(0)
     vocoder, rng = SourceFilter(MEL, 32), np.random.default_rng(0)

@@ -35,9 +35,16 @@ class MatmulStft(nn.Module):
 
     def forward(self, samples: Tensor) -> Tensor:
         """The spectrum of a whole number of hops, with a frame centred on the start of each."""
-        extra = (self.hops_per_window - 1) * self.hop
-        padded = F.pad(samples, (self.fft // 2, extra - self.fft // 2))
-        return self._analyze(padded.reshape(-1, self.hop).T)
+        return self._analyze(self._padded(samples).reshape(-1, self.hop).T)
+
+    def frames(self, samples: Tensor) -> Tensor:
+        """The windowed (frames, fft) that `forward` transforms."""
+        return self._padded(samples).unfold(0, self.fft, self.hop) * self.window.T
+
+    def from_frames(self, frames: Tensor) -> Tensor:
+        """The inverse of `frames`."""
+        hops = self._overlap_add(frames.T.contiguous() * self.window)
+        return self._waveform(hops * self._gain(frames[:, 0]))
 
     def polar(self, magnitudes: Tensor, phases: Tensor) -> Tensor:
         """The spectrum of two (frames, fft // 2 + 1) arrays."""
@@ -46,19 +53,23 @@ class MatmulStft(nn.Module):
 
     def inverse(self, spectrum: Tensor) -> Tensor:
         """The waveform of centred frames."""
-        return self._waveform(self._synthesize(spectrum) * self._gain(spectrum))
+        return self._waveform(self._synthesize(spectrum) * self._gain(spectrum[0, 0, 0]))
 
     def griffin_lim(
         self, magnitudes: Tensor, phases: Tensor, iterations: int = GRIFFIN_LIM_ITERATIONS
     ) -> Tensor:
         """As `mel.griffin_lim`, from these first phases."""
         spectrum, wanted = self.polar(magnitudes, phases), magnitudes.T[self.bins]
-        gain, previous = self._gain(spectrum), torch.zeros(())
+        gain, previous = self._gain(spectrum[0, 0, 0]), torch.zeros(())
         for _ in range(iterations):
             rebuilt = self._analyze(self._synthesize(spectrum) * gain)
             update, previous = rebuilt - previous * (MOMENTUM / (1 + MOMENTUM)), rebuilt
             spectrum = update * (wanted / ((update * update).sum(1, keepdim=True) + 1e-20).sqrt())
         return self.inverse(spectrum)
+
+    def _padded(self, samples: Tensor) -> Tensor:
+        extra = (self.hops_per_window - 1) * self.hop
+        return F.pad(samples, (self.fft // 2, extra - self.fft // 2))
 
     def _analyze(self, hops: Tensor) -> Tensor:
         """`hops` is the signal as (hop, frames + hops_per_window - 1)."""
@@ -82,8 +93,8 @@ class MatmulStft(nn.Module):
         ]
         return sum(parts[1:], parts[0])
 
-    def _gain(self, spectrum: Tensor) -> Tensor:
-        squares = self.window.square() * torch.ones_like(spectrum[0, 0, :1])
+    def _gain(self, one_per_frame: Tensor) -> Tensor:
+        squares = self.window.square() * torch.ones_like(one_per_frame)
         return 1 / self._overlap_add(squares).clamp(min=MIN_ENVELOPE)
 
     def _waveform(self, hops: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ a vocal tract has, plus a learnt offset.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,14 @@ COMPRESSION = 0.3  # the power of the magnitudes that the loss compares
 MAX_LOG_GAIN = 5
 
 
+class _Filters(NamedTuple):
+    """Each is (frames, mel bins). The gains are logarithms."""
+
+    pulse_gains: Tensor
+    noise_gains: Tensor
+    phases: Tensor
+
+
 class SourceFilter(nn.Module):
     def __init__(self, mel: Mel, width: int) -> None:
         super().__init__()
@@ -31,9 +40,8 @@ class SourceFilter(nn.Module):
         filters = torch.from_numpy(mel.filters)
         spread = filters / filters.sum(1, keepdim=True).clamp(min=1e-6)
         spread[0, 0] = spread[-1, -1] = 1
-        order = self.stft.bins.flatten()
-        self.spread = nn.Buffer(spread[order], persistent=False)  # from mel bins to FFT bins
-        self.to_phase = nn.Buffer(_minimum_phase(spread.T).T[order], persistent=False)
+        self.spread = nn.Buffer(spread, persistent=False)  # from mel bins to FFT bins
+        self.to_phase = nn.Buffer(_minimum_phase(spread.T).T.contiguous(), persistent=False)
         # The log mels of a source with unit power.
         unit = (filters.sum(0) * math.sqrt(mel.fft * 3 / 8)).log()
         self.unit = nn.Buffer(unit, persistent=False)
@@ -54,17 +62,33 @@ class SourceFilter(nn.Module):
         with torch.autocast(mels.device.type, enabled=False):
             pulse_gains, noise_gains, phases = outputs.chunk(3, 1)
             envelope = levels - 0.7 * harmonics
-            pulse_gains = (envelope + pulse_gains - 3 * (1 - voicing)).clamp(max=MAX_LOG_GAIN).T
-            noise_gains = (envelope + noise_gains - 2 * voicing).clamp(max=MAX_LOG_GAIN).T
-            shape = self.stft.rows, 1, self.stft.bins.shape[2], -1
-            angles = (self.to_phase @ pulse_gains + self.spread @ phases.T).reshape(shape)
-            real, imaginary = self.stft(source).chunk(2, 1)
-            cos, sin = angles.cos(), angles.sin()
-            pulses = torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], 1)
-            return self.stft.inverse(
-                pulses * (self.spread @ pulse_gains).exp().reshape(shape)
-                + self.stft(noise.flatten()) * (self.spread @ noise_gains).exp().reshape(shape)
+            filters = _Filters(
+                (envelope + pulse_gains - 3 * (1 - voicing)).clamp(max=MAX_LOG_GAIN),
+                (envelope + noise_gains - 2 * voicing).clamp(max=MAX_LOG_GAIN),
+                phases,
             )
+            # ONNX has no complex numbers, and cuFFT would plan again for each length.
+            by_fft = mels.is_cpu and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+            apply = self._filter_by_fft if by_fft else self._filter_by_products
+            return apply(source, noise.flatten(), filters)
+
+    def _filter_by_fft(self, pulses: Tensor, noise: Tensor, filters: _Filters) -> Tensor:
+        pulse_gains, noise_gains = ((x @ self.spread.T).exp() for x in filters[:2])
+        angles = filters.pulse_gains @ self.to_phase.T + filters.phases @ self.spread.T
+        response = torch.complex(pulse_gains * angles.cos(), pulse_gains * angles.sin())
+        pulses, noise = (torch.fft.rfft(self.stft.frames(x)) for x in (pulses, noise))
+        spectrum = pulses * response + noise * noise_gains
+        return self.stft.from_frames(torch.fft.irfft(spectrum, self.mel.fft))
+
+    def _filter_by_products(self, pulses: Tensor, noise: Tensor, filters: _Filters) -> Tensor:
+        spread, to_phase = (x[self.stft.bins.flatten()] for x in (self.spread, self.to_phase))
+        shape = self.stft.rows, 1, self.stft.bins.shape[2], -1
+        pulse_gains, noise_gains = ((spread @ x.T).exp().reshape(shape) for x in filters[:2])
+        angles = (to_phase @ filters.pulse_gains.T + spread @ filters.phases.T).reshape(shape)
+        real, imaginary = self.stft(pulses).chunk(2, 1)
+        cos, sin = angles.cos(), angles.sin()
+        turned = torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], 1)
+        return self.stft.inverse(turned * pulse_gains + self.stft(noise) * noise_gains)
 
 
 def pulse_train(frequencies: Tensor, mel: Mel) -> Tensor:

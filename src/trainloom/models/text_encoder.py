@@ -14,7 +14,7 @@ from transformers.initialization import no_init_weights
 from trainloom.engine.config.schema import MAX_DEPTH
 from trainloom.errors import TrainloomError
 from trainloom.models import packed_attention
-from trainloom.ops.activations import gelu
+from trainloom.ops.activations import Gelu
 from trainloom.ops.dropout import apply_dropout
 from trainloom.ops.packing import Packing, padding_rows
 
@@ -79,7 +79,7 @@ def build(auto_class: Any, values: Mapping[str, Any], initialized: bool = True) 
             if type(child) is nn.Dropout:
                 setattr(module, name, _Dropout(child.p))
             elif type(child) is GELUActivation:
-                setattr(module, name, _Gelu())
+                setattr(module, name, Gelu())
     return network
 
 
@@ -117,8 +117,3 @@ def packed_states(network: Network, hidden: Tensor, packing: Packing) -> Tensor:
 class _Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         return apply_dropout(x, self.p) if self.training and self.p else x
-
-
-class _Gelu(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return gelu(x.flatten(0, -2)).view(x.shape)

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from trainloom.audio.features import RATE
 from trainloom.models import packed_attention
+from trainloom.ops.activations import Gelu
+from trainloom.ops.jit import autocast_dtype
 from trainloom.recipes.whisper.config import ModelConfig
 from trainloom.recipes.whisper.vocabulary import Vocabulary
 
@@ -39,8 +41,11 @@ def build(sizes: ModelConfig, vocabulary: Vocabulary, lora_rank: int | None = No
     del model.proj_out
     model.proj_out = functools.partial(_logits, model.model.decoder)
     model.model.decoder.embed_tokens.padding_idx = None  # which is also the end token's
-    packed_attention.use_in(layer.self_attn for layer in model.model.encoder.layers)
+    for layer in (*model.model.encoder.layers, *model.model.decoder.layers):
+        packed_attention.use_in([layer.self_attn])
+        layer.activation_fn = Gelu()
     packed_attention.use_in(layer.encoder_attn for layer in model.model.decoder.layers)
+    model.model.encoder.layers[0].register_forward_pre_hook(_contiguous_input)
     if lora_rank:
         import peft
 
@@ -49,6 +54,11 @@ def build(sizes: ModelConfig, vocabulary: Vocabulary, lora_rank: int | None = No
         peft.inject_adapter_in_model(lora, model)
     model.model.encoder.embed_positions.requires_grad_(False)
     return model
+
+
+def _contiguous_input(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Otherwise the residual stream keeps the convolutions' layout, and each layer copies it."""
+    return inputs[0].contiguous(), *inputs[1:]
 
 
 def _logits(decoder: nn.Module, hidden: Tensor) -> Tensor:
@@ -95,4 +105,5 @@ def decoder_states(model: Whisper, tokens: Tensor, encoded: Tensor) -> Tensor:
     """Padding comes last, where the causal mask hides it."""
     # Left to make the mask itself, transformers would wait for the device.
     causal = tokens.new_ones(1, 1, tokens.shape[1], tokens.shape[1], dtype=torch.bool).tril()
+    encoded = encoded.to(autocast_dtype(encoded))  # once, and not in each of the layers
     return model.model.decoder(tokens, causal, encoded, use_cache=False).last_hidden_state
