@@ -65,6 +65,13 @@ def test_it_is_met_and_the_config_reproduces_the_run(data, run, tmp_path, clock,
     assert run_fingerprint(tmp_path / "again") == run_fingerprint(run)
 
 
+def test_it_leaves_room_for_tuning_inference(data, run, clock, monkeypatch):
+    clock.slow_down(monkeypatch, toy.Toy, "calibrate", lambda: 90)
+    monkeypatch.setattr(toy.Toy, "calibration_seconds", lambda *_: 90)
+    toy.train(data, run, **FLAGS)
+    assert clock.now == pytest.approx(600, rel=0.05)
+
+
 def test_long_preparing_leaves_a_quarter_and_is_named(data, run, clock):
     clock.fitting = 900
     assert "will end" in toy.train(data, run, **FLAGS)

@@ -87,10 +87,10 @@ def _add_to_report(folder: Path, env: str, findings: Findings, video: Path | Non
     """Among the model's samples, if the model was that of a finished run."""
     from trainloom.engine.report.page import RunReport, write_page
     from trainloom.engine.runs.run import Run
-    from trainloom.engine.runs.saved_model import model_step
+    from trainloom.engine.runs.saved_model import finished_record
 
     run = Run(folder)
-    if (stored := run.stored_settings()) and model_step(run.model) == stored["steps"]:
+    if (stored := run.stored_settings()) and finished_record(run, stored["steps"]):
         text = run.samples_at(RunReport(run).verdict.step) / f"{env}.txt"
         result = f"Success in {env}: {findings.facts['success']} ({findings.facts['95% interval']})"
         files.write_bytes(text, result.encode())

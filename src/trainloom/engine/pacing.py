@@ -7,7 +7,9 @@ from trainloom.engine.config.length import plans
 from trainloom.engine.config.schema import Config
 from trainloom.engine.validation import MIN_INTERVAL, validations_left
 
-TARGET_FRACTION = 0.98  # of the budget. The rest is for tuning inference and writing the model.
+TARGET_FRACTION = (
+    0.98  # of the budget, at most. The rest is for tuning inference and writing the model.
+)
 MIN_FRACTION = 0.25  # of the budget goes to training, however long preparing the data took
 WARM_UP_STEPS = 2  # these compile kernels and start loader workers
 REVIEW_SHARE, MIN_REVIEW_SECONDS = 0.2, 2.0  # the pace is measured over this much of what is left

@@ -137,6 +137,10 @@ class Recipe(Reader[C]):
         """Tune inference on the validation split, once training has ended. One rank does it."""
         return Calibration({}, {})
 
+    def calibration_seconds(self, split: Split) -> float:
+        """About how long `calibrate` takes, for a budget to leave room."""
+        return 0.0
+
     def illustrate(self, model: nn.Module, split: Split, hardware: Hardware) -> Mapping[str, bytes]:
         """Files, such as audio and images, that a validation saves. One rank makes them."""
         return {}

@@ -47,6 +47,12 @@ def with_length_of(config: C, other: Config) -> C:
     return dataclasses.replace(config, steps=other.steps, planned_steps=other.planned_steps)
 
 
+def is_revised_in(later: Config, config: Config) -> bool:
+    """Whether `later` is the run of `config` under its budget, some decisions further on."""
+    decided = without_outdated_plans(config).planned_steps
+    return bool(decided) and decided.items() < later.planned_steps.items()
+
+
 def without_outdated_plans(config: C) -> C:
     """They no longer hold once the run is given another length."""
     is_current = config.steps is not None and plans(config)[-1][1] == config.steps

@@ -8,6 +8,7 @@ from pathlib import Path
 import xxhash
 
 from trainloom.engine.config import settings
+from trainloom.engine.config.length import is_revised_in
 from trainloom.engine.config.schema import Config
 from trainloom.engine.optim.schedules import lr_factor
 from trainloom.engine.runs import checkpoint
@@ -84,11 +85,6 @@ def require_same_run(snapshot: Snapshot, config: Config, inputs: str | None, url
         )
 
 
-def _is_revised(config: Config, later: Config) -> bool:
-    """Whether `later` is this run under its budget, some decisions further on."""
-    return bool(config.planned_steps) and config.planned_steps.items() < later.planned_steps.items()
-
-
 def _setting_differences(snapshot: Snapshot, config: Config) -> list[str]:
     if (recipe := snapshot.settings.get("recipe")) != config.recipe:
         return [f"it belongs to the {recipe} recipe"]
@@ -98,7 +94,7 @@ def _setting_differences(snapshot: Snapshot, config: Config) -> list[str]:
         may_differ: tuple[str, ...] = ("epochs", "budget", "planned_steps")
     elif (
         config.steps is None
-        or _is_revised(config, mirrored)
+        or is_revised_in(mirrored, config)
         or all(
             math.isclose(lr_factor(mirrored, step), lr_factor(config, step), rel_tol=1e-12)
             for step in range(min(snapshot.step, config.steps))

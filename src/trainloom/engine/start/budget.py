@@ -33,10 +33,11 @@ def seconds_per_step(trial_learner: Learner, loader: BatchLoader) -> float:
     return max((statistics.mean if hardware.workers else statistics.median)(durations), 1e-6)
 
 
-def deadline(budget: str, spent_seconds: float, num_rounds: int) -> float:
+def deadline(budget: str, spent_seconds: float, ending_seconds: float, num_rounds: int) -> float:
     """In seconds from the command's start. The run and its further rounds share what is left."""
     seconds = parse_seconds(budget)
-    left = max(pacing.TARGET_FRACTION * seconds - spent_seconds, pacing.MIN_FRACTION * seconds)
+    endings = max((1 - pacing.TARGET_FRACTION) * seconds, ending_seconds * (1 + num_rounds))
+    left = max(seconds - endings - spent_seconds, pacing.MIN_FRACTION * seconds)
     return spent_seconds + left / (1 + num_rounds)
 
 

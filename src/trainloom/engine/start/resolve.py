@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainloom.engine.config import settings
-from trainloom.engine.config.length import with_length_of, without_outdated_plans
+from trainloom.engine.config.length import is_revised_in, with_length_of, without_outdated_plans
 from trainloom.engine.config.schema import DEFAULT_PRESET, Config
 from trainloom.engine.config.yaml_file import Decode, read_yaml
 from trainloom.engine.runs.run import Run
@@ -97,13 +97,9 @@ def _resolve(
     config = dataclasses.replace(config, train=train, valid=valid).completed()
     config.check()
     # A kill can leave config.yaml one revision behind.
-    if begun and config.planned_steps.items() < begun.planned_steps.items():
-        config = with_length_of(config, begun) if _has_current_plans(config) else config
+    if begun and is_revised_in(begun, config):
+        config = with_length_of(config, begun)
     return without_outdated_plans(config)
-
-
-def _has_current_plans(config: Config) -> bool:
-    return bool(without_outdated_plans(config).planned_steps)
 
 
 def saved_config(saved: Mapping[str, Any], presets: Mapping[str, Config]) -> Config:

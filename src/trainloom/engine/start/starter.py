@@ -170,8 +170,9 @@ class Starter:
             trial = self._loader(self.recipe_class(config, recipe.assets), data, trial_learner)
             per_step = budget.seconds_per_step(trial_learner, trial)
             per_validation = per_step * budget.validation_steps(trial, data.valid)
+            ending = recipe.calibration_seconds(data.valid)
             config, deadline = self.world.run_on_main(
-                lambda: self._first_plan(config, forked_at, per_step, per_validation)
+                lambda: self._first_plan(config, forked_at, per_step, per_validation, ending)
             )
         del trial_learner
         gc.collect()  # its hooks form cycles, and the real model needs the memory
@@ -179,11 +180,13 @@ class Starter:
         return config, deadline
 
     def _first_plan(
-        self, config: Config, step: int, per_step: float, per_validation: float
+        self, config: Config, step: int, per_step: float, per_validation: float, ending: float
     ) -> tuple[Config, float]:
         assert config.budget
         spent = pacing.now() - self.started
-        deadline = budget.deadline(config.budget, spent, self.recipe_class.num_rounds(config))
+        deadline = budget.deadline(
+            config.budget, spent, ending, self.recipe_class.num_rounds(config)
+        )
         if (late := deadline - parse_seconds(config.budget)) > LATE_SECONDS:
             self.reporter.warn(
                 f"Preparing took {spent:,.0f} s, so the run will end {late:,.0f} s late. "

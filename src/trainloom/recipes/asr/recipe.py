@@ -163,12 +163,21 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
 
         if self.config.decode.lm != OWN_LM:
             return Calibration({}, {})
-        sample = tuning.sample_of(split, len(self.alphabet))
-        clips = evaluate(self, model, sample, hardware, probabilities)
+        clips = evaluate(self, model, self._tuning_clips(split), hardware, probabilities)
         assets, metrics = tuning.tune(
             _for_inference(self.config), self.alphabet, self.assets, clips, reporter
         )
         return Calibration(assets, metrics)
+
+    def calibration_seconds(self, split: Split) -> float:
+        if self.config.decode.lm != OWN_LM:
+            return 0.0
+        return float(self._tuning_clips(split).lengths.sum()) / tuning.SPEED
+
+    def _tuning_clips(self, split: Split) -> Split:
+        """Later rounds have no budget, and their scores must be of the same clips as the first."""
+        budget = None if self.num_rounds(self.config) else self.config.budget
+        return tuning.sample_of(split, len(self.alphabet), budget)
 
     def why_unsupported(self, example: Utterance) -> str | None:
         missing = self.alphabet.unknown(example.text)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import msgspec
 import numpy as np
 
+from trainloom.engine.config.schema import parse_seconds
 from trainloom.engine.data.assets import Assets, to_asset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.reporter import Reporter
@@ -24,12 +25,16 @@ GRIDS = {
 MIN_GAIN = 2  # edits. A smaller one is taken for chance.
 MAX_CER = 0.6  # of greedy decoding. Past it the search is slow, and has nothing to work with.
 MAX_SECONDS, MAX_CLASS_SECONDS = 1800, 2_000_000  # the second bounds memory, for large alphabets
+SPEED = 30  # times real time, of all the searches together. They run on one core.
+MAX_BUDGET_SHARE = 0.1
 
 
-def sample_of(split: Split, num_classes: int) -> Split:
+def sample_of(split: Split, num_classes: int, budget: str | None) -> Split:
     """The clips to tune on, chosen by their audio's hash."""
     order = np.argsort(split.column("groups"), kind="stable")
     limit = min(MAX_SECONDS, MAX_CLASS_SECONDS / num_classes)
+    if budget:
+        limit = min(limit, MAX_BUDGET_SHARE * parse_seconds(budget) * SPEED)
     return split.subset(order[: max(split.lengths[order].cumsum().searchsorted(limit), 1)])
 
 
