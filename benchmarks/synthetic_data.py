@@ -8,6 +8,7 @@ import soundfile
 
 from benchmarks.common import trainloom
 from tests.encoders import FILLERS, write_encoder
+from tests.recipes.asr.models import save_whisper
 from tests.support import make
 
 RATE, LETTERS_PER_SECOND = 16_000, 13
@@ -57,17 +58,21 @@ def data_sets(scratch, speech=None, text=None):
     }
 
 
-def without_download(recipe, scratch):
-    """Settings that give random weights to a recipe that starts from a pretrained model.
+def without_download(recipe, settings, scratch):
+    """The settings, with random weights for a recipe that starts from a pretrained model.
 
     The text encoders have the layers of their defaults, and Whisper those of its tiny size, with
     bytes as its tokens.
     """
+    if settings.get("preset") == "whisper":
+        sizes = {"d_model": 768, "encoder_layers": 12, "encoder_ffn_dim": 3072}
+        save_whisper(scratch / "whisper", **sizes, encoder_attention_heads=12)
+        return settings | {"preset": "", "init": str(scratch / "whisper")}
     if recipe == "whisper":
         sizes = {"width": 384, "heads": 6, "encoder_layers": 4, "decoder_layers": 4}
-        return {"preset": "tiny", "model": sizes}
+        return settings | {"preset": "tiny", "model": sizes}
     if not (width := {"classify": 384, "embed": 384, "tag": 768}.get(recipe)):
-        return {}
+        return settings
     sizes = {"hidden_size": width, "intermediate_size": 4 * width, "max_position_embeddings": 514}
     layers = {"num_hidden_layers": 12, "num_attention_heads": 12}
-    return {"init": str(write_encoder(scratch / recipe, "bert", **sizes, **layers))}
+    return settings | {"init": str(write_encoder(scratch / recipe, "bert", **sizes, **layers))}

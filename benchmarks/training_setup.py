@@ -13,14 +13,14 @@ from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
 from trainloom.engine.reporter import Reporter
-from trainloom.engine.start.resolve import resolve
 from trainloom.ops.jit import supports_simd
+from trainloom.recipes.configure import configure
 from trainloom.recipes.registry import get_spec
 
 
 def steps_of(name, data, flags):
     """The training batch loader, which is indexed by step, and the validation split."""
-    config = resolve(name, get_spec(name).loaded_presets(), {"train": [str(data)], **flags})
+    config = configure(name, {"train": [str(data)], **flags}, None, None)
     recipe_class, reporter = get_spec(name).recipe_class(), Reporter()
     prepared = prepare(recipe_class, config, reporter)
     recipe = recipe_class(config, recipe_class.fit(config, prepared.train, reporter))

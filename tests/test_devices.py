@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import AVX2
 from benchmarks.training_setup import learner_of, meta_learner, steps_of
+from tests.recipes.asr.models import FAMILIES, save_random
 from trainloom import conformance, override
 from trainloom.engine.loader import RankBatch
 from trainloom.ops.packing import padding_rows
@@ -93,6 +94,25 @@ def test_a_step_has_no_stray_tensor_and_never_waits(recipe, steps):
 )
 def test_other_architectures_have_no_stray_tensors(steps, flags):
     assert not stray_transfers(steps(flags | {"hardware.recompute": True}))
+
+
+@pytest.mark.parametrize("recipe", ["asr"])
+@pytest.mark.parametrize("name", ["wav2vec2", "mms", "w2v-bert", "omnilingual"])
+def test_pretrained_speech_encoders_have_no_stray_tensors(data, tmp_path, name):
+    family, changes = FAMILIES[name]
+    save_random(family, tmp_path, **changes)
+    assert not stray_transfers(steps_of("asr", data, {"init": str(tmp_path)})[0])
+
+
+@pytest.mark.parametrize("recipe", ["asr"])
+def test_no_gradient_goes_through_a_frozen_stem(data, tmp_path):
+    save_random("Wav2Vec2", tmp_path)
+    loader, _ = steps_of("asr", data, {"init": str(tmp_path)})
+    learner, has_gradient = learner_of(loader.recipe), []
+    stem = learner.model.encoder.feature_extractor
+    stem.register_forward_hook(lambda _, __, output: has_gradient.append(output.requires_grad))
+    learner.accumulate(loader[0])
+    assert set(has_gradient) == {False}
 
 
 @pytest.mark.parametrize("recipe", ["bert"])

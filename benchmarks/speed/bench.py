@@ -32,8 +32,18 @@ class Peer(NamedTuple):
 PLAIN = "plain", "plain, compiled"
 FROM_SCRATCH = "asr", "flow-tts", "rwkv-tts", "bert", "pi0"
 QUARTZNET = {"preset": "quartznet5x5", "batch.size": 8}
+WAV2VEC2 = {"preset": "wav2vec2", "batch.length": 24}
+WHISPER_ENCODER = {"preset": "whisper", "encoder.tune": "all", "batch.length": 24}
 PEERS = [
     Peer("asr", "QuartzNet 5x5 in plain `nn.Conv1d` code", "conv1d", QUARTZNET),
+    Peer("asr", "transformers' wav2vec2-base", "pretrained", WAV2VEC2),
+    Peer(
+        "asr",
+        "Whisper-small's encoder, tuned, in PyTorch's own operations",
+        TRAINLOOM,
+        WHISPER_ENCODER,
+        PLAIN,
+    ),
     Peer(
         "asr",
         "NeMo's QuartzNet 5x5 (not the fastest peer)",
@@ -66,7 +76,7 @@ def peer_rows(recipe, data, scratch, offline):
     for peer in PEERS:
         if peer.recipe != recipe or (offline and peer.find_python):
             continue
-        flags = without_download(recipe, scratch) | peer.settings | {"optim.name": "adamw"}
+        flags = without_download(recipe, peer.settings, scratch) | {"optim.name": "adamw"}
         loader, _ = steps_of(recipe, data, flags)
         python = peer.find_python() if peer.find_python else sys.executable
         hardware = set_up(HardwareConfig())

@@ -50,7 +50,7 @@ def main():
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in data_sets(Path(scratch)).items():
-            report(name, data, without_download(name, Path(scratch)))
+            report(name, data, without_download(name, {}, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """transformers' own model in a plain loop, on our batch with its usual padding.
 
 A text encoder's embedding table is frozen, so it trains less than ours does. Whisper gets our
-windows, already filled with several clips.
+windows, already filled with several clips. wav2vec2 has a frozen stem, as ours has, and no mask.
 """
 
 import pickle
@@ -22,6 +22,21 @@ def whisper(recipe, batch):
     labels.view(-1)[batch["rows"]] = batch["targets"]
     inputs = {"input_features": batch["features"], "decoder_input_ids": batch["inputs"]}
     return model, lambda: model(**inputs, labels=labels, use_cache=False).loss
+
+
+def wav2vec2(recipe, batch):
+    unused = "activation_dropout", "attention_dropout", "layerdrop", "mask_time_prob"
+    rates = dict.fromkeys(("hidden_dropout", "final_dropout"), recipe.config.model.dropout)
+    model = transformers.Wav2Vec2ForCTC(
+        transformers.Wav2Vec2Config(
+            vocab_size=len(recipe.alphabet), **dict.fromkeys(unused, 0.0), **rates
+        )
+    )
+    model.freeze_feature_encoder()
+    samples, _ = padded(batch["features"][:, 0], torch.from_numpy(batch["lengths"]))
+    labels = [torch.from_numpy(x).long() for x in batch["labels"]]
+    labels = torch.nn.utils.rnn.pad_sequence(labels, True, -100).to(samples.device)
+    return model, lambda: model(samples, labels=labels).loss
 
 
 def text_encoder(recipe, batch):
@@ -58,7 +73,7 @@ job, variant = load_job()
 loader = pickle.loads(job["loader"])
 ((batch, *_),) = loader[job["step"]].micro_batches
 batch = {key: x.to(job["device"]) if torch.is_tensor(x) else x for key, x in batch.items()}
-build = whisper if loader.recipe.config.recipe == "whisper" else text_encoder
+build = {"whisper": whisper, "asr": wav2vec2}.get(loader.recipe.config.recipe, text_encoder)
 model, loss = build(loader.recipe, batch)
 if "compiled" in variant:
     model.compile(dynamic=False)

@@ -8,14 +8,11 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
-from transformers.activations import GELUActivation
 from transformers.initialization import no_init_weights
 
 from trainloom.engine.config.schema import MAX_DEPTH
 from trainloom.errors import TrainloomError
-from trainloom.models import packed_attention
-from trainloom.ops.activations import Gelu
-from trainloom.ops.dropout import apply_dropout
+from trainloom.models import fused_layers, packed_attention
 from trainloom.ops.packing import Packing, padding_rows
 
 library: Any = transformers  # whose models have few annotations
@@ -74,12 +71,8 @@ def build(auto_class: Any, values: Mapping[str, Any], initialized: bool = True) 
         network = auto_class.from_config(config, dtype=torch.float32, **options)
     if hasattr(network.base_model, "pooler"):
         network.base_model.pooler = None
-    for module in list(network.modules()) if options else ():
-        for name, child in module.named_children():
-            if type(child) is nn.Dropout:
-                setattr(module, name, _Dropout(child.p))
-            elif type(child) is GELUActivation:
-                setattr(module, name, Gelu())
+    if options:
+        fused_layers.use_in(network)
     return network
 
 
@@ -112,8 +105,3 @@ def inputs_of(network: Network, tokens: Tensor, packing: Packing) -> dict[str, A
 def packed_states(network: Network, hidden: Tensor, packing: Packing) -> Tensor:
     """The network's hidden states as (tokens, width)."""
     return hidden[0] if network.config.model_type in PACKED_TYPES else packing.unpad(hidden)
-
-
-class _Dropout(nn.Dropout):
-    def forward(self, x: Tensor) -> Tensor:
-        return apply_dropout(x, self.p) if self.training and self.p else x

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numba import prange
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainloom.ops.jit import flat, inlined, is_small, kernel, supports_simd
 from trainloom.ops.rows import RowKernels, empty_as
@@ -36,13 +36,6 @@ def gelu(x: Tensor, gated: bool = False) -> Tensor:
     if supports_simd(x, x.shape[1] // (1 + gated)):
         return _CpuGelu.apply(x.contiguous(), gated)
     return gelu_reference(x, gated)
-
-
-class Gelu(nn.Module):
-    """In place of the activation in a pretrained model."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return gelu(x.flatten(0, -2)).view(x.shape)
 
 
 def gelu_reference(x: Tensor, gated: bool = False) -> Tensor:

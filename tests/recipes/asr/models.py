@@ -23,6 +23,8 @@ FAMILIES = {
     "unispeech": ("UniSpeech", XLSR),
     "unispeech-sat": ("UniSpeechSat", {}),
     "w2v-bert": ("Wav2Vec2Bert", {}),
+    "w2v-bert-relative": ("Wav2Vec2Bert", {"position_embeddings_type": "relative"}),
+    "w2v-bert-rotary": ("Wav2Vec2Bert", {"position_embeddings_type": "rotary"}),
     "w2v-bert-adapter": ("Wav2Vec2Bert", {"add_adapter": True}),
     "omnilingual": ("OmniASR", {}),
 }

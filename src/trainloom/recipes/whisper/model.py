@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
+from transformers.models.whisper.modeling_whisper import WhisperAttention
 
 from trainloom.audio.features import RATE
-from trainloom.models import packed_attention
-from trainloom.ops.activations import Gelu
+from trainloom.models import fused_layers, packed_attention
 from trainloom.ops.jit import autocast_dtype
 from trainloom.recipes.whisper.config import ModelConfig
 from trainloom.recipes.whisper.vocabulary import Vocabulary
@@ -41,10 +41,8 @@ def build(sizes: ModelConfig, vocabulary: Vocabulary, lora_rank: int | None = No
     del model.proj_out
     model.proj_out = functools.partial(_logits, model.model.decoder)
     model.model.decoder.embed_tokens.padding_idx = None  # which is also the end token's
-    for layer in (*model.model.encoder.layers, *model.model.decoder.layers):
-        packed_attention.use_in([layer.self_attn])
-        layer.activation_fn = Gelu()
-    packed_attention.use_in(layer.encoder_attn for layer in model.model.decoder.layers)
+    packed_attention.use_in(x for x in model.modules() if isinstance(x, WhisperAttention))
+    fused_layers.use_in(model)
     model.model.encoder.layers[0].register_forward_pre_hook(_contiguous_input)
     if lora_rank:
         import peft

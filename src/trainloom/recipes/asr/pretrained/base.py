@@ -1,7 +1,7 @@
 """What the wrappers of transformers' encoders share.
 
-Convolutions take one clip at a time, and attention takes a padded batch with its mask. So no
-padding reaches a norm, and a result does not depend on the other clips in its batch.
+Convolutions take one clip at a time, or zeros for padding, and attention stays within each clip.
+So no padding reaches a norm, and a result does not depend on the other clips in its batch.
 """
 
 from abc import abstractmethod
@@ -14,6 +14,7 @@ import transformers
 from torch import Tensor, nn
 
 from trainloom.errors import TrainloomError
+from trainloom.models import fused_layers, packed_attention
 from trainloom.models.conv import round_conv_lengths
 from trainloom.ops.packing import Packing, SingleSequence
 from trainloom.recipes.asr.config import AsrConfig
@@ -53,6 +54,20 @@ def on_padded(layers: Layers, frames: Tensor, packing: Packing) -> Tensor:
     return packing.unpad(layers(packing.pad(frames), is_frame))
 
 
+def prepare_for_packing(layers: Any) -> None:
+    """Let `on_packed` take these layers, of wav2vec 2.0's kind."""
+    packed_attention.use_in(layer.attention for layer in layers)
+    fused_layers.use_in(layers)
+
+
+def on_packed(layers: Any, frames: Tensor, packing: Packing) -> Tensor:
+    x, packing = packing.rounded_up(frames)
+    x = x[None]
+    for layer in layers:
+        x = layer(x, None, packing=packing)
+    return x[0, : frames.shape[0]]
+
+
 def masked(frames: Tensor, keep_mask: Tensor, embedding: Tensor | float = 0) -> Tensor:
     """`keep_mask` is (frames, any), stretched over the channels. A row of zeros is `embedding`."""
     width = frames.shape[1]
@@ -75,8 +90,8 @@ class LinearCtc(nn.Module):
         """One clip's samples to (frames, width)."""
 
     @abstractmethod
-    def attend(self, frames: Tensor, is_frame: Tensor | None) -> Tensor:
-        """The encoder's `Layers`."""
+    def attend(self, frames: Tensor, packing: Packing) -> Tensor:
+        """The transformer, on packed frames."""
 
     def finish(self, frames: Tensor, packing: Packing) -> tuple[Tensor, Packing]:
         return frames, packing
@@ -89,5 +104,5 @@ class LinearCtc(nn.Module):
         x, packing = packing.join([self.embed(clip) for clip in packing.split(samples[:, 0])])
         if keep_mask is not None:
             x = masked(x, keep_mask, getattr(self.encoder, "masked_spec_embed", 0))
-        x, packing = self.finish(on_padded(self.attend, x, packing), packing)
+        x, packing = self.finish(self.attend(x, packing), packing)
         return Output(self.head(self.dropout(x)), packing)

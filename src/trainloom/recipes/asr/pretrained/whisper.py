@@ -13,7 +13,7 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 from trainloom.audio.features import HOP, RATE
 from trainloom.audio.filters import mel_filters
 from trainloom.engine.data.assets import Assets
-from trainloom.models import packed_attention
+from trainloom.models import fused_layers, packed_attention
 from trainloom.models.conv import round_conv_lengths
 from trainloom.models.conv_mel import ConvMel
 from trainloom.ops.packing import Packing, SingleSequence
@@ -37,6 +37,7 @@ class UnpaddedEncoder(WhisperEncoder):
         del self.layer_norm
         round_conv_lengths(self)
         packed_attention.use_in(layer.self_attn for layer in self.layers)
+        fused_layers.use_in(self.layers)
         self.read_layers = set(layers)
         filters = mel_filters("slaney", self.num_mel_bins, RATE, WINDOW)
         self.mel = ConvMel(np.diag(np.hanning(WINDOW + 1)[:-1]), HOP, filters)
