@@ -1,13 +1,15 @@
 """SIGKILL a training command at random moments, and compare each run with an uninterrupted one.
 
-Runs use 1, 2 or 3 processes, with and without loader workers and sharding, and have dropout, Muon,
-weight averaging and frequent checkpoints. Each kill hits the whole command or one of its
-processes. One in five comes during start-up; the rest come once the run folder is being written.
+Each recipe's `tiny` preset runs in two of five layouts: 1, 2 or 3 processes, with and without
+loader workers and sharding. Runs have weight averaging, frequent checkpoints, and dropout where it
+is a setting. Each kill hits the whole command or one of its processes. One in five comes during
+start-up; the rest come once the run folder is being written.
 """
 
 import argparse
 import collections
 import contextlib
+import functools
 import os
 import random
 import signal
@@ -18,11 +20,21 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.common import trainloom
+from tests import encoders
 from tests.processes import Command
-from tests.support import checkpoints, make_corpus, metrics, run_fingerprint
+from tests.support import (
+    checkpoints,
+    make_corpus,
+    make_prose,
+    make_voices,
+    metrics,
+    run_fingerprint,
+)
+from trainloom.recipes.registry import BUILT_IN, get_spec
 
 FLAGS = (
-    "--preset tiny --steps 160 --model.dropout 0.1 --optim.ema-decay 0.9 --hardware.threads 1 "
+    "--preset tiny --steps 60 --optim.ema-decay 0.9 --hardware.threads 1 "
     "--checkpoint.every-steps 2 --validation.every-steps 7 --log.every-steps 3"
 )
 LAYOUTS = (
@@ -32,6 +44,21 @@ LAYOUTS = (
     "--processes 1 --hardware.workers 1",
     "--processes 2 --hardware.shard",
 )
+
+
+def make_data(recipe, folder):
+    makers = {
+        "asr": lambda: make_corpus(folder, 40),
+        "bert": lambda: make_prose(folder),
+        "classify": lambda: encoders.make_labelled(folder),
+        "tag": lambda: encoders.make_tagged(folder),
+        "embed": lambda: encoders.make_pairs(folder),
+    }
+    if recipe == "pi0":
+        trainloom("record", "blocks", "--out", folder, "--episodes", 6)
+        return folder
+    folder.mkdir()
+    return makers.get(recipe, lambda: make_voices(folder, 30))()
 
 
 def last_write(run):
@@ -66,35 +93,44 @@ def attempt(command, run, rng, step_seconds):
     return "starting" if starting else "training or validating"
 
 
+def kill_runs(start, folder, num_kills, rng):
+    """The phases of the kills. Every run is then finished, and compared."""
+    start(reference := folder / "whole").finish()
+    step_seconds = statistics.median(line["model_seconds"] for line in metrics(reference))
+    phases = []
+    while len(phases) < num_kills:
+        run = Path(tempfile.mkdtemp(dir=folder)) / "run"
+        while len(phases) < num_kills and (phase := attempt(start(run), run, rng, step_seconds)):
+            phases.append(phase)
+        start(run).finish()
+        assert run_fingerprint(run) == run_fingerprint(reference), "a killed run came out different"
+    return phases
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--recipes", nargs="+", choices=BUILT_IN, default=list(BUILT_IN))
     args = parser.parse_args()
-    rng, phases, runs = random.Random(args.seed), collections.Counter(), 0
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        os.environ["TRAINLOOM_CACHE"] = str(folder / "cache")
-        corpus = make_corpus(folder / "corpus", 40)
-        for number, layout in enumerate(LAYOUTS, 1):
-
-            def start(run, layout=layout):
-                return Command("asr", corpus, "--out", run, FLAGS, layout)
-
-            start(reference := folder / f"whole-{number}").finish()
-            step_seconds = statistics.median(line["model_seconds"] for line in metrics(reference))
-            quota = args.kills * number // len(LAYOUTS)
-            while phases.total() < quota:
-                run, runs = folder / f"run-{runs}", runs + 1
-                while phases.total() < quota and (
-                    phase := attempt(start(run), run, rng, step_seconds)
-                ):
-                    phases[phase] += 1
-                start(run).finish()
-                assert run_fingerprint(run) == run_fingerprint(reference), (
-                    f"{layout}: a killed run came out different"
-                )
-            print(f"{layout}: {phases.total()} kills so far, all {runs} runs identical", flush=True)
+    rng, phases = random.Random(args.seed), collections.Counter()
+    cases = [
+        (recipe, LAYOUTS[(number + shift) % len(LAYOUTS)])
+        for number, recipe in enumerate(BUILT_IN)
+        for shift in (0, 4)
+        if recipe in args.recipes
+    ]
+    for number, (recipe, layout) in enumerate(cases, 1):
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            os.environ["TRAINLOOM_CACHE"] = str(folder / "cache")
+            data, flags = make_data(recipe, folder / "data"), f"{FLAGS} {layout}"
+            if hasattr(getattr(get_spec(recipe).default_preset(), "model", None), "dropout"):
+                flags += " --model.dropout 0.1"
+            start = functools.partial(Command, recipe, data, flags, "--out")
+            quota = args.kills * number // len(cases) - phases.total()
+            phases.update(kill_runs(start, folder, quota, rng))
+        print(f"{recipe} {layout}: identical, with {phases.total()} kills so far", flush=True)
     print(dict(phases))
 
 
