@@ -166,6 +166,22 @@ def test_a_worker_is_named_though_its_connection_breaks_first(prose):
         fail()
 
 
+class FatalToUnpickle:
+    def __reduce__(self):
+        return os._exit, (1,)
+
+
+def test_a_worker_that_dies_before_it_has_read_a_large_recipe_is_named(prose):
+    steps, _ = steps_of("bert", prose, {"preset": "tiny"})
+    steps.recipe.extras = FatalToUnpickle(), bytes(1 << 20)
+    hardware = Hardware(torch.device("cpu"), workers=1)
+    with (
+        pytest.raises(ProcessFailure, match="Loader worker 0"),
+        steps.stream([0], hardware) as stream,
+    ):
+        next(stream)
+
+
 @full
 @pytest.mark.parametrize("victim", [2, 0])
 def test_ranks_name_a_dead_one_without_a_launcher(data, run, victim):

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from trainloom.engine.data.examples import Split
 from trainloom.engine.data.plan import Plan
 from trainloom.engine.data.randomness import Stream, generator
-from trainloom.engine.distributed.processes import block_signals, die_with_parent
+from trainloom.engine.distributed.processes import SentByMemory, block_signals, die_with_parent
 from trainloom.engine.hardware import Hardware
 from trainloom.engine.recipe import Batch, Recipe
 from trainloom.errors import ProcessFailure
@@ -87,8 +87,9 @@ class BatchLoader(Dataset[RankBatch]):
             yield (self[step] for step in steps)
             return
         timeout = self.recipe.config.hardware.timeout_seconds
+        dataset: Any = SentByMemory(self)
         loader = DataLoader(
-            self,
+            dataset,
             batch_size=None,
             sampler=steps,
             collate_fn=_unchanged,
@@ -102,6 +103,8 @@ class BatchLoader(Dataset[RankBatch]):
             iterator: Any = iter(loader)
         workers = list(iterator._workers)
         try:
+            if not all(worker.is_alive() for worker in workers):  # before it was being watched
+                raise EOFError
             yield iterator
         except Exception as error:
             # The DataLoader reports a dead worker from a signal handler, so at any line.

@@ -4,11 +4,13 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from multiprocessing import resource_tracker
+from typing import Any
 
 STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 _PR_SET_PDEATHSIG = 1
@@ -31,6 +33,22 @@ def block_signals() -> Iterator[None]:
 def unblock_signals() -> None:
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+class SentByMemory:
+    """An argument of a spawned process, which receives `value` itself.
+
+    `spawn` writes its arguments to a pipe. If they overfill it, the parent waits until the child
+    has imported everything, and for ever if the child dies first.
+    """
+
+    def __init__(self, value: object) -> None:
+        pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        self._memory = multiprocessing.RawArray("B", len(pickled))
+        ctypes.memmove(self._memory, pickled, len(pickled))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._memory,)
 
 
 def die_with_parent() -> None:
