@@ -132,6 +132,7 @@ def test_the_commands_run(page, workspace, cli, tmp_path, monkeypatch):
     for words in commands(page):
         if NEEDS_DOWNLOAD.search(shlex.join(words)):
             if words[0] == "train" and words[1] in ("whisper", "bert"):  # later commands use it
+                shutil.rmtree(words[words.index("--out") + 1], ignore_errors=True)
                 train(words[1], words[2], Path(words[words.index("--out") + 1]), 1)
             continue
         if words[0] == "serve":
