@@ -1,4 +1,4 @@
-"""A recipe's model and batches, without a run around them."""
+"""A recipe's model and batches, without the training loop around them."""
 
 import contextlib
 import sys
@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import torch
 
+from trainloom.engine import pacing
 from trainloom.engine.data.plan import Plan
 from trainloom.engine.data.prepare import prepare
 from trainloom.engine.distributed.world import World
@@ -13,6 +14,7 @@ from trainloom.engine.hardware import Hardware, set_up
 from trainloom.engine.learner import Learner
 from trainloom.engine.loader import BatchLoader
 from trainloom.engine.reporter import Reporter
+from trainloom.engine.start.starter import Starter
 from trainloom.ops.jit import supports_simd
 from trainloom.recipes.configure import configure
 from trainloom.recipes.registry import get_spec
@@ -27,6 +29,12 @@ def steps_of(name, data, flags):
     data = prepared.encoded(recipe_class, config, recipe.assets, reporter)
     plan = Plan(data.train.lengths, data.train.sources, config.batch, config.seed)
     return BatchLoader(recipe, data.train, plan), data.valid
+
+
+def job_of(recipe_class, config, run):
+    """What `train` has made of a run when it reaches its first step."""
+    hardware = set_up(config.hardware)
+    return Starter(recipe_class, run, hardware, World(), Reporter(), (), pacing.now()).start(config)
 
 
 def learner_of(recipe):

@@ -12,11 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.common import AVX2
+from benchmarks.speed.policy_memory import counted_gb
 from benchmarks.training_setup import learner_of, meta_learner, steps_of
 from tests.recipes.asr.models import FAMILIES, save_random
 from trainloom import conformance, override
 from trainloom.engine.loader import RankBatch
+from trainloom.engine.start.probe import HEADROOM
 from trainloom.ops.packing import padding_rows
+from trainloom.recipes.pi0.config import PRESETS
 
 aten, SOURCE = torch.ops.aten, str(Path(conformance.__file__).parent)
 SYNCHRONISING_OPS = {
@@ -195,6 +198,13 @@ def test_compiled_equals_eager_and_soon_stops_compiling(steps, device):
     batch = learner.hardware.move(batches[0].micro_batches[0].batch)
     with torch.compiler.set_stance("fail_on_recompile"), learner.evaluating(), torch.no_grad():
         learner.objective(batch)
+
+
+@pytest.mark.full
+def test_the_preset_for_a_card_of_24_gb_fits_one():
+    peak_gb, resting_gb = counted_gb(PRESETS["pi05-24gb"].batch.micro_size)
+    bf16_weights_gb = 6.7
+    assert bf16_weights_gb < resting_gb < peak_gb < HEADROOM * 24
 
 
 @pytest.mark.full

@@ -10,14 +10,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import machine, ratio
+from benchmarks.training_setup import job_of
 from tests import toy
-from trainloom.engine.distributed.world import World
-from trainloom.engine.hardware import set_up
-from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs import state
 from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.writer import CheckpointWriter
-from trainloom.engine.start.starter import Starter
 
 
 def main():
@@ -29,7 +26,7 @@ def main():
             toy.numbers(folder / "n.txt"), model__width=3240, hardware__device="auto"
         )
         run = Run(folder / "run")
-        job = Starter(toy.Toy, run, set_up(config.hardware), World(), Reporter()).start(config)
+        job = job_of(toy.Toy, config, run)
         run.metrics.touch()
         writer = CheckpointWriter(run, job.learner)
         stalls, save_times = [], []

@@ -13,14 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import machine
+from benchmarks.training_setup import job_of
 from tests import toy
 from trainloom.engine.data.examples import Examples
-from trainloom.engine.distributed.world import World
-from trainloom.engine.hardware import set_up
-from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.run import Run
 from trainloom.engine.runs.writer import CheckpointWriter
-from trainloom.engine.start.starter import Starter
 
 EXAMPLES, LATE_STEP = 10_000_000, 1_000_000
 BATCHES = {
@@ -50,7 +47,7 @@ def measure(folder, name, step):
     run = Run(folder)
     config = toy.configure(folder.parent, folder, steps=2 * LATE_STEP, **BATCHES[name])
     start = time.perf_counter()
-    job = Starter(toy.Toy, run, set_up(config.hardware), World(), Reporter()).start(config)
+    job = job_of(toy.Toy, config, run)
     assert job.state.get("step", 0) == step
     job.loader[step]
     seconds = time.perf_counter() - start

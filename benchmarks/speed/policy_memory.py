@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves
 from benchmarks.common import machine
 from benchmarks.training_setup import learner_of, meta_learner
 from trainloom.engine.config.settings import override
-from trainloom.engine.loader import RankBatch
+from trainloom.engine.loader import MicroBatch, RankBatch
 from trainloom.engine.reporter import Reporter
 from trainloom.engine.runs.saved_model import WEIGHTS, write_model
 from trainloom.recipes.loading import load_model
@@ -97,13 +97,13 @@ class MemoryTracker(TorchDispatchMode):
 
 def run_updates(recipe, learner, micro_size):
     noise = np.random.default_rng(0).standard_normal((2, 50, 32), np.float32)
+    item = Item("arm", OBSERVATION, noise[0], noise[1:], np.array([0.5]), None, None)
     with patch.object(recipe.prompter, "tokens", return_value=[5] * recipe.config.prompt.length):
-        batch = recipe.collate(
-            [Item("arm", OBSERVATION, noise[0], noise[1:], [0.5], None)] * micro_size
-        )
+        batch = recipe.collate([item] * micro_size)
     # The second update has the optimizer's moments, and two micro-batches' gradients.
     for step in range(2):
-        learner.update(RankBatch(step, [(batch, 0, 1.0)] * (step + 1), recipe.counts(batch)), 1)
+        micro_batches = [MicroBatch(batch, 0, 1)] * (step + 1)
+        learner.update(RankBatch(step, micro_batches, recipe.counts(batch)), 1)
 
 
 def train(micro_size):
@@ -113,13 +113,17 @@ def train(micro_size):
     print(f"micro-batches of {micro_size}, {learner.hardware.precision}: {peak_memory_gb():.2f} GB")
 
 
-def count_memory(micro_size):
-    """The meta device has no autocast, so each product is in the type of its weight."""
+def counted_gb(micro_size):
+    """At the peak, and between updates. Without autocast, a product is in its weight's type."""
     recipe = build_recipe("pi05-24gb")
     with MemoryTracker() as tracker, meta_learner(recipe) as learner:
         tracker.peak_bytes = 0
         run_updates(recipe, learner, micro_size)
-    peak_gb, resting_gb = tracker.peak_bytes / 1e9, tracker.live_bytes / 1e9
+    return tracker.peak_bytes / 1e9, tracker.live_bytes / 1e9
+
+
+def count(micro_size):
+    peak_gb, resting_gb = counted_gb(micro_size)
     print(
         f"micro-batches of {micro_size}: {peak_gb:.1f} GB peak, {resting_gb:.1f} GB between updates"
     )
@@ -137,7 +141,7 @@ def main():
     args = parser.parse_args()
     print(machine(), flush=True)
     if args.what != "sample":
-        return run_in_subprocess(train if args.what == "train" else count_memory, args.micro_size)
+        return run_in_subprocess(train if args.what == "train" else count, args.micro_size)
     with tempfile.TemporaryDirectory() as scratch:
         run_in_subprocess(write_random_model, folder := Path(scratch, "model"))
         return run_in_subprocess(sample, folder)
