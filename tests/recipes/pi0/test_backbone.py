@@ -15,9 +15,11 @@ from trainloom import conformance
 from trainloom.recipes.pi0.recipe import Pi0Recipe
 
 CONFIGS = {
+    # With fewer channels than a SIMD vector has lanes, the backward pass of its strided 1x1
+    # convolutions corrupts the heap: https://github.com/uxlfoundation/oneDNN/issues/6035
     "resnet": {
-        "embedding_size": 4,
-        "hidden_sizes": [4, 4, 8, 8],
+        "embedding_size": 16,
+        "hidden_sizes": [16, 16, 32, 32],
         "depths": [1] * 4,
         "layer_type": "basic",
     },
