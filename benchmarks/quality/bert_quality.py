@@ -30,9 +30,7 @@ def main():
         trainloom("train", "bert", args.corpus / "train", "--out", run, "--budget", args.budget)
         print(f"the train command took {time.perf_counter() - start:.0f} s")
         metrics = json.loads(trainloom("eval", run, args.corpus / "test", "--json"))
-        print(
-            {key: round(x, 4) for key, x in metrics.items() if not isinstance(x, list)}, flush=True
-        )
+        print({key: round(x, 4) for key, x in metrics.items() if isinstance(x, float)}, flush=True)
         if not export.exists():
             trainloom("export", run, "--format", "transformers", "--out", export)
         rows = [read(args.topics / f"{split}.tsv") for split in ("train", "test")]
