@@ -20,7 +20,7 @@ def masked_test_sequences(recipe, test_folder):
     config, reporter, learner = recipe.config, Reporter(), learner_of(recipe)
     splits = {"test": Split(read_sets(BertRecipe, config, [str(test_folder)], "test", reporter))}
     split = recipe.encode(config, recipe.assets, splits, reporter)["test"]
-    return [record.row for record in evaluate(recipe, learner.model, split, learner.hardware)]
+    return [record.sequence for record in evaluate(recipe, learner.model, split, learner.hardware)]
 
 
 def masked_baselines(corpus):

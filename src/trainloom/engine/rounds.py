@@ -67,7 +67,6 @@ def _round_config(config: Config, number: int, best: Run) -> Config:
         init_modules=(),
         parent=None,
         epochs=None,
-        budget=None,
         checkpoint=dataclasses.replace(config.checkpoint, mirror=mirror),
     )
 

@@ -55,11 +55,14 @@ def test_tuning_trusts_the_text_as_far_as_validation_bears_out(share_of_a, spoke
     assert decoded(unsure(share_of_a), TEXT | assets) == spoken
 
 
-@pytest.mark.parametrize(("budget", "seconds"), [(None, 1800), ("1h", 1800), ("2m", 360)])
-def test_tuning_takes_at_most_a_tenth_of_a_budget(budget, seconds):
+@pytest.mark.parametrize(
+    ("budget", "num_tunings", "seconds"),
+    [(None, 3, 1800), ("1h", 1, 1800), ("2m", 1, 360), ("2m", 3, 120)],
+)
+def test_tuning_takes_at_most_a_tenth_of_a_budget(budget, num_tunings, seconds):
     split = SimpleNamespace(lengths=np.full(3000, 4.0), column=lambda _: np.arange(3000))
     split.subset = lambda rows: split.lengths[rows]
-    assert tuning.sample_of(split, 30, budget).sum() == pytest.approx(seconds, abs=4)
+    assert tuning.sample_of(split, 30, budget, num_tunings).sum() == pytest.approx(seconds, abs=4)
 
 
 def test_a_model_carries_its_training_text_and_nothing_of_validation(cli, tmp_path):

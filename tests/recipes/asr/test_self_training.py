@@ -14,6 +14,7 @@ from tests.tone_recogniser import ALL_BUT_THE_HEAD
 from trainloom import Stopped
 from trainloom.engine.learner import Learner
 from trainloom.engine.recipe import Calibration
+from trainloom.recipes.asr import tuning
 from trainloom.recipes.asr.recipe import AsrRecipe
 
 TEXTS = random_texts(24)
@@ -91,6 +92,26 @@ def test_a_round_is_kept_only_if_validation_improves(cli, words, scores, tmp_pat
     before = weights(run)
     assert "Training" not in cli(*words, "--out", run)[1]
     assert weights(run) == before
+
+
+def test_rounds_tune_on_the_same_clips_within_a_tenth_of_the_budget(
+    cli, words, corpus, tmp_path, monkeypatch
+):
+    samples = []
+
+    def calibrate(recipe, _model, split, *_):
+        samples.append(recipe._tuning_clips(split).lengths.tolist())
+        return Calibration({}, {"cer": 0.5})
+
+    monkeypatch.setattr(AsrRecipe, "calibrate", calibrate)
+    monkeypatch.setattr(tuning, "SPEED", 100)
+    flags = "--budget", "1s", "--valid", corpus, "--self-training.rounds", 1
+    command = *words[:-2], *flags, "--out", tmp_path / "run"
+    cli(*command)
+    first, second = samples
+    assert first == second
+    assert 2 < sum(first) <= 0.1 * tuning.SPEED / 2
+    assert "Training" not in cli(*command)[1]
 
 
 def test_resumed_equals_unbroken(cli, words, scores, tmp_path, monkeypatch):

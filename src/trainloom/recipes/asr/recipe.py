@@ -175,9 +175,9 @@ class AsrRecipe(AsrReader, SpeechRecipe[AsrConfig]):
         return float(self._tuning_clips(split).lengths.sum()) / tuning.SPEED
 
     def _tuning_clips(self, split: Split) -> Split:
-        """Later rounds have no budget, and their scores must be of the same clips as the first."""
-        budget = None if self.num_rounds(self.config) else self.config.budget
-        return tuning.sample_of(split, len(self.alphabet), budget)
+        """The same in every round, so that their scores can be compared."""
+        num_tunings = 1 + (self.config.self_training.rounds or 0)
+        return tuning.sample_of(split, len(self.alphabet), self.config.budget, num_tunings)
 
     def why_unsupported(self, example: Utterance) -> str | None:
         missing = self.alphabet.unknown(example.text)

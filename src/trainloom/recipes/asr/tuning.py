@@ -29,12 +29,12 @@ SPEED = 30  # times real time, of all the searches together. They run on one cor
 MAX_BUDGET_SHARE = 0.1
 
 
-def sample_of(split: Split, num_classes: int, budget: str | None) -> Split:
+def sample_of(split: Split, num_classes: int, budget: str | None, num_tunings: int) -> Split:
     """The clips to tune on, chosen by their audio's hash."""
     order = np.argsort(split.column("groups"), kind="stable")
     limit = min(MAX_SECONDS, MAX_CLASS_SECONDS / num_classes)
     if budget:
-        limit = min(limit, MAX_BUDGET_SHARE * parse_seconds(budget) * SPEED)
+        limit = min(limit, MAX_BUDGET_SHARE * parse_seconds(budget) * SPEED / num_tunings)
     return split.subset(order[: max(split.lengths[order].cumsum().searchsorted(limit), 1)])
 
 
