@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 
 from benchmarks.common import clips_of, machine, trainloom
 from benchmarks.quality.judges import (
@@ -56,6 +57,7 @@ def write_corpus(digits, folder, splits=("test", "train")):
         join(clips_of(digits, split), by_split[split], folder / split)
 
 
+@torch.no_grad()
 def judge(run, corpus):
     reporter = Reporter()
     loaded = load_model(str(run), {}, reporter)

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.common import clips_of, machine, trainloom
 from benchmarks.quality.judges import resemblyzer_embeddings
@@ -20,6 +21,7 @@ from trainloom.engine.reporter import Reporter
 from trainloom.recipes.loading import load_model
 
 
+@torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder with train/ and test/")
